@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup lab demo test lint schema browser
+
+setup: .venv/.ready fxviz/static/.built
+
+node_modules/.ready: package.json package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
+
+.venv/.ready: pyproject.toml constraints.txt | node_modules/.ready
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,dev]"
+	touch $@
+
+fxviz/static/.built: node_modules/.ready $(shell find js -type f)
+	npm run --silent build
+	touch $@
+
+lab: setup
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01-quickstart.ipynb
+
+demo: setup
+	$(BIN)/python notebooks/demo.py demo.html
+
+browser: setup
+	@sh tests/install-browser.sh
+
+test: setup browser
+	npm test
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	npm run --silent lint
+	$(BIN)/mypy
+	npm run --silent types
+
+# After a change to fxviz/schema/wire.py.
+schema: setup
+	$(BIN)/python -c "import json, fxviz.schema.wire as w; print(json.dumps(w.json_schema(), indent=1))" > docs/format.schema.json
+	node js/generate.mjs docs/format.schema.json > js/schema/wire.ts

@@ -1,0 +1,47 @@
+"""Draws PyTorch FX graphs: what is in them, what a pass replaced, and what was delegated.
+
+import fxviz
+
+fxviz.show(model, example_inputs=(x,))
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from .api import Recorder, compare, load, record, show
+from .document import Document
+from .schema.change import Change, Link
+from .schema.errors import FxvizError
+from .schema.graph import Graph, Node
+from .schema.parts import Frame, Ref, Value
+
+if TYPE_CHECKING:
+    from .views.widget import Viewer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Change",
+    "Document",
+    "Frame",
+    "FxvizError",
+    "Graph",
+    "Link",
+    "Node",
+    "Recorder",
+    "Ref",
+    "Value",
+    "Viewer",
+    "compare",
+    "load",
+    "record",
+    "show",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # ipywidgets takes longer to import than a file takes to open.
+    if name == "Viewer":
+        from .views.widget import Viewer
+
+        return Viewer
+    raise AttributeError(f"module 'fxviz' has no attribute {name!r}")

@@ -1,0 +1,125 @@
+"""The four ways in: `load`, `show`, `compare` and `record`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .document import Document
+from .lineage.recorder import Recording
+from .lineage.stages import Pipeline
+from .readers import read
+from .readers.request import Request
+from .schema.contents import Contents
+from .schema.errors import FxvizError
+from .views.options import ViewOptions
+
+if TYPE_CHECKING:
+    from .views.widget import Viewer
+
+
+def load(
+    source: Any,
+    example_inputs: Any = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> Document:
+    """Read a live graph or a file into a Document. The source is left as it was.
+
+    An `nn.Module` needs `example_inputs`, and is traced with `torch.export`. For a graph that
+    has no shapes, they are used to compute them.
+
+        doc = fxviz.load(model, (x,))
+        doc.save("model.html")
+    """
+    if isinstance(source, Document):
+        return source
+    return Document(read(source, Request(example_inputs, example_kwargs, dynamic_shapes)))
+
+
+def show(
+    source: Any,
+    example_inputs: Any = None,
+    *,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    **options: Any,
+) -> Viewer:
+    """Draw a source in a notebook cell. It takes what `load` takes, and options for the view.
+
+    The options are `stage`, `group`, `depth`, `color`, `baseline` and `height`.
+
+        view = fxviz.show(program, depth=2, color="flops")
+        view.on_select(lambda node: print(node))
+    """
+    from .views.widget import Viewer
+
+    chosen = ViewOptions.from_keywords(options)
+    document = load(
+        source, example_inputs, example_kwargs=example_kwargs, dynamic_shapes=dynamic_shapes
+    )
+    return Viewer(document, chosen)
+
+
+def compare(
+    *sources: Any,
+    example_inputs: Any = None,
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> Document:
+    """Link the nodes of two or more sources, each to the next. A dict gives them names.
+
+    doc = fxviz.compare({"exported": program, "core": program.run_decompositions()})
+    """
+    named: list[tuple[str, Any]]
+    if len(sources) == 1 and isinstance(sources[0], Mapping):
+        named = [(str(name), source) for name, source in sources[0].items()]
+    else:
+        count = len(sources)
+        names = ["before", "after"] if count == 2 else [f"stage {i + 1}" for i in range(count)]
+        named = [
+            (Path(source).name if isinstance(source, str | os.PathLike) else name, source)
+            for name, source in zip(names, sources, strict=True)
+        ]
+    if len(named) < 2:
+        raise FxvizError("compare() needs two or more sources: compare(before, after).")
+    request, pipeline = Request(example_inputs, example_kwargs, dynamic_shapes), Pipeline()
+    for name, source in named:
+        pipeline.add(name, read(source, request))
+    return Document(pipeline)
+
+
+class Recorder(Recording):
+    """What `record` returns."""
+
+    _shown: tuple[Contents, int, Document] | None = None
+
+    @property
+    def document(self) -> Document:
+        """The stages so far. A change made since the last step is a last stage."""
+        contents = self._contents()
+        if not self._shown or self._shown[:2] != (contents, len(contents.graphs)):
+            self._shown = (contents, len(contents.graphs), Document(contents))
+        return self._shown[2]
+
+
+def record(
+    source: Any = None,
+    example_inputs: Any = None,
+    *,
+    name: str = "original",
+    example_kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+) -> Recorder:
+    """Watch passes rewrite a graph. `source` is the first stage, and is called `name`.
+
+    with fxviz.record(gm) as rec:
+        my_pass(gm)
+        rec.step("my_pass")
+        rec.step("lowered", lower(gm))
+    rec.document
+    """
+    return Recorder(source, name, Request(example_inputs, example_kwargs, dynamic_shapes))

@@ -1,0 +1,1 @@
+"""Which nodes of one graph became which of the next, and the recorder that watches it happen."""

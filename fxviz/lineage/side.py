@@ -1,0 +1,111 @@
+"""One graph of a comparison, indexed for matching. Nodes are numbered in `walk()` order."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from ..schema.graph import Graph, Node
+from ..schema.parts import Ref
+
+
+class Input(NamedTuple):
+    arg: str
+    node: int
+    output: int | None
+
+
+def runs_in_place(graph: Graph) -> bool:
+    """Whether a subgraph is just a piece of its caller's graph, as a partition is."""
+    return graph.caller is not None and graph.kind in ("partition", "module")
+
+
+class Side:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes = list(graph.by_id.values())
+        calls = graph.snapshot.calls if graph.snapshot else {}
+        self.calls: list[Any] = [calls.get(node.id) for node in self.nodes]
+        self._literals: dict[int, str] = {}
+        # Nodes that only carry a value into or out of a partition.
+        self.carried: dict[str, Ref] = {}
+        for node in self.nodes:
+            if node.outer and runs_in_place(node.graph):
+                self.carried[node.id] = node.outer
+            elif node.look.form == "pick" and (inner := self._result(node.refs[0][1])):
+                self.carried[node.id] = inner
+
+    def _result(self, ref: Ref) -> Ref | None:
+        caller = self.graph.by_id.get(ref.node)
+        if caller and caller.subgraphs and runs_in_place(caller.subgraphs[0]):
+            results = caller.subgraphs[0].results
+            if ref.output is not None and ref.output < len(results):
+                return results[ref.output]
+        return None
+
+    def _resolve(self, ref: Ref) -> Ref:
+        for _ in self.nodes:  # Bounded, since a broken pass can leave a cycle.
+            inner = self.carried.get(ref.node) or self._result(ref)
+            if inner is None:
+                break
+            ref = inner
+        return ref
+
+    def is_border(self, index: int) -> bool:
+        """Whether a node exists only because a partition does."""
+        node = self.nodes[index]
+        if node.subgraphs:
+            return runs_in_place(node.subgraphs[0])
+        return node.id in self.carried or (node.op == "output" and runs_in_place(node.graph))
+
+    @cached_property
+    def inputs(self) -> list[list[Input]]:
+        """What each node reads, looking through the borders of partitions."""
+        positions, result = self.graph.positions, []
+        nested = len(self.nodes) > len(self.graph.nodes)
+        for index, node in enumerate(self.nodes):
+            refs = node.refs
+            if nested and not self.is_border(index):
+                refs = [(arg, self._resolve(ref)) for arg, ref in refs]
+            result.append(
+                [Input(a, positions[r.node], r.output) for a, r in refs if r.node in positions]
+            )
+        return result
+
+    @cached_property
+    def users(self) -> list[list[int]]:
+        result: list[list[int]] = [[] for _ in self.nodes]
+        for index, inputs in enumerate(self.inputs):
+            if not self.is_border(index):
+                for input in inputs:
+                    result[input.node].append(index)
+        return result
+
+    def literals(self, index: int) -> str:
+        """A node's arguments without its references, or defaults that were spelled out."""
+        if index not in self._literals:
+            call, node = self.calls[index], self.nodes[index]
+            defaults = call.defaults() if call else {}
+            plain = ((name, _plain(value)) for name, value in node.args.items())
+            given = {k: v for k, v in plain if k not in defaults or v != defaults[k]}
+            self._literals[index] = repr(sorted(given.items()))
+        return self._literals[index]
+
+    def live_graph(self, index: int) -> Any:
+        return getattr(self.nodes[index].live, "graph", None)
+
+
+def is_call(node: Node) -> bool:
+    return node.op not in ("placeholder", "get_attr", "output")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Ref):
+        return ...
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*_plain((value.start, value.stop, value.step)))
+    return value

@@ -1,0 +1,46 @@
+"""Joins the graphs of successive sources into one pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..schema.change import Change
+from ..schema.contents import Contents, unique_name
+from ..schema.graph import Graph
+from .match import match
+
+
+class Pipeline(Contents):
+    """Each stage's graphs are linked to those of the stage before that have the same path."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+        self.latest: list[Graph] = []
+
+    def copy(self) -> Pipeline:
+        twin = Pipeline()
+        twin.graphs, twin.changes = self.graphs[:], self.changes[:]
+        twin.warnings, twin.latest = self.warnings[:], self.latest
+        return twin
+
+    def add(
+        self, name: str, stage: Contents, link: Callable[[Graph, Graph], Change] = match
+    ) -> None:
+        """The stage's graphs become ours, and are renamed."""
+        continued = {id(change.after) for change in stage.changes}
+        firsts = [graph for graph in stage.graphs if id(graph) not in continued]
+        for graph in firsts:
+            earlier = [old for old in self.latest if old.path == graph.path]
+            if not earlier and len(self.latest) == len(firsts) == 1:
+                earlier = self.latest
+            same_kind = [old for old in earlier if old.kind == graph.kind]
+            if earlier:
+                self.changes.append(link((same_kind or earlier)[0], graph))
+        for graph in stage.graphs:
+            wanted = name if len(stage.graphs) == 1 else f"{name}: {graph.name}"
+            graph.name = unique_name(wanted, (other.name for other in self.graphs))
+            self.graphs.append(graph)
+        self.changes += stage.changes
+        self.warnings += [f"{name}: {warning}" for warning in stage.warnings]
+        superseded = {id(change.before) for change in stage.changes}
+        self.latest = [graph for graph in stage.graphs if id(graph) not in superseded]

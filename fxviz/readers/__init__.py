@@ -1,0 +1,36 @@
+"""Readers turn sources into graphs. They know nothing of the viewer."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+from ..schema.contents import Contents
+from ..schema.copies import copy_contents, copy_graph
+from ..schema.errors import FxvizError
+from ..schema.graph import Graph
+from .executorch import programs_of
+from .files import read_file
+from .request import Request
+
+
+def read(source: Any, request: Request) -> Contents:
+    if isinstance(source, str | os.PathLike):
+        return read_file(source)
+    if isinstance(source, Contents):
+        return copy_contents(source)
+    if isinstance(source, Graph):
+        return Contents([copy_graph(source)], warnings=source.warnings)
+    # A live object cannot exist unless the user has imported torch, so we need not.
+    if "torch" in sys.modules:
+        from .fx.sources import is_fx, read_fx
+
+        programs = programs_of(source) or ({"forward": source} if is_fx(source) else {})
+        if graphs := [read_fx(program, request, method) for method, program in programs.items()]:
+            return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
+    raise FxvizError(
+        f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
+        "GraphModule, an fx.Graph, an nn.Module with example_inputs, an EdgeProgramManager, or "
+        "the path of a .fxviz file."
+    )

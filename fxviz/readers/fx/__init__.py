@@ -1,0 +1,1 @@
+"""Reads live FX objects. Importing this package imports torch."""

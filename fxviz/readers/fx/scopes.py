@@ -1,0 +1,78 @@
+"""Module paths from `nn_module_stack`, which each tracer spells in its own way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from torch import fx
+
+from ...schema.parts import Scope
+
+_VARIABLE = re.compile(r"\b[LG]\['(\w+)'\]")
+_GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
+_ITEM = re.compile(r"(?:\._(?:modules|parameters|buffers))?\[(?:'([^']*)'|(-?\d+))\]")
+
+
+def module_stack(meta: Mapping[str, Any]) -> Any:
+    # A backward node names the module of the forward node that it differentiates.
+    return meta.get("nn_module_stack") or meta.get("fwd_nn_module_stack")
+
+
+def class_name(kind: Any) -> str:
+    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
+
+
+class ScopeReader:
+    def __init__(self, graph: fx.Graph) -> None:
+        self._graph = graph
+        self._by_stack: dict[Any, Scope | None] = {}
+        self._by_path: dict[str, Scope] = {}
+
+    def read(self, meta: Mapping[str, Any]) -> Scope | None:
+        stack = module_stack(meta)
+        return self._scope(tuple(stack.items())) if stack else None
+
+    def named(self, path: str, kind: str | None = None) -> Scope:
+        """The scope of a module that is known by its path alone, as a weight's owner is."""
+        if kind is None and path in self._by_path:
+            return self._by_path[path]
+        outer = path.rpartition(".")[0]
+        return Scope(self.named(outer) if outer else None, path, kind)
+
+    def _scope(self, entries: tuple[Any, ...]) -> Scope | None:
+        if not entries:
+            return None
+        scope = self._by_stack.get(entries)
+        if scope is None:
+            parent = self._scope(entries[:-1])
+            key, (raw, kind) = entries[-1]
+            path, call = self.path(raw), str(key).rpartition("@")[2]
+            number = int(call) if "@" in str(key) and call.isdigit() else 0
+            # A module that is reached through a global has no path in the model.
+            same = parent is not None and (parent.path == path or raw.startswith("G["))
+            scope = parent if parent and same else Scope(parent, path, class_name(kind), number)
+            self._by_stack[entries] = scope
+            self._by_path.setdefault(path, scope)
+        return scope
+
+    def path(self, raw: str) -> str:
+        """Dynamo's `L['self']._modules['layers'][0]` as `layers.0`."""
+        variable = _VARIABLE.search(raw) if "[" in raw else None
+        if variable is None:
+            return raw
+        path, count = raw.replace(variable[0], variable[1], 1), 1
+        while count:
+            path, count = _GETATTR.subn(r"\1.\2", path)
+        path = _ITEM.sub(lambda item: f".{item[1] or item[2]}", path)
+        # A function that calls several modules has no root, so each keeps its variable's name.
+        rooted = variable[1] == "self" or len(self._variables) <= 1
+        return path.partition(".")[2] if rooted else path
+
+    @cached_property
+    def _variables(self) -> set[str]:
+        stacks = filter(None, (module_stack(node.meta) for node in self._graph.nodes))
+        found = (_VARIABLE.search(next(iter(stack.values()))[0]) for stack in stacks)
+        return {variable[1] for variable in found if variable}

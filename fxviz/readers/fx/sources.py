@@ -1,0 +1,58 @@
+"""The live FX objects that users pass: programs, modules and bare graphs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import fx
+
+from ...schema.graph import Graph
+from ..delegation import mark_delegation
+from ..request import Request
+from .bodies import has_graph
+from .graph import GraphReader
+from .inference import infer_values
+from .tracing import trace
+from .values import MISSING, read_range, traced_value
+
+
+def is_fx(source: Any) -> bool:
+    return isinstance(source, torch.export.ExportedProgram | fx.Graph | torch.nn.Module)
+
+
+def owning_module(source: Any) -> Any:
+    if isinstance(source, torch.export.ExportedProgram):
+        return source.graph_module
+    return source.owning_module if isinstance(source, fx.Graph) else source
+
+
+def read_fx(source: Any, request: Request, method: str = "forward") -> Graph:
+    warnings: list[str] = []
+    if isinstance(source, torch.nn.Module) and not has_graph(source):
+        source = getattr(source, "_orig_mod", source)  # What torch.compile wrapped.
+        source, warnings = trace(source, request)
+    program = source if isinstance(source, torch.export.ExportedProgram) else None
+    live = source if isinstance(source, fx.Graph) else source.graph
+    owner = owning_module(source)
+
+    computed: dict[fx.Node, Any] = {}
+    if request.has_examples and not program and _lacks_values(live):
+        computed, failures = infer_values(live, owner, request)
+        warnings += failures
+
+    graph = Graph(method, "exported_program" if program else "fx_graph", (method,))
+    graph.warnings = warnings
+    GraphReader(graph, live, computed).read(live, owner, program)
+    if program:
+        declared = program.range_constraints.items()
+        graph.ranges.update((str(symbol), read_range(bounds)) for symbol, bounds in declared)
+    mark_delegation(graph)
+    return graph
+
+
+def _lacks_values(graph: fx.Graph) -> bool:
+    return any(
+        node.op != "get_attr" and node.users and traced_value(node.meta) is MISSING
+        for node in graph.nodes
+    )

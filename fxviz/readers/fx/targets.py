@@ -1,0 +1,151 @@
+"""What a node calls: its name as users know it, and the names of its arguments."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+
+_MODULE_NAMES = {
+    "_operator": "operator",
+    "torch._C._nn": "torch.nn.functional",
+    "torch._C._linalg": "torch.linalg",
+    "torch._C._fft": "torch.fft",
+    "torch._C._special": "torch.special",
+}
+
+
+def schema_of(target: Any) -> Any:
+    """The schema of an ATen, custom or Edge operator, or None."""
+    if isinstance(target, str | OpOverloadPacket):
+        return None
+    schema = getattr(target, "_schema", None)
+    return schema if hasattr(schema, "arguments") else None
+
+
+def is_higher_order(target: Any) -> bool:
+    return isinstance(target, HigherOrderOperator)
+
+
+def target_text(target: Any) -> str:
+    if isinstance(target, str):
+        return target
+    if isinstance(target, OpOverload | OpOverloadPacket):
+        return str(target)
+    if isinstance(target, HigherOrderOperator):
+        return f"{target.namespace}.{target.name()}"
+    name = getattr(target, "__name__", None)
+    if not isinstance(name, str):
+        return type(target).__name__
+    if schema_of(target):  # An Edge operator's own str() spells out its schema.
+        return name
+    module = getattr(target, "__module__", None) or ""
+    module = _MODULE_NAMES.get(module, module)
+    if module in ("torch.linalg", "torch.fft", "torch.special"):
+        name = name.removeprefix(f"{module[6:]}_")
+    return f"{module}.{name}" if module not in ("", "builtins") else name
+
+
+def short_name(target: Any) -> str:
+    """`aten.linear.default` as `linear`."""
+    schema = schema_of(target)
+    return str(schema.name).rpartition("::")[2] if schema else target_text(target).split(".")[-1]
+
+
+def returns_several(target: Any) -> bool:
+    schema = schema_of(target)
+    if schema is None:
+        return False
+    returns = schema.returns
+    return len(returns) > 1 or any(isinstance(r.type, torch.ListType) for r in returns)
+
+
+def returns_view(op: str, target: Any) -> bool:
+    """Whether the result always shares an input's memory. `to` and `contiguous` may copy."""
+    if op == "call_method":
+        packet = getattr(torch.ops.aten, target, None) if target.isidentifier() else None
+        target = getattr(packet, "default", None) or getattr(packet, "int", None)
+    schema = schema_of(target)
+    if schema is None or schema.name in _MAY_COPY:
+        return False
+    written = any(argument.is_out for argument in schema.arguments)
+    return not written and any(result.alias_info is not None for result in schema.returns)
+
+
+_MAY_COPY = {"aten::to", "aten::contiguous", "aten::reshape", "aten::flatten", "aten::type_as"}
+
+
+def argument_names(op: str, target: Any, count: int, keywords: Sequence[str]) -> list[str]:
+    """Names for `count` positional arguments: `arg0`, `arg1` and so on where none is certain."""
+    if op == "placeholder":
+        names = ["default"]
+    elif op == "output":
+        names = ["result"]
+    elif op == "call_module":
+        names = _signature_names(getattr(target, "forward", None), count + 1)[1:]
+    elif op == "call_method":
+        names = _overload_names(target, count, keywords) or ["self"]
+    elif schema := schema_of(target):
+        names = _positional(schema)
+    elif isinstance(target, OpOverloadPacket):
+        names = _agreed_names(target, count, keywords)
+    else:
+        names = _signature_names(target, count)
+        if not names and target_text(target).startswith("torch."):
+            names = _overload_names(getattr(target, "__name__", ""), count, keywords)
+    taken = set(keywords)
+    result = []
+    for index in range(count):
+        name = names[index] if index < len(names) and names[index] else f"arg{index}"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        result.append(name)
+    return result
+
+
+def _positional(schema: Any) -> list[str]:
+    return [argument.name for argument in schema.arguments if not argument.kwarg_only]
+
+
+def _signature_names(target: Any, count: int) -> list[str]:
+    if target is operator.getitem:
+        return ["self", "index"]
+    if target is getattr:
+        return ["self", "name"]
+    try:
+        bound = target.__call__ if is_higher_order(target) else target
+        parameters = inspect.signature(bound).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    names: list[str] = []
+    for parameter in parameters:
+        if parameter.kind is parameter.VAR_POSITIONAL and names:
+            names += [f"{parameter.name}[{i}]" for i in range(count - len(names))]
+        elif parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+            names.append(parameter.name)
+    return names
+
+
+def _overload_names(name: str, count: int, keywords: Sequence[str]) -> list[str]:
+    """Builtins and tensor methods have no signature, but the ATen operator of that name has."""
+    packet = getattr(torch.ops.aten, name, None) if name.isidentifier() else None
+    return _agreed_names(packet, count, keywords) if isinstance(packet, OpOverloadPacket) else []
+
+
+def _agreed_names(packet: Any, count: int, keywords: Sequence[str]) -> list[str]:
+    candidates = []
+    for schema in packet._schemas.values():
+        names, rest = _positional(schema), schema.arguments[count:]
+        fits = (
+            count <= len(names)
+            and set(keywords) <= {argument.name for argument in rest}
+            and all(a.has_default_value() or a.name in keywords for a in rest)
+        )
+        if fits and any(isinstance(a.type, torch.TensorType) for a in schema.arguments):
+            candidates.append(names[:count])
+    return [c[0] if len(set(c)) == 1 else "" for c in zip(*candidates, strict=True)]

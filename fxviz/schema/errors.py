@@ -1,0 +1,26 @@
+"""The errors that bad input raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class FxvizError(Exception):
+    """Bad input. The message names the thing, the cause and the way out."""
+
+
+class NotFoundError(FxvizError, LookupError):
+    """A node, graph or overlay was asked for by a name that it does not have."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to `name`, or nothing."""
+    near = difflib.get_close_matches(str(name), list(known), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def one_line(error: BaseException, limit: int = 300) -> str:
+    """Someone else's exception, short enough to quote in a message of ours."""
+    first = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
+    return f"{type(error).__name__}: {first[:limit]}" if first else type(error).__name__

@@ -1,0 +1,189 @@
+"""Graphs and their nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from .errors import NotFoundError, suggest
+from .overlay import Overlay
+from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
+
+if TYPE_CHECKING:
+    import networkx
+
+    from .change import Change
+    from .history import Step
+
+
+class Node(Struct, eq=False):
+    """One node, as it was when its graph was read."""
+
+    id: str
+    name: str
+    graph: Graph
+    op: str
+    target: str
+    look: Look
+    role: Role | None = None
+    args: dict[str, Any] = {}
+    # Each reference in `args`, in order, with the name of the argument that holds it.
+    refs: Sequence[tuple[str, Ref]] = ()
+    users: list[str] = []
+    outputs: list[Value] = []
+    scope: Scope | None = None
+    source: list[Frame] = []
+    meta: dict[str, str] = {}
+    subgraphs: list[Graph] = []
+    # For an input of a subgraph: the outer value that it stands for.
+    outer: Ref | None = None
+    status: Status | None = None
+    backend: str | None = None
+    partition: str | None = None
+    reason: str | None = None
+    notes: tuple[Note, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    live: Any = None
+
+    @property
+    def inputs(self) -> list[str]:
+        """The ids of the nodes that this one reads, each once, in the order of its arguments."""
+        return list(dict.fromkeys(ref.node for _, ref in self.refs))
+
+    @property
+    def module(self) -> str:
+        """The dotted path of the module that made this node. It is empty for the root."""
+        return self.scope.path if self.scope else ""
+
+    @property
+    def module_class(self) -> str | None:
+        """The name of that module's class, where the tracer kept it."""
+        return self.scope.type if self.scope else None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """This node's value in each overlay that has one for it."""
+        overlays = self.graph.root.overlays
+        return {name: o.values[self.id] for name, o in overlays.items() if self.id in o.values}
+
+    def history(self) -> list[Step]:
+        """What this node was in each earlier stage and became in each later one, in order."""
+        from .history import history
+
+        return history(self)
+
+    def __repr__(self) -> str:
+        outputs = f" -> {', '.join(map(str, self.outputs))}" if self.outputs else ""
+        return f"<Node {self.id}: {self.target}{outputs}>"
+
+
+class Graph:
+    """The nodes of one graph, in the source's order. `graph[id]` finds one at any depth."""
+
+    def __init__(
+        self, name: str, kind: str, path: tuple[str, ...] = (), caller: Node | None = None
+    ) -> None:
+        self.name = name
+        self.kind = kind
+        self.path = path
+        self.caller = caller
+        self.root: Graph = caller.graph.root if caller else self
+        self.nodes: list[Node] = []
+        # For a subgraph: the inner value behind each output of its caller.
+        self.results: list[Ref | None] = []
+        # The least and greatest value of each symbolic size. None is unbounded.
+        self.ranges: dict[str, tuple[int | None, int | None]] = {}
+        # The lines round each frame of `Node.source`, by file and line number.
+        self.lines: dict[str, dict[int, str]] = {}
+        self.overlays: dict[str, Overlay] = {}
+        self.warnings: list[str] = []
+        # The changes of its Document that lead to this graph, and away from it.
+        self.incoming: Change | None = None
+        self.outgoing: list[Change] = []
+        # What a reader keeps of a live source for later matching and running. Never saved.
+        self.snapshot: Any = None
+
+    @property
+    def prefix(self) -> str:
+        """What stands before a node's name in its id."""
+        return f"{self.caller.id}/{self.name}/" if self.caller else ""
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each followed by the nodes of its subgraphs."""
+        for node in self.nodes:
+            yield node
+            for subgraph in node.subgraphs:
+                yield from subgraph.walk()
+
+    @cached_property
+    def by_id(self) -> dict[str, Node]:
+        return {node.id: node for node in self.walk()}
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        """Each node's place in `walk()`."""
+        return {id: position for position, id in enumerate(self.by_id)}
+
+    def link_users(self) -> None:
+        """Fill in `users`, once `nodes` is complete."""
+        by_id = {node.id: node for node in self.nodes}
+        for node in self.nodes:
+            for _, ref in node.refs:
+                used = by_id.get(ref.node)
+                if used is not None and (not used.users or used.users[-1] != node.id):
+                    used.users.append(node.id)
+
+    def __getitem__(self, id: str) -> Node:
+        if isinstance(id, str):
+            node = self.by_id.get(id) or self.by_id.get(self.prefix + id)
+            if node is not None:
+                return node
+        hint = suggest(id, self.by_id) or " Its ids are [node.id for node in graph.walk()]."
+        raise NotFoundError(f"The graph {self.name!r} has no node {id!r}.{hint}")
+
+    def find(self, which: Any) -> Node:
+        """The node that an id, a Node or a live node means."""
+        if isinstance(which, str | Node):
+            return self[which if isinstance(which, str) else which.id]
+        node = self._by_live.get(id(which))
+        return node or self[getattr(which, "name", which)]
+
+    @cached_property
+    def _by_live(self) -> dict[int, Node]:
+        return {id(node.live): node for node in self.walk() if node.live is not None}
+
+    def __contains__(self, id: object) -> bool:
+        return isinstance(id, str) and (id in self.by_id or self.prefix + id in self.by_id)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
+
+    def to_networkx(self) -> networkx.MultiDiGraph[str]:
+        """The top-level nodes by id, with an edge for each reference in their arguments.
+
+        A node's attributes are its members. An edge has the `output` that it carries and the
+        `arg` that takes it, so `x * x` gives two edges.
+        """
+        import networkx
+
+        result: networkx.MultiDiGraph[str] = networkx.MultiDiGraph(
+            name=self.name, kind=self.kind, ranges=dict(self.ranges)
+        )
+        for node in self.nodes:
+            result.add_node(node.id, **{name: getattr(node, name) for name in _ATTRIBUTES})
+        for node in self.nodes:
+            for arg, ref in node.refs:
+                result.add_edge(ref.node, node.id, output=ref.output, arg=arg)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"
+
+
+_ATTRIBUTES = (
+    *("name", "op", "target", "role", "args", "outputs", "module", "module_class", "source"),
+    *("meta", "subgraphs", "status", "backend", "partition", "reason", "values"),
+)

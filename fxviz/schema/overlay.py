@@ -1,0 +1,17 @@
+"""Values per node, which the viewer can colour a graph by."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+# How a closed group combines its nodes' numbers. Categories are counted instead.
+Combine = Literal["sum", "max", "min", "mean", "count"]
+
+
+class Overlay(Struct):
+    name: str
+    values: dict[str, int | float | str]
+    unit: str = ""
+    combine: Combine = "sum"

@@ -1,0 +1,107 @@
+"""The small frozen records that a Node is made of. Equal ones are stored once."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Role = Literal["input", "parameter", "buffer", "constant", "mutation", "output"]
+Status = Literal["delegated", "fallback", "partial", "unknown"]
+
+# How the viewer treats a node. `pick` selects one output of another node, `body` names a
+# subgraph, `check` computes nothing, and `scratch` is memory that an op writes into.
+Form = Literal[
+    "op", "input", "output", "weight", "pick", "body", "check", "scratch", "quantize", "dequantize"
+]
+
+_SHORT_DTYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
+
+
+def short_dtype(dtype: str) -> str:
+    """`"float32"` as `"f32"`."""
+    for long, short in _SHORT_DTYPES:
+        if dtype.startswith(long):
+            return short + dtype[len(long) :]
+    return dtype
+
+
+class Value(Struct, frozen=True, omit_defaults=True):
+    """One output of a node. Symbolic sizes are strings, such as `"s77"` or `"2*s77"`."""
+
+    kind: str
+    dtype: str | None = None
+    shape: tuple[int | str, ...] | None = None
+    stride: tuple[int | str, ...] | None = None
+    device: str | None = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return self.text or self.kind
+        return f"{short_dtype(self.dtype or '?')}[{', '.join(map(str, self.shape))}]"
+
+
+class Ref(Struct, frozen=True):
+    """An argument that is another node's output. `output` is None for all of several."""
+
+    node: str
+    output: int | None = 0
+
+
+class Text(str):
+    """An argument that is kept only as its printed form, such as `torch.float32`."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Frame(Struct, frozen=True, array_like=True):
+    """One line of the program that made a node."""
+
+    file: str
+    line: int
+    function: str
+    code: str
+
+
+class Scope(Struct, frozen=True, cache_hash=True):
+    """One call of a module. `call` tells apart the calls of a module that is used again."""
+
+    parent: Scope | None
+    path: str
+    type: str | None = None
+    call: int = 0
+
+
+class Look(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """What a reader tells the viewer about drawing a node."""
+
+    form: Form
+    label: str
+    caption: str = ""
+    # The kind of work, such as "matrix product", which the default colouring shows.
+    family: str = ""
+    # What a called module holds, which no node of the graph stands for.
+    weights: tuple[tuple[str, Value], ...] = ()
+    # Whether the result shares an input's memory.
+    view: bool = False
+
+
+class Note(Struct, frozen=True):
+    """Something wrong with a node, shown on it and in the inspector."""
+
+    title: str
+    text: str
+
+
+class Table(Struct, frozen=True, tag="table"):
+    """A block of the inspector: rows of text under a title."""
+
+    title: str
+    rows: tuple[tuple[str, ...], ...]
+
+
+Block = Table

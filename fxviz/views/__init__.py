@@ -1,0 +1,1 @@
+"""Ways to look at a Document: a notebook widget and files."""

@@ -1,0 +1,57 @@
+"""Saves a Document in the format that a path's suffix names."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ..schema.contents import Contents
+from ..schema.encode import encode
+from ..schema.errors import FxvizError
+from .html import to_html
+from .options import ViewOptions
+
+_WRITERS: dict[str, Callable[[Contents, ViewOptions], bytes]] = {
+    ".html": to_html,
+    ".htm": to_html,
+    ".fxviz": lambda contents, _: encode(contents).to_bytes(),
+}
+
+
+def save(contents: Contents, path: str | os.PathLike[str], options: ViewOptions) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise FxvizError(f"save() needs a path, such as 'graph.html', not a {type(path).__name__}.")
+    target = Path(path).expanduser()
+    writer = _WRITERS.get(target.suffix.lower())
+    if writer is None:
+        raise FxvizError(
+            f"{path} does not end in a suffix that fxviz writes. Use {', '.join(_WRITERS)}."
+        )
+    data = writer(contents, options)
+    try:
+        _replace(target.resolve(), data)
+    except FileNotFoundError:
+        raise FxvizError(f"The folder {target.parent} does not exist. Create it first.") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise FxvizError(f"{path} could not be written: {cause}. Try another place.") from error
+
+
+def _replace(target: Path, data: bytes) -> None:
+    """Write beside the target and rename, so that nobody ever sees half a file."""
+    draft = target.with_name(f".fxviz-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        os.replace(draft, target)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,59 @@
+"""The view that a viewer opens with. `js/state/view.ts` reads the same fields."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from ..measure.custom import COLOURINGS
+from ..schema.contents import Contents
+from ..schema.errors import FxvizError, NotFoundError, suggest
+from ..schema.graph import Graph
+
+_KEYWORDS = ("stage", "group", "depth", "color", "baseline", "height")
+
+
+class ViewOptions(msgspec.Struct, omit_defaults=True):
+    stage: Any = None
+    group: Literal["module", "partition", "none"] | None = None
+    depth: Annotated[int, msgspec.Meta(ge=0)] | Literal["all"] | None = None
+    color: str | None = None
+    baseline: Any = None
+    height: Annotated[int, msgspec.Meta(ge=200)] | None = None
+    selected: list[str] = []
+    # What the user did in a live viewer, as the URL fragment of a page would hold it.
+    fragment: str = ""
+
+    @classmethod
+    def from_keywords(cls, keywords: dict[str, Any]) -> ViewOptions:
+        for name in keywords.keys() - _KEYWORDS:
+            hint = suggest(name, _KEYWORDS) or f" Its options are {', '.join(_KEYWORDS)}."
+            raise FxvizError(f"show() has no option {name!r}.{hint}")
+        try:
+            return msgspec.convert(keywords, cls)
+        except msgspec.ValidationError as error:
+            raise FxvizError(
+                f"An option of show() is wrong: {error}. `group` is 'module', 'partition' or "
+                "'none', `depth` is a number or 'all', and `height` is 200 or more pixels."
+            ) from None
+
+    def resolved(self, contents: Contents) -> ViewOptions:
+        """With graphs given by name, and checked against what the Document holds."""
+        stage, baseline = (
+            None if which is None else contents.find_graph(which).name
+            for which in (self.stage, self.baseline)
+        )
+        colours = [*COLOURINGS, *(name for graph in contents.graphs for name in graph.overlays)]
+        if self.color is not None and self.color not in colours:
+            listed = ", ".join(dict.fromkeys(colours))
+            raise NotFoundError(f"There is no colouring {self.color!r}. Use one of: {listed}.")
+        return msgspec.structs.replace(self, stage=stage, baseline=baseline)
+
+
+def opening_graph(contents: Contents) -> Graph:
+    """A pipeline opens at its last stage. With several methods, that of the first."""
+    graph = contents.graphs[0]
+    while graph.outgoing:
+        graph = graph.outgoing[0].after
+    return graph

@@ -1,0 +1,230 @@
+/** Paints ops, closed groups and their chips. */
+
+import { ARROW, type Badge, badge, type Face, HEAD, INSET, OVERHANG, ROW_HEIGHT } from "../scene/faces";
+import type { Group } from "../scene/group";
+import { CARDS, CHIP_GAP, CHIP_HEIGHT, type Rect, type Spot } from "../scene/picture";
+import { BADGE, CAPTION, type Font, measure, SMALL, shorten, TITLE } from "../scene/text";
+import { count } from "../schema/format";
+import type { Tint } from "./colouring";
+import { oddLayers } from "./overlays";
+import type { Paint, Pen } from "./pen";
+import { NAMES, type Sight, SMALL_PRINT, type Target } from "./sight";
+import { blend } from "./theme";
+
+const LARGE: Font = { size: 20, bold: true };
+
+export class BoxPainter {
+  private readonly odd = new Map<Group, number[]>();
+
+  constructor(
+    readonly pen: Pen,
+    readonly sight: Sight,
+    readonly targets: Target[],
+  ) {}
+
+  paint(spot: Spot, at: Rect): void {
+    const { pen, sight } = this;
+    const { theme, scale } = sight;
+    const { face, child } = spot.box;
+    const tint = sight.colouring.tint(child);
+    const color = sight.colouring.swatches[tint.swatch]?.color(theme);
+    const changed = face.link && theme[face.link.kind];
+    if (scale < NAMES / 2) {
+      const stripe = sight.colouring.swatches[tint.strip?.at(-1)?.[0] ?? -1]?.color(theme);
+      const marked = sight.selected?.count(child)
+        ? theme.accent
+        : sight.matches?.count(child)
+          ? theme.match
+          : "";
+      const fill = marked || changed || color || (stripe ? blend(stripe, theme.border, 0.4) : theme.outline);
+      pen.box(
+        at.x,
+        at.y,
+        Math.max(at.width, 1 / (sight.scaleX ?? scale)),
+        Math.max(at.height, 1 / scale),
+        0,
+        { fill },
+      );
+      this.targets.push({ ...at, kind: typeof child === "number" ? "op" : "toggle", spot });
+      return;
+    }
+    const radius = face.shape === "pill" && !face.rows.length ? HEAD / 2 : 6;
+    const plain = face.shape === "pill" ? blend(theme.outline, theme.surface, 0.18) : theme.surface;
+    const paint: Paint = {
+      fill: color
+        ? blend(color, theme.surface, sight.colouring.numeric ? 0.42 : theme.dark ? 0.18 : 0.11)
+        : plain,
+      stroke: spot.box.key === sight.hover ? theme.text : changed || color || theme.outline,
+      width: changed ? 1.8 : 1.1,
+      dashed: face.link?.evidence === "structure" && face.link.kind !== "added",
+    };
+    if (typeof child !== "number" && child.layers.length) this.cards(at, radius, paint);
+    this.rings(spot, at, radius);
+    pen.box(at.x, at.y, at.width, at.height, radius, paint);
+    this.targets.push({ ...at, kind: typeof child === "number" ? "op" : "toggle", spot });
+    if (face.shape === "group") this.strip(at, tint);
+    if (scale < NAMES) return;
+    if (scale < SMALL_PRINT) {
+      const font = measure(face.title, LARGE) <= at.width - 8 ? LARGE : TITLE;
+      pen.text(face.title, at.x + at.width / 2, at.y + HEAD / 2, font, theme.text, 0.5);
+    } else {
+      this.words(spot, at, tint);
+      this.rows(spot, at, color ? blend(color, theme.surface, 0.45) : theme.border);
+    }
+    this.badges(spot, at);
+    this.chips(spot, at);
+  }
+
+  cards(at: Rect, radius: number, { fill }: Paint): void {
+    for (const offset of [CARDS, CARDS / 2]) {
+      const paint = { fill, stroke: blend(this.sight.theme.outline, this.sight.theme.canvas, 0.75) };
+      this.pen.box(at.x + offset, at.y + offset, at.width, at.height, radius, paint);
+    }
+  }
+
+  /** Selection, search matches and the keyboard's cursor. */
+  rings({ box }: Spot, at: Rect, radius: number): void {
+    const { theme, selected, matches, cursor } = this.sight;
+    const ring = (gap: number, paint: Paint) =>
+      this.pen.box(at.x - gap, at.y - gap, at.width + 2 * gap, at.height + 2 * gap, radius + gap, paint);
+    if (!box.frame && matches?.count(box.child)) ring(4, { fill: blend(theme.match, theme.canvas, 0.65) });
+    if (!box.frame && selected?.count(box.child)) ring(3.5, { stroke: theme.accent, width: 2 });
+    else if (box.key === cursor) ring(3.5, { stroke: theme.accent, width: 2, dashed: true });
+  }
+
+  arrow(x: number, y: number, open: boolean): void {
+    const { pen } = this;
+    pen.move(x, y - (open ? 2.5 : 4));
+    pen.line(x + (open ? 8 : 6), y - (open ? 2.5 : 0));
+    pen.line(x + (open ? 4 : 0), y + (open ? 3.5 : 4));
+    pen.finish({ fill: this.sight.theme.text });
+  }
+
+  private words({ box }: Spot, at: Rect, tint: Tint): void {
+    const { pen } = this;
+    const { theme, matches } = this.sight;
+    const { face, child } = box;
+    const y = at.y + HEAD / 2;
+    if (face.shape === "pill") {
+      pen.text(face.title, at.x + at.width / 2, y, TITLE, theme.text, 0.5);
+      return;
+    }
+    const indent = INSET + (face.shape === "group" ? ARROW : 0);
+    if (face.shape === "group") this.arrow(at.x + INSET, y, false);
+    pen.text(face.title, at.x + indent, y, TITLE, theme.text);
+    const found = typeof child === "number" ? 0 : matches?.count(child);
+    const text = found ? count(found, "match", "matches") : tint.text;
+    const room = at.width - indent - measure(face.title, TITLE) - INSET - 4;
+    const font = text && measure(text, CAPTION) > room ? SMALL : CAPTION;
+    const caption = text
+      ? shorten(measure(text, font) > room ? text.split(" · ")[0] : text, font, room)
+      : face.caption;
+    pen.text(caption, at.x + at.width - INSET, y, font, text ? theme.text : theme.muted, 1);
+  }
+
+  private rows(spot: Spot, at: Rect, rule: string): void {
+    const { pen } = this;
+    const { theme, selectedNodes, flow } = this.sight;
+    const { face, child } = spot.box;
+    if (face.rows.length) pen.box(at.x + 0.5, at.y + HEAD - 1, at.width - 1, 1, 0, { fill: rule });
+    face.rows.forEach((row, i) => {
+      const y = at.y + HEAD + i * ROW_HEIGHT;
+      const own = row.nodes[0] === flow.nodes[child as number];
+      const color =
+        !own && selectedNodes?.some((node) => row.nodes.includes(node)) ? theme.accent : theme.muted;
+      pen.text(row.name, at.x + INSET, y + ROW_HEIGHT / 2, SMALL, color);
+      pen.text(row.text, at.x + at.width - INSET, y + ROW_HEIGHT / 2, SMALL, color, 1);
+      // Only the name is a link to the weight. A click elsewhere on the box means the op.
+      const width = Math.min(measure(row.name, SMALL), at.width / 2 - INSET - 6);
+      this.targets.push({
+        x: at.x + INSET,
+        y,
+        width,
+        height: ROW_HEIGHT,
+        kind: "row",
+        spot,
+        value: row.nodes[0],
+      });
+    });
+  }
+
+  private strip(at: Rect, { strip }: Tint): void {
+    const { theme, colouring } = this.sight;
+    const [x, y, width] = [at.x + INSET, at.y + HEAD - 2, at.width - 2 * INSET];
+    this.pen.box(x, y, width, 4, 2, { fill: blend(theme.border, theme.surface, 0.6) });
+    // One op in a thousand must still be seen.
+    const parts = (strip ?? []).map(([swatch, share]) => [swatch, Math.max(share * width, 4)]);
+    const squeeze = Math.min(1, width / parts.reduce((sum, [, part]) => sum + part, 0));
+    let left = x;
+    for (const [swatch, part] of parts) {
+      this.pen.box(left, y, part * squeeze, 4, 2, { fill: colouring.swatches[swatch].color(theme) });
+      left += part * squeeze;
+    }
+  }
+
+  oddLayers(group: Group): number[] {
+    if (!this.odd.has(group)) this.odd.set(group, oddLayers(group, this.sight.colouring));
+    return this.odd.get(group) as number[];
+  }
+
+  badges(spot: Spot, at: Rect): void {
+    const { face, child, frame } = spot.box;
+    const shown: Pick<Face, "left" | "right"> = frame ? {} : face;
+    let { left } = shown;
+    const odd = typeof child === "number" ? [] : this.oddLayers(child);
+    if (odd.length) {
+      const name = odd.length > 1 ? count(odd.length, "layer") : (child as Group).layers[odd[0]].title;
+      left = badge(`${name} stand${odd.length > 1 ? "" : "s"} out`, "note");
+      const next = odd.find((layer) => layer > (frame?.layer ?? -1)) ?? odd[0];
+      this.targets.push({
+        x: at.x - OVERHANG,
+        y: at.y - 9,
+        width: left.width,
+        height: 15,
+        kind: "page",
+        spot,
+        value: next,
+      });
+    } else if (typeof child !== "number" && child.differs) {
+      left ??= badge("differs", "unknown");
+    }
+    if (left) this.badge(left, at.x - OVERHANG, at.y);
+    if (shown.right) this.badge(shown.right, at.x + at.width + OVERHANG - shown.right.width, at.y);
+  }
+
+  private badge({ text, tone, width }: Badge, x: number, y: number): void {
+    const { theme, scale } = this.sight;
+    this.pen.box(x, y - 9, width, 15, 7.5, { fill: theme[tone] });
+    if (scale >= SMALL_PRINT) this.pen.text(text, x + width / 2, y - 1.5, BADGE, theme.onBadge, 0.5);
+  }
+
+  private chips(spot: Spot, at: Rect): void {
+    const { pen } = this;
+    const { theme, scale, selected } = this.sight;
+    const { chips, child } = spot.box;
+    const y = at.y + HEAD / 2 + 2;
+    let x = at.x + at.width + (typeof child !== "number" && child.layers.length ? CARDS : 0);
+    for (const chip of chips) {
+      const ghost = chip.kind === "ghost";
+      const color = ghost ? theme.replaced : selected?.count(child) ? theme.accent : theme.edge;
+      pen.move(x + 2, y);
+      pen.line(x + CHIP_GAP - 1, y);
+      pen.finish({ stroke: color, width: 1.1, dashed: ghost });
+      if (!ghost) {
+        const [tip, back] = chip.kind === "in" ? [x + 1, x + 7] : [x + CHIP_GAP, x + CHIP_GAP - 6];
+        pen.move(tip, y);
+        pen.line(back, y - 3.2);
+        pen.line(back, y + 3.2);
+        pen.finish({ fill: color });
+      }
+      x += CHIP_GAP;
+      const place = { x, y: y - CHIP_HEIGHT / 2, width: chip.width, height: CHIP_HEIGHT };
+      const paint = { fill: theme.canvas, stroke: ghost ? theme.outline : color, dashed: true };
+      pen.box(x, place.y, chip.width, CHIP_HEIGHT, ghost ? 5 : CHIP_HEIGHT / 2, paint);
+      if (scale >= SMALL_PRINT) pen.text(chip.text, x + 8, y, SMALL, theme.muted);
+      if (ghost) pen.box(x + 7, y, chip.width - 14, 0.8, 0, { fill: theme.muted });
+      this.targets.push({ ...place, kind: "chip", spot, chip });
+      x += chip.width;
+    }
+  }
+}

@@ -1,0 +1,138 @@
+/** The one thing that fills show, and how a closed group sums it up. */
+
+import type { Flow } from "../scene/flow";
+import type { Child, Group } from "../scene/group";
+import type { Scene } from "../scene/scene";
+import type { Overlay } from "../schema/document";
+import { shortDtype } from "../schema/format";
+import type { Theme } from "./theme";
+
+export interface Swatch {
+  label: string;
+  color(theme: Theme): string;
+  count: number;
+  /** The search that finds its nodes. */
+  query?: string;
+}
+
+export interface Tint {
+  /** -1 for none. */
+  swatch: number;
+  /** Takes the place of the caption. */
+  text?: string;
+  /** For a group: swatches, and the share of the strip that each takes. */
+  strip?: [number, number][];
+  /** For a group: a number by which layers can be told apart. */
+  amount?: number;
+}
+
+export interface Colouring {
+  name: string;
+  swatches: Swatch[];
+  /** Whether the swatches are steps of a scale. */
+  numeric: boolean;
+  overlay?: Overlay;
+  tint(child: Child): Tint;
+}
+
+export const NO_TINT: Tint = { swatch: -1 };
+
+/** Remembers each group's tint, since working one out visits all of its ops. */
+export function remembering(ofOp: (op: number) => Tint, ofGroup: (group: Group) => Tint): Colouring["tint"] {
+  const known = new WeakMap<Group, Tint>();
+  return (child) => {
+    if (typeof child === "number") return ofOp(child);
+    const tint = known.get(child) ?? ofGroup(child);
+    known.set(child, tint);
+    return tint;
+  };
+}
+
+const STATUSES = [
+  ["delegated", "Delegated"],
+  ["partial", "Partly delegated"],
+  ["fallback", "Fallback"],
+  ["unknown", "Unknown"],
+] as const;
+const KINDS = ["replaced", "added", "modified"] as const;
+const FAMILIES = ["matrix product", "activation", "normalisation", "attention", "reduction"];
+
+export function capitalised(text: string): string {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}
+
+export function builtInColouring(name: string, { flow, changes }: Scene): Colouring {
+  const { graph } = flow;
+  if (name === "delegation") {
+    const swatches = STATUSES.map(([key, label]) => ({
+      key,
+      label,
+      color: (t: Theme) => t[key],
+      query: `is:${key}`,
+    }));
+    return categorical(name, flow, (node) => graph.mark(node).status, swatches);
+  }
+  if (name === "changes") {
+    const swatches = KINDS.map((key) => ({
+      key,
+      label: capitalised(key),
+      color: (t: Theme) => t[key],
+      query: `is:${key}`,
+    }));
+    return categorical(name, flow, (node) => changes?.change.changed(node)?.kind, swatches);
+  }
+  if (name === "dtype") {
+    const dtype = (node: number) => graph.outputs(node)[0]?.dtype;
+    const found = new Set(graph.tables.outputs.flatMap(([value]) => value?.dtype ?? []));
+    const swatches = palette([...found].sort()).map((s) => ({
+      ...s,
+      label: shortDtype(s.key),
+      query: `dtype:${s.key}`,
+    }));
+    return categorical(name, flow, dtype, swatches);
+  }
+  if (name !== "kind") return { name: "none", swatches: [], numeric: false, tint: () => NO_TINT };
+  // Ops that only move data are many and cheap, so they stay plain.
+  const found = graph.tables.ops.flatMap(({ look }) =>
+    look.family && look.family !== "layout" ? look.family : [],
+  );
+  const known = found.some((family) => FAMILIES.includes(family)) ? FAMILIES : [];
+  const swatches = palette([...new Set([...known, ...found])]).map((s) => ({
+    ...s,
+    label: capitalised(s.key),
+    query: `kind:${s.key.split(" ")[0]}`,
+  }));
+  return categorical(name, flow, (node) => graph.look(node).family, swatches);
+}
+
+type Category = Omit<Swatch, "count"> & { key: string };
+
+export function palette(keys: string[]): Category[] {
+  return keys.map((key, i) => ({ key, label: key, color: (t) => t.categories[i % t.categories.length] }));
+}
+
+export function categorical(
+  name: string,
+  flow: Flow,
+  categoryOf: (node: number) => string | null | undefined,
+  categories: Category[],
+  written = false,
+): Colouring {
+  const swatches = categories.map((category) => ({ ...category, count: 0 }));
+  const indexes = new Map<unknown, number>(categories.map(({ key }, i) => [key, i]));
+  const byOp = new Int32Array(flow.nodes.length);
+  for (let op = 0; op < byOp.length; op++) {
+    byOp[op] = indexes.get(categoryOf(flow.nodes[op])) ?? -1;
+    if (byOp[op] >= 0) swatches[byOp[op]].count++;
+  }
+  const tints = swatches.map(({ label }, swatch) => ({ swatch, text: written ? label : undefined }));
+  const ofGroup = ({ ops }: Group): Tint => {
+    const counts = new Int32Array(swatches.length);
+    for (let i = 0; i < ops.length; i++) if (byOp[ops[i]] >= 0) counts[byOp[ops[i]]]++;
+    const strip = Array.from(counts, (n, swatch): [number, number] => [swatch, n / ops.length]).filter(
+      ([, share]) => share,
+    );
+    return { swatch: -1, strip };
+  };
+  return { name, swatches, numeric: false, tint: remembering((op) => tints[byOp[op]] ?? NO_TINT, ofGroup) };
+}

@@ -1,0 +1,68 @@
+/** Puts a viewer into an element, and keeps the page contract. Every host starts here. */
+
+import { effect } from "@preact/signals";
+import { render } from "preact";
+import { themeFor } from "../draw/theme";
+import { App } from "../panels/App";
+import type { Shell } from "../panels/Canvas";
+import type { Store } from "../state/store";
+
+declare const STYLES: string;
+
+/** Each notebook host marks its theme in its own way. A plain page follows the system. */
+function isDark(system: MediaQueryList): boolean {
+  const { body, documentElement: html } = document;
+  if (body.dataset.jpThemeLight) return body.dataset.jpThemeLight === "false";
+  const marks = `${body.className} ${html.className} ${html.getAttribute("theme")} ${body.dataset.theme} ${html.dataset.theme}`;
+  return /\b(dark|light)\b/.test(marks) ? /\bdark\b/.test(marks) : system.matches;
+}
+
+/** Returns the function that takes the viewer out again, and frees all that it holds. */
+export function mount(host: HTMLElement, store: Store, standalone: boolean): () => void {
+  const shell: Shell = { standalone, surfaces: new Set() };
+  host.dataset.lmSuppressShortcuts = "true";
+  // Open, so that a notebook can see that the keyboard is in a text box.
+  const root = host.attachShadow({ mode: "open" });
+
+  const system = matchMedia("(prefers-color-scheme: dark)");
+  const followTheme = () => {
+    store.theme.value = themeFor(isDark(system));
+  };
+  const observer = new MutationObserver(followTheme);
+  for (const element of [document.body, document.documentElement])
+    observer.observe(element, { attributes: true });
+  system.addEventListener("change", followTheme);
+  followTheme();
+
+  render(
+    <>
+      <style>{STYLES}</style>
+      <App store={store} shell={shell} />
+    </>,
+    root,
+  );
+  const stop = effect(() => {
+    const busy = store.main.busy.value || (store.view.value.split !== undefined && store.side.busy.value);
+    host.dataset.fxvizState = store.error.value ? "error" : busy ? "loading" : "ready";
+  });
+  // For the browser tests, which need to know where things were painted. It is no public API.
+  Object.assign(host, { internals: { store, surfaces: shell.surfaces } });
+
+  return () => {
+    stop();
+    observer.disconnect();
+    system.removeEventListener("change", followTheme);
+    store.close();
+    render(null, root);
+  };
+}
+
+/** For a document that could not even be opened. */
+export function fail(host: HTMLElement, error: unknown): void {
+  const message = document.createElement("p");
+  message.role = "alert";
+  message.style.cssText = "margin:2em;font:14px sans-serif";
+  message.textContent = `This graph could not be drawn, since its data is damaged. ${error}`;
+  (host.shadowRoot ?? host).replaceChildren(message);
+  host.dataset.fxvizState = "error";
+}

@@ -1,0 +1,154 @@
+/** The bar along the bottom: what the colours mean, how many of each, and what is hidden. */
+
+import { useMemo } from "preact/hooks";
+import { type Colouring, capitalised } from "../draw/colouring";
+import { blend } from "../draw/theme";
+import { CHECK, QUANTIZER } from "../scene/hiding";
+import { count } from "../schema/format";
+import type { Staged } from "../state/staging";
+import type { Store } from "../state/store";
+import { focusOn } from "./actions";
+import { Icon } from "./Icon";
+
+const MOST_SWATCHES = 12;
+
+function tally({ graph, flow }: Staged): string {
+  let [ops, checks, picks, quantizers] = [0, 0, 0, 0];
+  const { state } = flow.hiding;
+  for (let node = 0; node < graph.size; node++) {
+    const { form } = graph.look(node);
+    if (state[node] === CHECK) checks++;
+    else if (state[node] === QUANTIZER) quantizers++;
+    else if (form === "pick") picks++;
+    else if (flow.opOf[node] >= 0 && form !== "input" && form !== "output") ops++;
+  }
+  const hidden = [
+    checks && count(checks, "assert"),
+    picks && count(picks, "getitem"),
+    quantizers && `${count(quantizers)} quantise ops`,
+  ].filter(Boolean);
+  return count(ops, "op") + (hidden.length ? ` · ${hidden.join(", ")} hidden` : "");
+}
+
+export function Legend({ store }: { store: Store }) {
+  const shown = store.main.shown.value;
+  const theme = store.theme.value;
+  const text = useMemo(() => shown && tally(shown), [shown?.flow]);
+  if (!shown) return <footer />;
+  const { colouring, scene, graph } = shown;
+  const entry = (label: string, n: number, color: string, query?: string, filled = true) => (
+    <button
+      type="button"
+      key={label}
+      class="entry"
+      disabled={!query}
+      onClick={() => query && store.goTo(query)}
+    >
+      <i style={{ borderColor: color, background: filled ? blend(color, theme.surface, 0.25) : "none" }} />
+      {label} {count(n)}
+    </button>
+  );
+  const kinds = (["replaced", "added", "modified", "removed"] as const)
+    .map((kind) => [kind, scene.changes?.shown.filter(({ link }) => link.kind === kind).length ?? 0] as const)
+    .filter(([, n]) => n);
+  const swatches =
+    colouring.numeric || colouring.name === "changes"
+      ? []
+      : colouring.swatches.filter((swatch) => swatch.count);
+  const problems = graph.tables.marks.some(({ notes }) => notes)
+    ? graph.all().filter((node) => graph.mark(node).notes).length
+    : 0;
+  const { warnings } = store.manifest.value;
+  return (
+    <footer>
+      <section class="legend" aria-label="Legend">
+        {colouring.numeric && <Ramp colouring={colouring} store={store} />}
+        {swatches.slice(0, MOST_SWATCHES).map((s) => entry(s.label, s.count, s.color(theme), s.query))}
+        {swatches.length > MOST_SWATCHES && (
+          <span class="muted">and {swatches.length - MOST_SWATCHES} more</span>
+        )}
+        {kinds.map(([kind, n]) =>
+          entry(
+            capitalised(kind),
+            n,
+            theme[kind],
+            `is:${kind}`,
+            colouring.name === "changes" && kind !== "removed",
+          ),
+        )}
+        {problems > 0 && entry("Problems", problems, theme.note, "is:problem", false)}
+      </section>
+      {shown.baseline !== undefined && <ChangeControls store={store} shown={shown} />}
+      <span class="spacer" />
+      {warnings.length > 0 && (
+        <button type="button" class="warned" onClick={() => (store.tab.value = "Summary")}>
+          {count(warnings.length, "warning")}
+        </button>
+      )}
+      <span class="muted">{text}</span>
+    </footer>
+  );
+}
+
+function Ramp({ colouring, store }: { colouring: Colouring; store: Store }) {
+  const theme = store.theme.value;
+  const steps = colouring.swatches.slice(0, -1);
+  const odd = colouring.swatches[steps.length];
+  return (
+    <button
+      type="button"
+      class="entry ramp"
+      title="Show the table"
+      onClick={() => (store.tab.value = "Summary")}
+    >
+      <b>{colouring.name}</b> {steps[0].label}
+      <span>
+        {steps.map((step, index) => (
+          <i key={index} style={{ background: step.color(theme) }} />
+        ))}
+      </span>
+      {steps[steps.length - 1].label}
+      {odd.count > 0 && <span style={{ color: theme.note }}>{count(odd.count)} not finite</span>}
+    </button>
+  );
+}
+
+function ChangeControls({ store, shown }: { store: Store; shown: Staged }) {
+  const { graphs } = store.manifest.value;
+  const only = shown.focus?.ids === "changes";
+  return (
+    <span class="changes">
+      <label class="choice">
+        since
+        <select
+          aria-label="Baseline"
+          value={shown.baseline}
+          onChange={(e) => store.change({ baseline: +e.currentTarget.value })}
+        >
+          {store.document
+            .ancestors(shown.stage)
+            .reverse()
+            .map((stage) => (
+              <option key={stage} value={stage}>
+                {graphs[stage].name}
+              </option>
+            ))}
+        </select>
+      </label>
+      {(only || !!shown.scene.changes?.shown.length) && (
+        <>
+          <Icon name="up" label="Previous change" onClick={() => store.nextChange(-1)} />
+          <Icon name="down" label="Next change" onClick={() => store.nextChange(1)} />
+          <button
+            type="button"
+            class="plain"
+            aria-pressed={only}
+            onClick={() => focusOn(store, only ? undefined : "changes", 1)}
+          >
+            Only changes
+          </button>
+        </>
+      )}
+    </span>
+  );
+}

@@ -1,0 +1,99 @@
+/** The stage bar. Passes that changed nothing are collapsed. */
+
+import { useSignal } from "@preact/signals";
+import { Fragment } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { count } from "../schema/format";
+import type { ChangeEntry, GraphEntry } from "../schema/wire";
+import type { Pane } from "../state/pane";
+import type { Store } from "../state/store";
+
+const KINDS = ["replaced", "added", "modified", "removed"];
+
+function countsOf(change: ChangeEntry | undefined): string[] {
+  return KINDS.flatMap((kind) => (change?.counts[kind] ? `${count(change.counts[kind])} ${kind}` : []));
+}
+
+function note(graph: GraphEntry, change: ChangeEntry | undefined): string {
+  if (graph.partitions) return count(graph.partitions, "partition");
+  return change ? countsOf(change).slice(0, 2).join(", ") || "no change" : "";
+}
+
+export function Stages({ store }: { store: Store }) {
+  const { document } = store;
+  const { graphs } = store.manifest.value;
+  const { stage } = store.view.value;
+  const expanded = useSignal(false);
+  const bar = useRef<HTMLElement>(null);
+  useLayoutEffect(() => {
+    const pill = graphs.length > 3 ? bar.current?.querySelector<HTMLElement>("[aria-current=true]") : null;
+    if (pill && bar.current)
+      bar.current.scrollLeft = pill.offsetLeft - (bar.current.clientWidth - pill.offsetWidth) / 2;
+  }, [stage, graphs.length]);
+
+  const idle = (index: number) => {
+    const change = document.incoming(index);
+    return !expanded.value && index !== stage && !!change && !countsOf(change).length;
+  };
+  const runs: number[][] = [];
+  graphs.forEach((_, index) => {
+    const last = runs.at(-1);
+    if (last && idle(index) && idle(last[0])) last.push(index);
+    else runs.push([index]);
+  });
+  return (
+    <nav class="stages" aria-label="Stages" ref={bar}>
+      {runs.map(([index, ...rest]) => {
+        const change = document.incoming(index);
+        const names = [index, ...rest].map((i) => graphs[i].name);
+        return (
+          <Fragment key={index}>
+            {index > 0 && <span class="muted">{change ? "›" : "·"}</span>}
+            {idle(index) ? (
+              <button
+                type="button"
+                class="stage idle"
+                title={names.join(", ")}
+                onClick={() => (expanded.value = true)}
+              >
+                {count(names.length, "pass", "passes")}, no change
+              </button>
+            ) : (
+              <button
+                type="button"
+                class="stage"
+                aria-current={index === stage}
+                title={countsOf(change).join(", ")}
+                onClick={() => store.step(index)}
+              >
+                <b>{names[0]}</b> <small>{note(graphs[index], change)}</small>
+              </button>
+            )}
+          </Fragment>
+        );
+      })}
+    </nav>
+  );
+}
+
+/** Chooses the stage on one side of a split view. */
+export function StagePicker({ store, pane }: { store: Store; pane: Pane }) {
+  const { stage, split } = store.view.value;
+  const isMain = pane === store.main;
+  const choose = (index: number) =>
+    isMain ? store.step(index) : store.change({ split: index }, { reveal: true });
+  return (
+    <select
+      class="picker"
+      aria-label={isMain ? "Right stage" : "Left stage"}
+      value={isMain ? stage : split}
+      onChange={(e) => choose(+e.currentTarget.value)}
+    >
+      {store.manifest.value.graphs.map(({ name }, index) => (
+        <option key={name} value={index}>
+          {name}
+        </option>
+      ))}
+    </select>
+  );
+}

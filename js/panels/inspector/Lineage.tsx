@@ -1,0 +1,148 @@
+/** What the selected node replaced, how it differs, and its history through the stages. */
+
+import type { Link as NodeLinks } from "../../schema/change";
+import { argumentText, type Details } from "../../schema/details";
+import { count, valueText } from "../../schema/format";
+import type { Graph } from "../../schema/graph";
+import type { Store } from "../../state/store";
+import type { NodeProps } from "./NodeTab";
+import { Callout, NodeLink, Row, Section, Some, useLoaded } from "./parts";
+
+function evidenceText({ evidence }: NodeLinks): string {
+  return evidence === "structure" ? "inferred from structure" : evidence;
+}
+
+function facets(graph: Graph, details: Details, node: number): Map<string, string> {
+  const args = details.args(node).map(([arg, pieces]) => [arg, argumentText(graph, node, pieces)] as const);
+  return new Map([
+    ["target", graph.op(node).target],
+    ...args,
+    ["output", graph.outputs(node).map(valueText).join(", ")],
+  ]);
+}
+
+export function WhatChanged({ store, shown, node, details }: NodeProps) {
+  const { changes } = shown.scene;
+  const { baseline: stage, graph } = shown;
+  const old = useLoaded(
+    store,
+    async () => (stage === undefined ? undefined : store.document.details(stage)),
+    [stage],
+  );
+  if (!changes || stage === undefined) return null;
+  const { baseline } = changes;
+  const own = changes.change.into(node);
+  const links = new Set([own, ...(changes.byHost.get(node) ?? [])]);
+  const since = `since ${baseline.entry.name}`;
+
+  // For a fusion or a decomposition, only what comes out can be compared.
+  const last = own.after.at(-1) === node ? own.before.at(-1) : undefined;
+  const [before, after] =
+    last !== undefined && old && details ? [facets(baseline, old, last), facets(graph, details, node)] : [];
+  const oneForOne = own.kind !== "kept" && own.before.length === 1 && own.after.length === 1;
+  const differing = [...new Set([...(before?.keys() ?? []), ...(after?.keys() ?? [])])]
+    .filter((key) => before?.get(key) !== after?.get(key))
+    .filter((key) => (key === "output" ? before?.get(key) && after?.get(key) : oneForOne));
+  return (
+    <>
+      {[...links].map((link) => {
+        if (link.kind === "kept") return null;
+        const gone = link.kind === "modified" ? [] : changes.replaced(link);
+        const partners = link.after.filter((other) => other !== node && shown.flow.opOf[other] >= 0);
+        const titles = {
+          replaced: `Replaced ${count(gone.length || link.before.length, "op")}`,
+          added: "Added",
+          modified: "Modified",
+          removed: "Removed beside it",
+          elsewhere: "Moved to another graph",
+        };
+        return (
+          <Callout key={link} tone={link.kind} title={titles[link.kind]}>
+            <Some items={link.kind === "replaced" && !gone.length ? link.before : gone}>
+              {(other) => (
+                <Row key={other} aside={baseline.op(other).target}>
+                  <NodeLink store={store} graph={baseline} node={other} stage={stage} />
+                </Row>
+              )}
+            </Some>
+            {partners.length > 0 && (
+              <Row name="with">
+                <Some items={partners}>
+                  {(other) => [<NodeLink key={other} store={store} graph={graph} node={other} />, " "]}
+                </Some>
+              </Row>
+            )}
+            <div class="muted small">{`${since} · ${evidenceText(link)}`}</div>
+          </Callout>
+        );
+      })}
+      {differing.length > 0 && (
+        <Section title="Differences" aside={since}>
+          {differing.map((key) => (
+            <Row key={key} name={key}>
+              <del>{before?.get(key) ?? "none"}</del> → <ins>{after?.get(key) ?? "none"}</ins>
+            </Row>
+          ))}
+        </Section>
+      )}
+    </>
+  );
+}
+
+interface Step {
+  stage: number;
+  graph: Graph;
+  nodes: number[];
+  link?: NodeLinks;
+}
+
+async function historyOf({ document }: Store, start: number, node: number): Promise<Step[]> {
+  const telling = (links: NodeLinks[]) => links.find(({ kind }) => kind !== "kept") ?? links[0];
+  const steps: Step[] = [];
+  let nodes = [node];
+  for (const stage of [start, ...document.ancestors(start)]) {
+    if (!nodes.length) break;
+    const before = document.incoming(stage)?.before;
+    const change = before === undefined ? undefined : await document.change(before, stage);
+    const links = change ? nodes.map((n) => change.into(n)) : [];
+    steps.unshift({ stage, graph: await document.graph(stage), nodes, link: telling(links) });
+    nodes = [...new Set(links.flatMap((link) => link.before))];
+  }
+  const pending = [{ stage: start, nodes: [node] }];
+  for (const from of pending) {
+    for (const { after: stage } of document.manifest.changes.filter(({ before }) => before === from.stage)) {
+      const change = await document.change(from.stage, stage);
+      const links = from.nodes.map((n) => change.from(n));
+      const later = [...new Set(links.flatMap((link) => link.after))];
+      steps.push({ stage, graph: await document.graph(stage), nodes: later, link: telling(links) });
+      if (later.length) pending.push({ stage, nodes: later });
+    }
+  }
+  // A long pipeline leaves most nodes alone in most passes.
+  return steps.length > 8
+    ? steps.filter(({ link, stage }) => link?.kind !== "kept" || stage === start)
+    : steps;
+}
+
+export function History({ store, shown: { stage }, node }: NodeProps) {
+  const steps = useLoaded(store, () => historyOf(store, stage, node), [stage, node]);
+  if (!steps || (steps.length < 2 && !steps[0].link)) return null;
+  return (
+    <Section title="History">
+      {steps.map(({ stage: at, graph, nodes, link }) => {
+        const ops = nodes.filter((n) => graph.look(n).form === "op");
+        return (
+          <Row
+            key={at}
+            name={at === stage ? <b>{graph.entry.name}</b> : graph.entry.name}
+            aside={link && `${link.kind} · ${link.evidence === "structure" ? "inferred" : link.evidence}`}
+          >
+            <Some items={ops.length ? ops : nodes} first={5}>
+              {(n) => [<NodeLink key={n} store={store} graph={graph} node={n} stage={at} />, " "]}
+            </Some>
+          </Row>
+        );
+      })}
+    </Section>
+  );
+}

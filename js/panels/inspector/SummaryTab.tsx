@@ -1,0 +1,157 @@
+/** The graph in numbers, each of which leads into the picture. */
+
+import { useSignal } from "@preact/signals";
+import { useMemo } from "preact/hooks";
+import type { Overlay } from "../../schema/document";
+import { count, quantity, shortDtype } from "../../schema/format";
+import type { Shown } from "../../state/pane";
+import type { Store } from "../../state/store";
+import { Callout, Link, NodeLink, Row, Section, Some } from "./parts";
+import { rewritesOf, totalsOf } from "./totals";
+
+const WEIGHTS = { parameter: "Parameters", buffer: "Buffers", constant: "Constants", held: "In modules" };
+
+export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
+  const { graph, flow, scene, colouring } = shown;
+  const totals = useMemo(() => totalsOf(flow), [flow]);
+  const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
+  const { warnings } = store.manifest.value;
+  const ranges = Object.entries(graph.tables.ranges);
+  const counted = (text: string, n: number, most: number, query: string) => (
+    <div class="bar" key={text} style={{ "--share": `${(100 * n) / most}%` }}>
+      <Row aside={count(n)}>
+        <Link onClick={() => store.goTo(query)}>{text}</Link>
+      </Row>
+    </div>
+  );
+  return (
+    <div key={shown.stage}>
+      <h2>{graph.entry.name}</h2>
+      <p class="muted subtitle">
+        {graph.entry.kind} · {count(graph.size, "node")}
+      </p>
+      {warnings.length > 0 && (
+        <Callout tone="partial" title={count(warnings.length, "warning")}>
+          <Some items={warnings} first={3}>
+            {(text, i) => <p key={i}>{text}</p>}
+          </Some>
+        </Callout>
+      )}
+      {colouring.overlay && <OverlayTable store={store} shown={shown} overlay={colouring.overlay} />}
+      {!!rewrites?.length && (
+        <Section title="Rewrites" aside={`since ${scene.changes?.baseline.entry.name}`}>
+          <Some items={rewrites} first={6}>
+            {({ text, link, hosts }) => (
+              <Row
+                key={text}
+                aside={`${link.evidence === "structure" ? "≈ " : ""}${count(hosts.length, "time")}`}
+              >
+                <Link onClick={() => store.cycle(hosts, 1, true)}>{text}</Link>
+              </Row>
+            )}
+          </Some>
+        </Section>
+      )}
+      <Section title="Ops" aside={count(totals.ops.reduce((sum, [, n]) => sum + n, 0))}>
+        <Some items={totals.ops}>
+          {([label, n]) => counted(label, n, totals.ops[0][1], `op:${JSON.stringify(label)}`)}
+        </Some>
+      </Section>
+      {totals.dtypes.length > 0 && (
+        <Section title="Dtypes">
+          {totals.dtypes.map(([dtype, n]) =>
+            counted(shortDtype(dtype), n, totals.dtypes[0][1], `dtype:${dtype}`),
+          )}
+        </Section>
+      )}
+      {(totals.weights.size > 0 || totals.largest.node >= 0) && (
+        <Section title="Parameters and memory">
+          {[...totals.weights].map(([role, n]) => (
+            <Row key={role} aside={`${quantity(n)} · ${quantity(totals.weightBytes.get(role) ?? 0, "B")}`}>
+              <Link onClick={() => store.goTo(role === "held" ? "op:call_module" : `is:${role}`)}>
+                {WEIGHTS[role as keyof typeof WEIGHTS] ?? role}
+              </Link>
+            </Row>
+          ))}
+          {totals.largest.node >= 0 && (
+            <Row aside={quantity(totals.largest.bytes, "B")}>
+              Largest result: <NodeLink store={store} graph={graph} node={totals.largest.node} keepTab />
+            </Row>
+          )}
+        </Section>
+      )}
+      {ranges.length > 0 && (
+        <Section title="Symbolic sizes">
+          <Some items={ranges}>
+            {([symbol, [low, high]]) => (
+              <Row key={symbol} aside={`${low ?? "-∞"} to ${high ?? "∞"}`}>
+                <Link onClick={() => store.goTo(`shape:${symbol}`)}>{symbol}</Link>
+              </Row>
+            )}
+          </Some>
+        </Section>
+      )}
+    </div>
+  );
+}
+
+function OverlayTable({
+  store,
+  shown: { graph },
+  overlay,
+}: {
+  store: Store;
+  shown: Shown;
+  overlay: Overlay;
+}) {
+  const order = useSignal({ column: 1, direction: -1 });
+  const { column, direction } = order.value;
+  const rows = useMemo(() => {
+    const key = (row: [number, number | string]) =>
+      column ? (Number.isNaN(row[1]) ? Number.POSITIVE_INFINITY : row[1]) : graph.name(row[0]);
+    return [...overlay.values].sort((a, b) =>
+      key(a) < key(b) ? -direction : key(a) > key(b) ? direction : 0,
+    );
+  }, [overlay, graph, column, direction]);
+  return (
+    <table aria-label={overlay.name}>
+      <thead>
+        <tr>
+          {["Node", overlay.name].map((title, i) => (
+            <th key={i} aria-sort={i !== column ? "none" : direction > 0 ? "ascending" : "descending"}>
+              <button
+                type="button"
+                onClick={() =>
+                  (order.value = { column: i, direction: i === column ? -direction : i ? -1 : 1 })
+                }
+              >
+                {title} {i === column && (direction > 0 ? "↑" : "↓")}
+              </button>
+            </th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        <Some
+          items={rows}
+          first={10}
+          wrap={(button) => (
+            <tr>
+              <td>{button}</td>
+            </tr>
+          )}
+        >
+          {([node, value]) => (
+            <tr key={node}>
+              <td>
+                <NodeLink store={store} graph={graph} node={node} keepTab />{" "}
+                <span class="muted small">{graph.module(node).split(".").slice(-3).join(".")}</span>
+              </td>
+              <td>{typeof value === "number" ? quantity(value, overlay.unit) : value}</td>
+            </tr>
+          )}
+        </Some>
+      </tbody>
+    </table>
+  );
+}

@@ -1,0 +1,150 @@
+/** The pieces that the inspector's tabs are made of. */
+
+import { useSignal } from "@preact/signals";
+import type { ComponentChildren } from "preact";
+import { useEffect } from "preact/hooks";
+import { count } from "../../schema/format";
+import type { Graph } from "../../schema/graph";
+import type { Store } from "../../state/store";
+
+/** The result of `load` for the latest `keys`, or nothing while it is on its way. */
+export function useLoaded<T>(store: Store, load: () => Promise<T>, keys: unknown[]): T | undefined {
+  const loaded = useSignal<{ keys: unknown[]; value: T } | undefined>(undefined);
+  useEffect(() => {
+    let wanted = true;
+    load().then(
+      (value) => {
+        if (wanted) loaded.value = { keys, value };
+      },
+      (error) => (store.error.value = error.message),
+    );
+    return () => {
+      wanted = false;
+    };
+  }, keys);
+  return loaded.value?.keys.every((key, i) => key === keys[i]) ? loaded.value.value : undefined;
+}
+
+export function Section({
+  title,
+  aside,
+  children,
+}: {
+  title: string;
+  aside?: ComponentChildren;
+  children: ComponentChildren;
+}) {
+  return (
+    <div class="section">
+      <h3>
+        {title}
+        {aside && <span>{aside}</span>}
+      </h3>
+      {children}
+    </div>
+  );
+}
+
+export function Row({
+  name,
+  aside,
+  children,
+}: {
+  name?: ComponentChildren;
+  aside?: ComponentChildren;
+  children?: ComponentChildren;
+}) {
+  return (
+    <div class="row">
+      {name !== undefined && <span class="name">{name}</span>}
+      <span class="value">{children}</span>
+      {aside ? <span class="aside">{aside}</span> : null}
+    </div>
+  );
+}
+
+export function Link({
+  onClick,
+  title,
+  children,
+}: {
+  onClick(): void;
+  title?: string;
+  children: ComponentChildren;
+}) {
+  const follow = (event: MouseEvent) => {
+    event.preventDefault();
+    // The link is about to be replaced, and the keys must not fall back to the notebook.
+    (event.currentTarget as Element).closest<HTMLElement>("[role=tabpanel]")?.focus({ preventScroll: true });
+    onClick();
+  };
+  return (
+    // biome-ignore lint/a11y/useValidAnchor: it leads to a place in the graph, and wraps as text does
+    <a href="#node" class="link" title={title} onClick={follow}>
+      {children}
+    </a>
+  );
+}
+
+export function NodeLink({
+  store,
+  graph,
+  node,
+  stage,
+  keepTab,
+}: {
+  store: Store;
+  graph: Graph;
+  node: number;
+  stage?: number;
+  keepTab?: boolean;
+}) {
+  if (node < 0) return <span class="muted">missing</span>;
+  return (
+    <Link title={graph.op(node).target} onClick={() => store.select([node], stage, keepTab)}>
+      {graph.name(node)}
+    </Link>
+  );
+}
+
+interface SomeProps<T> {
+  items: T[];
+  first?: number;
+  /** Puts the button in whatever the parent element needs round it. */
+  wrap?(button: ComponentChildren): ComponentChildren;
+  children(item: T, index: number): ComponentChildren;
+}
+
+/** The first few items, and a button for more. */
+export function Some<T>({ items, first = 8, wrap = (button) => button, children }: SomeProps<T>) {
+  const limit = useSignal(first);
+  const shown = items.length <= limit.value + 2 ? items : items.slice(0, limit.value);
+  const more = (
+    <button type="button" class="link more" onClick={() => (limit.value += 100)}>
+      {count(items.length - shown.length)} more
+    </button>
+  );
+  return (
+    <>
+      {shown.map((item, index) => children(item, index))}
+      {shown.length < items.length && wrap(more)}
+    </>
+  );
+}
+
+export function Callout({
+  tone,
+  title,
+  children,
+}: {
+  tone: string;
+  title: string;
+  children?: ComponentChildren;
+}) {
+  return (
+    <div class="callout" style={{ "--tone": `var(--${tone})` }}>
+      <b>{title}</b>
+      {children}
+    </div>
+  );
+}

@@ -1,0 +1,232 @@
+/** What is written on each box, and how large that makes it. */
+
+import type { Link } from "../schema/change";
+import { count, shapeText, shortModule, valueText } from "../schema/format";
+import type { Value } from "../schema/wire";
+import type { Changes } from "./changes";
+import type { Flow } from "./flow";
+import type { Child, Group } from "./group";
+import { ROW } from "./hiding";
+import { type Grouping, relative } from "./places";
+import { BADGE, CAPTION, measure, SMALL, shorten, TITLE } from "./text";
+
+export const HEAD = 28;
+export const ROW_HEIGHT = 17;
+export const INSET = 10;
+export const ARROW = 13;
+/** How far a badge sticks out past its box's side. */
+export const OVERHANG = 8;
+const MOST_ROWS = 4;
+
+export type Tone = "delegated" | "fallback" | "partial" | "unknown" | Link["kind"] | "note";
+
+export interface Badge {
+  text: string;
+  tone: Tone;
+  width: number;
+}
+
+export interface Row {
+  name: string;
+  text: string;
+  nodes: number[];
+}
+
+export interface Face {
+  shape: "op" | "pill" | "group";
+  title: string;
+  caption: string;
+  rows: Row[];
+  /** At the top left and the top right. */
+  left?: Badge;
+  right?: Badge;
+  link?: Link;
+  /** What this op took the place of, and what was removed beside it. */
+  ghost: string;
+  width: number;
+  height: number;
+}
+
+const STATUS_TEXT = { fallback: "fallback", partial: "partly delegated", unknown: "unknown" };
+
+export class Faces {
+  private readonly known = new Map<Child, Face>();
+
+  constructor(
+    private readonly flow: Flow,
+    private readonly grouping: Grouping,
+    readonly changes?: Changes,
+  ) {}
+
+  /** The room under a box for its label. Badges reach up into it. */
+  get labelRoom(): number {
+    return this.changes || this.flow.graph.tables.marks.length > 1 ? 21 : 17;
+  }
+
+  /** `module` is the path of the frame that the box is in. */
+  of(child: Child, module: string): Face {
+    let face = this.known.get(child);
+    if (!face) {
+      face = typeof child === "number" ? this.op(this.flow.nodes[child], module) : this.group(child);
+      this.known.set(child, face);
+    }
+    return face;
+  }
+
+  private op(node: number, outer: string): Face {
+    const { graph } = this.flow;
+    const look = graph.look(node);
+    const pill = look.form === "input" || look.form === "output";
+    const own = pill ? "" : relative(graph.module(node), outer);
+    // Inside a frame, a module's name says most. In a flat graph, the last part of its path does.
+    const module = this.grouping === "module" ? own : shortModule(own);
+    const rows = this.rows(node);
+    const caption =
+      this.grouping === "module" || rows.length ? module || look.caption : look.caption || module;
+    const link = this.changes?.change.changed(node);
+    const { status, notes } = graph.mark(node);
+    let right: Badge | undefined;
+    if (status === "delegated") {
+      const name = graph.partitionName(node) ?? graph.mark(node).backend ?? status;
+      if (this.grouping !== "partition") right = badge(name, status);
+    } else if (status) {
+      right = badge(STATUS_TEXT[status], status);
+    }
+    const left = notes ? badge(`! ${notes[0].title}`, "note") : link && this.changeBadge(link);
+    const title = shorten(look.label, TITLE, 210);
+    const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
+    return sized({
+      shape: pill ? "pill" : "op",
+      title,
+      caption: shorten(caption ?? "", CAPTION, 150),
+      rows,
+      left,
+      right,
+      link,
+      ghost,
+    });
+  }
+
+  private changeBadge(link: Link): Badge {
+    const taken = link.kind === "replaced" ? (this.changes as Changes).replaced(link).length : 0;
+    const text = taken > 1 ? `replaced ${taken}` : link.kind;
+    return badge(link.evidence === "structure" && link.kind !== "added" ? `≈ ${text}` : text, link.kind);
+  }
+
+  private ghost(node: number): string {
+    const { changes } = this;
+    const links = changes?.byHost.get(node);
+    if (!changes || !links) return "";
+    const gone = links.filter((link) => link.kind !== "modified").flatMap((link) => changes.replaced(link));
+    return shorten(
+      gone
+        .slice(0, 40)
+        .map((old) => changes.baseline.look(old).label)
+        .join(" "),
+      SMALL,
+      170,
+    );
+  }
+
+  /** Weights of one shape share a row, which keeps a batch norm to one. */
+  private rows(node: number): Row[] {
+    const { graph, hiding } = this.flow;
+    const rows: (Row & { names: string[] })[] = [];
+    const add = (name: string, value: Value | undefined, source: number, via: number) => {
+      const plain = value?.shape && value.dtype === "float32";
+      let text = plain ? shapeText(value) : valueText(value);
+      if (via >= 0 && value?.shape) text = `${graph.look(via).caption?.split(" ")[0]} ${shapeText(value)}`;
+      const row = rows.find((other) => other.text === text) ?? rows[MOST_ROWS - 1];
+      if (!row) rows.push({ name, text, names: [name], nodes: [source] });
+      else if (!row.nodes.includes(source) || source === node) {
+        row.names.push(name);
+        row.nodes.push(source);
+        if (row.text !== text) row.text = "";
+      }
+    };
+    for (const [name, value] of graph.look(node).weights ?? []) add(name, value, node, -1);
+    this.flow.eachInput(node, (source, _, via) => {
+      if (hiding.state[source] === ROW) add(graph.look(source).label, graph.outputs(source)[0], source, via);
+    });
+    for (const row of rows) {
+      const [first, second, ...rest] = row.names;
+      const two = second && first.length + second.length < 16;
+      const more = rest.length + (second && !two ? 1 : 0);
+      row.name = shorten(two ? `${first}, ${second}` : first, SMALL, 130) + (more ? ` +${more}` : "");
+    }
+    return rows;
+  }
+
+  private group(group: Group): Face {
+    const { graph, nodes } = this.flow;
+    let fallbacks = 0;
+    let notes = 0;
+    const kinds: Link["kind"][] = [];
+    const marked = graph.tables.marks.length > 1;
+    for (let i = 0; (marked || this.changes) && i < group.ops.length; i++) {
+      const node = nodes[group.ops[i]];
+      const mark = graph.mark(node);
+      if (mark.status === "fallback" || mark.status === "partial") fallbacks++;
+      if (mark.notes) notes++;
+      for (const link of this.changes?.byHost.get(node) ?? []) kinds.push(link.kind);
+    }
+    const one = kinds.every((kind) => kind === kinds[0]);
+    let left = kinds.length
+      ? badge(`${count(kinds.length)} ${one ? kinds[0] : "changes"}`, one ? kinds[0] : "replaced")
+      : undefined;
+    if (notes) left = badge(`! ${count(notes, "problem")}`, "note");
+    const right = fallbacks ? badge(count(fallbacks, "fallback"), "fallback") : undefined;
+    const { layers } = group;
+    const ops = layers.length
+      ? `${layers.length} × ${count(layers[0].ops.length, "op")}`
+      : count(group.ops.length, "op");
+    const caption = [shorten(group.type, CAPTION, 170), ops].filter(Boolean).join(" · ");
+    return sized({
+      shape: "group",
+      title: shorten(group.title, TITLE, 260),
+      caption,
+      rows: [],
+      left,
+      right,
+      ghost: "",
+    });
+  }
+
+  /** The words beside an edge. */
+  label(values: number[]): string {
+    const { graph } = this.flow;
+    const texts = values.slice(0, 12).map((value) => {
+      const { node, output, via } = this.flow.carried(value);
+      const outputs = graph.outputs(node);
+      if (graph.look(node).form === "output") return "";
+      if (output === null) return outputs.length ? count(outputs.length, "value") : "";
+      const made = outputs[output];
+      const text =
+        via < 0 ? valueText(made) : `${made?.shape ? shapeText(made) : ""} ${graph.look(via).caption}`;
+      return outputs.length > 1 && values.length === 1 ? `[${output}] ${text}` : text.trim();
+    });
+    if (values.length === 1) return shorten(texts[0], SMALL, 260);
+    return texts[0] && texts.every((t) => t === texts[0]) && values.length <= 12
+      ? `${values.length} × ${texts[0]}`
+      : `${values.length} values`;
+  }
+}
+
+export function badge(text: string, tone: Tone): Badge {
+  const short = shorten(text, BADGE, 130);
+  return { text: short, tone, width: measure(short, BADGE) + 12 };
+}
+
+function sized(face: Omit<Face, "width" | "height">): Face {
+  const { shape, title, caption, rows, left, right } = face;
+  // An overlay's value takes the caption's place, so there is always some room for one.
+  const second = shape === "pill" ? 12 : Math.max(measure(caption, CAPTION), 44) + 14;
+  let width = 2 * INSET + measure(title, TITLE) + second + (shape === "group" ? ARROW : 0);
+  for (const row of rows)
+    width = Math.max(width, 2 * INSET + measure(row.name, SMALL) + 14 + measure(row.text, SMALL));
+  // Edges come in between the badges.
+  const widest = Math.max(left?.width ?? 0, right?.width ?? 0);
+  width = Math.max(width, shape === "pill" ? 84 : 112, widest && 2 * (widest - OVERHANG + 20));
+  const height = HEAD + (shape === "group" ? 8 : rows.length ? rows.length * ROW_HEIGHT + 2 : 0);
+  return Object.assign(face, { width: Math.ceil(width / 4) * 4, height });
+}

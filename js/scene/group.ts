@@ -1,0 +1,71 @@
+/** A set of ops that can be drawn as one box: no path leaves it and comes back. */
+
+import type { Place } from "./places";
+
+/** An op, or a group of them. */
+export type Child = number | Group;
+
+export type GroupKind = Place["kind"] | "stack" | "layer" | "section";
+
+export class Group {
+  /** Unique among its siblings, and the same from one stage to the next. */
+  name = "";
+  parent?: Group;
+  /** A stack's repeats. */
+  layers: Group[] = [];
+  /** Whether it is like the layers of a stack beside it, but not the same. */
+  differs = false;
+  /** `Tree.children` fills this in when it is first wanted. */
+  children?: Child[];
+  signature?: number;
+
+  constructor(
+    readonly kind: GroupKind,
+    readonly title: string,
+    readonly type: string,
+    readonly place: Place,
+    /** In ascending order. */
+    readonly ops: Int32Array,
+  ) {}
+
+  /** A group that no module stands behind. */
+  static of(kind: GroupKind, title: string, type: string, place: Place, children: Child[]): Group {
+    const ops = new Int32Array(children.reduce((sum: number, child) => sum + sizeOf(child), 0));
+    let at = 0;
+    for (const child of children) {
+      if (typeof child === "number") ops[at] = child;
+      else ops.set(child.ops, at);
+      at += sizeOf(child);
+    }
+    const group = new Group(kind, title, type, place, ops.sort());
+    group.parts = children;
+    return group;
+  }
+
+  /** What `Group.of` was given. */
+  parts?: Child[];
+
+  /** An op's place in `ops`, or -1. */
+  indexOf(op: number): number {
+    const { ops } = this;
+    let low = 0;
+    for (let high = ops.length; low < high; ) {
+      const middle = (low + high) >> 1;
+      if (ops[middle] < op) low = middle + 1;
+      else high = middle;
+    }
+    return ops[low] === op ? low : -1;
+  }
+}
+
+export function sizeOf(child: Child): number {
+  return typeof child === "number" ? 1 : child.ops.length;
+}
+
+export function opsOf(child: Child): Iterable<number> & ArrayLike<number> {
+  return typeof child === "number" ? [child] : child.ops;
+}
+
+export function holds(child: Child, op: number): boolean {
+  return typeof child === "number" ? child === op : child.indexOf(op) >= 0;
+}

@@ -1,0 +1,243 @@
+/**
+ * Builds the picture of a graph, one open group at a time.
+ *
+ * An edge that crosses an open group's border goes through a port on it. A long edge gets no
+ * ports: it is a chip at each end, and a line between the two outer boxes if those are near.
+ *
+ * Building is a generator that yields each layout problem, and now and then nothing, so that a
+ * browser can hand large problems to a worker and stay responsive. `buildNow` needs neither.
+ */
+
+import type { Layout, Problem } from "../layout/problem";
+import { solve } from "../layout/solve";
+import type { Changes } from "./changes";
+import { chip, incomingChip, outgoingChip } from "./chips";
+import { type Connection, plan } from "./connections";
+import { ARROW, Faces, INSET } from "./faces";
+import type { Flow } from "./flow";
+import { type Folds, isOpen, shownLayer } from "./folds";
+import type { Child, Group } from "./group";
+import { type Box, type Frame, PAGER_WIDTH, SPREAD_WIDTH, type Spot, spotOf } from "./picture";
+import type { Grouping } from "./places";
+import { CAPTION, measure, TITLE } from "./text";
+import { Tree } from "./tree";
+import { type Wire, Wirings } from "./wiring";
+
+export type Building<T> = Generator<Problem | undefined, T, Layout | undefined>;
+
+/** A long edge is drawn all the same where groups have brought its ends this close. */
+const NEAR_ROWS = 12;
+const PADDING = 14;
+const CACHED_EDGES = 1500;
+
+/** The values that a frame's parent leads to it, expects from it, and leaves to its chips. */
+interface Border {
+  ins: number[];
+  outs: number[];
+  chipped: number[];
+}
+
+export class Scene {
+  readonly tree: Tree;
+  readonly faces: Faces;
+  readonly wirings: Wirings;
+  /** Layers repeat, so most frames pose a problem that has been solved. */
+  private readonly layouts = new Map<string, Layout>();
+
+  constructor(
+    readonly flow: Flow,
+    grouping: Grouping,
+    readonly changes?: Changes,
+  ) {
+    this.tree = new Tree(flow, grouping, changes?.change);
+    this.faces = new Faces(flow, grouping, changes);
+    this.wirings = new Wirings(this.tree);
+  }
+
+  build(folds: Folds): Building<Frame> {
+    return this.frame(this.tree.root, "", 0, folds, { ins: [], outs: [], chipped: this.flow.leaving });
+  }
+
+  /** The innermost visible box that is or holds an op. */
+  locate(frame: Frame, op: number, parent?: Spot): Spot | undefined {
+    const group = frame.group.layers[frame.layer ?? -1] ?? frame.group;
+    const index = this.wirings.of(group).childAt[group.indexOf(op)];
+    if (index === undefined) return parent;
+    const spot = spotOf(frame, index, parent);
+    return spot.box.frame ? this.locate(spot.box.frame, op, spot) : spot;
+  }
+
+  private *frame(owner: Group, key: string, level: number, folds: Folds, offered: Border): Building<Frame> {
+    const layer = shownLayer(folds, key, owner);
+    if (layer !== undefined) this.tree.children(owner);
+    const group = layer === undefined ? owner : owner.layers[layer];
+    const { border, outer } =
+      layer === undefined ? { border: offered, outer: undefined } : this.borderOfLayer(owner, group, offered);
+    const { children, wires, row } = this.wirings.of(group);
+    const keys = children.map((child, i) => `${key}/${typeof child === "number" ? i : child.name}`);
+    const rows = Array.from(row);
+    const borders = new Map<number, Border>();
+    const borderOf = (child: number) => {
+      if (!borders.has(child)) borders.set(child, { ins: [], outs: [], chipped: [] });
+      return borders.get(child) as Border;
+    };
+    const open = children.map((child, i) => typeof child !== "number" && isOpen(folds, keys[i], level + 1));
+
+    const connections: Connection[] = [];
+    const inChips = new Map<number, number[]>();
+    const inPorts = new Map<number, number>();
+    const hasPort = new Set(border.ins);
+    for (const wire of wires) {
+      const { value, to } = wire;
+      let { from } = wire;
+      const through = wire.short && !this.feedsEveryLayer(children[to], wire, folds, keys[to]);
+      if (from < 0 && hasPort.has(value)) {
+        if (!inPorts.has(value)) inPorts.set(value, rows.push(-1) - 1);
+        from = inPorts.get(value) as number;
+      } else if (from < 0 || from >= to || (!wire.short && row[to] - row[from] > NEAR_ROWS)) {
+        if (from >= 0) borderOf(from).chipped.push(value);
+        if (!inChips.has(to)) inChips.set(to, []);
+        inChips.get(to)?.push(value);
+        continue;
+      }
+      if (open[from]) borderOf(from)[through ? "outs" : "chipped"].push(value);
+      if (open[to] && through) borderOf(to).ins.push(value);
+      connections.push({ value, from, to });
+    }
+    const outPorts = new Map<number, number>();
+    const lastRow = rows.reduce((most, r) => Math.max(most, r), 0) + 1;
+    for (const value of new Set(border.outs)) {
+      const from = this.wirings.maker(group, value);
+      if (from < 0) continue;
+      outPorts.set(value, rows.push(lastRow) - 1);
+      if (open[from]) borderOf(from).outs.push(value);
+      connections.push({ value, from, to: rows.length - 1 });
+    }
+    for (const value of border.chipped) borderOf(this.wirings.maker(group, value)).chipped.push(value);
+
+    const boxes: Box[] = [];
+    for (let i = 0; i < children.length; i++) {
+      const child = children[i];
+      const face = this.faces.of(child, group.place.module);
+      const box: Box = { child, key: keys[i], face, width: face.width, height: face.height, chips: [] };
+      if (open[i]) {
+        box.frame = yield* this.frame(child as Group, keys[i], level + 1, folds, borderOf(i));
+        box.width = box.frame.width;
+        box.height = box.frame.height;
+      } else {
+        const [ins, outs] = [inChips.get(i), borders.get(i)?.chipped];
+        if (ins) box.chips.push(incomingChip(this.flow, child, ins));
+        if (outs?.length) box.chips.push(outgoingChip(this.flow, child, [...new Set(outs)]));
+        if (face.ghost) box.chips.push(chip("ghost", face.ghost));
+      }
+      boxes.push(box);
+      if (i % 1000 === 999) yield;
+    }
+
+    yield;
+    const { problem, nets, netsOf, edges } = plan(
+      boxes,
+      inPorts.size ? rows.map((r) => r + 1) : rows,
+      connections,
+      this.faces,
+    );
+    const layout = yield* this.solved(problem);
+    const frame: Frame = {
+      group: owner,
+      layer,
+      boxes,
+      nets,
+      netsOf,
+      edges,
+      layout,
+      left: 0,
+      top: 0,
+      width: layout.width,
+      height: layout.height,
+      ins: new Map(),
+      outs: new Map(),
+    };
+    if (owner.kind !== "root") this.pad(frame, [...inPorts.values()], outPorts.size > 0);
+    for (const [value, port] of inPorts)
+      frame.ins.set(outer?.get(value) ?? value, frame.left + layout.x[port]);
+    for (const [value, port] of outPorts)
+      frame.outs.set(outer?.get(value) ?? value, frame.left + layout.x[port]);
+    return frame;
+  }
+
+  private *solved(problem: Problem): Building<Layout> {
+    const key = problem.from.length + problem.row.length < CACHED_EDGES ? JSON.stringify(problem) : "";
+    const layout = this.layouts.get(key) ?? ((yield problem) as Layout);
+    if (key) this.layouts.set(key, layout);
+    return layout;
+  }
+
+  /** Such a value, as a mask or a rotary table is, stands for long edges in a folded stack. */
+  private feedsEveryLayer(child: Child, wire: Wire, folds: Folds, key: string): boolean {
+    if (!wire.long || typeof child === "number" || shownLayer(folds, key, child) === undefined) return false;
+    return this.wirings.imports(child.layers[child.layers.length - 1]).includes(wire.value);
+  }
+
+  /**
+   * A layer takes from the one before it what the first takes from outside, and passes on what
+   * the last gives out. So its values use those ports. `outer` says which stands for which.
+   */
+  private borderOfLayer(stack: Group, layer: Group, offered: Border) {
+    const { flow, wirings } = this;
+    const outer = new Map<number, number>();
+    const standIn = (inner: number[], ports: number[]) => {
+      const free = [...new Set(ports)].sort((a, b) => flow.source(a) - flow.source(b));
+      return inner.filter((value) => {
+        const at = free.findIndex((port) => this.faces.label([port]) === this.faces.label([value]));
+        return at >= 0 && outer.set(value, free.splice(at, 1)[0]);
+      });
+    };
+    const imports = wirings.imports(layer).sort((a, b) => flow.source(a) - flow.source(b));
+    const handed = imports.filter((value) => stack.indexOf(flow.source(value)) >= 0);
+    const ins = standIn(
+      handed,
+      offered.ins.filter((value) => !imports.includes(value)),
+    );
+    const exports = wirings.exports(layer);
+    const passed = exports.filter((value) =>
+      Array.from(flow.edgesFrom(flow.source(value))).some(
+        (e) => flow.value[e] === value && stack.indexOf(flow.to[e]) >= 0 && layer.indexOf(flow.to[e]) < 0,
+      ),
+    );
+    const outs = standIn(
+      passed.filter((value) => !offered.outs.includes(value)),
+      offered.outs.filter((value) => !exports.includes(value)),
+    );
+    const border = {
+      ins: [...offered.ins, ...ins],
+      outs: [...offered.outs, ...outs],
+      chipped: [...offered.chipped, ...passed.filter((value) => !outs.includes(value))],
+    };
+    return { border, outer };
+  }
+
+  /** Adds the header and the margins, with the title clear of the lines that come in. */
+  private pad(frame: Frame, inPorts: number[], hasOutPorts: boolean): void {
+    const { group, layout } = frame;
+    const title = INSET + ARROW + measure(this.faces.of(group, "").title, TITLE) + 12;
+    const controls =
+      frame.layer !== undefined ? PAGER_WIDTH + SPREAD_WIDTH : group.layers.length ? SPREAD_WIDTH : 0;
+    const xs = inPorts.map((port) => layout.x[port]);
+    const first = xs.reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY);
+    const last = xs.reduce((a, b) => Math.max(a, b), Number.NEGATIVE_INFINITY);
+    const gutter = frame.layer === undefined ? 0 : 16;
+    const type = group.type ? Math.min(measure(group.type, CAPTION), 170) + 8 : 0;
+    const header = title + type + 12 + controls;
+    frame.left = Math.max(PADDING, title - first, (header - layout.width - gutter) / 2);
+    const pastPorts = frame.left + last + 12 + controls + (frame.left + first < title + type ? type : 0);
+    frame.width = Math.max(frame.left + layout.width + PADDING + gutter, header, pastPorts);
+    frame.top = inPorts.length ? 24 : 36;
+    frame.height = frame.top + layout.height + (hasOutPorts ? 0 : PADDING);
+  }
+}
+
+export function buildNow<T>(building: Building<T>): T {
+  let step = building.next();
+  while (!step.done) step = building.next(step.value && solve(step.value));
+  return step.value;
+}

@@ -1,0 +1,120 @@
+/** Cuts a list of children that is too long to read into sections, where few edges cross. */
+
+import type { Flow } from "./flow";
+import { type Child, Group, opsOf, sizeOf } from "./group";
+import type { Place } from "./places";
+import { span } from "./repeats";
+
+const MOST_CHILDREN = 100;
+const SECTIONS = 10;
+const LEAST_SECTION = 24;
+/** Beside a stack or large modules, this many loose ops in a row are glue, and are set aside. */
+const LEAST_GLUE = 6;
+
+export function cutSections(flow: Flow, children: Child[], place: Place): Child[] {
+  const total = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
+  const loose = children.filter((child) => typeof child === "number").length;
+  const stacked = children.some((child) => typeof child !== "number" && child.kind === "stack");
+  const short = loose * (stacked ? 2 : 5) < total ? gatherGlue(flow, children, place) : children;
+  if (short.length <= MOST_CHILDREN) return short;
+
+  const crossing = crossings(flow, short);
+  const size = Math.max(LEAST_SECTION, Math.ceil(short.length / SECTIONS));
+  const result: Child[] = [];
+  for (let start = 0, end = 0; start < short.length; start = end) {
+    const ideal = start + size;
+    const cost = (cut: number) => crossing[cut] + Math.abs(cut - ideal) / size;
+    end = ideal + size / 2 < short.length ? ideal : short.length;
+    for (let cut = ideal - (size >> 2); end < short.length && cut <= ideal + (size >> 2); cut++) {
+      if (cost(cut) < cost(end)) end = cut;
+    }
+    result.push(...section(flow, short.slice(start, end), place));
+  }
+  return result;
+}
+
+function gatherGlue(flow: Flow, given: Child[], place: Place): Child[] {
+  const children = hoistGlue(flow, given);
+  const result: Child[] = [];
+  for (let start = 0, end = 1; start < children.length; start = end++) {
+    while (isGlue(flow, children[start]) && isGlue(flow, children[end])) end++;
+    const run = children.slice(start, end);
+    for (const child of run.length < LEAST_GLUE ? run : section(flow, run, place)) result.push(child);
+  }
+  return result;
+}
+
+/** Glue before the first stack comes together, as far as it needs nothing else that is there. */
+function hoistGlue(flow: Flow, children: Child[]): Child[] {
+  const end = children.findIndex((child) => typeof child !== "number" && child.kind === "stack");
+  const [inputs, early, late]: Child[][] = [[], [], []];
+  const behind = new Set<number>();
+  for (const child of children.slice(0, Math.max(end, 0))) {
+    const op = child as number;
+    const sources =
+      typeof child === "number" ? flow.from.slice(flow.first[op], flow.first[op + 1]) : undefined;
+    if (sources && !sources.length && !isOp(flow, child)) inputs.push(child);
+    else if (isGlue(flow, child) && !sources?.some((source) => behind.has(source))) early.push(child);
+    else {
+      late.push(child);
+      for (const inner of opsOf(child)) behind.add(inner);
+    }
+  }
+  return early.length < LEAST_GLUE ? children : inputs.concat(early, late, children.slice(end));
+}
+
+/** An op with weights, such as an embedding, is part of the model proper. */
+function isGlue(flow: Flow, child: Child | undefined): boolean {
+  if (!isOp(flow, child)) return false;
+  const { graph } = flow;
+  const node = flow.nodes[child as number];
+  let weighted = !!graph.look(node).weights;
+  flow.eachInput(node, (source) => {
+    weighted ||= graph.op(source).role === "parameter";
+  });
+  return !weighted;
+}
+
+function isOp(flow: Flow, child: Child | undefined): boolean {
+  if (typeof child !== "number") return false;
+  const { form } = flow.graph.look(flow.nodes[child]);
+  return form !== "input" && form !== "output";
+}
+
+/** The graph's own inputs and output stay in sight. */
+function section(flow: Flow, children: Child[], place: Place): Child[] {
+  const inner = (child: Child) => typeof child !== "number" || isOp(flow, child);
+  const first = Math.min(children.findIndex(inner), 8);
+  const end = children.length - (inner(children[children.length - 1]) ? 0 : 1);
+  const parts = children.slice(Math.max(first, 0), end);
+  const name = (child: Child) => {
+    const node = flow.nodes[opsOf(child)[0]];
+    const [own, { label }] = [flow.graph.name(node), flow.graph.look(node)];
+    return own.startsWith(label) ? own : label;
+  };
+  const title = span(parts) || `${name(parts[0])} … ${name(parts[parts.length - 1])}`;
+  const group = Group.of("section", title, "", place, parts);
+  group.name = "section";
+  return [...children.slice(0, Math.max(first, 0)), group, ...children.slice(end)];
+}
+
+/** How many values pass each gap. Gap i lies before child i. */
+function crossings(flow: Flow, children: Child[]): Int32Array {
+  const childOf = new Map<number, number>();
+  const reach = new Map<number, number>();
+  const result = new Int32Array(children.length + 1);
+  children.forEach((child, index) => {
+    for (const op of opsOf(child)) {
+      childOf.set(op, index);
+      for (let e = flow.first[op]; e < flow.first[op + 1]; e++) {
+        const last = reach.get(flow.from[e]) ?? childOf.get(flow.from[e]);
+        if (last === undefined || last === index) continue;
+        result[last + 1]++;
+        result[index + 1]--;
+        reach.set(flow.from[e], index);
+      }
+    }
+  });
+  for (let gap = 1; gap < result.length; gap++) result[gap] += result[gap - 1];
+  return result;
+}

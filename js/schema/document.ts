@@ -1,0 +1,116 @@
+/** Decodes the parts of a Document as they are asked for, each once. */
+
+import { type Archive, inflate } from "./archive";
+import { Change } from "./change";
+import { Details } from "./details";
+import { Graph } from "./graph";
+import type { ChangeEntry, Links, Manifest, OverlayEntry, Values } from "./wire";
+
+export interface Overlay extends OverlayEntry {
+  values: Map<number, number | string>;
+}
+
+export class Document {
+  private readonly cache = new Map<string, Promise<unknown>>();
+
+  /** A newer archive may take this one's place: chunks are named by their content. */
+  constructor(public archive: Archive) {}
+
+  get manifest(): Manifest {
+    return this.archive.manifest;
+  }
+
+  graph(stage: number): Promise<Graph> {
+    const entry = this.manifest.graphs[stage];
+    return this.once(`graph ${stage}`, async () => new Graph(entry, await this.series(entry.structure)));
+  }
+
+  details(stage: number): Promise<Details> {
+    const { details } = this.manifest.graphs[stage];
+    return this.once(`details ${stage}`, async () => new Details(await this.series(details)));
+  }
+
+  overlay(entry: OverlayEntry): Promise<Overlay> {
+    return this.once(`overlay ${JSON.stringify(entry)}`, async () => {
+      const { steps, values } = await this.chunk<Values>(entry.chunk);
+      const result = new Map<number, number | string>();
+      let node = 0;
+      values.forEach((value, i) => {
+        node += steps[i];
+        const number = typeof value === "string" && entry.combine !== "count";
+        result.set(node, number ? Number(value.replace("inf", "Infinity")) : value);
+      });
+      return { ...entry, values: result };
+    });
+  }
+
+  incoming(stage: number): ChangeEntry | undefined {
+    return this.manifest.changes.find((change) => change.after === stage);
+  }
+
+  /** The stages that lead to this one, nearest first. */
+  ancestors(stage: number): number[] {
+    const result: number[] = [];
+    for (let c = this.incoming(stage); c && c.before < c.after; c = this.incoming(c.before)) {
+      result.push(c.before);
+    }
+    return result;
+  }
+
+  /** `before` must be one of the ancestors of `after`. */
+  change(before: number, after: number): Promise<Change> {
+    return this.once(`change ${before} ${after}`, async () => {
+      const entry = this.incoming(after) as ChangeEntry;
+      if (entry.before !== before) {
+        const parts = [this.change(before, entry.before), this.change(entry.before, after)];
+        const [first, last] = await Promise.all(parts);
+        return first.followedBy(last);
+      }
+      const { graphs } = this.manifest;
+      return new Change(graphs[before].size, graphs[after].size, await this.chunk<Links>(entry.chunk));
+    });
+  }
+
+  /** The counterparts of nodes in another stage. There are none if no changes join the two. */
+  async follow(nodes: number[], from: number, to: number): Promise<number[]> {
+    const above = [to, ...this.ancestors(to)];
+    const shared = [from, ...this.ancestors(from)].find((stage) => above.includes(stage));
+    if (shared === undefined || !nodes.length) return [];
+    let current = nodes;
+    if (shared !== from) {
+      const change = await this.change(shared, from);
+      current = [...new Set(current.flatMap((node) => change.into(node).before))];
+    }
+    if (shared !== to) {
+      const change = await this.change(shared, to);
+      current = [...new Set(current.flatMap((node) => change.from(node).after))];
+    }
+    return current;
+  }
+
+  private async series<T extends { base: string | null }>(key: string): Promise<T[]> {
+    const chunks: T[] = [];
+    for (let next: string | null = key; next; next = chunks[0].base) {
+      if (chunks.length >= this.manifest.graphs.length) throw new Error("A graph builds on itself.");
+      chunks.unshift(await this.chunk<T>(next));
+    }
+    return chunks;
+  }
+
+  private chunk<T>(key: string): Promise<T> {
+    return this.once(key, async () => {
+      try {
+        const bytes = await this.archive.chunk(key);
+        if (bytes) return (await inflate(bytes)) as T;
+      } catch {
+        throw new Error("Part of this document is damaged. Save or copy it again.");
+      }
+      throw new Error("Part of this document is missing. Save or copy it again.");
+    });
+  }
+
+  private once<T>(key: string, make: () => Promise<T>): Promise<T> {
+    if (!this.cache.has(key)) this.cache.set(key, make());
+    return this.cache.get(key) as Promise<T>;
+  }
+}

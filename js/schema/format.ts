@@ -1,0 +1,61 @@
+/** Values and numbers as short text. */
+
+import type { Value } from "./wire";
+
+export function shortDtype(dtype: string): string {
+  return dtype.replace(/^(b?f)loat|^(u)int|^(i)nt|^(c)omplex/, "$1$2$3$4");
+}
+
+export function shapeText(value: Value): string {
+  return value.shape?.length ? value.shape.join("×") : "scalar";
+}
+
+/** Such as "f32 1×s0×512". */
+export function valueText(value: Value | undefined): string {
+  if (!value) return "";
+  return value.shape ? `${shortDtype(value.dtype ?? "")} ${shapeText(value)}` : (value.text ?? value.kind);
+}
+
+/** The number of elements, unless a size is symbolic. */
+export function elements(value: Value): number | undefined {
+  const sizes = value.shape;
+  if (!sizes?.every((size) => typeof size === "number")) return undefined;
+  return sizes.reduce((product, size) => product * size, 1);
+}
+
+/** Thousands are marked by hand: `toLocaleString` takes milliseconds to start. */
+export function count(n: number, noun = "", plural = `${noun}s`): string {
+  const digits = String(n).replace(/\B(?=(\d{3})+$)/g, ",");
+  return noun ? `${digits} ${n === 1 ? noun : plural}` : digits;
+}
+
+export function quantity(n: number, unit = ""): string {
+  if (!Number.isFinite(n)) return Number.isNaN(n) ? "NaN" : n > 0 ? "inf" : "-inf";
+  const size = Math.abs(n);
+  const digits = (x: number) => String(Number(x.toPrecision(3)));
+  if (size >= 1000 && size < 1e18 && (unit === "B" || unit === "FLOP" || unit === "")) {
+    const power = Math.floor(Math.log10(Number(size.toPrecision(3))) / 3);
+    return `${digits(n / 1000 ** power)} ${" kMGTPE"[power]}${unit}`;
+  }
+  const tiny = size > 0 && (size < 1e-3 || size >= 1e18);
+  const text = tiny ? n.toExponential(1) : size >= 1000 ? count(Math.round(n)) : digits(n);
+  return unit ? `${text} ${unit}` : text;
+}
+
+export function percent(share: number): string {
+  return `${share >= 0.0995 ? Math.round(share * 100) : (share * 100).toFixed(1)}%`;
+}
+
+export function baseName(path: string): string {
+  return path.slice(Math.max(path.lastIndexOf("/"), path.lastIndexOf("\\")) + 1);
+}
+
+/** The end of a module's path, from its last part that is not a number. */
+export function shortModule(path: string): string {
+  return path.replace(/^.*\.(?=[^.]*[^.\d])/, "");
+}
+
+/** "torch.nn.Linear" as "Linear". */
+export function className(type: string | null | undefined): string {
+  return type ? type.slice(type.lastIndexOf(".") + 1) : "";
+}

@@ -1,0 +1,181 @@
+// Generated from fxviz/schema/wire.py by `make schema`. Do not edit.
+
+/**
+ * @minItems 5
+ * @maxItems 5
+ */
+export type Wire = [Header, Structure, Details, Links, Values];
+/**
+ * @minItems 4
+ * @maxItems 4
+ */
+export type ScopeEntry = [number | null, string, string | null, number];
+/**
+ * One line of the program that made a node.
+ *
+ * @minItems 4
+ * @maxItems 4
+ */
+export type Frame = [string, number, string, string];
+
+/**
+ * What a `.fxviz` file starts with: the manifest, and each chunk's key and length in order.
+ */
+export interface Header {
+  manifest: Manifest;
+  chunks: [string, number][];
+}
+export interface Manifest {
+  format: number;
+  graphs: GraphEntry[];
+  changes: ChangeEntry[];
+  warnings: string[];
+}
+export interface GraphEntry {
+  name: string;
+  kind: string;
+  path: string[];
+  size: number;
+  partitions: number;
+  structure: string;
+  details: string;
+  overlays: OverlayEntry[];
+}
+export interface OverlayEntry {
+  name: string;
+  unit: string;
+  combine: "count" | "max" | "mean" | "min" | "sum";
+  chunk: string;
+}
+export interface ChangeEntry {
+  before: number;
+  after: number;
+  counts: {
+    [k: string]: number;
+  };
+  chunk: string;
+}
+/**
+ * Rows of id, op, scope (-1 for none), outputs, uses, mark and nesting.
+ */
+export interface Structure {
+  base: string | null;
+  runs: [number, number][];
+  cells: number[];
+  ids: string[];
+  ops: Op[];
+  scopes: ScopeEntry[];
+  outputs: Value[][];
+  uses: [number, number | null, string][][];
+  marks: Mark[];
+  nestings: Nesting[];
+  ranges: {
+    /**
+     * @minItems 2
+     * @maxItems 2
+     */
+    [k: string]: [number | null, number | null];
+  };
+}
+export interface Op {
+  op: string;
+  target: string;
+  look: Look;
+  role?: ("buffer" | "constant" | "input" | "mutation" | "output" | "parameter") | null;
+}
+/**
+ * What a reader tells the viewer about drawing a node.
+ */
+export interface Look {
+  form: "body" | "check" | "dequantize" | "input" | "op" | "output" | "pick" | "quantize" | "scratch" | "weight";
+  label: string;
+  caption?: string;
+  family?: string;
+  weights?: [string, Value][];
+  view?: boolean;
+}
+/**
+ * One output of a node. Symbolic sizes are strings, such as `"s77"` or `"2*s77"`.
+ */
+export interface Value {
+  kind: string;
+  dtype?: string | null;
+  shape?: (number | string)[] | null;
+  stride?: (number | string)[] | null;
+  device?: string | null;
+  text?: string | null;
+}
+export interface Mark {
+  status?: ("delegated" | "fallback" | "partial" | "unknown") | null;
+  backend?: string | null;
+  partition?: string | null;
+  reason?: string | null;
+  notes?: Note[];
+}
+/**
+ * Something wrong with a node, shown on it and in the inspector.
+ */
+export interface Note {
+  title: string;
+  text: string;
+}
+export interface Nesting {
+  bodies?: Body[];
+  outer?: [number, number | null, string] | null;
+}
+/**
+ * A subgraph. Its `size` rows, nested ones included, follow those of the body before it.
+ */
+export interface Body {
+  name: string;
+  kind: string;
+  size: number;
+  results: ([number, number | null, string] | null)[];
+}
+/**
+ * Rows of args, stack, meta and blocks.
+ */
+export interface Details {
+  base: string | null;
+  runs: [number, number][];
+  cells: number[];
+  args: [string, unknown][][];
+  frames: Frame[];
+  stacks: number[][];
+  metas: {
+    [k: string]: string;
+  }[];
+  blocks: Table[][];
+  lines: {
+    [k: string]: {
+      [k: string]: string;
+    };
+  };
+}
+/**
+ * A block of the inspector: rows of text under a title.
+ */
+export interface Table {
+  type: "table";
+  title: string;
+  rows: string[][];
+}
+/**
+ * Nodes are given by their place in `walk()`.
+ */
+export interface Links {
+  kept: [number, number, number, "debug_handle" | "from_node" | "hook" | "identity" | "provenance" | "structure"][];
+  others: [
+    "added" | "elsewhere" | "kept" | "modified" | "removed" | "replaced",
+    number[],
+    number[],
+    "debug_handle" | "from_node" | "hook" | "identity" | "provenance" | "structure"
+  ][];
+}
+/**
+ * An overlay. Each node is given by its distance from the one before, in `walk()`.
+ */
+export interface Values {
+  steps: number[];
+  values: (number | number | string)[];
+}

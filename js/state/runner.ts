@@ -1,0 +1,77 @@
+/** Runs a scene's build without freezing the page: in slices, and large layouts in a worker. */
+
+import type { Layout, Problem } from "../layout/problem";
+import { solve } from "../layout/solve";
+import type { Building } from "../scene/scene";
+
+declare const WORKER_SOURCE: string;
+
+/** A smaller problem is solved before a worker would have started. */
+const WORKER_SIZE = 8000;
+const SLICE_MS = 40;
+
+export class Runner {
+  private stop?: () => void;
+
+  /** `progress` gets the share that is done, or NaN while that is not known. */
+  constructor(private readonly progress: (done: number) => void) {}
+
+  /** Resolves to nothing if `wanted` turns false on the way. */
+  async run<T>(building: Building<T>, wanted: () => boolean): Promise<T | undefined> {
+    let deadline = performance.now() + SLICE_MS;
+    let step = building.next();
+    while (!step.done) {
+      const problem = step.value;
+      const large = problem && problem.row.length + problem.from.length > WORKER_SIZE;
+      const layout = problem && (large ? await this.inWorker(problem) : solve(problem));
+      if (large || performance.now() > deadline) {
+        if (!large) this.progress(Number.NaN);
+        await breathe();
+        if (!wanted()) return undefined;
+        deadline = performance.now() + SLICE_MS;
+      }
+      step = building.next(layout);
+    }
+    return step.value;
+  }
+
+  cancel(): void {
+    this.stop?.();
+  }
+
+  private inWorker(problem: Problem): Promise<Layout | undefined> {
+    return new Promise((resolve) => {
+      const url = URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
+      let worker: Worker | undefined;
+      const finish = (layout?: Layout) => {
+        worker?.terminate();
+        URL.revokeObjectURL(url);
+        this.stop = undefined;
+        resolve(layout);
+      };
+      this.stop = finish;
+      this.progress(0.05);
+      // Some hosts forbid workers. A frozen second is better than no picture.
+      try {
+        worker = new Worker(url);
+        worker.onerror = () => finish(solve(problem));
+        worker.onmessage = ({ data }) => (typeof data === "number" ? this.progress(data) : finish(data));
+        worker.postMessage(problem);
+      } catch {
+        finish(solve(problem));
+      }
+    });
+  }
+}
+
+/** Lets the browser paint and take input. A timer would be slowed in a background tab. */
+export function breathe(): Promise<void> {
+  return new Promise((resolve) => {
+    const { port1, port2 } = new MessageChannel();
+    port1.onmessage = () => {
+      port1.close();
+      resolve();
+    };
+    port2.postMessage(0);
+  });
+}

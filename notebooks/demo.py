@@ -1,0 +1,66 @@
+"""Rewrites a Llama with a pass of its own, lowers it to XNNPACK, and writes demo.html."""
+
+import sys
+
+import torch
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.exir import to_edge_transform_and_lower
+from torch.export import ExportedProgram
+from transformers import LlamaConfig, LlamaForCausalLM
+
+import fxviz
+
+aten = torch.ops.aten
+
+
+@torch.library.custom_op("demo::rms_norm", mutates_args=())
+def rms_norm(x: torch.Tensor, eps: float) -> torch.Tensor:
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + eps)
+
+
+rms_norm.register_fake(lambda x, eps: torch.empty_like(x))
+
+
+def fuse_norm(program: ExportedProgram) -> None:
+    """Replace each pow, mean, add, rsqrt, mul with one call of our kernel."""
+    graph = program.graph
+    for rsqrt in graph.find_nodes(op="call_function", target=aten.rsqrt.default):
+        (add,), (mul,) = rsqrt.all_input_nodes, rsqrt.users
+        (mean,) = add.all_input_nodes
+        (power,) = mean.all_input_nodes
+        with graph.inserting_before(mul):
+            fused = graph.call_function(
+                torch.ops.demo.rms_norm.default, (power.args[0], add.args[1])
+            )
+        mul.replace_all_uses_with(fused, propagate_meta=True)
+        for node in (mul, rsqrt, add, mean, power):
+            graph.erase_node(node)
+    program.graph_module.recompile()
+
+
+def main(path: str = "demo.html") -> None:
+    config = LlamaConfig(
+        vocab_size=1024,
+        hidden_size=128,
+        intermediate_size=344,
+        num_hidden_layers=8,
+        num_attention_heads=4,
+        use_cache=False,
+    )
+    model = LlamaForCausalLM(config).eval()
+    program = torch.export.export(model, (torch.randint(1024, (1, 16)),))
+    program = program.run_decompositions({})
+
+    with fxviz.record(program, name="exported") as rec:
+        fuse_norm(program)
+        rec.step("fuse_norm")
+        rec.step(
+            "lowered", to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+        )
+
+    rec.document.save(path)
+    print(f"Wrote {path}. Open it in a browser.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,139 @@
+"""The widget in a real JupyterLab, with a real kernel."""
+
+import re
+
+import pytest
+from driving import Notebook, Viewer, jupyter, write_notebook
+from playwright.sync_api import expect
+
+SHOW = """
+import torch, fxviz
+from torch import nn
+model = nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.ReLU(), nn.Sigmoid()), nn.Tanh())
+program = torch.export.export(model, (torch.randn(2, 4),))
+view = fxviz.show(program, depth=0, height=420)
+
+@view.on_select
+def report(node):
+    print("picked", node and node.name, node and node.live in program.graph.nodes, view.selected)
+    assert node is None or node.name != "tanh", "no tanh"
+
+view
+"""
+
+
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lab")
+    with jupyter(folder) as server:
+        pages = []
+
+        def open_notebook(*cells):
+            for page in pages:
+                page.close()
+            write_notebook(folder / f"{len(pages)}.ipynb", *cells)
+            pages.append(browser.new_page(viewport={"width": 1400, "height": 1300}))
+            return Notebook(pages[-1], server, f"{len(pages) - 1}.ipynb")
+
+        yield open_notebook
+        pages[-1].close()
+
+
+@pytest.fixture(scope="module")
+def notebook(lab):
+    notebook = lab(
+        SHOW,
+        'view.selected = ["sigmoid"]',
+        'view.document.add_overlay("heat", {"linear": 3.0, "tanh": 1.0})',
+        'print("\\n" * 150)',
+    )
+    notebook.run(0)
+    return notebook
+
+
+def test_a_click_reaches_python_and_its_output_appears_under_the_widget(notebook):
+    viewer, output = Viewer(notebook.page), notebook.cell(0).locator(".jp-OutputArea").first
+    assert viewer.host.bounding_box()["height"] == 420
+    viewer.click("op", "linear")
+    expect(output).to_contain_text("picked linear True ['linear']")
+    viewer.click("op", "tanh")
+    expect(output).to_contain_text("AssertionError: no tanh")
+    expect(output).not_to_contain_text("picked linear")
+
+
+def test_python_sets_the_selection_and_the_viewer_reveals_it(notebook):
+    viewer = Viewer(notebook.page)
+    assert "sigmoid" not in viewer.names("op")
+    notebook.run(1)
+    expect(viewer.inspector).to_contain_text("aten.sigmoid.default")
+    assert "sigmoid" in viewer.names("op")
+    expect(notebook.cell(0)).to_contain_text("picked sigmoid True")
+
+
+def test_a_displayed_viewer_takes_in_a_new_overlay(notebook):
+    viewer = Viewer(notebook.page)
+    notebook.run(2)
+    expect(viewer.legend).to_contain_text("heat")
+
+
+def test_it_follows_the_notebooks_theme(notebook):
+    viewer = Viewer(notebook.page)
+    for theme, color in (("Dark", "rgb(33, 37, 44)"), ("Light", "rgb(255, 255, 255)")):
+        command = "(theme) => jupyterapp.commands.execute('apputils:change-theme', { theme })"
+        notebook.page.evaluate(command, f"JupyterLab {theme}")
+        expect(viewer.host.get_by_role("application")).to_have_css("background-color", color)
+        expect(notebook.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+def test_it_takes_neither_jupyterlabs_keys_nor_the_pages_scroll(notebook):
+    page, viewer = notebook.page, Viewer(notebook.page)
+    notebook.run(3)
+    viewer.host.scroll_into_view_if_needed()
+    viewer.host.get_by_role("searchbox").click()
+    page.keyboard.type("xddab")
+    expect(viewer.host.get_by_role("searchbox")).to_have_value("xddab")
+    page.keyboard.press("Escape")
+    viewer.canvas.click(position={"x": 60, "y": 60})
+    page.keyboard.type("xddab?")
+    expect(viewer.host.get_by_role("dialog")).to_be_visible()
+    assert notebook.length == 4
+    page.keyboard.press("Escape")
+
+    top, camera = viewer.host.bounding_box()["y"], viewer.camera
+    page.mouse.wheel(0, 120)
+    page.wait_for_timeout(600)
+    assert viewer.host.bounding_box()["y"] < top - 50 and viewer.camera == camera
+
+
+def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
+    notebook = lab(
+        "import torch, fxviz\n"
+        "graph = torch.fx.symbolic_trace(lambda x: x.relu().sin())\n"
+        "views = [fxviz.show(graph, height=260) for _ in range(20)]\n"
+        "display(*views)",
+        "print('chosen', sum(view.selected == ['relu'] for view in views))",
+        "for view in views: view.close()",
+    )
+    page = notebook.page
+    page.evaluate("""() => {
+      window.watching = new Set();
+      for (const { prototype } of [ResizeObserver, MutationObserver]) {
+        const { observe, disconnect } = prototype;
+        prototype.observe = function (...args) {
+          if (new Error().stack.includes("blob:")) watching.add(this);
+          observe.apply(this, args);
+        };
+        prototype.disconnect = function () { watching.delete(this); disconnect.call(this); };
+      }
+    }""")
+    notebook.run(0)
+    expect(page.locator("[data-fxviz-state]")).to_have_count(20)
+    for index in range(20):
+        page.locator("[data-fxviz-state]").nth(index).scroll_into_view_if_needed()
+        Viewer(page, index).click("op", "relu")
+    assert page.evaluate("watching.size") == 40
+    notebook.run(1)
+    expect(page.locator(".jp-Notebook")).to_contain_text(re.compile("chosen 20"))
+    notebook.run(2)
+    expect(page.locator("[data-fxviz-state]")).to_have_count(0)
+    assert page.evaluate("watching.size") == 0

@@ -1,0 +1,39 @@
+"""The notebooks, the demo and the README's examples all run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from driving import Viewer
+from nbclient import NotebookClient
+from playwright.sync_api import expect
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_a_viewer(path, tmp_path, lower):
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells), "Clear its outputs."
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
+    assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
+
+
+def test_the_demo_shows_both_highlights(tmp_path, browser, lower):
+    subprocess.run([sys.executable, ROOT / "notebooks" / "demo.py"], cwd=tmp_path, check=True)
+    with browser.new_page() as page:
+        page.goto((tmp_path / "demo.html").as_uri())
+        counts = r"Delegated \d+.*Fallback \d+.*Replaced \d+"
+        expect(Viewer(page).legend).to_contain_text(re.compile(counts))
+
+
+def test_the_readmes_examples_run(tmp_path, lower):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)
+    assert (tmp_path / "model.html").exists()
