@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo test lint schema browser
+.PHONY: setup lab demo test lint schema browser bench
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -39,6 +39,15 @@ lint: setup
 	npm run --silent lint
 	$(BIN)/mypy
 	npm run --silent types
+
+.venv-peers/.ready: benchmarks/peers.txt constraints.txt
+	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --constraint constraints.txt --requirement benchmarks/peers.txt
+	touch $@
+
+# `make bench ONLY="name ..."` runs some of the suites.
+bench: setup browser .venv-peers/.ready
+	$(BIN)/python -m benchmarks $(ONLY)
 
 # After a change to fxviz/schema/wire.py.
 schema: setup

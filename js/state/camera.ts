@@ -15,6 +15,7 @@ export interface Size {
 }
 
 export const MARGIN = 16;
+const UNDER_BREADCRUMB = 40;
 const LARGEST = 3;
 
 export function fitScale(picture: Size, size: Size): number {
@@ -31,7 +32,7 @@ export function fitted(picture: Size, size: Size, focus?: number): Camera {
   const x = overflows
     ? Math.max(-MARGIN, Math.min((focus ?? 0) - width / 2, picture.width - width + MARGIN))
     : (picture.width - width) / 2;
-  return { x, y: picture.height > height - MARGIN ? -MARGIN / scale : (picture.height - height) / 2, scale };
+  return { x, y: picture.height > height - MARGIN ? -UNDER_BREADCRUMB / scale : (picture.height - height) / 2, scale };
 }
 
 /** Zooms about a point of the screen, no further out than shows the whole picture. */
