@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -88,7 +89,7 @@ def compare(
         raise FxvizError("compare() needs two or more sources: compare(before, after).")
     request, pipeline = Request(example_inputs, example_kwargs, dynamic_shapes), Pipeline()
     for name, source in named:
-        pipeline.add(name, read(source, request))
+        pipeline.add(name, read(source, replace(request, earlier=pipeline.only_latest)))
     return Document(pipeline)
 
 

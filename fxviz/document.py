@@ -46,6 +46,26 @@ class Document(Contents):
         target.overlays[name] = custom_overlay(name, values, target, unit, combine)
         self.notify()
 
+    def run(
+        self,
+        *inputs: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        method: str | None = None,
+        tolerance: float = 1e-4,
+    ) -> None:
+        """Run each stage as it was captured, on copies of the inputs and weights.
+
+        Nodes gain `nan_count`, `min`, `max`, and `max_abs_error` against the first stage. The
+        viewer offers the first node whose error is above `tolerance`.
+
+            doc.run(x)
+            doc.graphs[-1]["fused"].values["max_abs_error"]
+        """
+        from .measure.run import run
+
+        run(self, inputs, kwargs or {}, method, tolerance)
+        self.notify()
+
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from .views.widget import Viewer
 

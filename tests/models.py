@@ -98,3 +98,15 @@ class Small(torch.nn.Module):
 
 def small():
     return Small().eval(), (torch.randn(3, 4),)
+
+
+def quantise(gm, inputs, step=lambda name, gm: None):
+    """PT2E quantisation for XNNPACK."""
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config())
+    step("prepare", gm := prepare_pt2e(gm, quantizer))
+    gm(*inputs)
+    step("convert", gm := convert_pt2e(gm))
+    return gm

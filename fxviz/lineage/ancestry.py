@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from ..schema.change import Evidence
+from ..schema.graph import Node
 from .matching import Groups, Matching
-from .side import Side, is_call
+from .side import Side, is_call, runs_in_place
 
 Key = tuple[int, str]
+# A node of the earlier graph, one of the later that stems from it, and how that is known.
+Descent = tuple[int, int, Evidence]
 
 
 class Family(NamedTuple):
@@ -44,7 +48,7 @@ def _head(sources: Any) -> Key | None:
     return _key(sources[0]) if sources else None
 
 
-def descendants(matching: Matching) -> list[tuple[int, int, Evidence]]:
+def descendants(matching: Matching) -> list[Descent]:
     """Each (before, after) where the later node's chain names the earlier node, or its copy."""
     before, after = matching.before, matching.after
     gone, fresh = matching.unmatched()
@@ -59,7 +63,7 @@ def descendants(matching: Matching) -> list[tuple[int, int, Evidence]]:
             own.pop(_key(source), None)
     copies = {(before.nodes[b].name, _head(before.calls[b].from_node)): b for b in gone}
 
-    found: list[tuple[int, int, Evidence]] = []
+    found: list[Descent] = []
     inferred: dict[int, list[tuple[int | None, int]]] = defaultdict(list)
     for a in fresh:
         count, queue = len(found), list(after.calls[a].from_node)
@@ -85,10 +89,43 @@ def descendants(matching: Matching) -> list[tuple[int, int, Evidence]]:
         agreed = [(b, a) for b, a in links if b is not None]
         if len(agreed) >= 0.9 * len(links):
             found += [(b, a, "structure") for b, a in agreed]
-    return found
+    return _into_bodies(matching, found)
 
 
-def link_descendants(matching: Matching, found: list[tuple[int, int, Evidence]]) -> None:
+def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
+    """Ops from the body of a `no_grad` region or of control flow name only its caller.
+
+    Each also names, in `torch_fn`, the op whose run made it, so they line up with the body.
+    """
+    old, new = matching.before.nodes, matching.after.nodes
+    result: list[Descent] = []
+    inner: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for b, a, how in found:
+        caller = new[a].graph.caller
+        again = new[a].subgraphs and new[a].target == old[b].target
+        if not old[b].subgraphs or runs_in_place(old[b].subgraphs[0]) or again:
+            result.append((b, a, how))
+        elif caller and caller.target == old[b].target:
+            inner[b, caller.subgraphs.index(new[a].graph)].append(a)
+        elif new[a].look.form != "pick" or not new[matching.after.inputs[a][0].node].subgraphs:
+            inner[b, 0].append(a)
+    for (b, which), made in inner.items():
+        bodies = old[b].subgraphs[which : which + 1]
+        waiting = [node for body in bodies for node in body.walk() if is_call(node)]
+        start, origin = 0, None
+        for mark, run in groupby(made, lambda a: new[a].meta.get("torch_fn", "")):
+            named = (i for i in range(start, len(waiting)) if _made_by(waiting[i], mark))
+            if (index := next(named, None)) is not None:
+                start, origin = index + 1, matching.before.graph.positions[waiting[index].id]
+            result += [(origin, a, "structure") for a in run if origin is not None]
+    return result
+
+
+def _made_by(node: Node, torch_fn: str) -> bool:
+    return f".{node.target.partition('.')[2]}'" in torch_fn or node.meta.get("torch_fn") == torch_fn
+
+
+def link_descendants(matching: Matching, found: list[Descent]) -> None:
     groups, evidence = Groups(), {}
     for b, a, how in found:
         groups.join(b, ~a)

@@ -83,5 +83,5 @@ class HookListener:
         heir = names.get(new)
         if heir is None or heir.name != new:
             names[new] = old
-        elif heir is not old and (not self._moves or self._moves[-1] != (old, heir)):
-            self._moves.append((old, heir))
+        elif heir is not old and (not self._moves or self._moves[-1][:2] != (old, heir)):
+            self._moves.append(Move(old, heir, heir in old.all_input_nodes))

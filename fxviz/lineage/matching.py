@@ -89,7 +89,7 @@ class Matching:
 
     def slots(self, b: int, a: int) -> Iterator[tuple[int, int]]:
         """What two nodes read in the same place of the same argument."""
-        old, new = self.before.inputs[b], self.after.inputs[a]
+        old, new = self.before.inputs_of(b), self.after.inputs_of(a)
         if len(old) == len(new):
             yield from ((x.node, y.node) for x, y in zip(old, new, strict=True))
             return
@@ -102,6 +102,12 @@ class Matching:
                 yield from zip(xs, ys, strict=True)
 
     def is_modified(self, b: int, a: int) -> bool:
+        if self.before.nodes[b].args is self.after.nodes[a].args and self.before.nodes[b].refs:
+            return False  # The reader found it untouched.
+        old, new = self.before.checksums(b), self.after.checksums(a)
+        return bool(old and new and old != new) or self._calls_differ(b, a)
+
+    def _calls_differ(self, b: int, a: int) -> bool:
         old, new = self.before.nodes[b], self.after.nodes[a]
         if old.op in ("placeholder", "get_attr"):
             return old.live is new.live and old.live is not None and old.target != new.target

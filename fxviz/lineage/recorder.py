@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -14,6 +17,7 @@ from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
 from .hooks import HookListener
 from .match import compose, match
+from .passes import result_of, wrap_passes
 from .rewrites import Move
 from .stages import Pipeline
 
@@ -28,6 +32,10 @@ class Recording:
         self._watched: Any = None
         self._first = (name, source)
         self._state = "new"
+        # What a pass was really given, where that is not the last stage, and the way there.
+        self._start: Graph | None = None
+        self._bridge: Change | None = None
+        self._weights: dict[Any, Any] = {}
 
     def __enter__(self: T) -> T:
         if self._state != "new":
@@ -52,37 +60,105 @@ class Recording:
 
     def step(self, name: str, source: Any = None) -> None:
         """Keep the watched graph as a stage. A new `source` is watched from here on."""
-        if self._state != "open":
+        if self._state in ("new", "closed"):
             raise FxvizError("step() works only inside `with fxviz.record(...) as rec:`.")
         if not isinstance(name, str):
             raise FxvizError('A step\'s name comes first, and is a string: rec.step("name", gm).')
         source = self._watched if source is None else source
         if source is None:
             raise FxvizError(f"Nothing is being watched. Pass a graph: rec.step({name!r}, gm).")
-        stage = read(source, self._request)
-        moves = self._hooks.take()
+        self._add(name, source)
+
+    def wrap(self, passes: Any) -> Any:
+        """The same passes, or a copy of a PassManager, that take a step after each pass.
+
+        with fxviz.record(gm) as rec:
+            for each in rec.wrap([fuse, tidy]):
+                each(gm)
+        """
+        return wrap_passes(passes, self._watch_pass)
+
+    def _watch_pass(self, name: str, graph: Any, call: Callable[[], Any]) -> Any:
+        # A pass may run others, and a manager may be kept and used after recording has ended.
+        if self._state != "open":
+            return call()
+        self._state = "in a pass"
+        self._guarded(lambda: self._prepare_for(name, graph))
+        start = time.perf_counter()
+        try:
+            returned = call()
+        except BaseException:
+            self._guarded(lambda: self._add(f"{name} (failed)", graph))
+            raise
+        else:
+            seconds = time.perf_counter() - start
+            self._guarded(lambda: self._add(name, result_of(returned, graph), seconds))
+            return returned
+        finally:
+            self._state = "open"
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:
+            self._pipeline.warnings.append(f"A stage could not be kept: {one_line(error)}")
+
+    def _prepare_for(self, name: str, graph: Any) -> None:
+        """A manager may hand its first pass a copy, and tidy up between passes."""
+        if self._watched is None:
+            self._add(self._first[0], graph)
+        elif getattr(graph, "graph", None) not in [level.source for level in self._levels()]:
+            if len(self._pipeline.latest) == 1:
+                self._start = self._read(graph).graphs[0]
+                self._bridge = match(self._pipeline.latest[0], self._start, self._hooks.take())
+            self._watch(graph, [self._start] if self._start else [])
+
+    def _read(self, source: Any) -> Contents:
+        stage = read(source, replace(self._request, earlier=self._pipeline.only_latest))
+        for graph in stage.graphs:
+            for weights in graph.snapshot.weights.values() if graph.snapshot else ():
+                for weight in weights:
+                    weight.take_checksum(self._weights)
+        return stage
+
+    def _levels(self, graphs: Sequence[Graph] = ()) -> list[Any]:
+        live = (graph.snapshot for graph in graphs or self._pipeline.latest if graph.snapshot)
+        return [level for snapshot in live for level in snapshot.levels.values()]
+
+    def _add(self, name: str, source: Any, seconds: float | None = None) -> None:
+        stage, moves = self._read(source), self._hooks.take()
         self._pipeline.add(name, stage, lambda old, new: self._link(old, new, source, moves))
+        self._start = self._bridge = None
+        for graph in stage.graphs:
+            graph.seconds = seconds
+        self._watch(source, stage.graphs)
+
+    def _watch(self, source: Any, graphs: Sequence[Graph]) -> None:
         self._watched = source
         self._hooks.detach()
-        for graph in stage.graphs:
-            for level in graph.snapshot.levels.values() if graph.snapshot else ():
-                if level.owner is not None:
-                    self._hooks.attach(level.owner)
+        for level in self._levels(graphs):
+            if level.owner is not None:
+                self._hooks.attach(level.owner)
 
     def _link(self, old: Graph, new: Graph, source: Any, moves: Sequence[Move]) -> Change:
+        changes = [self._bridge] if self._bridge else []
+        old = self._start or old
         # A pass may edit the watched graph and then return a copy, whose chains name the edits.
         if source is not self._watched and moves and not _same_graph(old, new):
-            edited = [g for g in read(self._watched, self._request).graphs if _same_graph(old, g)]
-            if edited:
-                return compose(match(old, edited[0], moves), match(edited[0], new))
-        return match(old, new, moves)
+            for edited in self._read(self._watched).graphs:
+                if _same_graph(old, edited):
+                    changes.append(match(old, edited, moves))
+                    old, moves = edited, ()
+                    break
+        return reduce(compose, [*changes, match(old, new, moves)])
 
     def _with_unsaved(self, name: str) -> Pipeline:
         """The stages so far, and one more if the watched graph has changed since the last."""
         if self._watched is None or not any(g.snapshot for g in self._pipeline.latest):
             return self._pipeline
         longer, moves = self._pipeline.copy(), self._hooks.peek()
-        longer.add(name, read(self._watched, self._request), lambda a, b: match(a, b, moves))
+        stage = self._read(self._watched)
+        longer.add(name, stage, lambda old, new: self._link(old, new, self._watched, moves))
         fresh = longer.changes[len(self._pipeline.changes) :]
         changed = any(link.kind != "kept" for change in fresh for link in change.links)
         return longer if changed else self._pipeline

@@ -58,22 +58,22 @@ class Side:
             return runs_in_place(node.subgraphs[0])
         return node.id in self.carried or (node.op == "output" and runs_in_place(node.graph))
 
+    def inputs_of(self, index: int) -> list[Input]:
+        """What a node reads, looking through the borders of partitions."""
+        positions, refs = self.graph.positions, self.nodes[index].refs
+        if len(self.nodes) > len(self.graph.nodes) and not self.is_border(index):
+            refs = [(arg, self._resolve(ref)) for arg, ref in refs]
+        return [Input(arg, positions[r.node], r.output) for arg, r in refs if r.node in positions]
+
     @cached_property
     def inputs(self) -> list[list[Input]]:
-        """What each node reads, looking through the borders of partitions."""
-        positions, result = self.graph.positions, []
-        nested = len(self.nodes) > len(self.graph.nodes)
-        for index, node in enumerate(self.nodes):
-            refs = node.refs
-            if nested and not self.is_border(index):
-                refs = [(arg, self._resolve(ref)) for arg, ref in refs]
-            result.append(
-                [Input(a, positions[r.node], r.output) for a, r in refs if r.node in positions]
-            )
-        return result
+        return list(map(self.inputs_of, range(len(self.nodes))))
 
     @cached_property
     def users(self) -> list[list[int]]:
+        positions = self.graph.positions
+        if len(self.nodes) == len(self.graph.nodes):
+            return [[positions[user] for user in node.users] for node in self.nodes]
         result: list[list[int]] = [[] for _ in self.nodes]
         for index, inputs in enumerate(self.inputs):
             if not self.is_border(index):
@@ -90,6 +90,11 @@ class Side:
             given = {k: v for k, v in plain if k not in defaults or v != defaults[k]}
             self._literals[index] = repr(sorted(given.items()))
         return self._literals[index]
+
+    def checksums(self, index: int) -> list[int]:
+        """Those of a node's own weights, which only a recorder takes."""
+        held = self.graph.snapshot and self.graph.snapshot.weights.get(self.nodes[index].id)
+        return [w.checksum for w in held if w.checksum is not None] if held else []
 
     def live_graph(self, index: int) -> Any:
         return getattr(self.nodes[index].live, "graph", None)

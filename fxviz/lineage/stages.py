@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ..schema.bulk import in_bulk
 from ..schema.change import Change
 from ..schema.contents import Contents, unique_name
 from ..schema.graph import Graph
+from .checks import flag_problems
 from .match import match
 
 
@@ -23,6 +25,11 @@ class Pipeline(Contents):
         twin.warnings, twin.latest = self.warnings[:], self.latest
         return twin
 
+    @property
+    def only_latest(self) -> Graph | None:
+        return self.latest[0] if len(self.latest) == 1 else None
+
+    @in_bulk()
     def add(
         self, name: str, stage: Contents, link: Callable[[Graph, Graph], Change] = match
     ) -> None:
@@ -36,6 +43,7 @@ class Pipeline(Contents):
             same_kind = [old for old in earlier if old.kind == graph.kind]
             if earlier:
                 self.changes.append(link((same_kind or earlier)[0], graph))
+                flag_problems(self.changes[-1])
         for graph in stage.graphs:
             wanted = name if len(stage.graphs) == 1 else f"{name}: {graph.name}"
             graph.name = unique_name(wanted, (other.name for other in self.graphs))

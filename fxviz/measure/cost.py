@@ -13,6 +13,7 @@ from functools import cache
 from math import prod
 from typing import Any
 
+from ..schema.bulk import in_bulk
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Value
@@ -20,6 +21,7 @@ from ..schema.parts import Value
 Shape = tuple[int, ...]
 
 
+@in_bulk()
 def add_costs(graph: Graph) -> None:
     if "bytes" in graph.overlays or "flops" in graph.overlays:
         return

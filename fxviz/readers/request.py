@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..schema.errors import FxvizError
+from ..schema.graph import Graph
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,9 @@ class Request:
     example_inputs: Any = None
     example_kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
+    # The stage before. Its program still says which inputs are weights, when a pass returns
+    # only a GraphModule, and its nodes need not be read again unless they have changed.
+    earlier: Graph | None = None
 
     def __post_init__(self) -> None:
         if self.example_kwargs is not None and not isinstance(self.example_kwargs, Mapping):

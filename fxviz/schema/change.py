@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -13,6 +13,9 @@ from .graph import Graph
 
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
+
+_OPS = ("op", "quantize", "dequantize")
+_MOST_LINES = 30
 
 
 class Link(Struct, frozen=True):
@@ -47,6 +50,35 @@ class Change:
         """The number of links of each kind."""
         return dict(Counter(link.kind for link in self.links))
 
+    def rewrites(self) -> dict[str, int]:
+        """How often each kind of rewrite happened, such as `{"mul, add -> addcmul": 2}`."""
+        return dict(Counter(filter(None, map(self._describe, self.links))).most_common())
+
+    def _describe(self, link: Link) -> str:
+        if link.kind == "kept":
+            return ""
+        sides = []
+        for graph, ids in ((self.before, link.before), (self.after, link.after)):
+            looks = [graph.by_id[id].look for id in ids]
+            ops = [look for look in looks if look.form in _OPS] or looks
+            sides.append(", ".join(look.label for look in ops))
+        before, after = sides
+        if link.kind == "replaced" or (before and after and before != after):
+            return f"{before} -> {after}"
+        return f"{link.kind} {before or after}"
+
+    def problems(self) -> dict[str, list[str]]:
+        """What is wrong with nodes of the later graph, by id, such as `{"relu": ["Dead"]}`."""
+        nodes = self.after.by_id.values()
+        return {node.id: [note.title for note in node.notes] for node in nodes if node.notes}
+
     def __repr__(self) -> str:
-        counts = ", ".join(f"{count} {kind}" for kind, count in self.counts().items())
-        return f"<Change {self.before.name!r} -> {self.after.name!r}: {counts}>"
+        counts = self.counts()
+        changed = [f"{counts[kind]} {kind}" for kind in get_args(LinkKind)[1:] if kind in counts]
+        head = f"{self.before.name} -> {self.after.name}: {', '.join(changed) or 'no change'}"
+        lines = [f"{text} (x{count})" for text, count in self.rewrites().items()]
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more kinds"]
+        problems = Counter(title for titles in self.problems().values() for title in titles)
+        lines += [f"! {title} (x{count})" for title, count in problems.items()]
+        return "\n  ".join([head, *lines])

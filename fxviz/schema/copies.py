@@ -40,7 +40,8 @@ def copy_graph(graph: Graph) -> Graph:
 
     result = copy(graph, None)
     result.ranges, result.lines, result.warnings = root.ranges, root.lines, graph.warnings[:]
-    result.snapshot = graph.snapshot
+    result.snapshot, result.seconds = graph.snapshot, graph.seconds
+    result.instructions = None if cut else graph.instructions
     for name, overlay in root.overlays.items():
         inside = {id[cut:]: value for id, value in overlay.values.items() if id in graph.by_id}
         result.overlays[name] = replace(overlay, values=inside)

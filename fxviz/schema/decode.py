@@ -10,6 +10,7 @@ from typing import Any
 from . import wire
 from .archive import Archive, Chunks
 from .arguments import decode_argument
+from .bulk import in_bulk
 from .change import Change, Link
 from .contents import Contents
 from .errors import FxvizError
@@ -29,6 +30,7 @@ def decode(data: bytes, name: str) -> Contents:
         raise FxvizError(f"{name} is damaged: {error}. Copy or save it again.") from error
 
 
+@in_bulk()
 def decode_archive(archive: Archive) -> Contents:
     manifest, chunks = archive.manifest, archive.chunks
     if not manifest.graphs:
@@ -38,6 +40,7 @@ def decode_archive(archive: Archive) -> Contents:
     graphs: list[Graph] = []
     for entry in manifest.graphs:
         graph = Graph(entry.name, entry.kind, entry.path)
+        graph.seconds = entry.seconds
         graph.ranges = structure.advance(entry.structure).ranges
         lines = details.advance(entry.details).lines
         graph.lines = {**graphs[-1].lines, **lines} if details.extended else lines
@@ -165,4 +168,4 @@ def _overlay(entry: wire.OverlayEntry, graph: Graph, chunks: Chunks) -> Overlay:
         ids[position]: float(value) if numeric and isinstance(value, str) else value
         for position, value in zip(accumulate(record.steps), record.values, strict=True)
     }
-    return Overlay(entry.name, values, entry.unit, entry.combine)
+    return Overlay(entry.name, values, entry.unit, entry.combine, entry.alarm)

@@ -12,6 +12,7 @@ import msgspec
 from . import wire
 from .archive import Archive, Chunks, to_json
 from .arguments import encode_argument
+from .bulk import in_bulk
 from .change import Change
 from .contents import Contents
 from .graph import Graph, Node
@@ -21,21 +22,8 @@ from .parts import Ref, Scope
 Row = tuple[int, ...]
 
 
-def encode(contents: Contents, earlier: Archive | None = None) -> Archive:
-    """Encode a Document. Graphs never change, so those of an `earlier` encoding are reused."""
-    archive = earlier or _encode_graphs(contents)
-    chunks = Chunks(archive.chunks)
-    graphs = [
-        msgspec.structs.replace(
-            entry, overlays=[_encode_overlay(o, graph, chunks) for o in graph.overlays.values()]
-        )
-        for entry, graph in zip(archive.manifest.graphs, contents.graphs, strict=True)
-    ]
-    manifest = wire.Manifest(wire.FORMAT, graphs, archive.manifest.changes, contents.warnings[:])
-    return Archive(manifest, chunks)
-
-
-def _encode_graphs(contents: Contents) -> Archive:
+@in_bulk()
+def encode(contents: Contents) -> Archive:
     chunks, entries, encoder = Chunks(), [], _GraphEncoder()
     for graph in contents.graphs:
         if not encoder.shares_much_with(graph):
@@ -43,17 +31,15 @@ def _encode_graphs(contents: Contents) -> Archive:
         structure, details = encoder.encode(graph, chunks)
         nodes = graph.by_id.values()
         partitions = len({node.partition for node in nodes if node.partition == node.id})
-        entries.append(
-            wire.GraphEntry(
-                graph.name, graph.kind, graph.path, len(nodes), partitions, structure, details, []
-            )
-        )
+        overlays = [_encode_overlay(o, graph, chunks) for o in graph.overlays.values()]
+        facts = (graph.name, graph.kind, graph.path, len(nodes), partitions)
+        entries.append(wire.GraphEntry(*facts, structure, details, overlays, graph.seconds))
     index = {id(graph): i for i, graph in enumerate(contents.graphs)}
     changes = [
-        wire.ChangeEntry(index[id(c.before)], index[id(c.after)], c.counts(), chunks.put(_links(c)))
+        wire.ChangeEntry(index[id(c.before)], index[id(c.after)], _counts(c), chunks.put(_links(c)))
         for c in contents.changes
     ]
-    return Archive(wire.Manifest(wire.FORMAT, entries, changes, []), chunks)
+    return Archive(wire.Manifest(wire.FORMAT, entries, changes, contents.warnings[:]), chunks)
 
 
 class _Table(dict[Any, int]):
@@ -194,6 +180,11 @@ class _GraphEncoder:
         )
 
 
+def _counts(change: Change) -> dict[str, int]:
+    problems = len(change.problems())
+    return change.counts() | ({"problems": problems} if problems else {})
+
+
 def _links(change: Change) -> wire.Links:
     old, new = change.before.positions, change.after.positions
     result = wire.Links([], [])
@@ -219,4 +210,5 @@ def _encode_overlay(overlay: Overlay, graph: Graph, chunks: Chunks) -> wire.Over
         finite = not isinstance(value, float) or math.isfinite(value)
         record.values.append(value if finite else repr(value))
         last = position
-    return wire.OverlayEntry(overlay.name, overlay.unit, overlay.combine, chunks.put(record))
+    key = chunks.put(record)
+    return wire.OverlayEntry(overlay.name, overlay.unit, overlay.combine, key, overlay.alarm)

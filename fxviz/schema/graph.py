@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from .errors import NotFoundError, suggest
+from .instructions import Instruction
 from .overlay import Overlay
 from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
 
@@ -100,6 +101,10 @@ class Graph:
         self.lines: dict[str, dict[int, str]] = {}
         self.overlays: dict[str, Overlay] = {}
         self.warnings: list[str] = []
+        # For a graph from after `to_executorch()`. Never saved.
+        self.instructions: list[Instruction] | None = None
+        # How long the pass took that made this stage, if it was timed.
+        self.seconds: float | None = None
         # The changes of its Document that lead to this graph, and away from it.
         self.incoming: Change | None = None
         self.outgoing: list[Change] = []

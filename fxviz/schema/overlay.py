@@ -15,3 +15,5 @@ class Overlay(Struct):
     values: dict[str, int | float | str]
     unit: str = ""
     combine: Combine = "sum"
+    # The viewer offers to go to the first node whose value is above this.
+    alarm: float | None = None

@@ -117,6 +117,7 @@ class OverlayEntry(Struct):
     unit: str
     combine: Combine
     chunk: str
+    alarm: float | None = None
 
 
 class GraphEntry(Struct):
@@ -128,6 +129,8 @@ class GraphEntry(Struct):
     structure: str
     details: str
     overlays: list[OverlayEntry]
+    # How long the pass took that made this graph.
+    seconds: float | None = None
 
 
 class ChangeEntry(Struct):

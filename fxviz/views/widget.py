@@ -110,7 +110,7 @@ class Viewer(anywidget.AnyWidget):
         return f"<Viewer of {self._document!r}>"
 
     def _send_update(self) -> None:
-        latest = encode(self._document, self._sent)
+        latest = encode(self._document)
         fresh = Chunks({k: v for k, v in latest.chunks.items() if k not in self._sent.chunks})
         self._update = Archive(latest.manifest, fresh).to_bytes()
 

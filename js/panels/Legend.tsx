@@ -7,6 +7,7 @@ import { CHECK, QUANTIZER } from "../scene/hiding";
 import { count } from "../schema/format";
 import type { Staged } from "../state/staging";
 import type { Store } from "../state/store";
+import { Alarms } from "./Alarms";
 import { focusOn } from "./actions";
 import { Icon } from "./Icon";
 
@@ -79,6 +80,7 @@ export function Legend({ store }: { store: Store }) {
         {problems > 0 && entry("Problems", problems, theme.note, "is:problem", false)}
       </section>
       {shown.baseline !== undefined && <ChangeControls store={store} shown={shown} />}
+      <Alarms store={store} shown={shown} />
       <span class="spacer" />
       {warnings.length > 0 && (
         <button type="button" class="warned" onClick={() => (store.tab.value = "Summary")}>

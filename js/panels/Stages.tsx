@@ -3,12 +3,12 @@
 import { useSignal } from "@preact/signals";
 import { Fragment } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { count } from "../schema/format";
+import { count, quantity } from "../schema/format";
 import type { ChangeEntry, GraphEntry } from "../schema/wire";
 import type { Pane } from "../state/pane";
 import type { Store } from "../state/store";
 
-const KINDS = ["replaced", "added", "modified", "removed"];
+const KINDS = ["replaced", "added", "modified", "removed", "problems"];
 
 function countsOf(change: ChangeEntry | undefined): string[] {
   return KINDS.flatMap((kind) => (change?.counts[kind] ? `${count(change.counts[kind])} ${kind}` : []));
@@ -16,7 +16,13 @@ function countsOf(change: ChangeEntry | undefined): string[] {
 
 function note(graph: GraphEntry, change: ChangeEntry | undefined): string {
   if (graph.partitions) return count(graph.partitions, "partition");
-  return change ? countsOf(change).slice(0, 2).join(", ") || "no change" : "";
+  return change
+    ? [countsOf(change).slice(0, 2).join(", ") || "no change", time(graph)].filter(Boolean).join(" · ")
+    : "";
+}
+
+function time({ seconds }: GraphEntry): string {
+  return seconds == null ? "" : quantity(seconds * 1000, "ms");
 }
 
 export function Stages({ store }: { store: Store }) {
@@ -63,7 +69,7 @@ export function Stages({ store }: { store: Store }) {
                 type="button"
                 class="stage"
                 aria-current={index === stage}
-                title={countsOf(change).join(", ")}
+                title={[...countsOf(change), time(graphs[index])].filter(Boolean).join(", ")}
                 onClick={() => store.step(index)}
               >
                 <b>{names[0]}</b> <small>{note(graphs[index], change)}</small>

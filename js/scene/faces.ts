@@ -92,7 +92,10 @@ export class Faces {
     } else if (status) {
       right = badge(STATUS_TEXT[status], status);
     }
-    const left = notes ? badge(`! ${notes[0].title}`, "note") : link && this.changeBadge(link);
+    const problem =
+      notes && badge(`! ${notes.length > 1 ? count(notes.length, "problem") : notes[0].title}`, "note");
+    const [left, second] = arranged(link && this.changeBadge(link), problem, right);
+    right = second;
     const title = shorten(look.label, TITLE, 210);
     const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
     return sized({
@@ -171,11 +174,15 @@ export class Faces {
       for (const link of this.changes?.byHost.get(node) ?? []) kinds.push(link.kind);
     }
     const one = kinds.every((kind) => kind === kinds[0]);
-    let left = kinds.length
+    const changed = kinds.length
       ? badge(`${count(kinds.length)} ${one ? kinds[0] : "changes"}`, one ? kinds[0] : "replaced")
       : undefined;
-    if (notes) left = badge(`! ${count(notes, "problem")}`, "note");
-    const right = fallbacks ? badge(count(fallbacks, "fallback"), "fallback") : undefined;
+    const problem = notes ? badge(`! ${count(notes, "problem")}`, "note") : undefined;
+    const [left, right] = arranged(
+      changed,
+      problem,
+      fallbacks ? badge(count(fallbacks, "fallback"), "fallback") : undefined,
+    );
     const { layers } = group;
     const ops = layers.length
       ? `${layers.length} × ${count(layers[0].ops.length, "op")}`
@@ -215,6 +222,12 @@ export class Faces {
 export function badge(text: string, tone: Tone): Badge {
   const short = shorten(text, BADGE, 130);
   return { text: short, tone, width: measure(short, BADGE) + 12 };
+}
+
+/** A box has two corners for three kinds of badge. With all three, the change carries the "!". */
+function arranged(change?: Badge, problem?: Badge, status?: Badge): [Badge | undefined, Badge | undefined] {
+  if (!change || !problem) return [change ?? problem, status];
+  return status ? [badge(`! ${change.text}`, "note"), status] : [change, problem];
 }
 
 function sized(face: Omit<Face, "width" | "height">): Face {

@@ -22,12 +22,15 @@ export class Document {
 
   graph(stage: number): Promise<Graph> {
     const entry = this.manifest.graphs[stage];
-    return this.once(`graph ${stage}`, async () => new Graph(entry, await this.series(entry.structure)));
+    return this.once(
+      `graph ${stage} ${entry.structure}`,
+      async () => new Graph(entry, await this.series(entry.structure)),
+    );
   }
 
   details(stage: number): Promise<Details> {
     const { details } = this.manifest.graphs[stage];
-    return this.once(`details ${stage}`, async () => new Details(await this.series(details)));
+    return this.once(`details ${details}`, async () => new Details(await this.series(details)));
   }
 
   overlay(entry: OverlayEntry): Promise<Overlay> {

@@ -40,12 +40,14 @@ export interface GraphEntry {
   structure: string;
   details: string;
   overlays: OverlayEntry[];
+  seconds?: number | null;
 }
 export interface OverlayEntry {
   name: string;
   unit: string;
   combine: "count" | "max" | "mean" | "min" | "sum";
   chunk: string;
+  alarm?: number | null;
 }
 export interface ChangeEntry {
   before: number;

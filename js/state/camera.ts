@@ -32,7 +32,11 @@ export function fitted(picture: Size, size: Size, focus?: number): Camera {
   const x = overflows
     ? Math.max(-MARGIN, Math.min((focus ?? 0) - width / 2, picture.width - width + MARGIN))
     : (picture.width - width) / 2;
-  return { x, y: picture.height > height - MARGIN ? -UNDER_BREADCRUMB / scale : (picture.height - height) / 2, scale };
+  return {
+    x,
+    y: picture.height > height - MARGIN ? -UNDER_BREADCRUMB / scale : (picture.height - height) / 2,
+    scale,
+  };
 }
 
 /** Zooms about a point of the screen, no further out than shows the whole picture. */

@@ -28,7 +28,11 @@ export const ARCHITECTURES = {
     let x = op("x");
     for (let block = 0; block < 3; block++) {
       const fork = (stem: number) => op("cat", chain(stem, "conv relu"), chain(stem, "conv relu"));
-      const branches = [chain(x, "conv relu"), fork(chain(x, "conv relu")), fork(chain(x, "conv relu conv relu"))];
+      const branches = [
+        chain(x, "conv relu"),
+        fork(chain(x, "conv relu")),
+        fork(chain(x, "conv relu conv relu")),
+      ];
       x = op("cat", ...branches, chain(x, "pool conv relu"));
     }
   }),
@@ -46,10 +50,15 @@ export const ARCHITECTURES = {
     const normed = norm(x);
     const [q, k, v] = [0, 1, 2].map(() => chain(normed, "linear view transpose"));
     const [c, s] = [op("unsqueeze", cos), op("unsqueeze", sin)];
-    const rotate = (t: number) => op("add", op("mul", t, c), op("mul", op("cat", chain(t, "slice neg"), op("slice", t)), s));
+    const rotate = (t: number) =>
+      op("add", op("mul", t, c), op("mul", op("cat", chain(t, "slice neg"), op("slice", t)), s));
     const [query, key] = [rotate(q), rotate(k)];
     const repeat = (t: number) => chain(t, "unsqueeze expand reshape");
-    const attended = op("add", x, chain(op("sdpa", query, repeat(key), repeat(v), mask), "transpose reshape linear"));
+    const attended = op(
+      "add",
+      x,
+      chain(op("sdpa", query, repeat(key), repeat(v), mask), "transpose reshape linear"),
+    );
     const inner = norm(attended);
     op("add", attended, op("linear", op("mul", chain(inner, "linear silu"), op("linear", inner))));
   }),

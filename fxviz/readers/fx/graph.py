@@ -19,6 +19,7 @@ from .looks import caption_of, family_of, form_of, quantization_caption
 from .scopes import ScopeReader, class_name
 from .snapshot import Snapshot
 from .text import bounded_text, meta_text
+from .unchanged import Unchanged
 from .values import MISSING, ValueReader, is_container, leaves, picked_output, traced_value
 
 MAX_NESTING = 64
@@ -29,8 +30,11 @@ _OUTPUT = Look("output", "output")
 class GraphReader:
     """Reads one graph with its subgraphs. It holds what they share."""
 
-    def __init__(self, root: Graph, source: fx.Graph, computed: Mapping[fx.Node, Any]) -> None:
+    def __init__(
+        self, root: Graph, source: fx.Graph, computed: Mapping[fx.Node, Any], earlier: Graph | None
+    ) -> None:
         self.root = root
+        self.unchanged = Unchanged(earlier, source)
         self.computed = computed
         self.values = ValueReader()
         self.scopes = ScopeReader(source)
@@ -42,8 +46,9 @@ class GraphReader:
     def read(self, source: fx.Graph, owner: torch.nn.Module | None, program: Any) -> None:
         self.root.snapshot = Snapshot()
         _Level(self, self.root, source, owner, program).fill()
-        self.root.ranges = self.values.ranges
-        self.root.lines = surrounding_lines(f for stack in self.stacks.values() for f in stack)
+        self.root.ranges = self.unchanged.ranges | self.values.ranges
+        lines = surrounding_lines(frame for stack in self.stacks.values() for frame in stack)
+        self.root.lines = self.unchanged.with_lines(lines)
 
     def look(self, form: Form, label: str, caption: str = "", view: bool = False) -> Look:
         key = (form, label, caption, view)
@@ -77,6 +82,7 @@ class _Level:
         self.reader, self.graph, self.source, self.owner = reader, graph, source, owner
         self.prefix = graph.prefix
         self.bindings = roles.signature_bindings(program) if program else {}
+        self.mutations = {name for name, (role, _) in self.bindings.items() if role == "mutation"}
         self.read: dict[fx.Node, Node] = {}
         self.whole: dict[fx.Node, Ref] = {}
         self.has_bodies = False
@@ -89,18 +95,24 @@ class _Level:
             # A pass that sets `node.name` can leave two nodes with one name.
             name = unique_name(live.name, taken) if live.name in taken else live.name
             taken.add(name)
-            node = Node(self.prefix + name, name, self.graph, live.op, "", _OUTPUT, live=live)
-            for step in (self._outputs, self._call, self._context):
-                try:
-                    step(node, live)
-                except FxvizError:
-                    raise
-                except Exception as error:
-                    self._degrade(node, live, error)
+            node = self.reader.unchanged.copy(live, name, self.graph, self.whole)
+            if node is None or live.name in self.mutations:
+                node = self._node(live, name)
             self.read[live] = node
             self.whole[live] = Ref(node.id, 0 if len(node.outputs) <= 1 else None)
             self.graph.nodes.append(node)
         self.graph.link_users()
+
+    def _node(self, live: fx.Node, name: str) -> Node:
+        node = Node(self.prefix + name, name, self.graph, live.op, "", _OUTPUT, live=live)
+        for step in (self._outputs, self._call, self._context):
+            try:
+                step(node, live)
+            except FxvizError:
+                raise
+            except Exception as error:
+                self._degrade(node, live, error)
+        return node
 
     def _degrade(self, node: Node, live: fx.Node, error: Exception) -> None:
         if not node.target:
@@ -135,7 +147,7 @@ class _Level:
                 stack = reader.stacks[trace] = parse_frames(trace)
             node.source = stack
         node.scope = node.scope or reader.scopes.read(meta)
-        self.snapshot.add_node(node, live)
+        self.snapshot.add_node(node, live, self.prefix)
 
     def _call(self, node: Node, live: fx.Node) -> None:
         op, reader = live.op, self.reader

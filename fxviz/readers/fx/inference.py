@@ -16,20 +16,21 @@ from torch.utils._pytree import tree_map_only
 from ...schema.errors import one_line
 from ..request import Request
 from .bodies import has_graph
-from .inputs import bind_inputs
+from .inputs import Signature
 from .roles import fetch
 from .untouched import same_random_state
 from .values import MISSING
+from .weights import map_module
 
 
 def infer_values(
     graph: fx.Graph, owner: torch.nn.Module | None, request: Request
 ) -> tuple[dict[fx.Node, Any], list[str]]:
     """A value for each node that could be run, and warnings about the rest."""
-    inputs = bind_inputs(graph, request.args, request.kwargs)
+    inputs = Signature(graph).bind(request.args, request.kwargs)
     run = _FakeRun()
     with same_random_state(), _quiet(), run.mode:
-        run.graph(graph, owner, run.fake(inputs))
+        run.graph(graph, owner, {node: run.fake(value) for node, value in inputs.items()})
     return run.values, run.warnings
 
 
@@ -55,8 +56,7 @@ class _FakeRun:
             torch.Tensor, lambda tensor: self.mode.from_tensor(tensor, static_shapes=True), value
         )
 
-    def graph(self, graph: fx.Graph, owner: torch.nn.Module | None, inputs: list[Any]) -> Any:
-        env = dict(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
+    def graph(self, graph: fx.Graph, owner: torch.nn.Module | None, env: dict[fx.Node, Any]) -> Any:
         for node in graph.nodes:
             if node not in env and all(used in env for used in node.all_input_nodes):
                 args, kwargs = fx.map_arg((node.args, node.kwargs), env.__getitem__)
@@ -88,24 +88,9 @@ class _FakeRun:
         if target == "_guards_fn":
             return None
         if has_graph(found):
-            result = self.graph(found.graph, found, bind_inputs(found.graph, args, kwargs))
+            result = self.graph(found.graph, found, Signature(found.graph).bind(args, kwargs))
             if result is MISSING:
                 raise RuntimeError("a node inside it failed.")
             return result
         # `forward`, not `__call__`: the user's hooks should never see a fake tensor.
-        return self._fake_module(found).forward(*args, **kwargs)
-
-    def _fake_module(self, module: Any) -> Any:
-        twin = object.__new__(type(module))
-        state = vars(twin)
-        state.update(vars(module))
-        for name, value in state.items():
-            if name == "_modules":
-                state[name] = {
-                    k: m if m is None else self._fake_module(m) for k, m in value.items()
-                }
-            elif name in ("_forward_hooks", "_forward_pre_hooks"):
-                state[name] = {}
-            elif isinstance(value, torch.Tensor | dict | list):
-                state[name] = self.fake(value)
-        return twin
+        return map_module(found, self.fake).forward(*args, **kwargs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from torch import fx
@@ -11,35 +11,51 @@ from torch.utils._pytree import tree_leaves
 from ...schema.errors import FxvizError
 
 
-def bind_inputs(graph: fx.Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """One value per placeholder."""
-    placeholders = graph.find_nodes(op="placeholder")
-    names = [str(node.target) for node in placeholders]
-    # make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
-    if getattr(graph._codegen, "pytree_info", None):
-        flat = tree_leaves((tuple(args), dict(kwargs)))
-        if len(flat) == len(placeholders):
-            return flat
-    rest, named, values = list(args), dict(kwargs), []
-    for node, name in zip(placeholders, names, strict=True):
-        value: Any
-        if name.startswith("**"):
-            value, named = named, {}
-        elif name.startswith("*"):
-            value, rest = tuple(rest), []
-        elif rest:
-            value = rest.pop(0)
-        elif name in named:
-            value = named.pop(name)
-        elif node.args:
-            value = node.args[0]
-        else:
-            break
-        values.append(value)
-    if rest or named or len(values) < len(placeholders):
-        listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-        raise FxvizError(
-            f"The graph takes {len(names)} inputs ({listed}), which {len(args)} positional and "
-            f"{len(kwargs)} keyword arguments do not fit. Pass one value for each."
-        )
-    return values
+class Signature:
+    """The inputs that a graph's caller gives. `lifted` names those that its program gives."""
+
+    def __init__(self, graph: fx.Graph, program: Any = None, lifted: Container[str] = ()) -> None:
+        self.nodes = [n for n in graph.find_nodes(op="placeholder") if n.name not in lifted]
+        self.parameters = [(str(node.target), node.args) for node in self.nodes]
+        # Export, make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
+        info = getattr(graph._codegen, "pytree_info", None)
+        self.spec = program.call_spec.in_spec if program else info and info.in_spec
+        self.flat = bool(program or info)
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[fx.Node, Any]:
+        if self.flat:
+            order = self._keyword_order()
+            same = set(order) == set(kwargs)
+            flat = tree_leaves((tuple(args), [kwargs[name] for name in order]))
+            if same and len(flat) == len(self.nodes):
+                return dict(zip(self.nodes, flat, strict=True))
+        rest, named, values = list(args), dict(kwargs), []
+        for name, default in self.parameters:
+            value: Any
+            if name.startswith("**"):
+                value, named = named, {}
+            elif name.startswith("*"):
+                value, rest = tuple(rest), []
+            elif rest:
+                value = rest.pop(0)
+            elif name in named:
+                value = named.pop(name)
+            elif default:
+                value = default[0]
+            else:
+                break
+            values.append(value)
+        if rest or named or len(values) < len(self.nodes):
+            names = [name for name, _ in self.parameters]
+            listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
+            raise FxvizError(
+                f"The graph takes {len(names)} inputs ({listed}), which {len(args)} positional "
+                f"and {len(kwargs)} keyword arguments do not fit. Pass one value for each."
+            )
+        return dict(zip(self.nodes, values, strict=True))
+
+    def _keyword_order(self) -> list[str]:
+        if not self.spec or self.spec.num_children != 2:
+            return []
+        _, keywords = self.spec.unflatten([None] * self.spec.num_leaves)
+        return list(keywords) if isinstance(keywords, dict) else []

@@ -8,8 +8,11 @@ import torch
 from torch import fx
 
 from ...schema.graph import Graph, Node
+from .bodies import has_graph, is_lowered
+from .inputs import Signature
 from .roles import fetch
 from .targets import schema_of
+from .weights import Weight, alias_module, program_weights
 
 
 class Call(NamedTuple):
@@ -20,6 +23,10 @@ class Call(NamedTuple):
     kwargs: Any
     from_node: tuple[Any, ...]
     debug_handle: Any
+    has_value: bool
+    # Whether it has no users, and does nothing but make its result.
+    unused: bool
+    meta: dict[str, Any]
 
     def defaults(self) -> dict[str, Any]:
         schema = schema_of(self.target)
@@ -36,6 +43,7 @@ class Level(NamedTuple):
     source: fx.Graph
     owner: torch.nn.Module | None
     program: Any
+    signature: Signature
 
 
 class Snapshot:
@@ -43,13 +51,20 @@ class Snapshot:
         # By each graph's `prefix`.
         self.levels: dict[str, Level] = {}
         self.calls: dict[str, Call] = {}
+        # What weights, attributes and called modules stood for, by node id.
+        self.attributes: dict[str, Any] = {}
+        self.weights: dict[str, list[Weight]] = {}
+        self._lifted: dict[str, dict[str, Any]] = {}
 
     def add_level(
         self, graph: Graph, source: fx.Graph, owner: torch.nn.Module | None, program: Any
     ) -> None:
-        self.levels[graph.prefix] = Level(source, owner, program)
+        lifted = self._lifted[graph.prefix] = program_weights(program) if program else {}
+        self.levels[graph.prefix] = Level(
+            source, owner, program, Signature(source, program, lifted)
+        )
 
-    def add_node(self, node: Node, live: fx.Node) -> None:
+    def add_node(self, node: Node, live: fx.Node, prefix: str) -> None:
         meta = live.meta
         origins = meta.get("from_node")
         self.calls[node.id] = Call(
@@ -58,20 +73,38 @@ class Snapshot:
             live.kwargs,
             tuple(origins) if isinstance(origins, list) else (),
             meta.get("debug_handle"),
+            "val" in meta or "example_value" in meta,
+            not live.users and _is_pure(node, live),
+            dict(meta),
         )
+        if live.op == "placeholder" and live.name in self._lifted[prefix]:
+            self._keep(node, self._lifted[prefix][live.name])
+        elif live.op in ("get_attr", "call_module"):
+            self._keep(node, fetch(self.levels[prefix].owner, live.target))
+
+    def _keep(self, node: Node, found: Any) -> None:
+        if isinstance(found, torch.Tensor):
+            self.weights[node.id] = [Weight.of(found)]
+            found = self.weights[node.id][0].tensor
+        elif isinstance(found, torch.nn.Module) and not (has_graph(found) or is_lowered(found)):
+            found = alias_module(found, self.weights.setdefault(node.id, []))
+        if found is not None:
+            self.attributes[node.id] = found
 
     def weights_differ(self, mine: Node, theirs: Node) -> bool:
         """Whether a node of this stage and one of another hold different weights."""
-        first, second = self._weights(mine), theirs.graph.root.snapshot._weights(theirs)
-        return len(first) != len(second) or any(
-            a is not b and not a.is_meta and not (a.shape == b.shape and torch.equal(a, b))
-            for a, b in zip(first, second, strict=True)
-        )
+        first, second = self._held(mine), theirs.graph.root.snapshot._held(theirs)
+        return len(first) != len(second) or not all(map(Weight.equals, first, second))
 
-    def _weights(self, node: Node) -> list[torch.Tensor]:
-        owner = self.levels[node.graph.prefix].owner
-        if node.op == "call_module" and owner is not None:
-            return list(fetch(owner, node.target).parameters(recurse=False))
-        used = (node.graph.by_id.get(id) for id in node.inputs)
-        found = (fetch(owner, input.target) for input in used if input and input.op == "get_attr")
-        return [tensor for tensor in found if isinstance(tensor, torch.Tensor)]
+    def _held(self, node: Node) -> list[Weight]:
+        own = (id for id in node.inputs if node.graph.by_id.get(id, node).look.form == "weight")
+        return [weight for id in (node.id, *own) for weight in self.weights.get(id, ())]
+
+
+def _is_pure(node: Node, live: fx.Node) -> bool:
+    if live.op not in ("call_function", "call_method") or node.look.form == "check":
+        return False
+    writes = node.look.label.endswith("_") or "out" in live.kwargs or live.kwargs.get("inplace")
+    in_place = node.target.startswith(("operator.i", "operator.setitem"))
+    nothing = [value.kind for value in node.outputs] == ["none"]
+    return not (writes or in_place or nothing or node.subgraphs or live.is_impure())

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from ...schema.bulk import in_bulk
 from ...schema.graph import Graph
 from ..delegation import mark_delegation
 from ..request import Request
@@ -35,6 +36,8 @@ def read_fx(source: Any, request: Request, method: str = "forward") -> Graph:
     program = source if isinstance(source, torch.export.ExportedProgram) else None
     live = source if isinstance(source, fx.Graph) else source.graph
     owner = owning_module(source)
+    earlier = request.earlier if request.earlier and request.earlier.snapshot else None
+    program = program or _inherited(earlier and earlier.snapshot.levels[""].program, live)
 
     computed: dict[fx.Node, Any] = {}
     if request.has_examples and not program and _lacks_values(live):
@@ -43,12 +46,21 @@ def read_fx(source: Any, request: Request, method: str = "forward") -> Graph:
 
     graph = Graph(method, "exported_program" if program else "fx_graph", (method,))
     graph.warnings = warnings
-    GraphReader(graph, live, computed).read(live, owner, program)
+    with in_bulk():
+        GraphReader(graph, live, computed, None if computed else earlier).read(live, owner, program)
     if program:
         declared = program.range_constraints.items()
         graph.ranges.update((str(symbol), read_range(bounds)) for symbol, bounds in declared)
     mark_delegation(graph)
     return graph
+
+
+def _inherited(program: Any, graph: fx.Graph) -> Any:
+    """An earlier stage's program, if this graph still takes just the inputs that it names."""
+    if program is None:
+        return None
+    names = {node.name for node in graph.find_nodes(op="placeholder")}
+    return program if names == {s.arg.name for s in program.graph_signature.input_specs} else None
 
 
 def _lacks_values(graph: fx.Graph) -> bool:

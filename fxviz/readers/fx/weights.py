@@ -1,0 +1,98 @@
+"""References to a stage's weights, and ways to tell whether they have changed since."""
+
+from __future__ import annotations
+
+import ctypes
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(slots=True)
+class Weight:
+    # An alias, which stays as it is when a pass gives the parameter new `.data`.
+    tensor: torch.Tensor
+    version: int | None
+    # Taken once, and only while recording. Stages that share a weight share its checksum.
+    checksum: int | None = None
+    first_version: int | None = None
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> Weight:
+        return cls(tensor.detach(), version_of(tensor))
+
+    @property
+    def is_real(self) -> bool:
+        tensor = self.tensor
+        return (
+            type(tensor) is torch.Tensor and not tensor.is_meta and tensor.layout is torch.strided
+        )
+
+    @property
+    def place(self) -> tuple[Any, ...]:
+        tensor = self.tensor
+        return tensor.data_ptr(), tensor.device, tensor.dtype, tensor.shape, tensor.stride()
+
+    def take_checksum(self, seen: dict[Any, Weight]) -> None:
+        if self.is_real and not self.tensor.is_quantized:
+            first = seen.setdefault(self.place, self)
+            self.checksum = checksum_of(self.tensor) if first is self else first.checksum
+            self.first_version = first.version
+
+    def equals(self, other: Weight) -> bool:
+        if not (self.is_real and other.is_real):
+            return True
+        if self.place == other.place:
+            return self.version == other.version
+        mine, theirs = self.tensor, other.tensor
+        return self.place[1:4] == other.place[1:4] and torch.equal(mine, theirs)
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """Counts in-place writes, though not those made through `.data` or NumPy."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def checksum_of(tensor: torch.Tensor) -> int:
+    packed = tensor.cpu().contiguous()
+    size = packed.numel() * packed.element_size()
+    return zlib.crc32((ctypes.c_char * size).from_address(packed.data_ptr())) if size else 0
+
+
+def program_weights(program: Any) -> dict[str, Any]:
+    """What an ExportedProgram passes to its own placeholders, by their names."""
+    held = {**program.constants, **program.state_dict}
+    specs = program.graph_signature.input_specs
+    return {spec.arg.name: held[spec.target] for spec in specs if spec.target in held}
+
+
+def map_module(module: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """A copy of a module with other tensors, and without the user's forward hooks."""
+    twin = object.__new__(type(module))
+    state = vars(twin)
+    for name, value in vars(module).items():
+        if name == "_modules":
+            value = {k: m if m is None else map_module(m, change) for k, m in value.items()}
+        elif name in ("_forward_hooks", "_forward_pre_hooks"):
+            value = {}
+        elif name in ("_parameters", "_buffers"):
+            value = {key: t if t is None else change(t) for key, t in value.items()}
+        elif name == "_flat_weights":  # A recurrent module's second list of its parameters.
+            value = [t if t is None else change(t) for t in value]
+        elif isinstance(value, torch.Tensor):
+            value = change(value)
+        state[name] = value
+    return twin
+
+
+def alias_module(module: torch.nn.Module, weights: list[Weight]) -> Any:
+    def alias(tensor: torch.Tensor) -> torch.Tensor:
+        if torch.nn.parameter.is_lazy(tensor):
+            return tensor
+        weights.append(Weight.of(tensor))
+        return weights[-1].tensor
+
+    return map_module(module, alias)

@@ -1,0 +1,19 @@
+"""Makes many small records without waking the garbage collector."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """None of them is garbage, and one sweep of a heap that holds torch costs more than a load."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

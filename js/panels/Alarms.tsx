@@ -1,0 +1,51 @@
+/** One click to the first node with a NaN, or the first whose error is past a tolerance. */
+
+import { useSignal } from "@preact/signals";
+import type { Overlay } from "../schema/document";
+import type { Staged } from "../state/staging";
+import type { Store } from "../state/store";
+import { useLoaded } from "./inspector/parts";
+
+interface Props {
+  store: Store;
+  shown: Staged;
+}
+
+export function Alarms({ store, shown }: Props) {
+  const entries = store.manifest.value.graphs[shown.stage].overlays;
+  const load = () =>
+    Promise.all(entries.filter(({ alarm }) => alarm != null).map((entry) => store.document.overlay(entry)));
+  const overlays = useLoaded(store, load, [entries]) ?? [];
+  return (
+    <>
+      {overlays.map((overlay) => (
+        <Alarm key={`${overlay.name} ${overlay.alarm}`} store={store} shown={shown} overlay={overlay} />
+      ))}
+    </>
+  );
+}
+
+function Alarm({ store, shown, overlay: { name, alarm, values } }: Props & { overlay: Overlay }) {
+  const limit = useSignal(alarm as number);
+  const past = (node: number) => values.has(node) && !((values.get(node) as number) <= limit.value);
+  const first = shown.flow.nodes.find(past) ?? [...values.keys()].find(past);
+  if (first === undefined && !alarm) return null;
+  const go = async () => {
+    await store.change({ color: name });
+    store.select([first as number]);
+  };
+  return (
+    <span class="alarm">
+      <button type="button" disabled={first === undefined} onClick={go}>
+        {name === "nan_count" ? "First NaN" : `${first === undefined ? "No" : "First"} ${name} above`}
+      </button>
+      {!!alarm && (
+        <input
+          aria-label={`Tolerance of ${name}`}
+          defaultValue={alarm.toExponential()}
+          onInput={(e) => (limit.value = Number(e.currentTarget.value) || 0)}
+        />
+      )}
+    </span>
+  );
+}

@@ -1,0 +1,108 @@
+"""Stepping through passes, the split view, and the way to what a pass broke."""
+
+import copy
+import re
+
+import models
+import pytest
+import torch
+from playwright.sync_api import expect
+from torch import fx
+
+import fxviz
+
+aten = torch.ops.aten
+
+
+def stage(viewer, name):
+    viewer.host.get_by_role("button", name=re.compile(f"^{name}")).click()
+    viewer.ready()
+
+
+def test_the_stage_bar_has_counts_and_collapses_idle_passes(open_page, pipeline):
+    viewer = open_page(pipeline)
+    stages = viewer.host.get_by_role("navigation", name="Stages").get_by_role("button")
+    texts = ["original", "fuse 1 replaced, 1 modified", "1 pass, no change", re.compile("lowered")]
+    expect(stages).to_have_text(texts)
+    stages.nth(2).click()
+    expect(stages.nth(2)).to_have_text("idle no change")
+
+
+def test_stepping_keeps_the_selection_and_the_camera(open_page, pipeline):
+    viewer = open_page(pipeline, "#stage=original&select=split")
+    viewer.press("+")
+    place, scale = viewer.target("op", "split"), viewer.camera["scale"]
+    stage(viewer, "lowered")
+    (name,) = [id for id in viewer.selected if "split" in id]
+    there = viewer.target("op", name)
+    assert viewer.camera["scale"] == scale
+    middle = [box["x"] + box["width"] / 2 for box in (place, there)]
+    assert (middle[1], there["y"]) == pytest.approx((middle[0], place["y"]), abs=1)
+
+
+def test_next_change_differences_history_and_the_filter(open_page, pipeline):
+    viewer = open_page(pipeline, "#stage=fuse")
+    expect(viewer.inspector).to_contain_text("mul, add → addcmul")
+    viewer.host.get_by_role("button", name="Next change").click()
+    expect(viewer.inspector).to_contain_text(re.compile(r"Differences.*dim\s*1 → 0"))
+    viewer.host.get_by_role("button", name="Next change").click()
+    expect(viewer.inspector).to_contain_text(
+        re.compile("History.*original.*mul.*add.*replaced · hook")
+    )
+    viewer.host.get_by_role("button", name="Only changes").click()
+    assert set(viewer.names("op")) == {"split", "cumsum", "addcmul_default", "linear_1"}
+
+
+def test_the_baseline_can_be_picked(open_page, pipeline):
+    viewer = open_page(pipeline)
+    expect(viewer.legend).to_contain_text("Modified")
+    viewer.choose("Baseline", "idle")
+    assert viewer.target("op", "aten_cumsum_default")["face"].get("left") is None
+
+
+def test_a_split_view_links_selection_and_panning(open_page, pipeline):
+    viewer = open_page(pipeline, "#stage=fuse")
+    viewer.host.get_by_role("button", name="Split").click()
+    viewer.click("op", "mul", side=True)
+    assert viewer.selected == ["addcmul_default"]
+    left = "store.side.shown.value.nodes.map((node) => store.side.shown.value.graph.id(node))"
+    assert viewer.state(left) == ["mul", "add"]
+
+    def heights():
+        return [viewer.target("op", "cumsum", side)["y"] for side in (False, True)]
+
+    before = heights()
+    viewer.press("Shift+ArrowUp")
+    assert heights() == pytest.approx([y + 80 for y in before])
+    viewer.choose("Left stage", "lowered")
+    assert all("cumsum" not in name for name in viewer.state(left)) and viewer.state(left)
+
+
+def test_an_inferred_link_looks_different_and_a_removed_node_is_a_ghost(open_page):
+    before = fx.symbolic_trace(lambda x: x.relu().exp().abs().neg().sin())
+    after = fx.symbolic_trace(lambda x: x.relu().abs().tanh().sin())
+    viewer = open_page(fxviz.compare(copy.deepcopy(before), after))
+    assert viewer.target("op", "tanh")["face"]["left"] == "≈ replaced"
+    assert viewer.target("op", "relu")["face"]["ghost"] == "exp"
+    viewer.click("op", "tanh")
+    expect(viewer.inspector).to_contain_text("inferred from structure")
+
+
+def test_one_click_goes_to_the_first_nan_or_error(open_page):
+    model, inputs = models.small()
+    program = torch.export.export(model, inputs)
+    with fxviz.record(program) as rec:
+        nodes = {node.name: node for node in program.graph.nodes}
+        nodes["cumsum"].update_arg(1, 0)
+        nodes["linear_1"].target, nodes["linear_1"].args = aten.log.default, (nodes["add"],)
+        nodes["add"].target = aten.sub.Tensor
+        del nodes["relu"].meta["val"]
+    rec.document.run(*inputs)
+    viewer = open_page(rec.document, "#expand=all")
+    assert viewer.target("op", "relu")["face"]["left"] == "! No value"
+    for button, node in (("First NaN", "linear_1"), ("First max_abs_error", "cumsum")):
+        viewer.host.get_by_role("button", name=button).click()
+        expect(viewer.inspector).to_contain_text(f"{node} · call_function")
+    viewer.host.get_by_label("Tolerance").fill("1e9")
+    viewer.host.get_by_role("button", name="First max_abs_error").click()
+    expect(viewer.inspector).to_contain_text("linear_1 · call_function")
