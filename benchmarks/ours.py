@@ -1,0 +1,72 @@
+"""fxviz's side. Its pages are made anew in each run, so that none holds a stale bundle."""
+
+import functools
+import gc
+import tracemalloc
+from pathlib import Path
+from typing import Any
+
+from . import synthetic, workloads
+from .figures import Limits, median_time
+from .places import CACHE
+from .processes import call
+from .sites import Site
+
+# No groups, and no folded repeats either.
+FLAT = "#group=none&expand=all"
+
+
+def site(page: Path, fragment: str = "", then: str | None = None) -> Site:
+    """A saved page. `then` names a probe that goes on from the first picture."""
+    probes = ("fxviz", then) if then else ("fxviz",)
+    return Site(f"fxviz, {page.stem}", probes, (("/", page),), address=f"/{fragment}")
+
+
+@functools.cache
+def page(workload: str) -> Path:
+    return _save(workloads.program(workload), workload)
+
+
+@functools.cache
+def synthetic_page(size: int, repeats: bool) -> Path:
+    # In a process of its own, so that this one, which serves the pages, keeps a small heap.
+    return Path(call(save_synthetic, size, repeats))
+
+
+def save_synthetic(size: int, repeats: bool) -> str:
+    return str(_save(synthetic.graph(size, repeats), f"{size}-{'layers' if repeats else 'random'}"))
+
+
+def _save(program: Any, name: str) -> Path:
+    import fxviz
+
+    path = CACHE / "fxviz" / f"{name}.html"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fxviz.load(program).save(path)
+    return path
+
+
+def _to_bytes(program: Any) -> bytes:
+    import fxviz
+    from fxviz.schema.encode import encode
+
+    return encode(fxviz.load(program)).to_bytes()
+
+
+def conversion_seconds(workload: str, runs: int) -> float:
+    program = workloads.program(workload)
+    return median_time(lambda: _to_bytes(program), Limits(runs)).value
+
+
+def conversion_costs(repeats: bool, runs: int) -> list[tuple[float, int]]:
+    """For each synthetic size, the seconds and the most bytes allocated at once."""
+    costs = []
+    for size in synthetic.SIZES:
+        work = functools.partial(_to_bytes, synthetic.graph(size, repeats))
+        seconds = median_time(work, Limits(runs)).value
+        gc.collect()
+        tracemalloc.start()
+        work()
+        costs.append((seconds, tracemalloc.get_traced_memory()[1]))
+        tracemalloc.stop()
+    return costs
