@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .document import Document
+from .lineage.collectives import first_difference
 from .lineage.recorder import Recording
 from .lineage.stages import Pipeline
 from .readers import read
 from .readers.request import Request
-from .schema.contents import Contents
 from .schema.errors import FxvizError
 from .views.options import ViewOptions
 
@@ -90,21 +90,25 @@ def compare(
     request, pipeline = Request(example_inputs, example_kwargs, dynamic_shapes), Pipeline()
     for name, source in named:
         pipeline.add(name, read(source, replace(request, earlier=pipeline.only_latest)))
+    for change in pipeline.changes:
+        if change.linked and (warning := first_difference(change.before, change.after)):
+            pipeline.warnings.append(warning)
     return Document(pipeline)
 
 
 class Recorder(Recording):
     """What `record` returns."""
 
-    _shown: tuple[Contents, int, Document] | None = None
+    _shown: tuple[object, Document] | None = None
 
     @property
     def document(self) -> Document:
         """The stages so far. A change made since the last step is a last stage."""
-        contents = self._contents()
-        if not self._shown or self._shown[:2] != (contents, len(contents.graphs)):
-            self._shown = (contents, len(contents.graphs), Document(contents))
-        return self._shown[2]
+        pipeline = self._stages()
+        state = (pipeline, len(pipeline.graphs), self._trace.heard)
+        if not self._shown or self._shown[0] != state:
+            self._shown = (state, Document(self._with_compiles(pipeline)))
+        return self._shown[1]
 
 
 def record(
@@ -112,6 +116,7 @@ def record(
     example_inputs: Any = None,
     *,
     name: str = "original",
+    provenance: bool = False,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
 ) -> Recorder:
@@ -122,5 +127,10 @@ def record(
         rec.step("my_pass")
         rec.step("lowered", lower(gm))
     rec.document
+
+    With no source it also watches `torch.compile`. `provenance=True` adds Inductor's maps from
+    nodes to kernels. It calls `torch.compiler.reset()`, so everything is compiled again.
     """
-    return Recorder(source, name, Request(example_inputs, example_kwargs, dynamic_shapes))
+    return Recorder(
+        source, name, Request(example_inputs, example_kwargs, dynamic_shapes), provenance
+    )

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .lineage.compiles import link_stages
+from .lineage.outcome import is_lowered, spread_outcome
 from .measure.cost import add_costs
 from .measure.custom import custom_overlay
+from .measure.delegation import Delegation, delegation_of, summarise_delegation
+from .measure.etdump import attach
 from .schema.contents import Contents
+from .schema.errors import FxvizError
 from .schema.graph import Graph
 from .schema.overlay import Combine
+from .schema.subsets import picked
 from .views.files import save
 from .views.options import ViewOptions
 
@@ -19,13 +25,32 @@ class Document(Contents):
     """Graphs, the changes between them, and values per node. It displays as a Viewer."""
 
     def __init__(self, contents: Contents) -> None:
-        super().__init__(contents.graphs, contents.changes, contents.warnings)
+        super().__init__(contents.graphs, contents.changes, contents.warnings, contents.outline)
+        for change in self.changes:
+            change.linker = link_stages
+        spread_outcome([change for change in self.changes if change.linked])
         for graph in self.graphs:
-            add_costs(graph)
+            if graph.loaded:
+                add_costs(graph)
+                summarise_delegation(graph)
+            else:
+                graph.on_load += [add_costs, self._take_warnings]
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.html` page or a `.fxviz` file. If that fails, an old file stays whole."""
-        save(self, path, ViewOptions())
+    def _take_warnings(self, graph: Graph) -> None:
+        self.warnings += [f"{graph.name}: {warning}" for warning in graph.warnings]
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        compiles: Iterable[str] | None = None,
+        ranks: Iterable[int] | None = None,
+    ) -> None:
+        """Write a `.html` page or a `.fxviz` file. If that fails, an old file stays whole.
+
+        For a trace, `compiles=["0/0"]` and `ranks=[0]` pick what is written.
+        """
+        save(picked(self, compiles, ranks), path, ViewOptions())
 
     def add_overlay(
         self,
@@ -66,11 +91,52 @@ class Document(Contents):
         run(self, inputs, kwargs or {}, method, tolerance)
         self.notify()
 
+    def delegation(self, graph: Graph | str | int | None = None) -> Delegation:
+        """Delegated and fallback counts by op and by module, and the fallbacks ranked.
+
+        Without `graph`, it is about the last lowered stage, of `forward` if there is one.
+        """
+        if graph is not None:
+            return delegation_of(self.find_graph(graph))
+        lowered = sorted(filter(is_lowered, self.graphs), key=lambda g: g.path == ("forward",))
+        if not lowered:
+            raise FxvizError(
+                "Nothing here was lowered. Load a program that a partitioner has seen."
+            )
+        return delegation_of(lowered[-1])
+
+    def add_etdump(
+        self,
+        path: str | os.PathLike[str],
+        debug_buffer: str | os.PathLike[str] | None = None,
+        *,
+        graph: Graph | str | int | None = None,
+        ticks_per_ms: float = 1e6,
+    ) -> None:
+        """Attach the times and logged outputs of an ExecuTorch run. On an error nothing changes.
+
+        `graph` is needed only if the dump fits several methods. Ticks are nanoseconds on a host.
+        """
+        attach.add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
+        self.notify()
+
+    def profile(
+        self,
+        *inputs: Any,
+        kwargs: Mapping[str, Any] | None = None,
+        method: str | None = None,
+        runs: int = 10,
+    ) -> None:
+        """Run the program in the host's ExecuTorch runtime, and attach its dump and `run`'s."""
+        self.examples.clear()
+        attach.profile(self, inputs, kwargs or {}, method, runs)
+        self.run(*inputs, kwargs=kwargs, method=method)
+
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from .views.widget import Viewer
 
         return Viewer(self, ViewOptions())._repr_mimebundle_(**kwargs)
 
     def __repr__(self) -> str:
-        shown = ", ".join(f"{g.name!r} ({len(g.nodes):,} nodes)" for g in self.graphs[:8])
+        shown = ", ".join(repr(graph)[7:-1] for graph in self.graphs[:8])
         return f"<Document: {shown}{', ...' if len(self.graphs) > 8 else ''}>"

@@ -32,7 +32,7 @@ def _traceable(side: Side, index: int) -> bool:
     return side.calls[index] is not None and is_call(node) and node.id not in side.carried
 
 
-def _chain(sources: Any) -> Iterator[Any]:
+def ancestors(sources: Any) -> Iterator[Any]:
     """All ancestors, nearest first."""
     queue = list(sources)
     for source in queue:
@@ -59,7 +59,7 @@ def descendants(matching: Matching) -> list[Descent]:
     own = {(id(before.live_graph(b)), before.nodes[b].name): b for b in gone}
     # A key that the earlier graph's own chains hold is from a freed graph whose id() it took.
     for b in gone:
-        for source in _chain(before.calls[b].from_node):
+        for source in ancestors(before.calls[b].from_node):
             own.pop(_key(source), None)
     copies = {(before.nodes[b].name, _head(before.calls[b].from_node)): b for b in gone}
 
@@ -164,7 +164,7 @@ def families(matching: Matching) -> list[Family]:
 
 def _line(side: Side, index: int) -> list[Hashable]:
     call, node = side.calls[index], side.nodes[index]
-    line: list[Hashable] = [(*_key(s), s.target) for s in _chain(call.from_node)]
+    line: list[Hashable] = [(*_key(s), s.target) for s in ancestors(call.from_node)]
     if isinstance(call.debug_handle, int):
         # Handles are small numbers, given out anew by to_executorch(), so they need support.
         line.append(("handle", call.debug_handle, node.module, tuple(node.source)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
 from types import TracebackType
@@ -15,19 +16,28 @@ from ..schema.change import Change
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
+from ..schema.outline import Section
+from ..schema.subsets import subset
 from .hooks import HookListener
 from .match import compose, match
+from .outcome import is_lowered
 from .passes import result_of, wrap_passes
+from .reasons import ReasonListener
 from .rewrites import Move
 from .stages import Pipeline
+from .trace_listener import NOTHING_COMPILED, TraceListener
 
 T = TypeVar("T", bound="Recording")
 
 
 class Recording:
-    def __init__(self, source: Any, name: str, request: Request) -> None:
+    def __init__(self, source: Any, name: str, request: Request, provenance: bool) -> None:
+        self._trace, self._provenance = TraceListener(), provenance
         self._pipeline = Pipeline()
         self._hooks = HookListener()
+        self._reasons = ReasonListener()
+        self._listening = ExitStack()
+        self._heard = False
         self._request = request
         self._watched: Any = None
         self._first = (name, source)
@@ -44,6 +54,11 @@ class Recording:
         name, source = self._first
         if source is not None:
             self.step(name, source)
+        self._listening.enter_context(self._reasons.listening())
+        # While anyone listens, torch prints every graph that it traces, which slows passes down.
+        if source is None:
+            self._listening.enter_context(self._trace.listening(self._provenance))
+        self._heard = True
         return self
 
     def __exit__(
@@ -51,6 +66,7 @@ class Recording:
     ) -> None:
         self._state = "closed"
         self._hooks.detach()
+        self._listening.close()
         try:
             self._pipeline = self._with_unsaved(f"failed with {kind.__name__}" if kind else "after")
         except Exception as ours:
@@ -127,6 +143,12 @@ class Recording:
 
     def _add(self, name: str, source: Any, seconds: float | None = None) -> None:
         stage, moves = self._read(source), self._hooks.take()
+        was_lowered = any(map(is_lowered, self._pipeline.latest))
+        for graph in stage.graphs:
+            # A later stage of the same lowering takes its reasons through the links.
+            if self._heard and graph.snapshot and (self._reasons.heard_any or not was_lowered):
+                self._reasons.explain(graph)
+        self._reasons.forget()
         self._pipeline.add(name, stage, lambda old, new: self._link(old, new, source, moves))
         self._start = self._bridge = None
         for graph in stage.graphs:
@@ -163,14 +185,22 @@ class Recording:
         changed = any(link.kind != "kept" for change in fresh for link in change.links)
         return longer if changed else self._pipeline
 
-    def _contents(self) -> Contents:
-        pipeline = self._with_unsaved("after") if self._state == "open" else self._pipeline
-        if not pipeline.graphs:
-            raise FxvizError(
-                "Nothing was recorded. Use `with fxviz.record(gm) as rec:`, or pass a graph to "
-                "rec.step(name, gm)."
-            )
-        return pipeline
+    def _stages(self) -> Pipeline:
+        return self._with_unsaved("after") if self._state == "open" else self._pipeline
+
+    def _with_compiles(self, stages: Pipeline) -> Contents:
+        trace = self._trace.contents()
+        if stages.graphs:  # Exporting and lowering log graphs too, outside any compile.
+            trace = subset(trace, lambda path: path[-1] != "-")
+            if not trace.graphs:
+                return stages
+        warnings = stages.warnings + trace.warnings
+        if not trace.graphs:
+            events = (event for section in trace.outline for event in section.events)
+            warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
+        outline = [Section(path, "Passes") for path in {g.path: 0 for g in stages.graphs}]
+        changes = stages.changes + trace.changes
+        return Contents(stages.graphs + trace.graphs, changes, warnings, outline + trace.outline)
 
 
 def _same_graph(first: Graph, second: Graph) -> bool:

@@ -38,17 +38,23 @@ class Pipeline(Contents):
         firsts = [graph for graph in stage.graphs if id(graph) not in continued]
         for graph in firsts:
             earlier = [old for old in self.latest if old.path == graph.path]
+            # Two ranks' logs differ in the first part of each path.
+            earlier = earlier or [old for old in self.latest if old.path[-1:] == graph.path[-1:]]
             if not earlier and len(self.latest) == len(firsts) == 1:
                 earlier = self.latest
             same_kind = [old for old in earlier if old.kind == graph.kind]
             if earlier:
                 self.changes.append(link((same_kind or earlier)[0], graph))
                 flag_problems(self.changes[-1])
+        taken = {graph.name for graph in self.graphs}
         for graph in stage.graphs:
             wanted = name if len(stage.graphs) == 1 else f"{name}: {graph.name}"
-            graph.name = unique_name(wanted, (other.name for other in self.graphs))
+            graph.name = unique_name(wanted, taken)
+            taken.add(graph.name)
             self.graphs.append(graph)
         self.changes += stage.changes
         self.warnings += [f"{name}: {warning}" for warning in stage.warnings]
         superseded = {id(change.before) for change in stage.changes}
-        self.latest = [graph for graph in stage.graphs if id(graph) not in superseded]
+        # One trace is compared with another from the top of each compile.
+        leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
+        self.latest = firsts if stage.outline else leaves

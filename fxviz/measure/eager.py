@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_map_only
 
+from ..readers.fx.targets import schema_of
 from ..readers.fx.untouched import same_random_state
 from ..readers.fx.weights import map_module
 from ..schema.graph import Graph, Node
@@ -29,14 +31,33 @@ def run_stage(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
 ) -> None:
     """Raises NodeFailure, or FxvizError if the inputs do not fit. Every stage gets one seed."""
-    inputs = graph.snapshot.levels[""].signature.bind(*_cloned((tuple(args), dict(kwargs))))
+    inputs = graph.snapshot.levels[""].signature.bind(*cloned((tuple(args), dict(kwargs))))
     with same_random_state(), torch.no_grad():
         torch.default_generator.manual_seed(0)
         _Run(graph.snapshot).graph(graph, inputs, observe)
 
 
-def _cloned(value: Any) -> Any:
+def cloned(value: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), value)
+
+
+@functools.cache
+def _functional(target: Any) -> tuple[Any, tuple[str, ...]]:
+    """The twin of an out variant that returns its results, and the arguments that it lacks."""
+    schema = schema_of(target)
+    outs = (
+        tuple(argument.name for argument in schema.arguments if argument.is_out) if schema else ()
+    )
+    if outs:
+        wanted = [(a.name, str(a.type)) for a in schema.arguments if not a.is_out]
+        namespace, _, name = schema.name.partition("::")
+        packet = getattr(getattr(torch.ops, namespace), name)
+        twins = (getattr(packet, overload) for overload in packet.overloads())
+        for twin in sorted(twins, key=lambda twin: len(twin._schema.arguments)):
+            found = [(a.name, str(a.type)) for a in twin._schema.arguments if not a.is_out]
+            if len(found) == len(twin._schema.arguments) and set(wanted) <= set(found):
+                return twin, outs
+    return target, ()
 
 
 class _Run:
@@ -53,7 +74,7 @@ class _Run:
         def value_of(live: fx.Node) -> Any:
             # A weight is copied when it is first wanted, so few copies are alive at once.
             if live not in env:
-                env[live] = _cloned(self.snapshot.attributes[by_live[live].id])
+                env[live] = cloned(self.snapshot.attributes[by_live[live].id])
             return env[live]
 
         for node in graph.nodes:
@@ -64,6 +85,10 @@ class _Run:
                 if node.op not in ("placeholder", "get_attr"):
                     args, kwargs = fx.map_arg((call.args, call.kwargs), value_of)
                     env[node.live] = self._call(node, call, args, kwargs, observe)
+                    for _, ref in node.refs if node.look.form != "pick" else ():
+                        # After to_executorch(), a getitem reads what an op wrote into.
+                        if (used := graph.by_id.get(ref.node)) and used.look.form == "scratch":
+                            env[used.live] = env[node.live]
             except NodeFailure:
                 raise
             except Exception as error:
@@ -92,7 +117,19 @@ class _Run:
             if not any(True for _ in module.buffers()):
                 del self.modules[key]
             return module.forward(*args, **kwargs)
-        return call.target(*args, **kwargs)
+        if node.look.form == "scratch":
+            return None
+        if not self.snapshot.manager:
+            return call.target(*args, **kwargs)
+        functional, outs = _functional(call.target)
+        if (
+            outs
+            and "dtype" not in kwargs
+            and any(a.name == "dtype" for a in functional._schema.arguments if a.kwarg_only)
+        ):
+            # An out variant takes its dtype from the tensor that it writes into.
+            kwargs = {**kwargs, "dtype": getattr(torch, node.outputs[0].dtype or "")}
+        return functional(*args, **{name: v for name, v in kwargs.items() if name not in outs})
 
     def _with_bodies(
         self, node: Node, call: Any, args: Any, kwargs: Any, observe: Observer | None

@@ -15,8 +15,9 @@ from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Note
-from .eager import NodeFailure, run_stage
+from .eager import NodeFailure, cloned, run_stage
 from .errors import max_abs_error, statistics, tensors_in
+from .etdump.attach import compare_outputs
 
 _FAILED = "Failed to run"
 _PREFIX = "run(): "
@@ -86,6 +87,8 @@ def run(
         ):
             if overlay.values:
                 graph.overlays[overlay.name] = overlay
+    contents.examples[first.path] = (*cloned((tuple(args), dict(kwargs))), tolerance)
+    compare_outputs(contents)
 
 
 def _forget(contents: Contents, stages: list[Graph]) -> None:

@@ -10,7 +10,6 @@ from ..schema.contents import Contents
 from ..schema.copies import copy_contents, copy_graph
 from ..schema.errors import FxvizError
 from ..schema.graph import Graph
-from .executorch import programs_of
 from .files import read_file
 from .request import Request
 
@@ -24,13 +23,18 @@ def read(source: Any, request: Request) -> Contents:
         return Contents([copy_graph(source)], warnings=source.warnings)
     # A live object cannot exist unless the user has imported torch, so we need not.
     if "torch" in sys.modules:
+        from .executorch import read_executorch
         from .fx.sources import is_fx, read_fx
 
-        programs = programs_of(source) or ({"forward": source} if is_fx(source) else {})
-        if graphs := [read_fx(program, request, method) for method, program in programs.items()]:
+        if type(source).__name__ == "ETRecord":
+            from .etrecord import read_live_etrecord
+
+            return read_live_etrecord(source)
+        graphs = read_executorch(source, request)
+        if graphs := graphs or ([read_fx(source, request)] if is_fx(source) else []):
             return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
     raise FxvizError(
         f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
-        "GraphModule, an fx.Graph, an nn.Module with example_inputs, an EdgeProgramManager, or "
-        "the path of a .fxviz file."
+        "GraphModule, an fx.Graph, an nn.Module with example_inputs, an ExecuTorch program, or "
+        "the path of a file."
     )

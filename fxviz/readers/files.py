@@ -15,14 +15,18 @@ from .etrecord import IDENTIFIER, read_etrecord
 from .pte import is_pte, read_pte
 from .serialized.pt2 import programs_in, read_pt2
 
-_KINDS = "a .fxviz file, a .pt2 archive, an ETRecord or a .pte program"
+_KINDS = "a .fxviz file, a .pt2 archive, an ETRecord, a .pte, a trace log or a printed graph"
+_MOST_TEXT = 2**28
 
 
 def read_file(source: str | os.PathLike[str]) -> Contents:
     name = os.fspath(source)
     try:
-        with Path(name).expanduser().open("rb") as file:
-            return _read(file, name)
+        path = Path(name).expanduser()
+        if path.is_dir():
+            return _read_text(b"", path, name)
+        with path.open("rb") as file:
+            return _read(file, path, name)
     except FileNotFoundError:
         raise FxvizError(f"{name} does not exist. Check the path and the working folder.") from None
     except (OSError, ValueError) as error:
@@ -30,7 +34,7 @@ def read_file(source: str | os.PathLike[str]) -> Contents:
         raise FxvizError(f"{name} cannot be read: {cause}. Pass the path of a file.") from error
 
 
-def _read(file: IO[bytes], name: str) -> Contents:
+def _read(file: IO[bytes], path: Path, name: str) -> Contents:
     head = file.read(max(len(SIGNATURE), 12))
     if head.startswith(SIGNATURE):
         return decode(head + file.read(), name)
@@ -45,8 +49,27 @@ def _read(file: IO[bytes], name: str) -> Contents:
             f"{name} is an ETDump, which holds no graph. Load its ETRecord or .pte file, and pass "
             "this one to add_etdump()."
         )
+    return _read_text(head, path, name)
+
+
+def _read_text(head: bytes, path: Path, name: str) -> Contents:
+    from .readable import read_pasted
+    from .trace import is_trace, read_trace
+
+    if path.is_dir() or is_trace(path):
+        return read_trace(path)
+    with path.open("rb") as file:
+        text = _as_text(file.read(_MOST_TEXT))
+    if "def forward(" in text:
+        return read_pasted(text, name)
     what = f"is not {_KINDS}" if head else "is empty"
     raise FxvizError(f"{name} {what}. Pass a live graph, or a file that Document.save() wrote.")
+
+
+def _as_text(data: bytes) -> str:
+    """PowerShell's `>` writes UTF-16."""
+    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
 
 
 def _read_zip(file: IO[bytes], name: str) -> Contents:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Literal, get_args
 
@@ -30,11 +30,37 @@ class Link(Struct, frozen=True):
 class Change:
     """Two graphs, and links that hold every node of either exactly once."""
 
-    def __init__(self, before: Graph, after: Graph, links: Iterable[Link]) -> None:
+    def __init__(
+        self,
+        before: Graph,
+        after: Graph,
+        links: Iterable[Link] | None = None,
+        *,
+        provenance: Callable[[], Iterable[tuple[str, str]]] = tuple,
+    ) -> None:
+        """Without `links`, they are worked out when first wanted, by the Document's `linker`.
+
+        `provenance` then gives the (before id, after id) pairs that the source itself records.
+        """
         self.before = before
         self.after = after
-        old, new = before.positions, after.positions
-        self.links = sorted(
+        self.provenance = provenance
+        self.linker: Callable[[Change], Iterable[Link]] | None = None
+        if links is not None:
+            vars(self)["links"] = self._sorted(links)
+
+    @property
+    def linked(self) -> bool:
+        return "links" in vars(self)
+
+    @cached_property
+    def links(self) -> list[Link]:
+        assert self.linker is not None
+        return self._sorted(self.linker(self))
+
+    def _sorted(self, links: Iterable[Link]) -> list[Link]:
+        old, new = self.before.positions, self.after.positions
+        return sorted(
             links, key=lambda k: new[k.after[0]] if k.after else len(new) + old[k.before[0]]
         )
 

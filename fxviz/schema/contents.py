@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
+from typing import Any
 
 from .change import Change
 from .errors import FxvizError, NotFoundError, suggest
 from .graph import Graph
+from .outline import Section
 
 
 class Contents:
     def __init__(
-        self, graphs: Iterable[Graph], changes: Iterable[Change] = (), warnings: Iterable[str] = ()
+        self,
+        graphs: Iterable[Graph],
+        changes: Iterable[Change] = (),
+        warnings: Iterable[str] = (),
+        outline: Iterable[Section] = (),
     ) -> None:
         self.graphs = list(graphs)
         self.changes = list(changes)
         self.warnings = list(warnings)
+        self.outline = list(outline)
         for graph in self.graphs:
             graph.incoming, graph.outgoing = None, []
         for change in self.changes:
             change.after.incoming = change
             change.before.outgoing.append(change)
+        # By path: the inputs and tolerance of the last `run`, for a dump that comes later.
+        self.examples: dict[tuple[str, ...], tuple[Any, Any, float]] = {}
         # Called after overlays or warnings were added, so that open viewers can follow.
         self.watchers: list[Callable[[], None]] = []
 
@@ -46,10 +55,10 @@ class Contents:
         raise NotFoundError(f"This document has no graph {which!r}.{hint}")
 
 
-def unique_name(name: str, taken: Iterable[str]) -> str:
+def unique_name(name: str, taken: Container[str]) -> str:
     """`name`, or `name (2)`, `name (3)` and so on: the first that is free."""
-    used, candidate, count = set(taken), name, 1
-    while candidate in used:
+    candidate, count = name, 1
+    while candidate in taken:
         count += 1
         candidate = f"{name} ({count})"
     return candidate

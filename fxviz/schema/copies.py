@@ -13,8 +13,16 @@ from .parts import Ref
 
 def copy_contents(contents: Contents) -> Contents:
     copies = {id(graph): copy_graph(graph) for graph in contents.graphs}
-    changes = [Change(copies[id(c.before)], copies[id(c.after)], c.links) for c in contents.changes]
-    return Contents(copies.values(), changes, contents.warnings)
+    changes = [
+        Change(
+            copies[id(c.before)],
+            copies[id(c.after)],
+            c.links if c.linked else None,
+            provenance=c.provenance,
+        )
+        for c in contents.changes
+    ]
+    return Contents(copies.values(), changes, contents.warnings, contents.outline)
 
 
 def copy_graph(graph: Graph) -> Graph:
@@ -42,7 +50,11 @@ def copy_graph(graph: Graph) -> Graph:
     result.ranges, result.lines, result.warnings = root.ranges, root.lines, graph.warnings[:]
     result.snapshot, result.seconds = graph.snapshot, graph.seconds
     result.instructions = None if cut else graph.instructions
+    result.inherits_status = graph.inherits_status
+    result.summary, result.logged = dict(graph.summary), graph.logged
     for name, overlay in root.overlays.items():
         inside = {id[cut:]: value for id, value in overlay.values.items() if id in graph.by_id}
-        result.overlays[name] = replace(overlay, values=inside)
+        result.overlays[name] = replace(
+            overlay, values=inside, shared={} if cut else overlay.shared
+        )
     return result

@@ -46,6 +46,11 @@ def decode_archive(archive: Archive) -> Contents:
         graph.lines = {**graphs[-1].lines, **lines} if details.extended else lines
         _GraphDecoder(structure, details).fill(graph, entry.size)
         graph.overlays = {o.name: _overlay(o, graph, chunks) for o in entry.overlays}
+        graph.inherits_status = not entry.partitions and any(
+            node.partition for node in graph.walk()
+        )
+        if entry.summary:
+            graph.summary = {t.title: t for t in chunks.take(entry.summary, wire.Summary).tables}
         graphs.append(graph)
     if any(not 0 <= change.before < change.after for change in manifest.changes):
         raise ValueError("a change leads backwards")
@@ -53,7 +58,8 @@ def decode_archive(archive: Archive) -> Contents:
         _change(graphs[c.before], graphs[c.after], chunks.take(c.chunk, wire.Links))
         for c in manifest.changes
     ]
-    return Contents(graphs, changes, manifest.warnings)
+    outline = chunks.take(manifest.outline, wire.Outline).sections if manifest.outline else []
+    return Contents(graphs, changes, manifest.warnings, outline)
 
 
 class _Series:
@@ -168,4 +174,5 @@ def _overlay(entry: wire.OverlayEntry, graph: Graph, chunks: Chunks) -> Overlay:
         ids[position]: float(value) if numeric and isinstance(value, str) else value
         for position, value in zip(accumulate(record.steps), record.values, strict=True)
     }
-    return Overlay(entry.name, values, entry.unit, entry.combine, entry.alarm)
+    shared = {ids[group[0]]: tuple(ids[position] for position in group) for group in record.shared}
+    return Overlay(entry.name, values, entry.unit, entry.combine, entry.alarm, shared)

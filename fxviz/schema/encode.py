@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from itertools import islice
 from typing import Any
 
@@ -15,6 +15,7 @@ from .arguments import encode_argument
 from .bulk import in_bulk
 from .change import Change
 from .contents import Contents
+from .errors import FxvizError
 from .graph import Graph, Node
 from .overlay import Overlay
 from .parts import Ref, Scope
@@ -23,23 +24,45 @@ Row = tuple[int, ...]
 
 
 @in_bulk()
-def encode(contents: Contents) -> Archive:
+def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) -> Archive:
+    """With `paths`, other graphs are only listed, and are not read."""
+    if not contents.graphs:
+        raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
     chunks, entries, encoder = Chunks(), [], _GraphEncoder()
     for graph in contents.graphs:
+        if paths is not None and graph.path not in paths:
+            entries.append(wire.GraphEntry(graph.name, graph.kind, graph.path, 0, 0, "", "", []))
+            continue
         if not encoder.shares_much_with(graph):
             encoder = _GraphEncoder()
-        structure, details = encoder.encode(graph, chunks)
-        nodes = graph.by_id.values()
-        partitions = len({node.partition for node in nodes if node.partition == node.id})
-        overlays = [_encode_overlay(o, graph, chunks) for o in graph.overlays.values()]
-        facts = (graph.name, graph.kind, graph.path, len(nodes), partitions)
-        entries.append(wire.GraphEntry(*facts, structure, details, overlays, graph.seconds))
+        entries.append(_entry(graph, encoder, chunks))
     index = {id(graph): i for i, graph in enumerate(contents.graphs)}
-    changes = [
-        wire.ChangeEntry(index[id(c.before)], index[id(c.after)], _counts(c), chunks.put(_links(c)))
-        for c in contents.changes
-    ]
-    return Archive(wire.Manifest(wire.FORMAT, entries, changes, contents.warnings[:]), chunks)
+    changes = []
+    for change in contents.changes:
+        before, after = index[id(change.before)], index[id(change.after)]
+        held = entries[before].structure and entries[after].structure
+        counts, key = (_counts(change), chunks.put(_links(change))) if held else ({}, "")
+        changes.append(wire.ChangeEntry(before, after, counts, key))
+    outline = chunks.put(wire.Outline(contents.outline)) if contents.outline else None
+    return Archive(
+        wire.Manifest(wire.FORMAT, entries, changes, contents.warnings[:], outline), chunks
+    )
+
+
+def _entry(graph: Graph, encoder: _GraphEncoder, chunks: Chunks) -> wire.GraphEntry:
+    nodes = graph.by_id.values()
+    partitions = 0 if graph.inherits_status else len({node.partition for node in nodes} - {None})
+    return wire.GraphEntry(
+        graph.name,
+        graph.kind,
+        graph.path,
+        len(nodes),
+        partitions,
+        *encoder.encode(graph, chunks),
+        [_encode_overlay(overlay, graph, chunks) for overlay in graph.overlays.values()],
+        graph.seconds,
+        chunks.put(wire.Summary(list(graph.summary.values()))) if graph.summary else None,
+    )
 
 
 class _Table(dict[Any, int]):
@@ -210,5 +233,6 @@ def _encode_overlay(overlay: Overlay, graph: Graph, chunks: Chunks) -> wire.Over
         finite = not isinstance(value, float) or math.isfinite(value)
         record.values.append(value if finite else repr(value))
         last = position
+    record.shared = [[positions[id] for id in ids] for ids in overlay.shared.values()]
     key = chunks.put(record)
     return wire.OverlayEntry(overlay.name, overlay.unit, overlay.combine, key, overlay.alarm)

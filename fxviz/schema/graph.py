@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from .bulk import in_bulk
 from .errors import NotFoundError, suggest
 from .instructions import Instruction
 from .overlay import Overlay
@@ -101,6 +102,13 @@ class Graph:
         self.lines: dict[str, dict[int, str]] = {}
         self.overlays: dict[str, Overlay] = {}
         self.warnings: list[str] = []
+        self.on_load: list[Callable[[Graph], None]] = []
+        # Tables for the Summary tab, by title.
+        self.summary: dict[str, Block] = {}
+        # Whether its nodes' `status` says what became of them in a later stage.
+        self.inherits_status = False
+        # The tensors that the ExecuTorch runtime logged, by node id. Never saved.
+        self.logged: dict[str, Any] = {}
         # For a graph from after `to_executorch()`. Never saved.
         self.instructions: list[Instruction] | None = None
         # How long the pass took that made this stage, if it was timed.
@@ -110,6 +118,26 @@ class Graph:
         self.outgoing: list[Change] = []
         # What a reader keeps of a live source for later matching and running. Never saved.
         self.snapshot: Any = None
+
+    def defer(self, loader: Callable[[Graph], None]) -> None:
+        """Leave this graph unread until it is first used. `loader` then fills it, and must not fail."""
+        self._deferred = (loader, {name: vars(self).pop(name) for name in _DEFERRED})
+
+    @property
+    def loaded(self) -> bool:
+        return "nodes" in vars(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in _DEFERRED or "_deferred" not in vars(self):
+                raise AttributeError(f"'Graph' object has no attribute {name!r}")
+            loader, empty = vars(self).pop("_deferred")
+            vars(self).update(empty)
+            with in_bulk():
+                for step in (loader, *self.on_load):
+                    step(self)
+            return vars(self)[name]
 
     @property
     def prefix(self) -> str:
@@ -185,9 +213,11 @@ class Graph:
         return result
 
     def __repr__(self) -> str:
-        return f"<Graph {self.name!r}: {len(self.nodes):,} nodes>"
+        size = f"{len(self.nodes):,} nodes" if self.loaded else "not read yet"
+        return f"<Graph {self.name!r}: {size}>"
 
 
+_DEFERRED = ("nodes", "ranges", "lines", "overlays", "summary")
 _ATTRIBUTES = (
     *("name", "op", "target", "role", "args", "outputs", "module", "module_class", "source"),
     *("meta", "subgraphs", "status", "backend", "partition", "reason", "values"),

@@ -17,3 +17,5 @@ class Overlay(Struct):
     combine: Combine = "sum"
     # The viewer offers to go to the first node whose value is above this.
     alarm: float | None = None
+    # A value that several nodes share is in `values` once. This lists them, by that one's id.
+    shared: dict[str, tuple[str, ...]] = {}

@@ -97,11 +97,21 @@ class Note(Struct, frozen=True):
     text: str
 
 
-class Table(Struct, frozen=True, tag="table"):
+class Table(Struct, frozen=True, omit_defaults=True, tag="table"):
     """A block of the inspector: rows of text under a title."""
 
     title: str
     rows: tuple[tuple[str, ...], ...]
+    header: tuple[str, ...] = ()
+    # For each row, the search that a click on it runs, or nothing.
+    queries: tuple[str, ...] = ()
 
 
-Block = Table
+class Code(Struct, frozen=True, tag="code"):
+    """A block of the inspector: text whose lines and spaces matter."""
+
+    title: str
+    text: str
+
+
+Block = Table | Code

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from .change import Evidence, LinkKind
+from .outline import Section
 from .overlay import Combine
 from .parts import Block, Frame, Look, Note, Role, Status, Value
 
@@ -110,6 +111,16 @@ class Values(Struct):
     steps: list[int]
     # Where the overlay holds numbers, a string is one that JSON lacks: "nan", "inf" or "-inf".
     values: list[int | float | str]
+    # Lists of nodes that share one value, which is stored on the first.
+    shared: list[list[int]] = []
+
+
+class Summary(Struct):
+    tables: list[Block]
+
+
+class Outline(Struct):
+    sections: list[Section]
 
 
 class OverlayEntry(Struct):
@@ -121,6 +132,8 @@ class OverlayEntry(Struct):
 
 
 class GraphEntry(Struct):
+    """A widget may leave a graph out until it is opened. Its chunks' keys are then empty."""
+
     name: str
     kind: str
     path: tuple[str, ...]
@@ -131,6 +144,7 @@ class GraphEntry(Struct):
     overlays: list[OverlayEntry]
     # How long the pass took that made this graph.
     seconds: float | None = None
+    summary: str | None = None
 
 
 class ChangeEntry(Struct):
@@ -145,6 +159,7 @@ class Manifest(Struct):
     graphs: list[GraphEntry]
     changes: list[ChangeEntry]
     warnings: list[str]
+    outline: str | None = None
 
 
 class Header(Struct):
@@ -156,4 +171,4 @@ class Header(Struct):
 
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of the header and of each kind of chunk."""
-    return msgspec.json.schema(tuple[Header, Structure, Details, Links, Values])
+    return msgspec.json.schema(tuple[Header, Structure, Details, Links, Values, Summary, Outline])

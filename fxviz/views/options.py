@@ -44,16 +44,23 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
             None if which is None else contents.find_graph(which).name
             for which in (self.stage, self.baseline)
         )
-        colours = [*COLOURINGS, *(name for graph in contents.graphs for name in graph.overlays)]
-        if self.color is not None and self.color not in colours:
+        read = [graph for graph in contents.graphs if graph.loaded or graph.name == stage]
+        colours = [*COLOURINGS, *(name for graph in read for name in graph.overlays)]
+        # An unread graph of a trace may have overlays that nobody has seen yet.
+        if self.color not in (None, *colours) and len(read) == len(contents.graphs):
             listed = ", ".join(dict.fromkeys(colours))
             raise NotFoundError(f"There is no colouring {self.color!r}. Use one of: {listed}.")
         return msgspec.structs.replace(self, stage=stage, baseline=baseline)
 
 
 def opening_graph(contents: Contents) -> Graph:
-    """A pipeline opens at its last stage. With several methods, that of the first."""
+    """A pipeline opens at its last stage. With several methods, that of the first.
+
+    A trace opens at its first graph, which is the nearest to the user's code.
+    """
+    if not contents.graphs:
+        raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
     graph = contents.graphs[0]
-    while graph.outgoing:
+    while graph.outgoing and not contents.outline:
         graph = graph.outgoing[0].after
     return graph

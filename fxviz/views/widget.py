@@ -18,7 +18,7 @@ from ..schema.archive import Archive, Chunks
 from ..schema.contents import Contents
 from ..schema.encode import encode
 from ..schema.errors import FxvizError
-from ..schema.graph import Node
+from ..schema.graph import Graph, Node
 from ..schema.history import follow
 from .bundle import bundle
 from .files import save
@@ -46,11 +46,15 @@ class Viewer(anywidget.AnyWidget):
         self._document = document
         self._view = options.resolved(document)
         self._callbacks: list[Callable[[Node | None], object]] = []
-        self._sent = encode(document)
         self._output: ipywidgets.Output | None = None
         self._from_browser = False
         self._announced: Node | None = None
         self._selection_graph = self._view.stage or opening_graph(document).name
+        # A trace can hold thousands of graphs, so each compile is sent once it is opened.
+        self._paths = (
+            {document.find_graph(self._selection_graph).path} if document.outline else None
+        )
+        self._sent = encode(document, self._paths)
         super().__init__(
             graph=self._selection_graph,
             selected=[],
@@ -59,6 +63,7 @@ class Viewer(anywidget.AnyWidget):
             _options=msgspec.to_builtins(self._view),
         )
         document.watchers.append(self._send_update)
+        self.on_msg(lambda _, message, __: self._provide(document.find_graph(message["wanted"])))
 
     @property
     def document(self) -> Any:
@@ -110,9 +115,14 @@ class Viewer(anywidget.AnyWidget):
         return f"<Viewer of {self._document!r}>"
 
     def _send_update(self) -> None:
-        latest = encode(self._document)
+        latest = encode(self._document, self._paths)
         fresh = Chunks({k: v for k, v in latest.chunks.items() if k not in self._sent.chunks})
         self._update = Archive(latest.manifest, fresh).to_bytes()
+
+    def _provide(self, graph: Graph) -> None:
+        if self._paths is not None and graph.path not in self._paths:
+            self._paths.add(graph.path)
+            self._send_update()
 
     @traitlets.validate("graph")
     def _check_graph(self, proposal: Any) -> str:
@@ -130,6 +140,7 @@ class Viewer(anywidget.AnyWidget):
     @traitlets.observe("graph", "selected")
     def _selection_changed(self, _: Any) -> None:
         graph = self._document.find_graph(self.graph)
+        self._provide(graph)
         if self._selection_graph != graph.name:
             earlier = self._document.find_graph(self._selection_graph)
             self._selection_graph = graph.name

@@ -46,10 +46,14 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
   const { combine, unit } = overlay;
   const own = new Map<number, number>();
   const shared = new Map<number, Shared>();
+  const sharing = new Map(overlay.shared.map((nodes) => [nodes[0], nodes]));
   for (const [node, value] of overlay.values as Map<number, number>) {
     const body = hiding.state[node] === DRAWN ? undefined : graph.nesting(node).bodies?.[0];
-    if (body) {
-      const ops = Array.from(opOf.subarray(node + 1, node + 1 + body.size)).filter((op) => op >= 0);
+    const sharers = body
+      ? opOf.subarray(node + 1, node + 1 + body.size)
+      : sharing.get(node)?.map((n) => opOf[n]);
+    if (sharers) {
+      const ops = Array.from(sharers).filter((op) => op >= 0);
       const entry = { ops, value };
       for (const op of ops) shared.set(op, entry);
       continue;
@@ -76,7 +80,7 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
     for (const op of group.ops) {
       const [value, entry] = [own.get(op), shared.get(op)];
       if (entry) inside.set(entry, (inside.get(entry) ?? 0) + 1);
-      else if (value !== undefined) values.push(value);
+      if (value !== undefined) values.push(value);
     }
     const whole = [...inside].filter(([entry, count]) => count === entry.ops.length);
     for (const [{ value }] of whole) values.push(value);
@@ -103,7 +107,8 @@ function scale(values: number[], unit: string): { swatches: Swatch[]; stepOf(val
   const edge = (step: number) =>
     ratios ? least * (high / least) ** (step / STEPS) : low + ((high - low) * step) / STEPS;
   const stepOf = (value: number) => {
-    if (!Number.isFinite(value)) return STEPS;
+    // An exact result has an infinite ratio of signal to noise, which is no fault.
+    if (!Number.isFinite(value)) return unit === "dB" && value > 0 ? STEPS - 1 : STEPS;
     const along = ratios
       ? Math.log(value / least) / Math.log(high / least)
       : (value - low) / (high - low || 1);

@@ -19,6 +19,7 @@ interface Model {
   get<K extends keyof Traits>(name: K): Traits[K];
   set<K extends keyof Traits>(name: K, value: Traits[K]): void;
   save_changes(): void;
+  send(message: unknown): void;
   on(event: string, listener: () => void): void;
   off(event: string, listener: () => void): void;
 }
@@ -50,6 +51,13 @@ function connect(model: Model, host: HTMLElement, log: HTMLElement): () => void 
       // With no kernel there is nobody to tell, and the viewer works all the same.
     } finally {
       sending = false;
+    }
+  };
+  store.onMissing = (stage) => {
+    try {
+      model.send({ wanted: stage });
+    } catch {
+      // The viewer says in a moment that there is no kernel.
     }
   };
   const follow = () => {

@@ -37,7 +37,9 @@ function Alarm({ store, shown, overlay: { name, alarm, values } }: Props & { ove
   return (
     <span class="alarm">
       <button type="button" disabled={first === undefined} onClick={go}>
-        {name === "nan_count" ? "First NaN" : `${first === undefined ? "No" : "First"} ${name} above`}
+        {!alarm
+          ? `First ${name.replace("nan_count", "NaN").replace("_", " ")}`
+          : `${first === undefined ? "No" : "First"} ${name} above`}
       </button>
       {!!alarm && (
         <input

@@ -8,6 +8,7 @@ import { Help } from "./Help";
 import { Inspector } from "./inspector/Inspector";
 import { handleKey } from "./keys";
 import { Legend } from "./Legend";
+import { Navigator } from "./Navigator";
 import { Toolbar } from "./Toolbar";
 
 export function App({ store, shell }: { store: Store; shell: Shell }) {
@@ -28,6 +29,7 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
     >
       <Toolbar store={store} />
       <div class="middle">
+        {store.manifest.value.outline && <Navigator store={store} />}
         <div class="left">
           <div class="panes">
             {store.view.value.split !== undefined && (

@@ -1,6 +1,5 @@
 /** The bar along the bottom: what the colours mean, how many of each, and what is hidden. */
 
-import { useMemo } from "preact/hooks";
 import { type Colouring, capitalised } from "../draw/colouring";
 import { blend } from "../draw/theme";
 import { CHECK, QUANTIZER } from "../scene/hiding";
@@ -10,6 +9,7 @@ import type { Store } from "../state/store";
 import { Alarms } from "./Alarms";
 import { focusOn } from "./actions";
 import { Icon } from "./Icon";
+import { useLoaded } from "./inspector/parts";
 
 const MOST_SWATCHES = 12;
 
@@ -34,7 +34,8 @@ function tally({ graph, flow }: Staged): string {
 export function Legend({ store }: { store: Store }) {
   const shown = store.main.shown.value;
   const theme = store.theme.value;
-  const text = useMemo(() => shown && tally(shown), [shown?.flow]);
+  // Counting waits until the first picture is on the screen.
+  const text = useLoaded(store, async () => shown && tally(shown), [shown?.flow]);
   if (!shown) return <footer />;
   const { colouring, scene, graph } = shown;
   const entry = (label: string, n: number, color: string, query?: string, filled = true) => (

@@ -10,7 +10,7 @@ const LINE = 24;
 export function Search({ store }: { store: Store }) {
   const open = useSignal(false);
   const shown = store.main.shown.value;
-  const { nodes, error } = store.found.value;
+  const { nodes, error } = store.current.value;
   const query = store.query.value;
   const at = nodes.indexOf(shown?.nodes.at(-1) ?? -1);
   const fresh = useSignal(true);

@@ -27,8 +27,10 @@ function time({ seconds }: GraphEntry): string {
 
 export function Stages({ store }: { store: Store }) {
   const { document } = store;
-  const { graphs } = store.manifest.value;
+  const { graphs, outline } = store.manifest.value;
   const { stage } = store.view.value;
+  // A trace has a navigator for its compiles, and the bar has the stages of one.
+  const prefix = outline ? `${graphs[stage].path.join(" ")} ` : "";
   const expanded = useSignal(false);
   const bar = useRef<HTMLElement>(null);
   useLayoutEffect(() => {
@@ -39,10 +41,11 @@ export function Stages({ store }: { store: Store }) {
 
   const idle = (index: number) => {
     const change = document.incoming(index);
-    return !expanded.value && index !== stage && !!change && !countsOf(change).length;
+    return !expanded.value && !outline && index !== stage && !!change && !countsOf(change).length;
   };
   const runs: number[][] = [];
-  graphs.forEach((_, index) => {
+  graphs.forEach(({ path }, index) => {
+    if (outline && String(path) !== String(graphs[stage].path)) return;
     const last = runs.at(-1);
     if (last && idle(index) && idle(last[0])) last.push(index);
     else runs.push([index]);
@@ -51,10 +54,10 @@ export function Stages({ store }: { store: Store }) {
     <nav class="stages" aria-label="Stages" ref={bar}>
       {runs.map(([index, ...rest]) => {
         const change = document.incoming(index);
-        const names = [index, ...rest].map((i) => graphs[i].name);
+        const names = [index, ...rest].map((i) => graphs[i].name.replace(prefix, ""));
         return (
           <Fragment key={index}>
-            {index > 0 && <span class="muted">{change ? "›" : "·"}</span>}
+            {index > runs[0][0] && <span class="muted">{change?.before === index - 1 ? "›" : "·"}</span>}
             {idle(index) ? (
               <button
                 type="button"
@@ -72,7 +75,7 @@ export function Stages({ store }: { store: Store }) {
                 title={[...countsOf(change), time(graphs[index])].filter(Boolean).join(", ")}
                 onClick={() => store.step(index)}
               >
-                <b>{names[0]}</b> <small>{note(graphs[index], change)}</small>
+                <b>{names[0]}</b> <small>{outline ? "" : note(graphs[index], change)}</small>
               </button>
             )}
           </Fragment>

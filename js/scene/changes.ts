@@ -18,7 +18,7 @@ export class Changes {
   ) {
     this.old = new Hiding(baseline);
     for (const link of change.links) {
-      if (link.kind === "kept") continue;
+      if (link.kind === "kept" || link.kind === "elsewhere") continue;
       const own = link.after.findLast((node) => hiding.state[node] === DRAWN);
       const folded = link.after.find((node) => hiding.state[node] === QUANTIZER);
       let host = own ?? (folded === undefined ? -1 : hiding.host(folded));

@@ -2,7 +2,7 @@
 
 import { type Lists, listBy } from "../layout/layers";
 import { rank } from "../layout/rank";
-import type { Graph } from "../schema/graph";
+import { type Graph, ID, USES, WIDTH } from "../schema/graph";
 import { DRAWN, type Hiding, ROW } from "./hiding";
 
 /** An edge is long if its ends are more than this many rows apart when nothing is grouped. */
@@ -54,15 +54,27 @@ export class Flow {
     }
 
     this.first = new Int32Array(this.nodes.length + 1);
+    const { cells } = graph;
     let op = 0;
     const connect = (node: number, output: number | null, via: number) => {
       if (state[node] === ROW) return;
       this.from.push(this.opOf[node]);
       this.to.push(op);
-      this.value.push(this.valueId(node, output, via));
+      this.value.push(output === 0 && via < 0 ? node : this.valueId(node, output, via));
     };
     for (; op < this.nodes.length; op++) {
-      this.eachInput(this.nodes[op], connect);
+      const node = this.nodes[op];
+      if (graph.subgraphs.length) {
+        this.eachInput(node, connect);
+      } else {
+        // The common case, without the calls: this loop runs before the first picture.
+        const uses = graph.tables.uses[cells[node * WIDTH + USES]];
+        for (let i = 0; i < uses.length; i++) {
+          const used = graph.nodeOfId[cells[node * WIDTH + ID] - uses[i][0]];
+          if (state[used] === DRAWN) connect(used, uses[i][1], -1);
+          else if (state[used] !== ROW) hiding.resolve(node, uses[i], connect);
+        }
+      }
       this.first[op + 1] = this.from.length;
     }
     for (let node = 0; only && node < graph.size; node++) {
@@ -134,7 +146,8 @@ export class Flow {
 
   private findLong(): Uint8Array {
     const { from, to } = this;
-    const ordinary = from.every((source, e) => source >= 0 && source < to[e]);
+    let ordinary = true;
+    for (let e = 0; e < from.length; e++) if (from[e] < 0 || from[e] >= to[e]) ordinary = false;
     const forward = (_: number, e: number) => from[e] >= 0 && from[e] < to[e];
     const count = this.nodes.length;
     const row = ordinary ? rank(count, from, to) : rank(count, from.filter(forward), to.filter(forward));

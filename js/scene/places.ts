@@ -47,7 +47,7 @@ export class Places {
     if (this.grouping === "module") return this.scope(context, graph.scope(node));
     const { partition } = graph.mark(node);
     // A graph that was only tagged has partitions, but no calls to them.
-    const tagged = partition && graph.find(partition) === undefined;
+    const tagged = partition && graph.mark(node).status !== "partial" && graph.find(partition) === undefined;
     return tagged ? this.tag(context, partition, graph.mark(node).backend ?? "") : context;
   }
 
@@ -65,7 +65,12 @@ export class Places {
     if (!place) {
       const partition = graph.mark(node).partition === graph.id(node);
       const name = (partition && graph.partitionName(node)) || graph.look(node).label;
-      place = inside(this.around(node), { kind: partition ? "partition" : "call", name, node });
+      place = inside(this.around(node), {
+        kind: partition ? "partition" : "call",
+        name,
+        node,
+        type: partition ? graph.look(node).caption : "",
+      });
       this.ofCall.set(node, place);
     }
     return place;
@@ -91,7 +96,8 @@ export class Places {
     if (!context.scopes[index]) {
       const [parent, path, type, call] = this.flow.graph.tables.scopes[index];
       // Nodes in a body repeat the modules that its caller is in.
-      const outside = !path || `${context.module}.`.startsWith(`${path}.`);
+      const outside =
+        !path || (context.module.length >= path.length && `${context.module}.`.startsWith(`${path}.`));
       context.scopes[index] = outside
         ? context
         : inside(this.scope(context, parent ?? -1), {

@@ -73,7 +73,7 @@ function bestStack(
   if (layers.length < 3 && !signatures.feeds(layers[0], layers[1])) return undefined;
   const length = layers.length * period;
   const title = span(children.slice(start, start + length)) || "repeated block";
-  const group = Group.of("stack", title, layers[0].type, place, layers);
+  const group = Group.of("stack", title, layers[0].kind === "partition" ? "" : layers[0].type, place, layers);
   group.layers = layers;
   group.name = `${whole ? family(layers[0]).split(" ").pop() : "repeat"}[]`;
   return { group, length };

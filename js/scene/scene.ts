@@ -198,15 +198,11 @@ export class Scene {
       handed,
       offered.ins.filter((value) => !imports.includes(value)),
     );
-    const exports = wirings.exports(layer);
-    const passed = exports.filter((value) =>
-      Array.from(flow.edgesFrom(flow.source(value))).some(
-        (e) => flow.value[e] === value && stack.indexOf(flow.to[e]) >= 0 && layer.indexOf(flow.to[e]) < 0,
-      ),
-    );
+    const exports = wirings.exports(layer, stack);
+    const passed = [...exports].flatMap(([value, taken]) => (taken ? value : []));
     const outs = standIn(
       passed.filter((value) => !offered.outs.includes(value)),
-      offered.outs.filter((value) => !exports.includes(value)),
+      offered.outs.filter((value) => !exports.has(value)),
     );
     const border = {
       ins: [...offered.ins, ...ins],

@@ -1,7 +1,7 @@
 /** Hashes that are equal for ops and groups which would be drawn alike. */
 
 import type { Change } from "../schema/change";
-import { MARK, OP, OUTPUTS, WIDTH } from "../schema/graph";
+import { MARK, OP, OUTPUTS, USES, WIDTH } from "../schema/graph";
 import type { Flow } from "./flow";
 import type { Child, Group } from "./group";
 
@@ -65,14 +65,18 @@ export class Signatures {
   /** Constants are left out: layers may differ in an index or a scale, and still be one stack. */
   private own(op: number): number {
     const { graph, nodes } = this.flow;
+    const { cells } = graph;
     const at = nodes[op] * WIDTH;
-    const index = graph.cells[at + OP];
+    const index = cells[at + OP];
     if (this.byOp[index] === undefined) {
       const { form, label, weights } = graph.tables.ops[index].look;
       this.byOp[index] = hashText(form === "input" ? form : label + (weights ? JSON.stringify(weights) : ""));
     }
-    const h = mix(mix(this.byOp[index], graph.cells[at + OUTPUTS]), this.byMark[graph.cells[at + MARK]]);
     const link = this.change?.changed(nodes[op]);
-    return mix(h, graph.uses(nodes[op]).length * 16 + (link ? link.kind.length : 0));
+    const rest =
+      cells[at + OUTPUTS] * 4099 +
+      graph.tables.uses[cells[at + USES]].length * 16 +
+      (link ? link.kind.length : 0);
+    return mix(this.byOp[index] ^ this.byMark[cells[at + MARK]], rest);
   }
 }

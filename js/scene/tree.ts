@@ -1,6 +1,7 @@
 /** The groups of a graph. A group's children are worked out only when it is opened. */
 
 import type { Change } from "../schema/change";
+import { SCOPE, WIDTH } from "../schema/graph";
 import type { Flow } from "./flow";
 import { type Child, Group, holds } from "./group";
 import { type Grouping, type Place, Places, relative } from "./places";
@@ -24,10 +25,15 @@ export class Tree {
   ) {
     const places = new Places(flow, grouping);
     const ops = new Int32Array(flow.nodes.length);
-    this.places = flow.nodes.map((_, op) => {
+    this.places = new Array(ops.length);
+    const { cells, subgraphs } = flow.graph;
+    const plain = grouping === "module" && !subgraphs.length;
+    for (let op = 0, last = Number.NaN; op < ops.length; op++) {
+      const scope = cells[flow.nodes[op] * WIDTH + SCOPE];
       ops[op] = op;
-      return places.of(op);
-    });
+      this.places[op] = plain && scope === last ? this.places[op - 1] : places.of(op);
+      last = scope;
+    }
     this.root = new Group("root", "", "", places.root, ops);
     this.signatures = new Signatures(flow, change);
     if (grouping === "none") this.root.children = Array.from(ops);

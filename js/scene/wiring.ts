@@ -25,6 +25,7 @@ export interface Wiring {
 
 export class Wirings {
   private readonly known = new Map<Group, Wiring>();
+  private readonly leaving = new Map<Group, Map<number, boolean>>();
   private readonly childOf: Int32Array;
   private readonly flow: Flow;
 
@@ -50,42 +51,54 @@ export class Wirings {
     return [...new Set(outside.map((wire) => wire.value))];
   }
 
-  /** The values that ops outside a group take from it. */
-  exports(group: Group): number[] {
-    const { flow } = this;
-    const found = new Set<number>();
-    for (const op of group.ops) {
-      for (const e of flow.edgesFrom(op)) if (group.indexOf(flow.to[e]) < 0) found.add(flow.value[e]);
+  /** The values that leave one layer of a stack, and whether a later layer takes each. */
+  exports(layer: Group, stack: Group): Map<number, boolean> {
+    let found = this.leaving.get(layer);
+    if (!found) {
+      found = new Map();
+      const { first, from, to, value } = this.flow;
+      const [low, high] = [layer.ops[0], layer.ops[layer.ops.length - 1]];
+      for (let e = first[low]; e < from.length; e++) {
+        if (from[e] < low || from[e] > high || layer.indexOf(from[e]) < 0 || layer.indexOf(to[e]) >= 0)
+          continue;
+        found.set(value[e], found.get(value[e]) || stack.indexOf(to[e]) >= 0);
+      }
+      this.leaving.set(layer, found);
     }
-    return [...found];
+    return found;
   }
 
   private connect(group: Group): Wiring {
-    const { childOf, flow } = this;
+    const { childOf } = this;
+    const { first, from: sources, value: values, long } = this.flow;
     const children = this.tree.children(group);
-    children.forEach((child, index) => {
-      const ops = opsOf(child);
-      for (let i = 0; i < ops.length; i++) childOf[ops[i]] = index;
-    });
+    for (let index = 0; index < children.length; index++) {
+      const child = children[index];
+      if (typeof child === "number") childOf[child] = index;
+      else for (let i = 0, { ops } = child; i < ops.length; i++) childOf[ops[i]] = index;
+    }
     const wires: Wire[] = [];
     const latest = new Map<number, Wire>();
-    children.forEach((child, to) => {
-      const ops = opsOf(child);
+    const add = (e: number, from: number, to: number) => {
+      let wire = latest.get(values[e]);
+      if (wire?.to !== to) {
+        wire = { value: values[e], from, to, short: false, long: false };
+        latest.set(wire.value, wire);
+        wires.push(wire);
+      }
+      if (long[e]) wire.long = true;
+      else wire.short = true;
+    };
+    for (let to = 0; to < children.length; to++) {
+      const ops = opsOf(children[to]);
+      const inner = typeof children[to] === "number" ? -2 : to;
       for (let i = 0; i < ops.length; i++) {
-        for (let e = flow.first[ops[i]]; e < flow.first[ops[i] + 1]; e++) {
-          const from = flow.from[e] < 0 ? -1 : childOf[flow.from[e]];
-          if (from === to && typeof child !== "number") continue;
-          let wire = latest.get(flow.value[e]);
-          if (wire?.to !== to) {
-            wire = { value: flow.value[e], from, to, short: false, long: false };
-            latest.set(wire.value, wire);
-            wires.push(wire);
-          }
-          if (flow.long[e]) wire.long = true;
-          else wire.short = true;
+        for (let e = first[ops[i]], end = first[ops[i] + 1]; e < end; e++) {
+          const from = sources[e] < 0 ? -1 : childOf[sources[e]];
+          if (from !== inner) add(e, from, to);
         }
       }
-    });
+    }
     const childAt = new Int32Array(group.ops.length);
     for (let i = 0; i < childAt.length; i++) {
       childAt[i] = childOf[group.ops[i]];

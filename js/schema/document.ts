@@ -4,10 +4,12 @@ import { type Archive, inflate } from "./archive";
 import { Change } from "./change";
 import { Details } from "./details";
 import { Graph } from "./graph";
-import type { ChangeEntry, Links, Manifest, OverlayEntry, Values } from "./wire";
+import type { ChangeEntry, Links, Manifest, Outline, OverlayEntry, Section, Summary, Values } from "./wire";
 
 export interface Overlay extends OverlayEntry {
   values: Map<number, number | string>;
+  /** Lists of nodes that share one value, which is stored on the first. */
+  shared: number[][];
 }
 
 export class Document {
@@ -35,7 +37,7 @@ export class Document {
 
   overlay(entry: OverlayEntry): Promise<Overlay> {
     return this.once(`overlay ${JSON.stringify(entry)}`, async () => {
-      const { steps, values } = await this.chunk<Values>(entry.chunk);
+      const { steps, values, shared = [] } = await this.chunk<Values>(entry.chunk);
       const result = new Map<number, number | string>();
       let node = 0;
       values.forEach((value, i) => {
@@ -43,8 +45,23 @@ export class Document {
         const number = typeof value === "string" && entry.combine !== "count";
         result.set(node, number ? Number(value.replace("inf", "Infinity")) : value);
       });
-      return { ...entry, values: result };
+      return { ...entry, values: result, shared };
     });
+  }
+
+  async summary(stage: number): Promise<Summary["tables"]> {
+    const { summary } = this.manifest.graphs[stage];
+    return summary ? (await this.chunk<Summary>(summary)).tables : [];
+  }
+
+  async outline(): Promise<Section[]> {
+    const { outline } = this.manifest;
+    return outline ? (await this.chunk<Outline>(outline)).sections : [];
+  }
+
+  /** A widget leaves the graphs of a trace in the kernel until they are opened. */
+  holds(stage: number): boolean {
+    return !!this.manifest.graphs[stage].structure;
   }
 
   incoming(stage: number): ChangeEntry | undefined {

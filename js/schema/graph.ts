@@ -138,12 +138,13 @@ export class Graph {
     const { partition } = this.mark(node);
     if (!partition) return undefined;
     this.partitions ??= new Map(
-      this.subgraphs
-        .filter(({ caller }) => this.mark(caller).partition === this.id(caller))
-        .map(({ caller }, index) => [this.id(caller), index + 1]),
+      this.all()
+        .filter((call) => this.mark(call).partition === this.id(call))
+        .map((call, index) => [this.id(call), index + 1]),
     );
     const call = this.find(partition);
     if (call === undefined) return partition;
+    if (!this.mark(call).backend) return this.look(call).label;
     return `${this.look(call).label} ${this.partitions.get(partition) ?? ""}`.trim();
   }
 }

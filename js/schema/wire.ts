@@ -1,10 +1,10 @@
 // Generated from fxviz/schema/wire.py by `make schema`. Do not edit.
 
 /**
- * @minItems 5
- * @maxItems 5
+ * @minItems 7
+ * @maxItems 7
  */
-export type Wire = [Header, Structure, Details, Links, Values];
+export type Wire = [Header, Structure, Details, Links, Values, Summary, Outline];
 /**
  * @minItems 4
  * @maxItems 4
@@ -30,7 +30,11 @@ export interface Manifest {
   graphs: GraphEntry[];
   changes: ChangeEntry[];
   warnings: string[];
+  outline?: string | null;
 }
+/**
+ * A widget may leave a graph out until it is opened. Its chunks' keys are then empty.
+ */
 export interface GraphEntry {
   name: string;
   kind: string;
@@ -41,6 +45,7 @@ export interface GraphEntry {
   details: string;
   overlays: OverlayEntry[];
   seconds?: number | null;
+  summary?: string | null;
 }
 export interface OverlayEntry {
   name: string;
@@ -147,7 +152,7 @@ export interface Details {
   metas: {
     [k: string]: string;
   }[];
-  blocks: Table[][];
+  blocks: (Table | Code)[][];
   lines: {
     [k: string]: {
       [k: string]: string;
@@ -161,6 +166,16 @@ export interface Table {
   type: "table";
   title: string;
   rows: string[][];
+  header?: string[];
+  queries?: string[];
+}
+/**
+ * A block of the inspector: text whose lines and spaces matter.
+ */
+export interface Code {
+  type: "code";
+  title: string;
+  text: string;
 }
 /**
  * Nodes are given by their place in `walk()`.
@@ -180,4 +195,26 @@ export interface Links {
 export interface Values {
   steps: number[];
   values: (number | number | string)[];
+  shared?: number[][];
+}
+export interface Summary {
+  tables: (Table | Code)[];
+}
+export interface Outline {
+  sections: Section[];
+}
+/**
+ * One compile. Its graphs, if it has any, are those with the same `path`.
+ */
+export interface Section {
+  path: string[];
+  title: string;
+  where?: string;
+  events?: Event[];
+}
+export interface Event {
+  kind: "abandoned" | "cache hit" | "failure" | "graph break" | "note" | "recompile";
+  text: string;
+  where?: string;
+  code?: string;
 }

@@ -9,6 +9,8 @@ import type { Staged } from "./staging";
 type Test = (node: number) => boolean;
 
 export interface Found {
+  /** The graph that was searched. Its numbers mean nothing in another. */
+  graph?: Graph;
   nodes: number[];
   error?: string;
 }
@@ -47,7 +49,7 @@ export function search(query: string, staged: Staged, details?: Details): Found 
   let nodes = run(false);
   // Text that finds nothing as it stands may be a regular expression without its slashes.
   if (!nodes.length && !error && /[\\^$*+?|[(]/.test(query)) nodes = run(true);
-  return { nodes, error: nodes.length ? undefined : error };
+  return { graph, nodes, error: nodes.length ? undefined : error };
 }
 
 /** Quotes ask for the whole text, and slashes for a regular expression. */

@@ -38,7 +38,17 @@ export function colouringsOf({ graph, scene }: Pick<Staged, "graph" | "scene">):
   ) as string[];
   // In an earlier stage, what became of each op matters less than what the pass just did.
   if (!graph.entry.partitions) first.reverse();
-  return [...first, "kind", "dtype", ...graph.entry.overlays.map(({ name }) => name), "none"];
+  const overlays = graph.entry.overlays.map(({ name }) => name);
+  return [
+    ...new Set([
+      ...overlays.filter((name) => name === "kernel"),
+      ...first,
+      "kind",
+      "dtype",
+      ...overlays,
+      "none",
+    ]),
+  ];
 }
 
 export async function stageOf(document: Document, stage: number, view: View, last?: Staged): Promise<Staged> {

@@ -12,6 +12,10 @@ import { type Saved, toFragment, type View } from "./view";
 
 export type Tab = "Node" | "Summary" | "Code" | "Source";
 
+const PATIENCE_MS = 5000;
+const NOT_HERE =
+  "It is not saved in this notebook, and the kernel has not sent it. It will appear if the kernel is only busy. Otherwise run the cell again.";
+
 export class Store {
   readonly document: Document;
   readonly main: Pane;
@@ -22,17 +26,25 @@ export class Store {
   readonly error = signal<string | undefined>(undefined);
   readonly tab = signal<Tab>("Summary");
   readonly query = signal("");
-  readonly found = signal<Found>({ nodes: [] });
+  private readonly found = signal<Found>({ nodes: [] });
   readonly cone = signal<"ancestors" | "descendants" | undefined>(undefined);
   readonly help = signal(false);
   /** What a screen reader is told. */
   readonly announcement = signal("");
   /** Called when the user, not the host, has changed the view. */
   onChange: () => void = () => {};
+  /** Called for a graph that the archive lacks. */
+  onMissing: (stage: number) => void = () => {};
+  private waiting?: { intent: Intent; timer: number };
+
+  /** What was found, unless the stage has changed since. */
+  readonly current = computed<Found>(() =>
+    this.found.value.graph === this.main.shown.value?.graph ? this.found.value : { nodes: [] },
+  );
 
   readonly matches = computed(() => {
     const flow = this.main.shown.value?.scene.flow;
-    const { nodes } = this.found.value;
+    const { nodes } = this.current.value;
     return flow && nodes.length
       ? new OpSet(new Set(nodes.map((node) => flow.opOf[flow.hiding.host(node)])))
       : undefined;
@@ -71,17 +83,22 @@ export class Store {
     );
     this.document.archive = archive;
     this.manifest.value = archive.manifest;
-    this.apply(added ? { color: added.name } : {});
+    this.apply(added && !this.waiting ? { color: added.name } : {});
   }
 
   async apply(patch: Partial<View>, intent: Intent = {}): Promise<void> {
     const view = { ...this.view.peek(), ...patch };
     const last = this.main.shown.peek();
+    clearTimeout(this.waiting?.timer);
+    const wanted = { ...this.waiting?.intent, ...intent };
+    this.waiting = undefined;
+    const missing = [view.stage, view.split ?? view.stage].find((stage) => !this.document.holds(stage));
+    if (missing !== undefined) return this.waitFor(view, missing, wanted);
     const refreshes = batch(() => {
       this.view.value = view;
       this.error.value = undefined;
       return this.panes.map((pane) =>
-        pane.refresh(pane === this.main ? view.stage : (view.split as number), view, intent),
+        pane.refresh(pane === this.main ? view.stage : (view.split as number), view, wanted),
       );
     });
     try {
@@ -92,6 +109,21 @@ export class Store {
     } catch (error) {
       this.error.value = error instanceof Error ? error.message : String(error);
     }
+  }
+
+  /** The graph comes with a newer archive, which applies the view again. */
+  private waitFor(view: View, stage: number, intent: Intent): void {
+    batch(() => {
+      this.view.value = view;
+      this.error.value = undefined;
+      this.main.close();
+      this.main.busy.value = true;
+    });
+    const timer = setTimeout(() => {
+      this.error.value = NOT_HERE;
+    }, PATIENCE_MS);
+    this.waiting = { intent, timer };
+    queueMicrotask(() => this.onMissing(stage));
   }
 
   /** `apply`, for what the user did. */
@@ -131,7 +163,7 @@ export class Store {
     const view = this.view.peek();
     const { document } = this;
     const carry = async (ids: string[]) => {
-      if (!ids.length) return ids;
+      if (!ids.length || !document.holds(stage) || !document.holds(view.stage)) return [];
       const [from, to] = await Promise.all([document.graph(view.stage), document.graph(stage)]);
       const nodes = await document.follow(
         ids.flatMap((id) => from.find(id) ?? []),
@@ -203,6 +235,7 @@ export class Store {
   }
 
   close(): void {
+    clearTimeout(this.waiting?.timer);
     this.main.close();
     this.side.close();
   }

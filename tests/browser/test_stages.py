@@ -106,3 +106,26 @@ def test_one_click_goes_to_the_first_nan_or_error(open_page):
     viewer.host.get_by_label("Tolerance").fill("1e9")
     viewer.host.get_by_role("button", name="First max_abs_error").click()
     expect(viewer.inspector).to_contain_text("linear_1 · call_function")
+
+
+def test_fallbacks_times_and_memory_are_on_the_graph(open_page, lower):
+    model, inputs = models.small()
+    program = torch.export.export(model, inputs)
+    with fxviz.record(program) as rec:
+        rec.step("emitted", lower(program).to_executorch())
+    rec.document.profile(*inputs, runs=2)
+    viewer = open_page(rec.document, "#expand=all")
+    for table in ("Time", "Memory plan", "Delegation by module"):
+        expect(viewer.inspector.get_by_role("table", name=table)).to_be_visible()
+    ranked = viewer.inspector.get_by_role("table", name="Fallbacks to fix first")
+    ranked.get_by_role("link", name="cumsum").click()
+    viewer.tab("Node")
+    expect(viewer.inspector).to_contain_text(
+        re.compile("no rule.*borders XNNPACK 2.*time_ms.*arena 1")
+    )
+    viewer.find("aten_mul_tensor")
+    expect(viewer.inspector).to_contain_text("its whole partition")
+    viewer.inspector.get_by_role("link", name="XNNPACK 2").click()
+    expect(viewer.inspector).to_contain_text(re.compile("blob.*Crosses its border"))
+    stage(viewer, "original")
+    assert viewer.target("op", "cumsum")["face"]["right"] == "fallback"

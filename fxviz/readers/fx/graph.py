@@ -272,7 +272,7 @@ class _Level:
             lowered = bodies.is_lowered(body.module)
             program = body.module.original_module if lowered else None
             module = program.graph_module if program else body.module
-            name = unique_name(body.name, (other.name for other in node.subgraphs))
+            name = unique_name(body.name, [other.name for other in node.subgraphs])
             kind = "partition" if lowered else "module" if node.op == "call_module" else "subgraph"
             graph = Graph(name, kind, self.graph.path, node)
             inner = _Level(reader, graph, module.graph, module, program)

@@ -54,6 +54,8 @@ class Snapshot:
         # What weights, attributes and called modules stood for, by node id.
         self.attributes: dict[str, Any] = {}
         self.weights: dict[str, list[Weight]] = {}
+        # The ExecutorchProgramManager, for a stage from after `to_executorch()`.
+        self.manager: Any = None
         self._lifted: dict[str, dict[str, Any]] = {}
 
     def add_level(

@@ -43,7 +43,17 @@ class Unchanged:
         graph.snapshot.calls[name] = call
         # Passes write into `custom` without replacing it.
         text = meta_text(meta) if "custom" in meta else old.meta
-        return replace(old, graph=graph, users=[], meta=text, status=None, reason=None)
+        return replace(
+            old,
+            graph=graph,
+            users=[],
+            meta=text,
+            blocks=(),
+            status=None,
+            backend=None,
+            partition=None,
+            reason=None,
+        )
 
 
 def _distinct(node: Node) -> list[Ref]:

@@ -8,6 +8,7 @@ import type { Value } from "../../schema/wire";
 import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
 import { focusOn, toggleCone } from "../actions";
+import { Block } from "./Block";
 import { History, WhatChanged } from "./Lineage";
 import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { Lines } from "./SourceTab";
@@ -70,16 +71,8 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
       <Outputs {...props} />
       <History {...props} />
       <Measured {...props} />
-      {details?.blocks(node).map(({ title, rows }) => (
-        <Section key={title} title={title}>
-          <Some items={rows} first={20}>
-            {([name, value, aside], i) => (
-              <Row key={i} name={name} aside={aside}>
-                {value}
-              </Row>
-            )}
-          </Some>
-        </Section>
+      {details?.blocks(node).map((block, i) => (
+        <Block key={i} store={store} block={block} ofNode />
       ))}
       <Source {...props} />
       {meta.length > 0 && (
@@ -95,10 +88,13 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   );
 }
 
-function Status({ store, shown: { graph }, node }: NodeProps) {
+function Status({ store, shown: { graph, flow }, node }: NodeProps) {
   const { status, backend, partition, reason, notes } = graph.mark(node);
   const call = partition ? graph.find(partition) : undefined;
   const name = graph.partitionName(node);
+  const near =
+    status === "fallback" && flow.opOf[node] >= 0 ? [...flow.reach([flow.opOf[node]], true, true, 1)] : [];
+  const beside = [...new Set(near.flatMap((op) => graph.partitionName(flow.nodes[op]) ?? []))];
   const where = (
     <div>
       {backend}
@@ -116,8 +112,13 @@ function Status({ store, shown: { graph }, node }: NodeProps) {
     <>
       {(status || call === node) && (
         <Callout tone={status ?? "delegated"} title={status ? titles[status] : "Partition"}>
-          {backend && where}
-          <div>{reason ?? (status === "fallback" && "It fell back: no backend took this op.")}</div>
+          {(backend || name) && where}
+          <div class="reason">
+            {reason ?? (status === "fallback" && "It fell back: no backend took this op.")}
+          </div>
+          {beside.length > 0 && (
+            <div class="muted">{`It borders ${beside.slice(0, 4).join(", ")}${beside.length > 4 ? " and more" : ""}.`}</div>
+          )}
         </Callout>
       )}
       {notes?.map(({ title, text }) => (
@@ -250,19 +251,29 @@ function Measured({ store, shown, node }: NodeProps) {
     () => Promise.all(entries.map((entry) => store.document.overlay(entry))),
     [entries],
   );
-  const known = overlays?.filter(({ values }) => values.has(node)) ?? [];
+  const call = shown.graph.find(shown.graph.mark(node).partition ?? "");
+  const known = (overlays ?? []).flatMap((overlay) => {
+    const sharers = overlay.shared.find((nodes) => nodes.includes(node));
+    const holder = [sharers?.[0], node, overlay.combine === "sum" ? call : undefined].find(
+      (n) => n !== undefined && overlay.values.has(n),
+    );
+    const whose = sharers ? `shared by ${sharers.length} nodes` : holder !== node && "its whole partition";
+    return holder === undefined ? [] : { ...overlay, holder, whose };
+  });
   if (!known.length) return null;
   return (
     <Section title="Measured">
-      {known.map(({ name, values, unit, combine }) => {
-        const value = values.get(node) as number | string;
+      {known.map(({ name, values, unit, combine, holder, whose }) => {
+        const value = values.get(holder) as number | string;
         let total = 0;
         if (combine === "sum") for (const each of values.values()) total += each as number;
         return (
           <Row
             key={name}
             name={<Link onClick={() => store.change({ color: name })}>{name}</Link>}
-            aside={total > 0 && Number.isFinite(total) && `${percent((value as number) / total)} of all`}
+            aside={
+              whose || (total > 0 && Number.isFinite(total) && `${percent((value as number) / total)} of all`)
+            }
           >
             {typeof value === "number" ? quantity(value, unit) : value}
           </Row>

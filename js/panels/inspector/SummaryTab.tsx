@@ -6,7 +6,8 @@ import type { Overlay } from "../../schema/document";
 import { count, quantity, shortDtype } from "../../schema/format";
 import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
-import { Callout, Link, NodeLink, Row, Section, Some } from "./parts";
+import { Block } from "./Block";
+import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { rewritesOf, totalsOf } from "./totals";
 
 const WEIGHTS = { parameter: "Parameters", buffer: "Buffers", constant: "Constants", held: "In modules" };
@@ -16,6 +17,10 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const totals = useMemo(() => totalsOf(flow), [flow]);
   const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
   const { warnings } = store.manifest.value;
+  const tables = useLoaded(store, () => store.document.summary(shown.stage), [
+    shown.stage,
+    graph.entry.summary,
+  ]);
   const ranges = Object.entries(graph.tables.ranges);
   const counted = (text: string, n: number, most: number, query: string) => (
     <div class="bar" key={text} style={{ "--share": `${(100 * n) / most}%` }}>
@@ -38,6 +43,9 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
         </Callout>
       )}
       {colouring.overlay && <OverlayTable store={store} shown={shown} overlay={colouring.overlay} />}
+      {tables?.map((table) => (
+        <Block key={table.title} store={store} block={table} />
+      ))}
       {!!rewrites?.length && (
         <Section title="Rewrites" aside={`since ${scene.changes?.baseline.entry.name}`}>
           <Some items={rewrites} first={6}>

@@ -1,0 +1,25 @@
+"""Reading a program whose ops are inside delegates, beside reading it before partitioning."""
+
+from collections.abc import Iterator
+
+from ..browser import Browser
+from ..figures import median_time
+from ..places import use_test_code
+from ..report import Row
+
+LAYERS = 8
+
+
+def rows(browser: Browser) -> Iterator[Row]:
+    use_test_code()
+    import models
+    import torch
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge
+
+    import fxviz
+
+    edge = to_edge(torch.export.export(*models.llama(LAYERS)))
+    lowered = edge.to_backend(XnnpackPartitioner())
+    plain, ours = (median_time(lambda m=m: fxviz.load(m), browser.limits) for m in (edge, lowered))
+    yield Row(f"Reading a lowered Llama-{LAYERS}", ours, plain, "its edge graph", within=2)

@@ -1,0 +1,78 @@
+/** The general blocks that a reader attaches to a node or to a graph. */
+
+import type { Code, Table } from "../../schema/wire";
+import type { Store } from "../../state/store";
+import { Link, Row, Section, Some } from "./parts";
+
+interface Props {
+  store: Store;
+  block: Table | Code;
+  /** A node's tables are lists of facts. A graph's are columns of figures. */
+  ofNode?: boolean;
+}
+
+export function Block({ store, block, ofNode }: Props) {
+  return (
+    <Section title={block.title}>
+      {block.type === "code" ? (
+        <pre class="lines">{block.text}</pre>
+      ) : ofNode ? (
+        <Facts table={block} />
+      ) : (
+        <Figures store={store} table={block} />
+      )}
+    </Section>
+  );
+}
+
+function Facts({ table }: { table: Table }) {
+  return (
+    <Some items={table.rows} first={20}>
+      {([name, value, aside], i) => (
+        <Row key={i} name={name} aside={aside}>
+          {value}
+        </Row>
+      )}
+    </Some>
+  );
+}
+
+function Figures({
+  store,
+  table: { title, header = [], rows, queries = [] },
+}: {
+  store: Store;
+  table: Table;
+}) {
+  return (
+    <table aria-label={title}>
+      <thead>
+        <tr>
+          {header.map((text, i) => (
+            <th key={i}>{text}</th>
+          ))}
+        </tr>
+      </thead>
+      <tbody>
+        <Some
+          items={rows}
+          first={5}
+          wrap={(button) => (
+            <tr>
+              <td>{button}</td>
+            </tr>
+          )}
+        >
+          {([name, ...cells], row) => (
+            <tr key={row}>
+              <td>{queries[row] ? <Link onClick={() => store.goTo(queries[row])}>{name}</Link> : name}</td>
+              {cells.map((cell, i) => (
+                <td key={i}>{cell}</td>
+              ))}
+            </tr>
+          )}
+        </Some>
+      </tbody>
+    </table>
+  );
+}
