@@ -13,7 +13,7 @@ node_modules/.ready: package.json package-lock.json
 
 .venv/.ready: pyproject.toml constraints.txt | node_modules/.ready
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,nir,dev]"
 	touch $@
 
 fxviz/static/.built: node_modules/.ready $(shell find js -type f)

@@ -1,11 +1,21 @@
 """Checks a Graph against the FX graph itself, and a Change against its own rules."""
 
+import os
 from collections import Counter
+from pathlib import Path
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 import fxviz
+
+
+def corpus():
+    """The folder of public files with known answers."""
+    if not os.environ.get("FXVIZ_CORPUS"):
+        pytest.skip("FXVIZ_CORPUS does not name the folder of public files")
+    return Path(os.environ["FXVIZ_CORPUS"])
 
 
 def sizes(values):

@@ -87,7 +87,7 @@ def run(
         ):
             if overlay.values:
                 graph.overlays[overlay.name] = overlay
-    contents.examples[first.path] = (*cloned((tuple(args), dict(kwargs))), tolerance)
+    contents.examples[first.path] = (cloned(tuple(args)), cloned(dict(kwargs)), tolerance)
     compare_outputs(contents)
 
 

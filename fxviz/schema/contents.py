@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .change import Change
@@ -55,10 +55,11 @@ class Contents:
         raise NotFoundError(f"This document has no graph {which!r}.{hint}")
 
 
-def unique_name(name: str, taken: Container[str]) -> str:
+def unique_name(name: str, taken: Iterable[str]) -> str:
     """`name`, or `name (2)`, `name (3)` and so on: the first that is free."""
+    used = taken if isinstance(taken, set) else set(taken)
     candidate, count = name, 1
-    while candidate in taken:
+    while candidate in used:
         count += 1
         candidate = f"{name} ({count})"
     return candidate

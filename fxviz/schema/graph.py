@@ -120,7 +120,7 @@ class Graph:
         self.snapshot: Any = None
 
     def defer(self, loader: Callable[[Graph], None]) -> None:
-        """Leave this graph unread until it is first used. `loader` then fills it, and must not fail."""
+        """Leave this graph unread until it is used. `loader` then fills it, and must not fail."""
         self._deferred = (loader, {name: vars(self).pop(name) for name in _DEFERRED})
 
     @property

@@ -88,6 +88,8 @@ class Look(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     weights: tuple[tuple[str, Value], ...] = ()
     # Whether the result shares an input's memory.
     view: bool = False
+    # Whether several edges into it are added up.
+    sums: bool = False
 
 
 class Note(Struct, frozen=True):
@@ -114,4 +116,34 @@ class Code(Struct, frozen=True, tag="code"):
     text: str
 
 
-Block = Table | Code
+class Histogram(Struct, frozen=True, tag="histogram"):
+    """A block of the inspector: counts in even bins from `low` to `high`, which are finite."""
+
+    title: str
+    low: float
+    high: float
+    counts: tuple[int, ...]
+
+
+class Series(Struct, frozen=True, tag="series"):
+    """A block of the inspector: a few lines, sampled evenly over `seconds`. None is a gap."""
+
+    title: str
+    seconds: float
+    lines: tuple[tuple[float | None, ...], ...]
+    caption: str = ""
+
+
+class Raster(Struct, frozen=True, tag="raster"):
+    """A block of the inspector: events on a grid, with time across and neurons down."""
+
+    title: str
+    seconds: float
+    columns: int
+    rows: int
+    # The cells that hold an event, each as `row * columns + column`.
+    cells: tuple[int, ...]
+    caption: str = ""
+
+
+Block = Table | Code | Histogram | Series | Raster

@@ -137,3 +137,24 @@ def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
     notebook.run(2)
     expect(page.locator("[data-fxviz-state]")).to_have_count(0)
     assert page.evaluate("watching.size") == 0
+
+
+def test_a_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
+    notebook = lab(
+        "import torch, fxviz\n"
+        "with fxviz.record() as rec:\n"
+        "    for f in (lambda x: x.sin(), lambda x: x.cos(), lambda x: x.tan()):\n"
+        "        torch.compile(f, backend='eager')(torch.ones(2))\n"
+        "fxviz.show(rec.document)",
+        "print('read', [graph.loaded for graph in rec.document.graphs])",
+    )
+    notebook.run(0)
+    viewer = Viewer(notebook.page)
+    viewer.host.get_by_role("button", name=re.compile("^1/0")).click()
+    assert "cos" in viewer.names("op")
+    notebook.run(1)
+    expect(notebook.cell(1)).to_contain_text("read [True, True, False]")
+
+    notebook.page.evaluate(f"{notebook.PANEL}.sessionContext.shutdown()")
+    viewer.host.get_by_role("button", name=re.compile("^2/0")).click()
+    expect(viewer.host.get_by_role("alert")).to_contain_text("not saved in this notebook")

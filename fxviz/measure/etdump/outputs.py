@@ -22,11 +22,12 @@ from .events import Logged, Run
 
 _TITLE = "Logged at run time"
 # ExecuTorch's ScalarType. Its quantised types are logged as the integers that they hold.
-_DTYPES = dict(
-    enumerate(
-        ["uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64", "complex32", "complex64", "complex128", "bool", "int8", "uint8", "int32", "bfloat16"]
-    )
-) | {27: "uint16", 28: "uint32", 29: "uint64"}
+_DTYPES = {
+    **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
+    **dict(enumerate(("float64", "complex32", "complex64", "complex128", "bool"), 7)),
+    **dict(enumerate(("int8", "uint8", "int32", "bfloat16"), 12)),
+    **dict(enumerate(("uint16", "uint32", "uint64"), 27)),
+}
 
 
 def place_outputs(

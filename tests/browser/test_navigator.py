@@ -1,0 +1,55 @@
+"""The navigator of a trace."""
+
+import re
+
+import pytest
+import torch
+from playwright.sync_api import expect
+
+import fxviz
+from fxviz.schema.outline import Section
+
+
+def broken(x):
+    y = x.relu()
+    torch._dynamo.graph_break()
+    return y.sin()
+
+
+@pytest.fixture
+def trace():
+    torch.compiler.reset()
+    compiled = torch.compile(broken, backend="aot_eager")
+    with fxviz.record() as rec:
+        compiled(torch.randn(3))
+        compiled(torch.randn(3, dtype=torch.float64))
+    return rec.document
+
+
+def test_it_leads_to_each_compile_with_its_reasons_and_stages(open_page, trace):
+    viewer = open_page(trace)
+    navigator = viewer.host.get_by_role("navigation", name="Compiles")
+    expect(navigator).to_contain_text(re.compile(r"graph break.*test_navigator\.py:\d+", re.DOTALL))
+    assert "y" in viewer.names("op")
+    viewer.host.get_by_label("Filter compiles").fill("recompile resume")
+    navigator.get_by_role("button", name=re.compile("^1/1")).click()
+    expect(navigator).to_contain_text("dtype mismatch")
+    assert viewer.target("op", "sin")["labels"] == ["f64 3"]
+    stages = viewer.host.get_by_role("navigation", name="Stages").get_by_role("button")
+    expect(stages.first).to_have_text("dynamo_output_graph")
+    stages.get_by_text("aot_inference_graph").click()
+    viewer.click("op", "sin")
+    expect(viewer.inspector).to_contain_text("aten.sin.default")
+
+
+def test_it_stays_small_with_thousands_of_compiles(open_page, trace):
+    trace.outline += [Section((f"rank {i % 2}", f"{i}/0"), f"function_{i}") for i in range(2, 5000)]
+    viewer = open_page(trace)
+    rows = viewer.host.get_by_role("navigation", name="Compiles").get_by_role("button")
+    expect(rows.first).to_be_visible()
+    assert rows.count() < 30
+    viewer.choose("Rank", "rank 1")
+    viewer.host.get_by_label("Filter compiles").fill("function_499")
+    expect(rows).to_have_count(6)
+    rows.last.click()
+    expect(viewer.host).to_contain_text("no graph")
