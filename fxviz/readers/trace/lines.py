@@ -1,0 +1,54 @@
+"""A log's bytes in blocks of whole lines, whatever its compression, encoding and line ends."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import math
+from collections.abc import Iterator
+from io import BufferedReader
+
+_BLOCK = 2**18
+
+
+def blocks(file: BufferedReader, limit: float = math.inf) -> Iterator[bytes]:
+    """Blocks in which a newline stands before each line, up to about `limit` bytes.
+
+    What could be read of a damaged gzip is given before its error is raised.
+    """
+    pending = [b"\n"]
+    try:
+        for data in _utf8(file):
+            whole, newline, rest = data.rpartition(b"\n")
+            if newline:
+                yield _unix(b"".join([*pending, whole]))
+                pending = [newline]
+            pending.append(rest)
+            limit -= len(data)
+            if limit <= 0:
+                break
+    except Exception:
+        yield from _last(pending)
+        raise
+    yield from _last(pending)
+
+
+def _last(pending: list[bytes]) -> Iterator[bytes]:
+    if any(pending[1:]):
+        yield _unix(b"".join(pending))
+
+
+def _unix(block: bytes) -> bytes:
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n").removesuffix(b"\r")
+    # Logs that were joined with `cat` have a BOM at the start of each.
+    return block.replace(b"\n" + codecs.BOM_UTF8, b"\n") if b"\xef" in block else block
+
+
+def _utf8(file: BufferedReader) -> Iterator[bytes]:
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    decoder = codecs.getincrementaldecoder("utf-16")("replace")
+    # `read` would drop what it had unpacked when it met the end of a truncated gzip.
+    while data := stream.read1(_BLOCK):
+        yield decoder.decode(data).encode() if wide else data

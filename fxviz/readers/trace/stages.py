@@ -1,0 +1,118 @@
+"""Which graph of a compile came from which, and whether it is forward or backward.
+
+The log says neither. Forward and backward post-grad graphs share a name, a cache hit may leave
+either out, and DDP lowers several pieces under one compile id. So a post-grad graph is matched
+to its AOTAutograd graph by its placeholders, not by counting.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from .compiles import Logged
+
+_SIDES = {"aot_forward_graph": "forward", "aot_backward_graph": "backward"}
+_LOWERED = (*_SIDES, "aot_inference_graph")
+_SIGNATURE_END = re.compile(r"\)(?: -> .*)?:[ ]*$", re.MULTILINE)
+_NOT_NAMES = re.compile(r'"[^"\n]*"|#.*|: *[\w.]+')
+
+
+@dataclass(eq=False)
+class Stage:
+    logged: Logged
+    parent: Stage | None = None
+    side: str = ""
+    # The last pre-grad graph on the way here, which provenance maps name.
+    pre_grad: Stage | None = None
+    backward: Logged | None = None
+
+
+@dataclass
+class _Lane:
+    """An AOTAutograd graph, and the graphs that Inductor made of it."""
+
+    source: Stage | None
+    side: str
+    inputs: str
+    tip: Stage | None
+    kinds: set[str] = field(default_factory=set)
+
+
+def input_names(kind: str, text: str) -> str:
+    """The placeholders of a graph that will need matching, without parsing it."""
+    if kind not in _LOWERED and "post_grad" not in kind:
+        return ""
+    start = text.find("def forward(")
+    end = _SIGNATURE_END.search(text, start) if start >= 0 else None
+    signature = _NOT_NAMES.sub("", text[start : end.start()]) if end else ""
+    return " ".join(signature.replace(",", " ").partition("self")[2].split())
+
+
+def arrange(graphs: list[Logged]) -> list[Stage]:
+    """The graphs of one compile, in order, each with the earlier one that it came from."""
+    stages: list[Stage] = []
+    lanes: list[_Lane] = []
+    dynamo = front = joint = forward = None
+    for logged in graphs:
+        stage, kind = Stage(logged), logged.kind
+        previous = stages[-1] if stages else None
+        if kind == "dynamo_output_graph":
+            dynamo = front = stage
+        elif "pre_grad" in kind:
+            stage.parent = dynamo if kind.startswith("before") else front
+            front = stage.pre_grad = stage
+        elif kind in ("aot_joint_graph", "aot_inference_graph"):
+            stage.parent, front = front, dynamo
+            joint, forward = stage if kind == "aot_joint_graph" else None, None
+        elif kind == "aot_forward_graph":
+            if forward:
+                joint = None
+            stage.parent, front, forward = joint or front, dynamo, stage
+            # Old logs give this name to inference graphs too.
+            stage.side = "" if joint else "forward or inference"
+        elif kind == "aot_backward_graph":
+            stage.parent = joint
+            if forward and not forward.backward:
+                forward.side, forward.backward = "", logged
+        elif "post_grad" in kind:
+            lane = _lane_of(logged, lanes, front)
+            lane.kinds.add(kind)
+            stage.parent, stage.side, lane.tip = lane.tip, _side(lane), stage
+        elif previous and _continues(kind, previous.logged.kind):
+            stage.parent = previous
+            if joint is previous:
+                joint = stage
+            elif lanes and lanes[-1].tip is previous:
+                lanes[-1].tip = stage
+        if kind in _LOWERED:
+            lanes.append(_Lane(stage, _SIDES.get(kind, ""), logged.inputs, stage))
+        if stage.parent and not stage.pre_grad:
+            stage.pre_grad = stage.parent.pre_grad
+        stages.append(stage)
+    return stages
+
+
+def _continues(kind: str, previous: str) -> bool:
+    """Whether a graph is the one before it, after some passes."""
+    if kind in ("before_joint_graph", "after_joint_graph"):
+        return "joint" in previous or previous.startswith("aot_inference_graph")
+    return kind.startswith(previous + "_") or previous.startswith(kind + "_pre")
+
+
+def _lane_of(logged: Logged, lanes: list[_Lane], front: Stage | None) -> _Lane:
+    backward = "tangents_" in logged.inputs
+    # The latest first: backward runs through the pieces of a model in reverse.
+    free = [lane for lane in reversed(lanes) if logged.kind not in lane.kinds]
+    alike = [lane for lane in free if lane.inputs == logged.inputs]
+    # Freezing, for one, changes the placeholders.
+    alike = alike or [lane for lane in free if (lane.side == "backward") == backward]
+    if alike:
+        return alike[0]
+    side = "backward" if backward else "forward" if "primals_" in logged.inputs else ""
+    lanes.append(_Lane(None, side, logged.inputs, None if backward else front))
+    return lanes[-1]
+
+
+def _side(lane: _Lane) -> str:
+    return (lane.source and lane.source.side) or lane.side
