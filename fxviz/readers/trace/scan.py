@@ -160,6 +160,8 @@ class Scanner:
             self._kinds[kind] += 1
         if records.number(metadata, "rank") is None:
             metadata["rank"] = record.rank
+        # An exported program's graph is whole if its signature follows.
+        last = last and "\nGraph signature:" not in payload
         problem = ""
         if kind in records.GRAPHS and not payload:
             problem = f"{kind} has lost its text"

@@ -15,7 +15,7 @@ from .compiles import Logged
 _SIDES = {"aot_forward_graph": "forward", "aot_backward_graph": "backward"}
 _LOWERED = (*_SIDES, "aot_inference_graph")
 _SIGNATURE_END = re.compile(r"\)(?: -> .*)?:[ ]*$", re.MULTILINE)
-_NOT_NAMES = re.compile(r'"[^"\n]*"|#.*|: *[\w.]+')
+_NOT_NAMES = re.compile(r'"[^"\n]*"|#.*|: *[\w.]*')
 
 
 @dataclass(eq=False)
