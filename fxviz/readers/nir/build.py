@@ -1,0 +1,116 @@
+"""A tree of NIR nodes into a Graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any, Literal
+
+from ...schema.contents import Contents, unique_name
+from ...schema.errors import FxvizError, one_line
+from ...schema.graph import Graph, Node
+from ...schema.parts import Look, Note, Ref, Table, Value
+from .blocks import network_table, node_blocks
+from .edges import Names, connect
+from .fields import Fields, is_graph, metadata_rows, read_fields, type_of
+from .flow import infer_shapes, mark_unreachable, ports
+from .hdf5 import Tree
+from .live import LIVE, check_nesting
+from .primitives import PRIMITIVES
+from .shapes import Shapes
+
+_ROLES: dict[str, Literal["input", "output"]] = {"Input": "input", "Output": "output"}
+
+
+def build(tree: Tree, dt: float | None) -> Contents:
+    if dt is not None and not (isinstance(dt, Real) and 0 < float(dt) < math.inf):
+        raise FxvizError(f"dt is {dt!r}. Pass the time step in seconds, such as dt=1e-3.")
+    if not is_graph(tree):
+        if type_of(tree) == "NIRGraph":
+            raise FxvizError("The NIRGraph has no table of nodes.")
+        tree = {"nodes": {type_of(tree).lower(): tree}, "edges": []}
+    graph = Graph("nir", "nir", ("forward",))
+    fields: dict[str, Fields] = {}
+    levels = list(_add_nodes(graph, tree, fields, 1))
+    names = Names(graph)
+    warnings = [problem for level, edges in levels for problem in connect(level, edges, names)]
+    shapes = infer_shapes(graph, fields)
+    mark_unreachable(graph)
+    for node in graph.walk():
+        _describe(node, fields[node.id], shapes, None if dt is None else float(dt))
+        warnings += [f"{note.title} at {node.id!r}. {note.text}" for note in node.notes]
+    for level, _ in levels:
+        level.link_users()
+    graph.summary["Network"] = network_table(fields, shapes)
+    if rows := metadata_rows(tree.get("metadata")):
+        graph.summary["Metadata"] = Table("Metadata", rows)
+    return Contents([graph], warnings=dict.fromkeys(warnings))
+
+
+def _members(nodes: Tree, prefix: str = "") -> Iterator[tuple[str, Tree]]:
+    for name, tree in nodes.items():
+        if not isinstance(tree, dict):
+            yield prefix + name, {"value": tree}
+        elif tree and not is_graph(tree) and all(isinstance(v, dict) for v in tree.values()):
+            # HDF5 saves a node named "a/b" as a group within a group.
+            yield from _members(tree, f"{prefix}{name}/")
+        else:
+            yield prefix + name, tree
+
+
+def _add_nodes(
+    graph: Graph, tree: Tree, fields: dict[str, Fields], depth: int
+) -> Iterator[tuple[Graph, Any]]:
+    """Gives `graph` and each graph in it, with the edges that are still to be made."""
+    check_nesting(depth)
+    yield graph, tree.get("edges")
+    # A file lists nodes by name and forgets any other order. A live graph has to match it.
+    for name, member in sorted(_members(tree["nodes"]), key=lambda pair: pair[0]):
+        id = graph.prefix + name
+        id = unique_name(id, fields) if id in fields else id
+        own = fields[id] = _fields(member)
+        node = Node(id, name, graph, "nir", own.type, Look("op", own.type), _ROLES.get(own.type))
+        node.refs, node.notes, node.live = [], tuple(own.problems), member.get(LIVE)
+        graph.nodes.append(node)
+        if is_graph(member):
+            node.subgraphs = [Graph(name, "nested", graph.path, node)]
+            yield from _add_nodes(node.subgraphs[0], member, fields, depth + 1)
+
+
+def _fields(tree: Tree) -> Fields:
+    try:
+        return read_fields(tree)
+    except OSError:
+        # The file is damaged, which is more than one odd node.
+        raise
+    except Exception as error:
+        return Fields(type_of(tree), problems=[Note("Unreadable node", one_line(error))])
+
+
+def _describe(node: Node, fields: Fields, shapes: dict[str, Shapes], dt: float | None) -> None:
+    refs = [ref for _, ref in node.refs]
+    if refs:
+        node.args["input"] = refs if len(refs) > 1 else refs[0]
+    for name, value in fields.settings.items():
+        node.args["input (field)" if name == "input" else name] = value
+    node.meta = {name: summary.digest for name, summary in fields.parameters.items()}
+    node.blocks = tuple(node_blocks(fields, shapes[node.id], dt))
+    results = ports(node, "output")
+    node.outputs = [Value("tensor", shape=shapes[each.id][1]) for each in results or [node]]
+    for subgraph in node.subgraphs:
+        subgraph.results = [Ref(result.id) for result in results]
+    for port in ports(node, "input"):
+        port.outer = refs[0] if refs else None
+    node.look = Look(
+        _ROLES.get(fields.type, "op"),
+        fields.type,
+        caption=node.name,
+        family=PRIMITIVES[fields.type].family if fields.type in PRIMITIVES else "",
+        weights=tuple(
+            (name, Value("tensor", summary.dtype, summary.shape))
+            for name, summary in fields.parameters.items()
+            if name in ("weight", "bias")
+        ),
+        sums=len(refs) > 1,
+    )

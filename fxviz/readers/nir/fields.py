@@ -1,0 +1,111 @@
+"""One node's fields, sorted into parameters and settings, and checked."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ...schema.parts import Note, Text
+from .arrays import Summary, as_array, summarise
+from .hdf5 import Stored, Tree, text
+from .live import LIVE
+from .primitives import DEFAULTS, PRIMITIVES
+
+_FEW = 8
+_LONGEST_TEXT = 200
+_MOST_METADATA = 100
+
+
+@dataclass
+class Fields:
+    type: str
+    parameters: dict[str, Summary] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    metadata: tuple[tuple[str, str], ...] = ()
+    problems: list[Note] = field(default_factory=list)
+
+
+def is_graph(tree: Tree) -> bool:
+    return isinstance(tree.get("nodes"), dict)
+
+
+def type_of(tree: Tree) -> str:
+    kind = tree.get("type", "NIRGraph" if is_graph(tree) else "Unknown")
+    return text(setting(kind))
+
+
+def read_fields(tree: Tree) -> Fields:
+    fields = Fields(type_of(tree), metadata=metadata_rows(tree.get("metadata")))
+    known = PRIMITIVES.get(fields.type)
+    expected = known.parameters if known else ()
+    apart = ("type", "metadata", LIVE, *(("nodes", "edges") if is_graph(tree) else ()))
+    given = {k: v for k, v in tree.items() if k not in apart and v is not None}
+    _fill_defaults(given, expected)
+    for name in (*expected, *sorted(given.keys() - set(expected))):
+        array = as_array(given.get(name))
+        if array is not None and (name in expected or _is_parameter(array)):
+            fields.parameters[name] = summarise(array)
+            continue
+        if name in given:
+            fields.settings[name] = setting(given[name])
+        if name in expected:
+            fields.problems.append(Note("Missing parameter", f"It has no numbers for {name}."))
+    for name, summary in fields.parameters.items():
+        if summary.nans:
+            count = f"{summary.nans:,} of {summary.size:,}"
+            fields.problems.append(Note("NaN parameter", f"{name} is NaN in {count} values."))
+    if not known and not is_graph(tree):
+        reason = f"{fields.type} is not a known NIR primitive, so only its fields are shown."
+        fields.problems.append(Note("Unknown type", reason))
+    return fields
+
+
+def _is_parameter(array: Any) -> bool:
+    """For a field that no primitive names: a single number or a few integers are a setting."""
+    few_integers = array.dtype.kind != "f" and len(array.shape) == 1 and array.shape[0] <= _FEW
+    return bool(array.shape) and not few_integers
+
+
+def _fill_defaults(given: Tree, expected: tuple[str, ...]) -> None:
+    like = as_array(given.get("v_threshold", given.get("v_leak")))
+    for name, default in DEFAULTS.items():
+        if name in expected and like is not None:
+            value = as_array(given.get(name, np.array(default, like.dtype)))
+            if value is not None and value.shape in ((), (1,)) and like.shape:
+                given[name] = np.broadcast_to(value, like.shape)
+            elif name not in given:
+                given[name] = value
+
+
+def setting(value: Any) -> Any:
+    """A small field as plain Python, the same whether or not it went through a file."""
+    if isinstance(value, str | bytes):
+        return text(value)[:_LONGEST_TEXT]
+    if isinstance(value, dict):
+        return Text(", ".join(map("=".join, metadata_rows(value)))[:_LONGEST_TEXT])
+    array = as_array(value)
+    if array is None:
+        if isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1):
+            items = [text(item) for item in value[: _FEW + 1]]
+            return Text(", ".join(items[:_FEW] + ["..."] * (len(items) > _FEW))[:_LONGEST_TEXT])
+        shape = list(value.shape) if isinstance(value, Stored) else ""
+        return Text(f"{value.dtype}{shape}" if shape else str(value)[:_LONGEST_TEXT])
+    if len(array.shape) > 1 or math.prod(array.shape) > _FEW:
+        return Text(f"{array.dtype.name}{list(array.shape)}")
+    plain = (array.astype(float) if array.dtype.kind == "f" else array).tolist()
+    return tuple(plain) if array.shape else plain
+
+
+def metadata_rows(metadata: Any, depth: int = 0) -> tuple[tuple[str, str], ...]:
+    if not isinstance(metadata, dict):
+        return ()
+    rows: list[tuple[str, str]] = []
+    for key, value in metadata.items():
+        if not isinstance(value, dict):
+            rows.append((str(key), str(setting(value))))
+        elif depth < _FEW:
+            rows += [(f"{key}.{name}", said) for name, said in metadata_rows(value, depth + 1)]
+    return tuple(sorted(rows)[:_MOST_METADATA])

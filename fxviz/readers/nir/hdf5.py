@@ -1,0 +1,146 @@
+"""An HDF5 file as a tree of dicts, without following anything that leads out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ...schema.errors import FxvizError, one_line
+
+Tree = dict[str, Any]
+
+MAX_NESTING = 64
+# A nested graph takes two levels, and a node's own fields take a few more.
+_MAX_DEPTH = 2 * MAX_NESTING + 8
+# Groups that are each linked twice would make a small file an endless tree.
+_MAX_REPEATS = 1_000
+# gzip shrinks data about 1,030 times at best, so more than this was never written.
+_MAX_RATIO = 2_000
+_ALWAYS_READ = 1 << 20
+_SMALL = 64
+# Holds a row of compressed chunks, so that reading by rows inflates each chunk once.
+_CHUNK_CACHE = 32 << 20
+_ATTRIBUTES = ("__type__", "dt", "n_neurons", "t_max")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An array that is still in its file. It is opened for each use, which frees its cache."""
+
+    group: Any
+    key: str | bytes
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def open(self) -> Any:
+        return self.group[self.key]
+
+
+@contextmanager
+def open_tree(path: Path, name: str, holding: Literal["graph", "recording"]) -> Iterator[Tree]:
+    """The file's graph or recording. Its arrays can be read until the block ends."""
+    try:
+        import h5py
+    except ImportError:
+        raise FxvizError(f'Reading {name} needs h5py: pip install "fxviz[nir]"') from None
+    if not path.is_file():
+        raise FxvizError(f"There is no file {name}.")
+    try:
+        if not h5py.is_hdf5(path):
+            raise FxvizError(f"{name} is not an HDF5 file, so it holds no NIR {holding}.")
+        with h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE, locking=False) as file:
+            yield _Walk(name).root(file, holding)
+    except FxvizError:
+        raise
+    except Exception as error:
+        # h5py reports damage as OSError, KeyError, ValueError, TypeError or RuntimeError.
+        raise FxvizError(f"{name} is damaged, or cannot be read ({one_line(error)}).") from error
+
+
+def text(value: Any) -> str:
+    return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+
+
+class _Walk:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.seen: set[Any] = set()
+        self.repeats = 0
+
+    def root(self, file: Any, holding: str) -> Tree:
+        recorded = text(file.attrs.get("__type__")) == "NIRGraphData"
+        has_graph = file.id.links.exists(b"node")
+        if recorded and holding == "recording":
+            return self.group(file, ())
+        if recorded:
+            raise FxvizError(
+                f"{self.name} is a NIR recording, which holds no graph."
+                " Load its graph, then pass this file to doc.add_recording()."
+            )
+        if has_graph and holding == "recording":
+            raise FxvizError(
+                f"{self.name} is a NIR graph, not a recording. Save one with nir.write_data()."
+            )
+        tree = self.member(file, "node", ()) if has_graph else None
+        if isinstance(tree, dict) and ("type" in tree or "nodes" in tree):
+            return tree
+        writer = "write" if holding == "graph" else "write_data"
+        raise FxvizError(
+            f"{self.name} is an HDF5 file, but not NIR. Save a {holding} with nir.{writer}()."
+        )
+
+    def refuse(self, what: str, where: str) -> FxvizError:
+        return FxvizError(
+            f"{self.name} has {what} at {where[:200]}, which is not followed."
+            " A NIR file holds all of its own data, once."
+        )
+
+    def group(self, group: Any, above: tuple[Any, ...]) -> Tree:
+        if group.id in above:
+            raise self.refuse("a link cycle", text(group.name))
+        if len(above) > _MAX_DEPTH:
+            raise FxvizError(f"{self.name} is nested more than {MAX_NESTING} deep.")
+        self.repeats += group.id in self.seen
+        self.seen.add(group.id)
+        if self.repeats > _MAX_REPEATS:
+            raise self.refuse("one of too many links to the same groups", text(group.name))
+        tree = {text(key): self.member(group, key, (*above, group.id)) for key in group}
+        if "__type__" in group.attrs:
+            tree |= {key: group.attrs[key] for key in _ATTRIBUTES if key in group.attrs}
+        return tree
+
+    def member(self, group: Any, key: str | bytes, above: tuple[Any, ...]) -> Any:
+        import h5py
+
+        where = f"{text(group.name).rstrip('/')}/{text(key)}"
+        raw = key if isinstance(key, bytes) else key.encode("utf-8", "surrogateescape")
+        if b"/" in raw:
+            raise ValueError(f"the name at {where} is a path")
+        link = group.id.links.get_info(raw).type
+        if link != h5py.h5l.TYPE_HARD:
+            # A soft link's path may itself pass through an external link.
+            soft = link == h5py.h5l.TYPE_SOFT
+            raise self.refuse("a soft link" if soft else "an external link", where)
+        item = group[key]
+        if isinstance(item, h5py.Group):
+            return self.group(item, above)
+        if not isinstance(item, h5py.Dataset):
+            return None
+        # Before the shape: asking a virtual dataset for it can open the files that it names.
+        if item.is_virtual:
+            raise self.refuse("a virtual dataset", where)
+        if item.external:
+            raise self.refuse("external storage", where)
+        if item.shape is None:
+            return None
+        stored = min(item.id.get_storage_size(), item.file.id.get_filesize())
+        if item.nbytes > max(_ALWAYS_READ, _MAX_RATIO * stored):
+            raise ValueError(f"{where} claims {item.nbytes:,} bytes that the file does not hold")
+        if item.dtype.kind in "biufc" and item.size > _SMALL:
+            return Stored(group, key, item.shape, item.dtype)
+        if item.dtype.kind in "biufc" or h5py.check_string_dtype(item.dtype):
+            return item[()]
+        return f"<{item.dtype} {list(item.shape)}>"
