@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +13,10 @@ from .document import Document
 from .lineage.collectives import first_difference
 from .lineage.recorder import Recording
 from .lineage.stages import Pipeline
-from .readers import read
+from .readers import is_nir, read
 from .readers.request import Request
 from .schema.errors import FxvizError
+from .schema.graph import Graph
 from .views.options import ViewOptions
 
 if TYPE_CHECKING:
@@ -27,18 +29,40 @@ def load(
     *,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    dt: float | None = None,
+    nir_module_map: Mapping[Any, Any] | None = None,
 ) -> Document:
     """Read a live graph or a file into a Document. The source is left as it was.
 
     An `nn.Module` needs `example_inputs`, and is traced with `torch.export`. For a graph that
-    has no shapes, they are used to compute them.
+    has no shapes, they are used to compute them. `dt` is a NIR graph's time step in seconds.
+    `nir_module_map` marks the nodes that nirtorch could not convert with that map.
 
         doc = fxviz.load(model, (x,))
         doc.save("model.html")
     """
     if isinstance(source, Document):
         return source
-    return Document(read(source, Request(example_inputs, example_kwargs, dynamic_shapes)))
+    request = Request(example_inputs, example_kwargs, dynamic_shapes, dt)
+    if nir_module_map is None:
+        return Document(read(source, request))
+    from .lineage.nir import mark_unconvertible
+
+    contents = read(_traced_for_nir(source, None, nir_module_map), request)
+    for graph in contents.graphs:
+        mark_unconvertible(graph, nir_module_map)
+    contents.warnings = [warning for graph in contents.graphs for warning in graph.warnings]
+    return Document(contents)
+
+
+def _traced_for_nir(source: Any, nir: Graph | None, module_map: Any = None) -> Any:
+    """A plain module is traced as nirtorch would trace it, and not exported."""
+    torch = sys.modules.get("torch")
+    if not torch or not isinstance(source, torch.nn.Module) or hasattr(source, "graph"):
+        return source
+    from .lineage.nir import trace_for_nir
+
+    return trace_for_nir(source, nir, module_map)
 
 
 def show(
@@ -47,6 +71,8 @@ def show(
     *,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    dt: float | None = None,
+    nir_module_map: Mapping[Any, Any] | None = None,
     **options: Any,
 ) -> Viewer:
     """Draw a source in a notebook cell. It takes what `load` takes, and options for the view.
@@ -60,7 +86,12 @@ def show(
 
     chosen = ViewOptions.from_keywords(options)
     document = load(
-        source, example_inputs, example_kwargs=example_kwargs, dynamic_shapes=dynamic_shapes
+        source,
+        example_inputs,
+        example_kwargs=example_kwargs,
+        dynamic_shapes=dynamic_shapes,
+        dt=dt,
+        nir_module_map=nir_module_map,
     )
     return Viewer(document, chosen)
 
@@ -70,6 +101,7 @@ def compare(
     example_inputs: Any = None,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    dt: float | None = None,
 ) -> Document:
     """Link the nodes of two or more sources, each to the next. A dict gives them names.
 
@@ -87,9 +119,18 @@ def compare(
         ]
     if len(named) < 2:
         raise FxvizError("compare() needs two or more sources: compare(before, after).")
-    request, pipeline = Request(example_inputs, example_kwargs, dynamic_shapes), Pipeline()
-    for name, source in named:
-        pipeline.add(name, read(source, replace(request, earlier=pipeline.only_latest)))
+    request, pipeline = Request(example_inputs, example_kwargs, dynamic_shapes, dt), Pipeline()
+    # What is not live is read first, since a module is traced down to the leaves of a NIR graph.
+    ready = {
+        index: read(source, request)
+        for index, (_, source) in enumerate(named)
+        if isinstance(source, str | os.PathLike | Document | Graph) or is_nir(source)
+    }
+    nir = next((g for stage in ready.values() for g in stage.graphs if g.kind == "nir"), None)
+    for index, (name, source) in enumerate(named):
+        live = _traced_for_nir(source, nir) if nir else source
+        stage = ready.get(index) or read(live, replace(request, earlier=pipeline.only_latest))
+        pipeline.add(name, stage)
     for change in pipeline.changes:
         if change.linked and (warning := first_difference(change.before, change.after)):
             pipeline.warnings.append(warning)

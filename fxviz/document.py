@@ -132,6 +132,18 @@ class Document(Contents):
         attach.profile(self, inputs, kwargs or {}, method, runs)
         self.run(*inputs, kwargs=kwargs, method=method)
 
+    def add_recording(self, data: Any, *, graph: Graph | str | int | None = None) -> None:
+        """Attach the spikes and voltages of a `NIRGraphData`, live or from a file, to its nodes."""
+        from .measure.recording import add_recording
+
+        candidates = self.graphs if graph is None else [self.find_graph(graph)]
+        networks = [each for each in candidates if each.kind == "nir"]
+        if not networks:
+            raise FxvizError("A recording belongs to a NIR graph, and there is none. Load one.")
+        target = networks[0] if len(networks) == 1 else self.find_graph(graph)
+        self.warnings += [w for w in add_recording(target, data) if w not in self.warnings]
+        self.notify()
+
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from .views.widget import Viewer
 

@@ -44,8 +44,7 @@ class Pipeline(Contents):
                 earlier = self.latest
             same_kind = [old for old in earlier if old.kind == graph.kind]
             if earlier:
-                self.changes.append(link((same_kind or earlier)[0], graph))
-                flag_problems(self.changes[-1])
+                self.changes.append(self._link((same_kind or earlier)[0], graph, link))
         taken = {graph.name for graph in self.graphs}
         for graph in stage.graphs:
             wanted = name if len(stage.graphs) == 1 else f"{name}: {graph.name}"
@@ -58,3 +57,13 @@ class Pipeline(Contents):
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
         self.latest = firsts if stage.outline else leaves
+
+    def _link(self, before: Graph, after: Graph, link: Callable[[Graph, Graph], Change]) -> Change:
+        if "nir" in (before.kind, after.kind):
+            from .nir import link_nir
+
+            change, losses = link_nir(before, after)
+            self.warnings += losses
+        else:
+            flag_problems(change := link(before, after))
+        return change

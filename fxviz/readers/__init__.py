@@ -14,13 +14,21 @@ from .files import read_file
 from .request import Request
 
 
+def is_nir(source: Any) -> bool:
+    return isinstance(source, getattr(sys.modules.get("nir"), "NIRNode", ()))
+
+
 def read(source: Any, request: Request) -> Contents:
     if isinstance(source, str | os.PathLike):
-        return read_file(source)
+        return read_file(source, request.dt)
     if isinstance(source, Contents):
         return copy_contents(source)
     if isinstance(source, Graph):
         return Contents([copy_graph(source)], warnings=source.warnings)
+    if is_nir(source):
+        from .nir import read_nir
+
+        return read_nir(source, request.dt)
     # A live object cannot exist unless the user has imported torch, so we need not.
     if "torch" in sys.modules:
         from .executorch import read_executorch
@@ -35,6 +43,6 @@ def read(source: Any, request: Request) -> Contents:
             return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
     raise FxvizError(
         f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
-        "GraphModule, an fx.Graph, an nn.Module with example_inputs, an ExecuTorch program, or "
-        "the path of a file."
+        "GraphModule, an fx.Graph, an nn.Module with example_inputs, an ExecuTorch program, a "
+        "NIR graph, or the path of a file."
     )

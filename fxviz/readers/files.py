@@ -15,18 +15,18 @@ from .etrecord import IDENTIFIER, read_etrecord
 from .pte import is_pte, read_pte
 from .serialized.pt2 import programs_in, read_pt2
 
-_KINDS = "a .fxviz file, a .pt2 archive, an ETRecord, a .pte, a trace log or a printed graph"
+_KINDS = "a .fxviz, a .pt2, an ETRecord, a .pte, a NIR file, a trace log or a printed graph"
 _MOST_TEXT = 2**28
 
 
-def read_file(source: str | os.PathLike[str]) -> Contents:
+def read_file(source: str | os.PathLike[str], dt: float | None = None) -> Contents:
     name = os.fspath(source)
     try:
         path = Path(name).expanduser()
         if path.is_dir():
             return _read_text(b"", path, name)
         with path.open("rb") as file:
-            return _read(file, path, name)
+            return _read(file, path, name, dt)
     except FileNotFoundError:
         raise FxvizError(f"{name} does not exist. Check the path and the working folder.") from None
     except (OSError, ValueError) as error:
@@ -34,7 +34,7 @@ def read_file(source: str | os.PathLike[str]) -> Contents:
         raise FxvizError(f"{name} cannot be read: {cause}. Pass the path of a file.") from error
 
 
-def _read(file: IO[bytes], path: Path, name: str) -> Contents:
+def _read(file: IO[bytes], path: Path, name: str, dt: float | None) -> Contents:
     head = file.read(max(len(SIGNATURE), 12))
     if head.startswith(SIGNATURE):
         return decode(head + file.read(), name)
@@ -49,6 +49,10 @@ def _read(file: IO[bytes], path: Path, name: str) -> Contents:
             f"{name} is an ETDump, which holds no graph. Load its ETRecord or .pte file, and pass "
             "this one to add_etdump()."
         )
+    if head.startswith(b"\x89HDF") or (head and path.suffix.lower() == ".nir"):
+        from .nir import read_nir_file
+
+        return read_nir_file(path, name, dt)
     return _read_text(head, path, name)
 
 

@@ -48,7 +48,7 @@ export class BoxPainter {
       this.targets.push({ ...at, kind: typeof child === "number" ? "op" : "toggle", spot });
       return;
     }
-    const radius = face.shape === "pill" && !face.rows.length ? HEAD / 2 : 6;
+    const radius = face.shape === "pill" && !face.rows.length ? HEAD / 2 : face.round ? 12 : 6;
     const plain = face.shape === "pill" ? blend(theme.outline, theme.surface, 0.18) : theme.surface;
     const paint: Paint = {
       fill: color
@@ -198,6 +198,19 @@ export class BoxPainter {
     if (scale >= SMALL_PRINT) this.pen.text(text, x + width / 2, y - 1.5, BADGE, theme.onBadge, 0.5);
   }
 
+  private loop(x: number, y: number): void {
+    const { pen } = this;
+    const color = this.sight.theme.modified;
+    pen.move(x, y + 7);
+    pen.bend(x + 22, y + 9, x + 22, y + 1);
+    pen.bend(x + 22, y - 6, x + 6, y - 5);
+    pen.finish({ stroke: color, width: 1.25, dashed: true });
+    pen.move(x, y - 5);
+    pen.line(x + 7, y - 8.8);
+    pen.line(x + 7, y - 1.2);
+    pen.finish({ fill: color });
+  }
+
   private chips(spot: Spot, at: Rect): void {
     const { pen } = this;
     const { theme, scale, selected } = this.sight;
@@ -205,6 +218,11 @@ export class BoxPainter {
     const y = at.y + HEAD / 2 + 2;
     let x = at.x + at.width + (typeof child !== "number" && child.layers.length ? CARDS : 0);
     for (const chip of chips) {
+      if (chip.kind === "loop") {
+        this.loop(x, y - 2);
+        x += CHIP_GAP + chip.width;
+        continue;
+      }
       const ghost = chip.kind === "ghost";
       const color = ghost ? theme.replaced : selected?.count(child) ? theme.accent : theme.edge;
       pen.move(x + 2, y);

@@ -55,7 +55,11 @@ const STATUSES = [
   ["unknown", "Unknown"],
 ] as const;
 const KINDS = ["replaced", "added", "modified"] as const;
-const FAMILIES = ["matrix product", "activation", "normalisation", "attention", "reduction"];
+/** Each keeps its colour from one graph to the next. */
+const FAMILIES = [
+  ["matrix product", "activation", "normalisation", "attention", "reduction"],
+  ["synapse", "neuron", "pooling", "delay"],
+];
 
 export function capitalised(text: string): string {
   return text.charAt(0).toUpperCase() + text.slice(1);
@@ -96,7 +100,7 @@ export function builtInColouring(name: string, { flow, changes }: Scene): Colour
   const found = graph.tables.ops.flatMap(({ look }) =>
     look.family && look.family !== "layout" ? look.family : [],
   );
-  const known = found.some((family) => FAMILIES.includes(family)) ? FAMILIES : [];
+  const known = FAMILIES.find((list) => list.some((family) => found.includes(family))) ?? [];
   const swatches = palette([...new Set([...known, ...found])]).map((s) => ({
     ...s,
     label: capitalised(s.key),

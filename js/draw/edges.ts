@@ -25,19 +25,21 @@ export function paintEdges(
   const [left, top] = [x + frame.left, y + frame.top];
   const chosen = chosenSegments(sight, frame);
   const shining = lit && litSegments(sight, frame);
-  const passes: number[][] = [[], [], []];
+  // Faint, plain, selected, and feedback.
+  const passes: number[][] = [[], [], [], []];
   const stride = Math.ceil(
     (firstSegment[end] - firstSegment[first]) / MOST_SEGMENTS / (scale < NAMES ? 1 : 50),
   );
   for (let s = firstSegment[first]; s < firstSegment[end]; s += stride) {
     const [x1, x2] = [left + segments[s * SEGMENT + X1], left + segments[s * SEGMENT + X2]];
     if (Math.max(x1, x2) < window.x - 8 || Math.min(x1, x2) > window.x + window.width + 8) continue;
-    passes[chosen?.has(s) ? 2 : !shining || shining.has(s) ? 1 : 0].push(s * SEGMENT);
+    const plain = frame.nets[segments[s * SEGMENT + NET]].back ? 3 : 1;
+    passes[chosen?.has(s) ? 2 : !shining || shining.has(s) ? plain : 0].push(s * SEGMENT);
   }
   const { alpha } = pen;
   passes.forEach((pass, kind) => {
     if (!pass.length) return;
-    const color = kind === 2 ? theme.accent : theme.edge;
+    const color = kind === 2 ? theme.accent : kind === 3 ? theme.modified : theme.edge;
     pen.alpha = kind ? alpha : alpha * FAINT;
     const tips: number[] = [];
     for (const s of pass) {
@@ -49,13 +51,15 @@ export function paintEdges(
       pen.move(x1, fromPort ? y : top + segments[s + Y1]);
       if (x1 !== x2) elbow(pen, x1, x2, top + segments[s + TURN]);
       pen.line(x2, edge?.arrow ? y2 - HEAD_LENGTH + 1 : y2);
-      if (edge?.arrow && scale >= NAMES) tips.push(x2, y2);
+      if (edge?.arrow && scale >= NAMES) tips.push(x2, y2, -HEAD_LENGTH);
+      if (frame.nets[segments[s + NET]].back && segments[s + PREVIOUS] < 0)
+        tips.push(x1, top + segments[s + Y1], HEAD_LENGTH);
     }
-    pen.finish({ stroke: color, width: Math.max(kind === 2 ? 2 : 1.25, 0.6 / scale) });
-    for (let i = 0; i < tips.length; i += 2) {
+    pen.finish({ stroke: color, width: Math.max(kind === 2 ? 2 : 1.25, 0.6 / scale), dashed: kind === 3 });
+    for (let i = 0; i < tips.length; i += 3) {
       pen.move(tips[i], tips[i + 1]);
-      pen.line(tips[i] - 3.8, tips[i + 1] - HEAD_LENGTH);
-      pen.line(tips[i] + 3.8, tips[i + 1] - HEAD_LENGTH);
+      pen.line(tips[i] - 3.8, tips[i + 1] + tips[i + 2]);
+      pen.line(tips[i] + 3.8, tips[i + 1] + tips[i + 2]);
     }
     pen.finish({ fill: color });
   });

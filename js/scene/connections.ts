@@ -11,6 +11,8 @@ export interface Connection {
   value: number;
   from: number;
   to: number;
+  /** The value runs the other way. */
+  back?: boolean;
 }
 
 export type Plan = Pick<Frame, "nets" | "netsOf" | "edges"> & { problem: Problem };
@@ -66,14 +68,18 @@ class Planner {
 
   addSource(from: number, leaving: Connection[]): void {
     const box: Box | undefined = this.boxes[from];
-    const bundles = leaving.length === 1 ? [leaving] : this.bundle(box, leaving);
+    const forward = leaving.filter(({ back }) => !back);
+    const bundles = forward.length > 1 ? this.bundle(box, forward) : forward.length ? [forward] : [];
+    for (const connection of leaving) if (connection.back) bundles.unshift([connection]);
     const first = this.nets.length;
     // The last net leaves from the middle of the box, so it should be the one that matters most.
     if (bundles.length > 1) bundles.sort((a, b) => this.weight(a) - this.weight(b));
     for (const bundle of bundles) {
       const values = bundle.length === 1 ? [bundle[0].value] : [...new Set(bundle.map((c) => c.value))];
-      const label = box && !box.frame && bundles.length <= MOST_LABELS ? this.faces.label(values) : "";
-      this.nets.push({ values, label, offset: 0 });
+      const { back } = bundle[0];
+      const label =
+        box && !box.frame && !back && bundles.length <= MOST_LABELS ? this.faces.label(values) : "";
+      this.nets.push({ values, label, offset: 0, back });
     }
     if (box) {
       this.netsOf[from] = bundles.map((_, i) => first + i);
@@ -82,7 +88,7 @@ class Planner {
     bundles.forEach((bundle, i) => {
       const reached = bundle.length > 1 ? new Set<string>() : undefined;
       for (const { value, to } of bundle) {
-        const port = this.boxes[to]?.frame?.ins.get(value);
+        const port = bundle[0].back ? undefined : this.boxes[to]?.frame?.ins.get(value);
         if (reached?.has(`${to} ${port}`)) continue;
         reached?.add(`${to} ${port}`);
         this.addEdge(first + i, from, to, port);
@@ -91,6 +97,7 @@ class Planner {
   }
 
   private weight(bundle: Connection[]): number {
+    if (bundle[0].back) return -1;
     return bundle.reduce((most, { value, to }) => {
       const target: Box | undefined = this.boxes[to];
       const stops = target?.frame && !target.frame.ins.has(value);
@@ -148,11 +155,12 @@ class Planner {
   private addEdge(net: number, from: number, to: number, port: number | undefined): void {
     const { problem } = this;
     const target: Box | undefined = this.boxes[to];
-    const edge = this.edges.push({ net, from, to, arrow: !!target && port === undefined }) - 1;
+    const { back } = this.nets[net];
+    const edge = this.edges.push({ net, from, to, arrow: !!target && port === undefined && !back }) - 1;
     problem.from.push(from);
     problem.to.push(to);
     problem.net.push(net);
-    problem.minor.push(+(!!target?.frame && port === undefined));
+    problem.minor.push(+(!!back || (!!target?.frame && port === undefined)));
     problem.leave.push(this.nets[net].offset);
     problem.enter.push(!target ? 0 : port === undefined ? FREE : port - target.width / 2);
     if (target?.frame && port === undefined) this.stopping.set(to, [...(this.stopping.get(to) ?? []), edge]);

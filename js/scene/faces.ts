@@ -41,6 +41,8 @@ export interface Face {
   left?: Badge;
   right?: Badge;
   link?: Link;
+  /** Neurons are told from synapses by their outline as well as their colour. */
+  round?: boolean;
   /** What this op took the place of, and what was removed beside it. */
   ghost: string;
   width: number;
@@ -96,6 +98,7 @@ export class Faces {
       notes && badge(`! ${notes.length > 1 ? count(notes.length, "problem") : notes[0].title}`, "note");
     const [left, second] = arranged(link && this.changeBadge(link), problem, right);
     right = second;
+    if (look.sums) right ??= badge("Σ sum", "unknown");
     const title = shorten(look.label, TITLE, 210);
     const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
     return sized({
@@ -107,6 +110,7 @@ export class Faces {
       right,
       link,
       ghost,
+      round: look.family === "neuron",
     });
   }
 

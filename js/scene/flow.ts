@@ -4,6 +4,7 @@ import { type Lists, listBy } from "../layout/layers";
 import { rank } from "../layout/rank";
 import { type Graph, ID, USES, WIDTH } from "../schema/graph";
 import { DRAWN, type Hiding, ROW } from "./hiding";
+import { forwardOrder } from "./ordering";
 
 /** An edge is long if its ends are more than this many rows apart when nothing is grouped. */
 export const LONG_EDGE = 64;
@@ -54,10 +55,31 @@ export class Flow {
     }
 
     this.first = new Int32Array(this.nodes.length + 1);
+    if (!this.connect()) {
+      const order = forwardOrder(this.nodes.length, this.from, this.to).map((op) => this.nodes[op]);
+      this.nodes.length = this.from.length = this.to.length = this.value.length = 0;
+      for (const node of order) this.add(node);
+      this.connect();
+    }
+    for (let node = 0; only && node < graph.size; node++) {
+      if (state[node] !== DRAWN || only.has(node)) continue;
+      this.eachInput(node, (source, output, via) => {
+        if (this.opOf[source] >= 0) this.leaving.push(this.valueId(source, output, via));
+      });
+    }
+    this.long = this.findLong();
+  }
+
+  /** Returns whether every op came after its inputs. */
+  private connect(): boolean {
+    const { graph, hiding } = this;
+    const { state } = hiding;
+    let ordered = true;
     const { cells } = graph;
     let op = 0;
     const connect = (node: number, output: number | null, via: number) => {
       if (state[node] === ROW) return;
+      if (this.opOf[node] > op) ordered = false;
       this.from.push(this.opOf[node]);
       this.to.push(op);
       this.value.push(output === 0 && via < 0 ? node : this.valueId(node, output, via));
@@ -77,13 +99,7 @@ export class Flow {
       }
       this.first[op + 1] = this.from.length;
     }
-    for (let node = 0; only && node < graph.size; node++) {
-      if (state[node] !== DRAWN || only.has(node)) continue;
-      this.eachInput(node, (source, output, via) => {
-        if (this.opOf[source] >= 0) this.leaving.push(this.valueId(source, output, via));
-      });
-    }
-    this.long = this.findLong();
+    return ordered;
   }
 
   private add(node: number): void {
@@ -95,7 +111,12 @@ export class Flow {
     const { graph, hiding } = this;
     const uses = graph.uses(node);
     const { bodies, outer } = graph.nesting(node);
-    if (outer) hiding.resolve(node, outer, visit);
+    const holder = graph.subgraphs[graph.holder[node]];
+    if (outer && holder.body.kind === "nested") {
+      for (const use of graph.uses(holder.caller)) hiding.resolve(holder.caller, use, visit);
+    } else if (outer) {
+      hiding.resolve(node, outer, visit);
+    }
     if (!bodies) {
       for (let i = 0; i < uses.length; i++) hiding.resolve(node, uses[i], visit);
       return;

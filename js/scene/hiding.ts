@@ -61,7 +61,9 @@ export class Hiding {
       const { bodies, outer } = graph.nesting(node);
       const results = bodies?.[0].results ?? [outer ?? graph.uses(node)[0]];
       const through = state[node] === QUANTIZER && via < 0 ? node : via;
-      for (const inner of bodies && use[1] !== null ? [results[use[1]]] : results) {
+      for (const inner of bodies && bodies[0].kind !== "nested" && use[1] !== null
+        ? [results[use[1]]]
+        : results) {
         if (inner) this.resolve(node, inner, visit, through, depth + 1);
       }
     }
@@ -70,6 +72,8 @@ export class Hiding {
   private hideBorders(): void {
     const { graph, state } = this;
     graph.subgraphs.forEach(({ inPlace, caller, first, body }, index) => {
+      // A nested graph keeps its own inputs and outputs, and needs no other box.
+      if (body.kind === "nested" && body.size) state[caller] = CARRIER;
       if (!inPlace) return;
       state[caller] = CARRIER;
       for (let node = first; node < first + body.size; node++) {

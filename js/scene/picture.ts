@@ -6,7 +6,7 @@ import type { Child, Group } from "./group";
 
 /** Stands beside a box for edges that are not drawn, or for the ops that it replaced. */
 export interface Chip {
-  kind: "in" | "out" | "ghost";
+  kind: "in" | "out" | "ghost" | "loop";
   text: string;
   width: number;
   values: number[];
@@ -38,6 +38,8 @@ export interface Net {
   label: string;
   /** Where the label starts, from the centre of the box. */
   offset: number;
+  /** Feedback: its value runs up the line, into the box that the line starts at. */
+  back?: boolean;
 }
 
 export interface Edge {

@@ -14,7 +14,7 @@ import type { Changes } from "./changes";
 import { chip, incomingChip, outgoingChip } from "./chips";
 import { type Connection, plan } from "./connections";
 import { ARROW, Faces, INSET } from "./faces";
-import type { Flow } from "./flow";
+import { type Flow, LONG_EDGE } from "./flow";
 import { type Folds, isOpen, shownLayer } from "./folds";
 import type { Child, Group } from "./group";
 import { type Box, type Frame, PAGER_WIDTH, SPREAD_WIDTH, type Spot, spotOf } from "./picture";
@@ -86,6 +86,7 @@ export class Scene {
     const connections: Connection[] = [];
     const inChips = new Map<number, number[]>();
     const inPorts = new Map<number, number>();
+    const loops = new Set<number>();
     const hasPort = new Set(border.ins);
     for (const wire of wires) {
       const { value, to } = wire;
@@ -94,7 +95,13 @@ export class Scene {
       if (from < 0 && hasPort.has(value)) {
         if (!inPorts.has(value)) inPorts.set(value, rows.push(-1) - 1);
         from = inPorts.get(value) as number;
-      } else if (from < 0 || from >= to || (!wire.short && row[to] - row[from] > NEAR_ROWS)) {
+      } else if (from === to) {
+        loops.add(to);
+        continue;
+      } else if (from > to && row[from] - row[to] <= LONG_EDGE) {
+        connections.push({ value, from: to, to: from, back: true });
+        continue;
+      } else if (from < 0 || from > to || (!wire.short && row[to] - row[from] > NEAR_ROWS)) {
         if (from >= 0) borderOf(from).chipped.push(value);
         if (!inChips.has(to)) inChips.set(to, []);
         inChips.get(to)?.push(value);
@@ -126,6 +133,7 @@ export class Scene {
         box.height = box.frame.height;
       } else {
         const [ins, outs] = [inChips.get(i), borders.get(i)?.chipped];
+        if (loops.has(i)) box.chips.push({ kind: "loop", text: "", width: 4, values: [] });
         if (ins) box.chips.push(incomingChip(this.flow, child, ins));
         if (outs?.length) box.chips.push(outgoingChip(this.flow, child, [...new Set(outs)]));
         if (face.ghost) box.chips.push(chip("ghost", face.ghost));

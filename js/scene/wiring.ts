@@ -104,11 +104,14 @@ export class Wirings {
       childAt[i] = childOf[group.ops[i]];
       childOf[group.ops[i]] = -1;
     }
-    const forward = wires.filter((wire) => wire.from >= 0 && wire.from < wire.to);
+    // Feedback is laid out as if it ran forwards, and drawn with its arrow at the top.
+    const inner = wires.filter(({ from, to }) => from >= 0 && from !== to);
+    const turned = inner.map((wire) => (wire.from < wire.to ? wire : { from: wire.to, to: wire.from }));
+    if (inner.some(({ from, to }) => from > to)) turned.sort((a, b) => a.to - b.to);
     const row = rank(
       children.length,
-      forward.map((wire) => wire.from),
-      forward.map((wire) => wire.to),
+      turned.map((wire) => wire.from),
+      turned.map((wire) => wire.to),
     );
     return { children, wires, row, childAt };
   }

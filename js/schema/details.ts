@@ -2,7 +2,7 @@
 
 import type { Graph } from "./graph";
 import { applySeries } from "./rows";
-import type { Details as Chunk, Code, Frame, Table } from "./wire";
+import type { Details as Chunk, Frame } from "./wire";
 
 const WIDTH = 4;
 
@@ -36,7 +36,7 @@ export class Details {
     return this.tables.metas[this.cells[node * WIDTH + 2]];
   }
 
-  blocks(node: number): (Table | Code)[] {
+  blocks(node: number): Chunk["blocks"][number] {
     return this.tables.blocks[this.cells[node * WIDTH + 3]];
   }
 }

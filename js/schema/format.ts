@@ -13,7 +13,9 @@ export function shapeText(value: Value): string {
 /** Such as "f32 1×s0×512". */
 export function valueText(value: Value | undefined): string {
   if (!value) return "";
-  return value.shape ? `${shortDtype(value.dtype ?? "")} ${shapeText(value)}` : (value.text ?? value.kind);
+  return value.shape
+    ? `${shortDtype(value.dtype ?? "")} ${shapeText(value)}`.trim()
+    : (value.text ?? value.kind);
 }
 
 /** The number of elements, unless a size is symbolic. */

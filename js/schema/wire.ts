@@ -100,6 +100,7 @@ export interface Look {
   family?: string;
   weights?: [string, Value][];
   view?: boolean;
+  sums?: boolean;
 }
 /**
  * One output of a node. Symbolic sizes are strings, such as `"s77"` or `"2*s77"`.
@@ -152,7 +153,7 @@ export interface Details {
   metas: {
     [k: string]: string;
   }[];
-  blocks: (Table | Code)[][];
+  blocks: (Table | Code | Histogram | Series | Raster)[][];
   lines: {
     [k: string]: {
       [k: string]: string;
@@ -178,6 +179,38 @@ export interface Code {
   text: string;
 }
 /**
+ * A block of the inspector: counts in even bins from `low` to `high`, which are finite.
+ */
+export interface Histogram {
+  type: "histogram";
+  title: string;
+  low: number;
+  high: number;
+  counts: number[];
+}
+/**
+ * A block of the inspector: a few lines, sampled evenly over `seconds`. None is a gap.
+ */
+export interface Series {
+  type: "series";
+  title: string;
+  seconds: number;
+  lines: (number | null)[][];
+  caption?: string;
+}
+/**
+ * A block of the inspector: events on a grid, with time across and neurons down.
+ */
+export interface Raster {
+  type: "raster";
+  title: string;
+  seconds: number;
+  columns: number;
+  rows: number;
+  cells: number[];
+  caption?: string;
+}
+/**
  * Nodes are given by their place in `walk()`.
  */
 export interface Links {
@@ -198,7 +231,7 @@ export interface Values {
   shared?: number[][];
 }
 export interface Summary {
-  tables: (Table | Code)[];
+  tables: (Table | Code | Histogram | Series | Raster)[];
 }
 export interface Outline {
   sections: Section[];

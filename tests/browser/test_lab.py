@@ -150,11 +150,11 @@ def test_a_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
     )
     notebook.run(0)
     viewer = Viewer(notebook.page)
-    viewer.host.get_by_role("button", name=re.compile("^1/0")).click()
+    viewer.host.get_by_role("button", name="1/0").click()
     assert "cos" in viewer.names("op")
     notebook.run(1)
     expect(notebook.cell(1)).to_contain_text("read [True, True, False]")
 
     notebook.page.evaluate(f"{notebook.PANEL}.sessionContext.shutdown()")
-    viewer.host.get_by_role("button", name=re.compile("^2/0")).click()
+    viewer.host.get_by_role("button", name="2/0").click()
     expect(viewer.host.get_by_role("alert")).to_contain_text("not saved in this notebook")

@@ -32,7 +32,7 @@ def test_it_leads_to_each_compile_with_its_reasons_and_stages(open_page, trace):
     expect(navigator).to_contain_text(re.compile(r"graph break.*test_navigator\.py:\d+", re.DOTALL))
     assert "y" in viewer.names("op")
     viewer.host.get_by_label("Filter compiles").fill("recompile resume")
-    navigator.get_by_role("button", name=re.compile("^1/1")).click()
+    navigator.get_by_role("button", name="1/1").click()
     expect(navigator).to_contain_text("dtype mismatch")
     assert viewer.target("op", "sin")["labels"] == ["f64 3"]
     stages = viewer.host.get_by_role("navigation", name="Stages").get_by_role("button")

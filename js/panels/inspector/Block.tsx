@@ -1,12 +1,13 @@
 /** The general blocks that a reader attaches to a node or to a graph. */
 
-import type { Code, Table } from "../../schema/wire";
+import type { Summary, Table } from "../../schema/wire";
 import type { Store } from "../../state/store";
+import { HistogramPlot, RasterPlot, SeriesPlot } from "./Plots";
 import { Link, Row, Section, Some } from "./parts";
 
 interface Props {
   store: Store;
-  block: Table | Code;
+  block: Summary["tables"][number];
   /** A node's tables are lists of facts. A graph's are columns of figures. */
   ofNode?: boolean;
 }
@@ -14,13 +15,11 @@ interface Props {
 export function Block({ store, block, ofNode }: Props) {
   return (
     <Section title={block.title}>
-      {block.type === "code" ? (
-        <pre class="lines">{block.text}</pre>
-      ) : ofNode ? (
-        <Facts table={block} />
-      ) : (
-        <Figures store={store} table={block} />
-      )}
+      {block.type === "code" && <pre class="lines">{block.text}</pre>}
+      {block.type === "table" && (ofNode ? <Facts table={block} /> : <Figures store={store} table={block} />)}
+      {block.type === "histogram" && <HistogramPlot block={block} />}
+      {block.type === "series" && <SeriesPlot block={block} colors={store.theme.value.categories} />}
+      {block.type === "raster" && <RasterPlot block={block} />}
     </Section>
   );
 }
