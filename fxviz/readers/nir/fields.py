@@ -88,7 +88,7 @@ def setting(value: Any) -> Any:
         return Text(", ".join(map("=".join, metadata_rows(value)))[:_LONGEST_TEXT])
     array = as_array(value)
     if array is None:
-        if isinstance(value, list | tuple | np.ndarray) and getattr(value, "ndim", 1):
+        if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
             items = [text(item) for item in value[: _FEW + 1]]
             return Text(", ".join(items[:_FEW] + ["..."] * (len(items) > _FEW))[:_LONGEST_TEXT])
         shape = list(value.shape) if isinstance(value, Stored) else ""
