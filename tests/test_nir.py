@@ -355,10 +355,15 @@ def test_damage_gives_a_document_or_an_error_that_names_the_file(tmp_path):
                 data[random.integers(0, len(data), 12)] = random.integers(0, 256, 12)
             end = len(data) if i % 8 else random.integers(1, len(data))
             (tmp_path / f"damaged-{path.stem}-{i}.nir").write_bytes(data[:end].tobytes())
+    data = bytearray((tmp_path / "model.nir").read_bytes())
+    # An object of no size in the heap of strings, on which HDF5 itself never returns.
+    heap = data.index(b"GCOL")
+    data[heap + 16 : heap + 32] = bytes(16)
+    (tmp_path / "damaged-heap.nir").write_bytes(data)
     # In a process of its own, so that a crash or a hang in HDF5 fails only this test.
     command = [sys.executable, "-c", _OPEN_ALL, tmp_path]
     outcomes = subprocess.check_output(command, text=True, timeout=60).split()
-    assert len(outcomes) == 160 and set(outcomes) == {"opened", "refused"}
+    assert len(outcomes) == 161 and set(outcomes) == {"opened", "refused"}
 
 
 SPIKES = np.random.default_rng(0).random((2, 200, 3)) < 0.2

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...schema.errors import FxvizError, one_line
+from .heaps import CheckedFile
 
 Tree = dict[str, Any]
 
@@ -51,8 +52,9 @@ def open_tree(path: Path, name: str, holding: Literal["graph", "recording"]) -> 
     try:
         if not h5py.is_hdf5(path):
             raise FxvizError(f"{name} is not an HDF5 file, so it holds no NIR {holding}.")
-        with h5py.File(path, "r", rdcc_nbytes=_CHUNK_CACHE, locking=False) as file:
-            yield _Walk(name).root(file, holding)
+        with CheckedFile(path) as raw, h5py.File(raw, "r", rdcc_nbytes=_CHUNK_CACHE) as file:
+            raw.widths = file.id.get_create_plist().get_sizes()
+            yield _Walk(name, raw).root(file, holding)
     except FxvizError:
         raise
     except Exception as error:
@@ -65,8 +67,9 @@ def text(value: Any) -> str:
 
 
 class _Walk:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, raw: CheckedFile) -> None:
         self.name = name
+        self.raw = raw
         self.seen: set[Any] = set()
         self.repeats = 0
 
@@ -141,6 +144,8 @@ class _Walk:
             raise ValueError(f"{where} claims {item.nbytes:,} bytes that the file does not hold")
         if item.dtype.kind in "biufc" and item.size > _SMALL:
             return Stored(group, key, item.shape, item.dtype)
+        if item.dtype.kind == "O" and item.size and (offset := item.id.get_offset()):
+            self.raw.check_strings(offset, item.size)
         if item.dtype.kind in "biufc" or h5py.check_string_dtype(item.dtype):
             return item[()]
         return f"<{item.dtype} {list(item.shape)}>"
