@@ -13,11 +13,15 @@ node_modules/.ready: package.json package-lock.json
 
 .venv/.ready: pyproject.toml constraints.txt | node_modules/.ready
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	rm -rf $(EXTENSION)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,nir,dev]"
 	touch $@
 
-fxviz/static/.built: node_modules/.ready $(shell find js -type f)
+# An editable install copies the JupyterLab extension, which a link keeps up to date.
+EXTENSION := .venv/share/jupyter/labextensions/fxviz
+fxviz/static/.built: .venv/.ready node_modules/.ready $(shell find js -type f)
 	npm run --silent build
+	rm -rf $(EXTENSION) && ln -s ../../../../fxviz/static/labextension $(EXTENSION)
 	touch $@
 
 lab: setup

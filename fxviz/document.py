@@ -43,14 +43,16 @@ class Document(Contents):
         self,
         path: str | os.PathLike[str],
         *,
+        source: bool = True,
         compiles: Iterable[str] | None = None,
         ranks: Iterable[int] | None = None,
     ) -> None:
-        """Write a `.html` page or a `.fxviz` file. If that fails, an old file stays whole.
+        """Write a `.html`, `.fxviz`, `.svg` or `.dot` file. If that fails, an old one stays whole.
 
+        `source=False` leaves out source lines, file paths and stack traces.
         For a trace, `compiles=["0/0"]` and `ranks=[0]` pick what is written.
         """
-        save(picked(self, compiles, ranks), path, ViewOptions())
+        save(picked(self, compiles, ranks), path, ViewOptions(), source)
 
     def add_overlay(
         self,

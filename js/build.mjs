@@ -1,19 +1,50 @@
 // Bundles the viewer for each host into fxviz/static.
-
+import { createHash } from "node:crypto";
+import { mkdir, readFile, rm, writeFile } from "node:fs/promises";
 import { build } from "esbuild";
 
-const shared = { bundle: true, minify: true, target: "es2022", legalComments: "eof" };
-const worker = await build({ ...shared, entryPoints: ["js/layout/worker.ts"], write: false });
-const styles = await build({ ...shared, entryPoints: ["js/panels/styles/index.css"], write: false });
-const define = {
-  WORKER_SOURCE: JSON.stringify(worker.outputFiles[0].text),
-  STYLES: JSON.stringify(styles.outputFiles[0].text),
+const bundled = async (entry, options = {}) => {
+  const shared = { bundle: true, minify: true, target: "es2022", legalComments: "eof", write: false };
+  return (await build({ ...shared, ...options, entryPoints: [entry] })).outputFiles[0].text;
 };
+const page = await readFile("js/hosts/page.html", "utf8");
+const define = {
+  WORKER_SOURCE: JSON.stringify(await bundled("js/layout/worker.ts")),
+  STYLES: JSON.stringify(await bundled("js/panels/styles/index.css")),
+  PAGE: JSON.stringify(page),
+};
+const hosts = await bundled("js/hosts/index.ts", { define, globalName: "hosts" });
+// The brackets make engines compile the function at once, where they would first skim it.
+const bundle = `const bundle=(function(){${hosts}\nreturn hosts});`;
 
-for (const [host, format] of [
-  ["widget", "esm"],
-  ["page", "iife"],
-]) {
-  const outfile = `fxviz/static/${host}.js`;
-  await build({ ...shared, define, format, entryPoints: [`js/hosts/${host}.ts`], outfile });
+// A prebuilt extension is a module federation container: `init` is given the packages that
+// JupyterLab shares, and `get` returns our plugin. That is too little to need webpack for.
+const container = `(() => {${bundle}
+let scope;
+const need = async (name) => (await Object.values(scope[name])[0].get())();
+(globalThis._JUPYTERLAB ??= {}).fxviz = {
+  init(shared) { scope = shared; },
+  async get() {
+    const plugin = await bundle().lab(bundle, need);
+    return () => ({ __esModule: true, default: plugin });
+  },
+};
+})();`;
+// JupyterLab lets browsers cache an extension's files for good.
+const load = `static/remoteEntry.${createHash("sha256").update(container).digest("hex").slice(0, 16)}.js`;
+const { name, version, description, license } = JSON.parse(await readFile("package.json", "utf8"));
+const jupyterlab = { extension: true, _build: { load, extension: "./extension" } };
+
+await rm("fxviz/static/labextension", { recursive: true, force: true });
+await mkdir("fxviz/static/labextension/static", { recursive: true });
+for (const [file, text] of Object.entries({
+  "page.html": page,
+  "page.js": `${bundle}bundle().page(bundle);`,
+  "widget.js": `${bundle}export default bundle().widget(bundle);`,
+  "headless.js": await bundled("js/hosts/headless.ts"),
+  [`labextension/${load}`]: container,
+  "labextension/package.json": JSON.stringify({ name, version, description, license, jupyterlab }),
+  "server.json": JSON.stringify({ ServerApp: { jpserver_extensions: { "fxviz.server": true } } }),
+})) {
+  await writeFile(`fxviz/static/${file}`, text);
 }

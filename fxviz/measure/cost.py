@@ -23,7 +23,7 @@ Shape = tuple[int, ...]
 
 @in_bulk()
 def add_costs(graph: Graph) -> None:
-    if "bytes" in graph.overlays or "flops" in graph.overlays:
+    if graph.kind == "nir" or "bytes" in graph.overlays or "flops" in graph.overlays:
         return
     flops: dict[str, Any] = {}
     sizes: dict[str, Any] = {}
@@ -53,7 +53,7 @@ def _bits(dtype: str) -> int:
 
 def size_in_bytes(value: Value) -> int | None:
     shape = _static(value)
-    return None if shape is None else prod(shape) * _bits(value.dtype or "") // 8
+    return None if shape is None or not value.dtype else prod(shape) * _bits(value.dtype) // 8
 
 
 def _static(value: Value) -> Shape | None:

@@ -44,10 +44,9 @@ class Delegation(NamedTuple):
     fallbacks: list[Fallback]
 
     def __repr__(self) -> str:
-        lines = [
-            f"{self.graph.name}: {self.total.delegated} ops delegated in {self.partitions} "
-            f"partitions, {self.total.fallback} fell back"
-        ]
+        where = f" in {self.partitions} partitions" if self.partitions else ""
+        counts = f"{self.total.delegated} ops delegated{where}, {self.total.fallback} fell back"
+        lines = [f"{self.graph.name}: {counts}"]
         for each in self.fallbacks:
             time = "" if each.time_ms is None else f", {each.time_ms:.3g} ms"
             cost = f"{each.borders} borders, {each.bytes:,} B{time}"

@@ -25,6 +25,10 @@ def read(source: Any, request: Request) -> Contents:
         return copy_contents(source)
     if isinstance(source, Graph):
         return Contents([copy_graph(source)], warnings=source.warnings)
+    if isinstance(source, getattr(sys.modules.get("networkx"), "Graph", ())):
+        from .networkx import read_networkx
+
+        return Contents([read_networkx(source)])
     if is_nir(source):
         from .nir import read_nir
 
@@ -44,5 +48,5 @@ def read(source: Any, request: Request) -> Contents:
     raise FxvizError(
         f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
         "GraphModule, an fx.Graph, an nn.Module with example_inputs, an ExecuTorch program, a "
-        "NIR graph, or the path of a file."
+        "NIR graph, a networkx DiGraph, or the path of a file."
     )

@@ -17,6 +17,7 @@ from .serialized.pt2 import programs_in, read_pt2
 
 _KINDS = "a .fxviz, a .pt2, an ETRecord, a .pte, a NIR file, a trace log or a printed graph"
 _MOST_TEXT = 2**28
+_EXPORT = "Save one with torch.export.save()."
 
 
 def read_file(source: str | os.PathLike[str], dt: float | None = None) -> Contents:
@@ -49,11 +50,31 @@ def _read(file: IO[bytes], path: Path, name: str, dt: float | None) -> Contents:
             f"{name} is an ETDump, which holds no graph. Load its ETRecord or .pte file, and pass "
             "this one to add_etdump()."
         )
+    _refuse_known(head + file.read(256), name)
     if head.startswith(b"\x89HDF") or (head and path.suffix.lower() == ".nir"):
         from .nir import read_nir_file
 
         return read_nir_file(path, name, dt)
     return _read_text(head, path, name)
+
+
+def _refuse_known(head: bytes, name: str) -> None:
+    """Files that people take for graphs."""
+    if head.startswith(b"version https://git-lfs"):
+        raise FxvizError(f"{name} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    pickled = head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
+    if pickled or (head[4:10] == b'\0\0\0\0{"' and b'"' in head[10:]):
+        raise FxvizError(f"{name} is a checkpoint, which holds no graph. {_EXPORT}")
+    # A protobuf that starts with a small IR version, and then a producer, a graph or an opset.
+    if (
+        head[:1] == b"\x08"
+        and b"\x01" <= head[1:2] <= b"\x1f"
+        and head[2:3] in (b"\x12", b":", b"B")
+    ):
+        raise FxvizError(
+            f"{name} is an ONNX model, which fxviz does not read. Open it with Netron, or save "
+            "the PyTorch model with torch.export.save()."
+        )
 
 
 def _read_text(head: bytes, path: Path, name: str) -> Contents:
@@ -82,6 +103,8 @@ def _read_zip(file: IO[bytes], name: str) -> Contents:
             members = archive.namelist()
             if programs_in(archive) and IDENTIFIER not in members:
                 return read_pt2(archive)
+    except FxvizError as error:
+        raise FxvizError(f"{name} is refused: {error}") from None
     except Exception as error:
         raise FxvizError(
             f"{name} is an archive that was cut short or damaged ({one_line(error)}). Copy it "
@@ -90,7 +113,6 @@ def _read_zip(file: IO[bytes], name: str) -> Contents:
     if IDENTIFIER in members:
         return read_etrecord(file, name)
     pickled = any(member.endswith("/data.pkl") for member in members)
-    what = "a checkpoint or TorchScript file" if pickled else "an archive"
-    raise FxvizError(
-        f"{name} is {what}, which holds no exported graph. Save one with torch.export.save()."
-    )
+    scripted = any(member.endswith("/constants.pkl") for member in members)
+    what = "a TorchScript file" if scripted else "a checkpoint" if pickled else "an archive"
+    raise FxvizError(f"{name} is {what}, which holds no exported graph. {_EXPORT}")

@@ -13,17 +13,20 @@ from typing import Any, TypeVar
 import msgspec
 
 from .errors import FxvizError
+from .limits import check_limit, limit
+from .privacy import without_home
 from .wire import FORMAT, Header, Manifest
 
 SIGNATURE = b"\x89FXVIZ\r\n"
-MAX_CHUNK_BYTES = 2**30
 
 T = TypeVar("T")
 
 
 class Chunks(dict[str, bytes]):
+    expanded = 0
+
     def put(self, record: Any) -> str:
-        text = to_json(record)
+        text = without_home(to_json(record))
         key = hashlib.sha256(text).hexdigest()[:16]
         if key not in self:
             self[key] = zlib.compress(text, 4)
@@ -31,9 +34,9 @@ class Chunks(dict[str, bytes]):
 
     def take(self, key: str, kind: type[T]) -> T:
         stream = zlib.decompressobj()
-        text = stream.decompress(self[key], MAX_CHUNK_BYTES)
-        if stream.unconsumed_tail:
-            raise ValueError(f"a chunk expands to more than {MAX_CHUNK_BYTES:,} bytes")
+        text = stream.decompress(self[key], max(limit("BYTES") - self.expanded, 0) + 1)
+        self.expanded += len(text)
+        check_limit("BYTES", self.expanded, "it expands to")
         if not stream.eof:
             raise ValueError("a chunk is cut short")
         return msgspec.json.decode(text, type=kind)
@@ -45,7 +48,7 @@ class Archive(msgspec.Struct):
 
     def to_bytes(self) -> bytes:
         sizes = [(key, len(chunk)) for key, chunk in self.chunks.items()]
-        header = to_json(Header(self.manifest, sizes))
+        header = without_home(to_json(Header(self.manifest, sizes)))
         length = len(header).to_bytes(4, "little")
         return b"".join([SIGNATURE, length, header, *self.chunks.values()])
 

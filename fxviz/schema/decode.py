@@ -15,6 +15,7 @@ from .change import Change, Link
 from .contents import Contents
 from .errors import FxvizError
 from .graph import Graph, Node
+from .limits import check_limit
 from .overlay import Overlay
 from .parts import Ref, Scope
 
@@ -25,7 +26,13 @@ _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zl
 def decode(data: bytes, name: str) -> Contents:
     """The contents of a `.fxviz` file. `name` is what errors call it."""
     try:
-        return decode_archive(Archive.from_bytes(data, name))
+        archive = Archive.from_bytes(data, name)
+        largest = max((graph.size for graph in archive.manifest.graphs), default=0)
+        check_limit("NODES", largest, f"{name} has a graph of")
+        try:
+            return decode_archive(archive)
+        except FxvizError as error:
+            raise FxvizError(f"{name} is refused: {error}") from None
     except _DAMAGE as error:
         raise FxvizError(f"{name} is damaged: {error}. Copy or save it again.") from error
 
@@ -95,7 +102,7 @@ class _GraphDecoder:
     def __init__(self, structure: _Series, details: _Series) -> None:
         self.tables = structure.tables | details.tables
         self.rows: Iterator[Any] = zip(structure.rows, details.rows, strict=True)
-        self.count = 0
+        self.count = self.depth = 0
         self.scopes: list[Scope] = []
         for entry in self.tables["scopes"]:
             parent = None if entry.parent is None else self.scopes[entry.parent]
@@ -104,10 +111,13 @@ class _GraphDecoder:
         self.stacks = [[frames[i] for i in stack] for stack in self.tables["stacks"]]
 
     def fill(self, graph: Graph, size: int) -> None:
+        check_limit("NESTING", self.depth, "it has")
+        self.depth += 1
         end = self.count + size
         while self.count < end:
             graph.nodes.append(self._node(graph))
         graph.link_users()
+        self.depth -= 1
 
     def _node(self, graph: Graph) -> Node:
         (own, op, scope, outputs, uses, mark, nesting), (args, stack, meta, blocks) = next(

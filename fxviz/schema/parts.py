@@ -39,7 +39,7 @@ class Value(Struct, frozen=True, omit_defaults=True):
     def __str__(self) -> str:
         if self.shape is None:
             return self.text or self.kind
-        return f"{short_dtype(self.dtype or '?')}[{', '.join(map(str, self.shape))}]"
+        return f"{short_dtype(self.dtype or '')}[{', '.join(map(str, self.shape))}]"
 
 
 class Ref(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The viewer's built JavaScript."""
+"""The viewer's built files."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _FOLDER = Path(__file__).parent.parent / "static"
 
 def bundle(name: str) -> str:
     try:
-        return (_FOLDER / f"{name}.js").read_text(encoding="utf-8")
+        return (_FOLDER / name).read_text(encoding="utf-8")
     except FileNotFoundError:
         raise FxvizError(
             "The viewer has not been built. In a checkout of fxviz, run `make setup`."

@@ -12,17 +12,24 @@ from pathlib import Path
 from ..schema.contents import Contents
 from ..schema.encode import encode
 from ..schema.errors import FxvizError
+from .dot import to_dot
 from .html import to_html
 from .options import ViewOptions
+from .redaction import without_source
+from .svg import to_svg
 
 _WRITERS: dict[str, Callable[[Contents, ViewOptions], bytes]] = {
     ".html": to_html,
     ".htm": to_html,
+    ".svg": to_svg,
+    ".dot": to_dot,
     ".fxviz": lambda contents, _: encode(contents).to_bytes(),
 }
 
 
-def save(contents: Contents, path: str | os.PathLike[str], options: ViewOptions) -> None:
+def save(
+    contents: Contents, path: str | os.PathLike[str], options: ViewOptions, source: bool = True
+) -> None:
     if not isinstance(path, str | os.PathLike):
         raise FxvizError(f"save() needs a path, such as 'graph.html', not a {type(path).__name__}.")
     target = Path(path).expanduser()
@@ -31,7 +38,7 @@ def save(contents: Contents, path: str | os.PathLike[str], options: ViewOptions)
         raise FxvizError(
             f"{path} does not end in a suffix that fxviz writes. Use {', '.join(_WRITERS)}."
         )
-    data = writer(contents, options)
+    data = writer(contents if source else without_source(contents), options)
     try:
         _replace(target.resolve(), data)
     except FileNotFoundError:

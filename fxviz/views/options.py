@@ -38,6 +38,10 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
                 "'none', `depth` is a number or 'all', and `height` is 200 or more pixels."
             ) from None
 
+    def opening(self, contents: Contents) -> ViewOptions:
+        """With the stage filled in, if it was left to us."""
+        return msgspec.structs.replace(self, stage=self.stage or opening_graph(contents).name)
+
     def resolved(self, contents: Contents) -> ViewOptions:
         """With graphs given by name, and checked against what the Document holds."""
         stage, baseline = (

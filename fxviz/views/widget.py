@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import base64
 import os
 import traceback
+import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from io import StringIO
 from typing import Any, TypeVar
 
@@ -23,8 +25,13 @@ from ..schema.history import follow
 from .bundle import bundle
 from .files import save
 from .options import ViewOptions, opening_graph
+from .svg import draw
 
 Callback = TypeVar("Callback", bound=Callable[[Node | None], object])
+
+_MIME = "application/vnd.fxviz+json"
+# A picture that takes longer than this is left out, so that it never holds up a cell.
+_PICTURE_SECONDS = 0.3
 
 
 class Viewer(anywidget.AnyWidget):
@@ -34,6 +41,7 @@ class Viewer(anywidget.AnyWidget):
     selected: Any = traitlets.Any(help="The ids of the selected nodes.").tag(sync=True)
 
     _esm = traitlets.Unicode().tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)
     _archive = traitlets.Bytes().tag(sync=True)
     # The latest manifest, with the chunks that `_archive` lacks.
     _update = traitlets.Bytes().tag(sync=True)
@@ -58,12 +66,15 @@ class Viewer(anywidget.AnyWidget):
         super().__init__(
             graph=self._selection_graph,
             selected=[],
-            _esm=bundle("widget"),
-            _archive=self._sent.to_bytes(),
+            _esm=bundle("widget.js"),
+            _id=uuid.uuid4().hex,
+            # Under a Jupyter server our own renderer is there, and reads the cell's output.
+            # Any other view asks for the document.
+            _archive=b"" if "JPY_SESSION_NAME" in os.environ else self._sent.to_bytes(),
             _options=msgspec.to_builtins(self._view),
         )
         document.watchers.append(self._send_update)
-        self.on_msg(lambda _, message, __: self._provide(document.find_graph(message["wanted"])))
+        self.on_msg(self._answer)
 
     @property
     def document(self) -> Any:
@@ -80,12 +91,25 @@ class Viewer(anywidget.AnyWidget):
         self._callbacks.append(callback)
         return callback
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, source: bool = True) -> None:
         """Like `Document.save`, but a page opens at this viewer's current view."""
-        view = msgspec.structs.replace(
-            self._view, stage=self.graph, selected=self.selected, fragment=self._fragment
-        )
-        save(self._document, path, view)
+        save(self._document, path, self._current_view(), source)
+
+    def _current_view(self) -> ViewOptions:
+        state = {"stage": self.graph, "selected": self.selected, "fragment": self._fragment}
+        return msgspec.structs.replace(self._view, **state)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The widget; the document, for when there is no kernel; and a picture and words."""
+        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        archive = encode(self._document, self._paths) if self._update else self._sent
+        view, text = self._current_view(), base64.b64encode(archive.to_bytes()).decode()
+        data[_MIME] = {"id": self._id, "options": msgspec.to_builtins(view), "archive": text}
+        changes = [str(change) for change in self._document.changes[:5] if change.linked]
+        data["text/plain"] = "\n".join([repr(self._document), *changes])
+        with suppress(FxvizError):
+            data["image/svg+xml"] = draw(archive, view, (800, 600), 900, _PICTURE_SECONDS)
+        return data, metadata
 
     def close(self) -> None:
         watchers = getattr(getattr(self, "_document", None), "watchers", [])
@@ -93,6 +117,8 @@ class Viewer(anywidget.AnyWidget):
             watchers.remove(self._send_update)
         if output := getattr(self, "_output", None):
             output.close()
+        if getattr(self, "comm", None) is not None:
+            self.send({"closed": True})
         super().close()
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
@@ -107,7 +133,7 @@ class Viewer(anywidget.AnyWidget):
 
         # Without an Output, what a callback prints in answer to a click reaches no cell.
         self._output = self._output or ipywidgets.Output()
-        data, metadata = self._repr_mimebundle_() or ({"text/plain": repr(self)}, {})
+        data, metadata = self._repr_mimebundle_()
         display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         display(self._output)  # type: ignore[no-untyped-call]
 
@@ -118,6 +144,12 @@ class Viewer(anywidget.AnyWidget):
         latest = encode(self._document, self._paths)
         fresh = Chunks({k: v for k, v in latest.chunks.items() if k not in self._sent.chunks})
         self._update = Archive(latest.manifest, fresh).to_bytes()
+
+    def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
+        if "graph" in message:
+            self._provide(self._document.find_graph(message["graph"]))
+        else:
+            self._archive = self._sent.to_bytes()
 
     def _provide(self, graph: Graph) -> None:
         if self._paths is not None and graph.path not in self._paths:

@@ -18,8 +18,8 @@ function isDark(system: MediaQueryList): boolean {
 }
 
 /** Returns the function that takes the viewer out again, and frees all that it holds. */
-export function mount(host: HTMLElement, store: Store, standalone: boolean): () => void {
-  const shell: Shell = { standalone, surfaces: new Set() };
+export function mount(host: HTMLElement, store: Store, standalone: boolean, bundle: unknown): () => void {
+  const shell: Shell = { standalone, bundle, surfaces: new Set() };
   host.dataset.lmSuppressShortcuts = "true";
   // Open, so that a notebook can see that the keyboard is in a text box.
   const root = host.attachShadow({ mode: "open" });
@@ -58,11 +58,15 @@ export function mount(host: HTMLElement, store: Store, standalone: boolean): () 
 }
 
 /** For a document that could not even be opened. */
-export function fail(host: HTMLElement, error: unknown): void {
+export function fail(
+  host: HTMLElement,
+  error: unknown,
+  cause = "This graph could not be drawn, since its data is damaged. ",
+): void {
   const message = document.createElement("p");
   message.role = "alert";
-  message.style.cssText = "margin:2em;font:14px sans-serif";
-  message.textContent = `This graph could not be drawn, since its data is damaged. ${error}`;
+  message.style.cssText = "margin:0;padding:2em;font:14px sans-serif;color:var(--jp-ui-font-color1)";
+  message.textContent = cause + error;
   (host.shadowRoot ?? host).replaceChildren(message);
   host.dataset.fxvizState = "error";
 }

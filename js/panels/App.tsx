@@ -27,7 +27,7 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
       style={{ ...style, colorScheme: dark ? "dark" : "light" }}
       onKeyDown={(event) => handleKey(event, store, event.currentTarget)}
     >
-      <Toolbar store={store} />
+      <Toolbar store={store} bundle={shell.bundle} />
       <div class="middle">
         {store.manifest.value.outline && <Navigator store={store} />}
         <div class="left">

@@ -15,6 +15,8 @@ import { Surface } from "./surface";
 export interface Shell {
   /** Whether the viewer is the whole page, and so may take the wheel. */
   standalone: boolean;
+  /** The function that holds all of the viewer's code. */
+  bundle: unknown;
   surfaces: Set<Surface>;
 }
 

@@ -10,8 +10,9 @@ import { toggleSplit } from "./actions";
 import { Icon } from "./Icon";
 import { Search } from "./Search";
 import { Stages } from "./Stages";
+import { saveView } from "./saving";
 
-export function Toolbar({ store }: { store: Store }) {
+export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const shown = store.main.shown.value;
   const { group, split } = store.view.value;
   const overlays = shown?.graph.entry.overlays.map(({ name }) => name) ?? [];
@@ -58,6 +59,11 @@ export function Toolbar({ store }: { store: Store }) {
           </button>
         )}
         <Menu>
+          {(["svg", "png", "html"] as const).map((format) => (
+            <button type="button" key={format} onClick={() => saveView(store, format, String(bundle))}>
+              Save as {format.toUpperCase()}
+            </button>
+          ))}
           <button type="button" onClick={() => store.refold(Number.POSITIVE_INFINITY)}>
             Open everything <kbd>e</kbd>
           </button>

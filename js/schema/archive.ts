@@ -4,8 +4,8 @@ import type { Header, Manifest } from "./wire";
 
 export interface Archive {
   manifest: Manifest;
-  /** A chunk's compressed bytes. */
-  chunk(key: string): Uint8Array | undefined | Promise<Uint8Array | undefined>;
+  /** A chunk's compressed bytes, or its JSON where the host has no way to inflate them. */
+  chunk(key: string): Uint8Array | string | undefined;
 }
 
 const SIGNATURE_LENGTH = 8;
@@ -37,4 +37,13 @@ export async function inflate(bytes: Uint8Array): Promise<unknown> {
     text += decoder.decode(part.value, { stream: true });
   }
   return JSON.parse(text);
+}
+
+export function fromBase64(text: string): Uint8Array {
+  const native = (Uint8Array as { fromBase64?(text: string): Uint8Array }).fromBase64;
+  if (native) return native(text);
+  const letters = atob(text);
+  const bytes = new Uint8Array(letters.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = letters.charCodeAt(i);
+  return bytes;
 }

@@ -120,8 +120,8 @@ export class Document {
   private chunk<T>(key: string): Promise<T> {
     return this.once(key, async () => {
       try {
-        const bytes = await this.archive.chunk(key);
-        if (bytes) return (await inflate(bytes)) as T;
+        const bytes = this.archive.chunk(key);
+        if (bytes) return (typeof bytes === "string" ? JSON.parse(bytes) : await inflate(bytes)) as T;
       } catch {
         throw new Error("Part of this document is damaged. Save or copy it again.");
       }

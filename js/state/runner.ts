@@ -66,6 +66,7 @@ export class Runner {
 
 /** Lets the browser paint and take input. A timer would be slowed in a background tab. */
 export function breathe(): Promise<void> {
+  if (typeof MessageChannel === "undefined") return Promise.resolve();
   return new Promise((resolve) => {
     const { port1, port2 } = new MessageChannel();
     port1.onmessage = () => {

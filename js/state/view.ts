@@ -3,6 +3,7 @@
 import { type Folds, foldsAt } from "../scene/folds";
 import type { Grouping } from "../scene/places";
 import type { Manifest } from "../schema/wire";
+import { Fields } from "./fields";
 
 /** Shows only the nodes near some others, or near the changes. */
 export interface Focus {
@@ -45,7 +46,7 @@ const GROUPINGS: Grouping[] = ["module", "partition", "none"];
 
 export function fromOptions(options: Options, manifest: Manifest): Saved {
   const { stage, group, depth, color, baseline, selected, fragment } = options;
-  const given = new URLSearchParams(fragment);
+  const given = new Fields(fragment);
   const chosen = { group, color, baseline, [depth === "all" ? "expand" : "depth"]: depth };
   for (const [key, value] of fragment ? [] : Object.entries(chosen)) {
     if (value !== undefined) given.set(key, String(value));
@@ -59,7 +60,7 @@ export function fromOptions(options: Options, manifest: Manifest): Saved {
 
 /** What a fragment leaves out is as in `defaults`. What it gets wrong is ignored. */
 export function fromFragment(fragment: string, manifest: Manifest, defaults: Saved): Saved {
-  const given = new URLSearchParams(fragment.replace(/^#/, ""));
+  const given = new Fields(fragment.replace(/^#/, ""));
   const stageOf = (key: string) => {
     const index = manifest.graphs.findIndex(({ name }) => name === given.get(key));
     return index < 0 ? undefined : index;
@@ -103,6 +104,7 @@ export function toFragment({ view, folds }: Saved, manifest: Manifest): string {
     for (const [key, layer] of folds.page) parts.push(["layer", layer + key]);
   }
   for (const id of view.selected) parts.push(["select", id]);
-  const given = parts.flatMap(([key, value]) => (value === undefined ? [] : [[key, String(value)]]));
-  return new URLSearchParams(given).toString().replaceAll("%2F", "/");
+  const given = new Fields();
+  for (const [key, value] of parts) if (value !== undefined) given.append(key, String(value));
+  return given.toString();
 }

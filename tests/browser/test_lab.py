@@ -120,7 +120,7 @@ def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
       for (const { prototype } of [ResizeObserver, MutationObserver]) {
         const { observe, disconnect } = prototype;
         prototype.observe = function (...args) {
-          if (new Error().stack.includes("blob:")) watching.add(this);
+          if (new Error().stack.includes("extensions/fxviz/")) watching.add(this);
           observe.apply(this, args);
         };
         prototype.disconnect = function () { watching.delete(this); disconnect.call(this); };
@@ -158,3 +158,15 @@ def test_a_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
     notebook.page.evaluate(f"{notebook.PANEL}.sessionContext.shutdown()")
     viewer.host.get_by_role("button", name="2/0").click()
     expect(viewer.host.get_by_role("alert")).to_contain_text("not saved in this notebook")
+
+
+def test_inside_another_widget_it_asks_for_its_document_and_shows_callbacks_output(lab):
+    notebook = lab(
+        "import fxviz, ipywidgets, networkx\n"
+        "view = fxviz.show(networkx.DiGraph([('a', 'b')]), height=300)\n"
+        "view.on_select(lambda node: print('picked', node.id))\n"
+        "ipywidgets.VBox([view])"
+    )
+    notebook.run(0)
+    Viewer(notebook.page).click("op", "b")
+    expect(notebook.cell(0).locator("pre", has_text="picked b")).to_be_visible()

@@ -125,3 +125,17 @@ def test_a_damaged_page_shows_its_error(open_page, llama, tmp_path):
         path.write_text(damaged)
         page = open_page(path, wait=False)
         expect(page.locator("[data-fxviz-state=error]")).to_contain_text("damaged")
+
+
+def test_the_menu_saves_the_view(open_page, llama, tmp_path):
+    viewer = open_page(llama)
+    viewer.find("silu_3")
+    for kind in ("svg", "png", "html"):
+        viewer.host.get_by_role("button", name="Menu").click()
+        with viewer.page.expect_download() as download:
+            viewer.host.get_by_role("button", name=f"Save as {kind.upper()}").click()
+        download.value.save_as(tmp_path / f"saved.{kind}")
+    assert ">silu</text>" in (tmp_path / "saved.svg").read_text()
+    assert (tmp_path / "saved.png").read_bytes().startswith(b"\x89PNG")
+    again = open_page(tmp_path / "saved.html")
+    assert again.selected == ["silu_3"] and "silu_3" in again.names("op")

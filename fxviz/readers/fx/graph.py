@@ -12,6 +12,7 @@ from torch import fx
 from ...schema.contents import unique_name
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
+from ...schema.limits import check_limit
 from ...schema.parts import Form, Frame, Look, Note, Ref, Text
 from ..frames import parse_frames, surrounding_lines
 from . import bodies, roles, targets
@@ -22,7 +23,6 @@ from .text import bounded_text, meta_text
 from .unchanged import Unchanged
 from .values import MISSING, ValueReader, is_container, leaves, picked_output, traced_value
 
-MAX_NESTING = 64
 _PLAIN = frozenset({int, float, bool, type(None)})
 _OUTPUT = Look("output", "output")
 
@@ -44,6 +44,7 @@ class GraphReader:
         self.depth = 0
 
     def read(self, source: fx.Graph, owner: torch.nn.Module | None, program: Any) -> None:
+        check_limit("NODES", len(source.nodes), "This graph has")
         self.root.snapshot = Snapshot()
         _Level(self, self.root, source, owner, program).fill()
         self.root.ranges = self.unchanged.ranges | self.values.ranges
@@ -263,11 +264,8 @@ class _Level:
 
     def _subgraphs(self, node: Node, found: list[bodies.Body]) -> None:
         reader = self.reader
-        if found and reader.depth >= MAX_NESTING:
-            raise FxvizError(
-                f"The subgraphs of {reader.root.name!r} are nested more than {MAX_NESTING} deep. "
-                "Show one of the inner modules instead."
-            )
+        if found:
+            check_limit("NESTING", reader.depth + 1, "This graph has")
         for body in found:
             lowered = bodies.is_lowered(body.module)
             program = body.module.original_module if lowered else None

@@ -6,7 +6,8 @@ import json
 import zipfile
 from typing import Any
 
-_MOST_BYTES = 1 << 30
+from ...schema.limits import check_limit
+
 # A graph's JSON shrinks some fifty times. Deflate can reach a thousand.
 _MOST_GROWTH = 300
 _ALWAYS_ALLOWED = 16 << 20
@@ -17,7 +18,8 @@ def read_json(archive: zipfile.ZipFile, member: str) -> Any:
     # zipfile puts no bound on what one block of the other methods grows to.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member} is compressed by a method that torch does not use")
-    if info.file_size > min(_MOST_BYTES, max(_ALWAYS_ALLOWED, _MOST_GROWTH * info.compress_size)):
+    if info.file_size > max(_ALWAYS_ALLOWED, _MOST_GROWTH * info.compress_size):
         raise ValueError(f"{member} would unpack to {info.file_size:,} bytes, too many for a graph")
+    check_limit("BYTES", info.file_size, f"{member} unpacks to")
     with archive.open(info) as file:
         return json.loads(file.read(info.file_size))

@@ -1,0 +1,56 @@
+"""A copy of a Document without source lines, file paths or stack traces."""
+
+from __future__ import annotations
+
+import re
+
+from msgspec.structs import replace
+
+from ..schema.contents import Contents
+from ..schema.copies import copy_contents
+from ..schema.outline import Event, Section
+from ..schema.parts import Block, Code, Note
+
+# From the first of these on, a message is a stack trace, or quotes the user's code.
+_TRACE = re.compile(
+    r'(\s*File ["\']|\s+# |\s*Traceback |\s*(from user code|User code)|\n).*', re.DOTALL
+)
+_PATH = re.compile(
+    r"""(?<![\w)\]])(?:[A-Za-z]:|~|\.\.?)?(?:[/\\][^\s/\\'":,()]+){2,}(?::\d+)?|[^\s'"(]+\.py\b(?::\d+)?"""
+)
+_SOURCE_KEYS = re.compile("stack_?trace|traceback|source_code|filename")
+
+
+def _clean(text: str) -> str:
+    return _PATH.sub("<path>", _TRACE.sub("", text.strip()))
+
+
+def _keeps(block: Block) -> bool:
+    """Generated kernels and unparsed graphs quote the user's lines in their comments."""
+    return not isinstance(block, Code) or block.title == "Equation"
+
+
+def without_source(contents: Contents) -> Contents:
+    for change in contents.changes:
+        _ = change.links  # Links are inferred from source lines too, so they are made first.
+    result = copy_contents(contents)
+    for graph in result.graphs:
+        graph.lines = {}
+        graph.summary = {title: block for title, block in graph.summary.items() if _keeps(block)}
+        for node in graph.walk():
+            node.source = []
+            node.meta = {k: _clean(v) for k, v in node.meta.items() if not _SOURCE_KEYS.search(k)}
+            node.reason = node.reason and "\n".join(map(_clean, node.reason.splitlines()))
+            node.notes = tuple(Note(note.title, _clean(note.text)) for note in node.notes)
+            node.blocks = tuple(filter(_keeps, node.blocks))
+            if any(isinstance(value, str) and _PATH.search(value) for value in node.args.values()):
+                node.args = {
+                    k: _clean(v) if isinstance(v, str) else v for k, v in node.args.items()
+                }
+                node.look = replace(node.look, caption="")
+    result.warnings = list(map(_clean, contents.warnings))
+    result.outline = [
+        Section(s.path, s.title, "", [Event(e.kind, _clean(e.text)) for e in s.events])
+        for s in contents.outline
+    ]
+    return result

@@ -1,0 +1,8 @@
+/**
+ * Every browser host, in one bundle. The build wraps it in a function and hands that to the host,
+ * so that a viewer can write its own text into a page that it saves.
+ */
+
+export { lab } from "./lab";
+export { page } from "./page";
+export { widget } from "./widget";

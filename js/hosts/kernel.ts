@@ -1,0 +1,112 @@
+/** Keeps a viewer and its Python half in step. `fxviz/views/widget.py` is that half. */
+
+import { type Archive, readArchive } from "../schema/archive";
+import type { Store } from "../state/store";
+import type { Options } from "../state/view";
+
+interface Traits {
+  graph: string;
+  selected: string[];
+  _id: string;
+  _archive: DataView;
+  _update: DataView;
+  _options: Options;
+  _fragment: string;
+  _log: string;
+}
+
+export interface Model {
+  get<K extends keyof Traits>(name: K): Traits[K];
+  set<K extends keyof Traits>(name: K, value: Traits[K]): void;
+  save_changes(): void;
+  send(message: unknown): void;
+  on(event: string, listener: () => void): void;
+  off(event: string, listener: () => void): void;
+}
+
+/** Each widget's module is a copy of its own, so they and the extension meet on the page itself. */
+export function registry(): Map<string, Model> {
+  const shared = globalThis as { fxvizModels?: Map<string, Model> };
+  shared.fxvizModels ??= new Map();
+  return shared.fxvizModels;
+}
+
+export const REGISTERED = "fxviz-model";
+
+const HEIGHT = 680;
+
+/** Adds the viewer's host element, and the place where callbacks' output may go. */
+export function cell(parent: HTMLElement, options: Options): { host: HTMLElement; log: HTMLElement } {
+  const [host, log] = [document.createElement("div"), document.createElement("pre")];
+  host.dataset.fxvizState = "loading";
+  Object.assign(host.style, { width: "100%", height: `${Number(options.height ?? HEIGHT)}px` });
+  log.style.cssText = "margin:6px 0;max-height:20em;overflow:auto";
+  log.hidden = true;
+  parent.style.width = "100%";
+  parent.append(host, log);
+  return { host, log };
+}
+
+export function optionsOf(model: Model): Options {
+  return {
+    ...model.get("_options"),
+    stage: model.get("graph"),
+    selected: model.get("selected"),
+    fragment: model.get("_fragment"),
+  };
+}
+
+export function latestArchive(model: Model, first: Archive): Archive {
+  return model.get("_update")?.byteLength ? readArchive(model.get("_update"), first) : first;
+}
+
+/** With no kernel there is nobody to tell, and the viewer works all the same. */
+export function tell(message: () => void): void {
+  try {
+    message();
+  } catch {}
+}
+
+/** Returns the function that parts them again. */
+export function connect(model: Model, store: Store, first: Archive, log: HTMLElement): () => void {
+  const { graphs } = first.manifest;
+  let sending = false;
+  store.onChange = () => {
+    const { stage, selected } = store.view.peek();
+    sending = true;
+    tell(() => {
+      model.set("graph", graphs[stage].name);
+      model.set("selected", selected);
+      model.set("_fragment", store.fragment);
+      model.save_changes();
+    });
+    sending = false;
+  };
+  store.onMissing = (stage) => tell(() => model.send({ graph: stage }));
+  const follow = () => {
+    const stage = graphs.findIndex(({ name }) => name === model.get("graph"));
+    const [view, selected] = [store.view.peek(), model.get("selected")];
+    if (sending || (stage === view.stage && String(selected) === String(view.selected))) return;
+    if (selected.length && store.tab.peek() === "Summary") store.tab.value = "Node";
+    store.apply({ stage, selected, focus: undefined }, { reveal: true });
+  };
+  const showLog = () => {
+    log.textContent = model.get("_log");
+    log.hidden = !log.textContent;
+  };
+  const update = () => store.replaceArchive(latestArchive(model, first));
+  const listeners = Object.entries({
+    "change:graph": follow,
+    "change:selected": follow,
+    "change:_update": update,
+    "change:_log": showLog,
+  });
+  for (const [event, listener] of listeners) model.on(event, listener);
+  // Python may have gone on since the cell's output was made.
+  if (store.document.archive === first && model.get("_update")?.byteLength) update();
+  follow();
+  showLog();
+  return () => {
+    for (const [event, listener] of listeners) model.off(event, listener);
+  };
+}

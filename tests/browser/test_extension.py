@@ -1,0 +1,152 @@
+"""The JupyterLab extension and its route, from a wheel in an environment of its own."""
+
+import shutil
+import site
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+import venv
+from pathlib import Path
+
+import models
+import nir
+import numpy
+import pytest
+import torch
+from driving import Notebook, Viewer, jupyter, write_notebook
+from playwright.sync_api import expect
+
+import fxviz
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def python(tmp_path_factory):
+    """It borrows our dependencies and JupyterLab's own files, but has fxviz only from the wheel."""
+    folder = tmp_path_factory.mktemp("wheel")
+    ignored = shutil.ignore_patterns(".*", "node_modules", "static", "benchmarks", "__pycache__")
+    source = shutil.copytree(ROOT, folder / "source", ignore=ignored)
+    (source / "node_modules").symlink_to(ROOT / "node_modules")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, source]
+    subprocess.run(build, check=True, capture_output=True)
+    venv.create(prefix := folder / "env", symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin" / "python", "install", "-q"]
+    subprocess.run([*pip, "--no-deps", "--no-index", *folder.glob("*.whl")], check=True)
+    (packages,) = prefix.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
+    for shared in Path(sys.prefix, "share", "jupyter").glob("*"):
+        for part in shared.glob("*") if shared.name == "labextensions" else [shared]:
+            if not (link := prefix / part.relative_to(sys.prefix)).exists():
+                link.symlink_to(part)
+    return str(prefix / "bin" / "python")
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory, lower):
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+
+    outer = tmp_path_factory.mktemp("outer")
+    (root := outer / "root").mkdir()
+    program = torch.export.export(*models.small())
+    torch.export.save(program, root / "a.pt2")
+    for path in (root / "a.fxviz", root / ".hidden.fxviz", outer / "secret.fxviz"):
+        fxviz.load(program).save(path)
+    (root / "link.fxviz").symlink_to(outer / "secret.fxviz")
+    partitioner = [XnnpackPartitioner()]
+    edge = to_edge_transform_and_lower(program, partitioner=partitioner, generate_etrecord=True)
+    (emitted := edge.to_executorch()).save(str(root / "a.pte"))
+    emitted.get_etrecord().save(root / "a.etrecord")
+    nir.write(root / "a.nir", nir.NIRGraph.from_list(nir.Linear(numpy.ones((2, 2)))))
+    (root / "printed.log").write_text(program.graph_module.print_readable(print_output=False))
+    (root / "empty.pt2").touch()
+    return root
+
+
+@pytest.fixture(scope="module")
+def server(root, python):
+    with jupyter(root, "--ServerApp.base_url=/base/", python=python) as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_page(viewport={"width": 1500, "height": 1000}) as page:
+        yield page
+
+
+def entry(page, name):
+    return page.locator(".jp-DirListing-item").filter(has=page.get_by_text(name, exact=True))
+
+
+def close_tabs(page):
+    page.evaluate("jupyterapp.commands.execute('application:close-all')")
+    expect(page.locator("[data-fxviz-state]")).to_have_count(0)
+
+
+def test_the_wheel_writes_a_page_without_node_or_the_checkout(python, root, tmp_path, page):
+    command = [Path(python).parent / "fxviz", root / "a.pt2", "-o", "a.html"]
+    subprocess.run(command, cwd=tmp_path, env={"PATH": ""}, check=True)
+    page.goto((tmp_path / "a.html").as_uri())
+    assert "cumsum" in Viewer(page).names("op")
+
+
+def test_each_file_opens_from_the_file_browser(server, page, root):
+    page.goto(f"{server[0]}lab/workspaces/files?token={server[1]}")
+    for name in ("a.pt2", "a.pte", "a.nir", "a.etrecord", "a.fxviz"):
+        entry(page, name).dblclick()
+        assert Viewer(page).names("op")
+        close_tabs(page)
+    entry(page, "empty.pt2").dblclick()
+    expect(page.locator("[data-fxviz-state=error]")).to_contain_text("empty.pt2 is empty")
+    close_tabs(page)
+
+    entry(page, "printed.log").click(button="right")
+    page.get_by_role("menuitem", name="Open With").hover()
+    page.get_by_role("menuitem", name="fxviz").click()
+    assert "cumsum" in Viewer(page).names("op")
+    text = (root / "printed.log").read_text()
+    (root / "printed.log").write_text(text.replace("cumsum", "cumprod"))
+    expect(page.get_by_role("region", name="Inspector")).to_contain_text("cumprod")
+    page.wait_for_timeout(1500)  # The workspace is saved a moment after it changes.
+    page.reload()
+    assert "cumprod" in Viewer(page).names("op")
+
+
+def test_a_saved_notebook_is_interactive_with_no_kernel(server, page, root):
+    cell = "import fxviz\nview = fxviz.show('a.pt2')\nview"
+    write_notebook(root / "saved.ipynb", cell, "print('sent again', len(view._archive))")
+    notebook = Notebook(page, server, "saved.ipynb")
+    notebook.run(0)
+    Viewer(page)
+    notebook.run(1)
+    expect(notebook.cell(1)).to_contain_text("sent again 0")
+    page.evaluate(f"{notebook.PANEL}.context.save()")
+    page.evaluate(f"{notebook.PANEL}.sessionContext.shutdown()")
+    # A copy has no session, and is not trusted.
+    text = (root / "saved.ipynb").read_text()
+    (root / "copy.ipynb").write_text(text.replace("sent again", "copied"))
+    page.goto(f"{server[0]}lab/workspaces/copy?token={server[1]}")
+    expect(entry(page, "copy.ipynb")).to_be_visible()
+    options = "{ path: 'copy.ipynb', kernelPreference: { shouldStart: false, canStart: false } }"
+    page.evaluate(f"void jupyterapp.commands.execute('docmanager:open', {options})")
+    viewer = Viewer(page)
+    viewer.click("op", "linear")
+    expect(viewer.inspector).to_contain_text("aten.linear.default")
+    assert page.evaluate(f"!{notebook.PANEL}.sessionContext.session")
+
+
+def test_the_route_keeps_jupyters_rules(server, root):
+    def status(path, token=server[1]):
+        headers = {"Authorization": f"token {token}"} if token else {}
+        request = urllib.request.Request(f"{server[0]}fxviz/document?path={path}", headers=headers)
+        try:
+            return urllib.request.urlopen(request).status
+        except urllib.error.HTTPError as error:
+            return error.code
+
+    assert (status("a.fxviz"), status("a.fxviz", None), status("a.fxviz", "no")) == (200, 403, 403)
+    for path in ("../secret.fxviz", root.parent / "secret.fxviz", "link.fxviz", ".hidden.fxviz"):
+        assert status(path) == 404
