@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..browser import Browser
-from ..figures import Figure, Figures, medians
+from ..figures import Figures, medians
 from ..places import cached
 from ..processes import call, run
 from ..report import Row
@@ -27,7 +27,7 @@ def rows(browser: Browser) -> Iterator[Row]:
     def cost(code: str, path: Path) -> Figures:
         def once() -> Figures:
             used = run([sys.executable, "-c", f"import sys, {code}(sys.argv[1])", str(path)], 120)
-            return {"time": Figure(used.seconds), "memory": Figure(used.peak, "B")}
+            return {"time": used.time, "memory": used.memory}
 
         return medians(once, browser.limits)
 

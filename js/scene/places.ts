@@ -64,13 +64,11 @@ export class Places {
     let place = this.ofCall.get(node);
     if (!place) {
       const partition = graph.mark(node).partition === graph.id(node);
-      const name = (partition && graph.partitionName(node)) || graph.look(node).label;
-      place = inside(this.around(node), {
-        kind: partition ? "partition" : "call",
-        name,
-        node,
-        type: partition ? graph.look(node).caption : "",
-      });
+      const { label, caption } = graph.look(node);
+      const nested = graph.nesting(node).bodies?.[0].kind === "nested";
+      const name = nested ? graph.name(node) : (partition && graph.partitionName(node)) || label;
+      const type = nested ? label : partition ? caption : "";
+      place = inside(this.around(node), { kind: partition ? "partition" : "call", name, node, type });
       this.ofCall.set(node, place);
     }
     return place;

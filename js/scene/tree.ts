@@ -34,9 +34,29 @@ export class Tree {
       this.places[op] = plain && scope === last ? this.places[op - 1] : places.of(op);
       last = scope;
     }
+    if (grouping === "module") this.adoptStrays();
     this.root = new Group("root", "", "", places.root, ops);
     this.signatures = new Signatures(flow, change);
     if (grouping === "none") this.root.children = Array.from(ops);
+  }
+
+  /**
+   * An op with no module path, as a gradient's sum or a careless pass's node is, would cut its
+   * module in two. It is drawn in the innermost one that holds the ops on both sides of it.
+   */
+  private adoptStrays(): void {
+    const { graph, nodes } = this.flow;
+    const { places } = this;
+    const stray = (op: number) =>
+      places[op].kind === "root" && graph.scope(nodes[op]) < 0 && graph.look(nodes[op]).form === "op";
+    for (let start = 1, end = 2; start < places.length; start = end++) {
+      if (places[start].kind !== "root" || !stray(start)) continue;
+      while (end < places.length && stray(end)) end++;
+      const shared = places[start - 1].chain.findLast(
+        (place, i) => place.kind === "module" && places[end]?.chain[i] === place,
+      );
+      if (shared) places.fill(shared, start, end);
+    }
   }
 
   children(group: Group): Child[] {
@@ -89,7 +109,7 @@ export class Tree {
     return children;
   }
 
-  /** A module that only calls one other is drawn as one frame, with the outer one's name. */
+  /** A module that only calls one other is drawn as one frame. */
   private group(outer: Place, ops: Int32Array, seenFrom: string): Group {
     let place = outer;
     for (;;) {
@@ -98,8 +118,9 @@ export class Tree {
       if (outer.kind !== "module" || !next || ops.some((op) => this.places[op].chain[depth] !== next)) break;
       place = next;
     }
-    const title = outer.kind === "module" ? relative(outer.name, seenFrom) : outer.name;
-    const group = new Group(outer.kind, title, outer.type, place, ops);
+    const named = place.kind === "module" ? place : outer;
+    const title = outer.kind === "module" ? relative(named.name, seenFrom) : outer.name;
+    const group = new Group(outer.kind, title, named.type, place, ops);
     group.name = outer.call ? `${title}@${outer.call}` : title;
     return group;
   }

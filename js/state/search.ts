@@ -143,6 +143,7 @@ function stateTest(state: string, { graph, scene, flow }: Staged): Test {
     return (node) => kind(node).includes(state);
   if (["input", "parameter", "buffer", "constant", "mutation", "output"].includes(state))
     return (node) => graph.op(node).role === state;
+  if (state === "weighted") return (node) => !!graph.look(node).weights;
   if (state === "changed") return (node) => kind(node).length > 0;
   if (state === "problem") return (node) => !!graph.mark(node).notes;
   if (state === "assert") return (node) => flow.hiding.state[node] === CHECK;

@@ -45,7 +45,7 @@ def test_the_forward_path_is_straight_and_the_rest_is_feedback(open_page):
 def test_a_nested_graph_opens_in_place(open_page):
     outer = network({"inner": recurrent()}, ["input inner", "inner output"])
     viewer = open_page(fxviz.load(outer), "#depth=0")
-    viewer.click("toggle", "NIRGraph")
+    viewer.click("toggle", "inner")
     viewer.find("inner/inner/output")
     viewer.page.keyboard.press("Escape")
     viewer.press("ArrowDown")

@@ -8,12 +8,12 @@ from typing import Any
 from ...schema.contents import unique_name
 from ...schema.errors import one_line
 from ...schema.graph import Graph, Node
+from ...schema.limits import check_limit
 from ...schema.parts import Look, Note, Ref, Role
 from .calls import argument_name, call_look, describe
 from .context import ContextReader
 from .values import Json, Name, argument, leaves, value_of, variant
 
-_MAX_NESTING = 64
 _UNUSED = re.compile(r".*_unused_\d+(_\d+)?")
 _WEIGHTS: dict[str, Role] = {
     "parameter": "parameter",
@@ -52,6 +52,7 @@ class _Level:
         specs = signature.get("input_specs", [])
         for index, saved in enumerate(self.saved["inputs"]):
             self._input(index, saved, specs[index] if index < len(specs) else None)
+        check_limit("NODES", len(self.saved["nodes"]), "a graph has")
         for saved in self.saved["nodes"]:
             self._call(saved)
         self._output()
@@ -173,8 +174,7 @@ class _Level:
     def _subgraphs(self, node: Node, args: Json, bodies: list[tuple[Name, Json]]) -> None:
         if not bodies:
             return
-        if self.depth >= _MAX_NESTING:
-            raise ValueError(f"its subgraphs are nested more than {_MAX_NESTING} deep")
+        check_limit("NESTING", self.depth + 1, "a graph has")
         label, flat = node.look.label, list(leaves(args))
         after = next(i for i, leaf in enumerate(flat) if leaf is bodies[-1][0]) + 1
         operands = flat[after + (label == "invoke_subgraph") :]

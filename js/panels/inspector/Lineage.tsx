@@ -130,11 +130,12 @@ export function History({ store, shown: { stage }, node }: NodeProps) {
   return (
     <Section title="History">
       {steps.map(({ stage: at, graph, nodes, link }) => {
+        const name = graph.entry.name.replace(`${graph.entry.path.join(" ")} `, "");
         const ops = nodes.filter((n) => graph.look(n).form === "op");
         return (
           <Row
             key={at}
-            name={at === stage ? <b>{graph.entry.name}</b> : graph.entry.name}
+            name={at === stage ? <b>{name}</b> : name}
             aside={link && `${link.kind} · ${link.evidence === "structure" ? "inferred" : link.evidence}`}
           >
             <Some items={ops.length ? ops : nodes} first={5}>

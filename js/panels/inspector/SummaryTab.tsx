@@ -10,7 +10,7 @@ import { Block } from "./Block";
 import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { rewritesOf, totalsOf } from "./totals";
 
-const WEIGHTS = { parameter: "Parameters", buffer: "Buffers", constant: "Constants", held: "In modules" };
+const WEIGHTS = { parameter: "Parameters", buffer: "Buffers", constant: "Constants", held: "Held by ops" };
 
 export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;
@@ -76,7 +76,7 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
         <Section title="Parameters and memory">
           {[...totals.weights].map(([role, n]) => (
             <Row key={role} aside={`${quantity(n)} · ${quantity(totals.weightBytes.get(role) ?? 0, "B")}`}>
-              <Link onClick={() => store.goTo(role === "held" ? "op:call_module" : `is:${role}`)}>
+              <Link onClick={() => store.goTo(role === "held" ? "is:weighted" : `is:${role}`)}>
                 {WEIGHTS[role as keyof typeof WEIGHTS] ?? role}
               </Link>
             </Row>

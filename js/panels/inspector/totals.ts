@@ -36,7 +36,8 @@ export function totalsOf({ graph, hiding }: Flow) {
     const { look, role } = graph.op(node);
     const [value] = graph.outputs(node);
     if (look.form === "weight") weigh(role ?? "constant", `${graph.module(node)}.${look.label}`, value);
-    for (const [name, held] of look.weights ?? []) weigh("held", `${graph.module(node)}.${name}`, held);
+    for (const [name, held] of look.weights ?? [])
+      weigh("held", `${graph.module(node) || graph.id(node)}.${name}`, held);
     if (
       (hiding.state[node] !== DRAWN && hiding.state[node] !== QUANTIZER) ||
       look.form === "input" ||
@@ -45,7 +46,8 @@ export function totalsOf({ graph, hiding }: Flow) {
       continue;
     ops.add(look.label);
     if (value?.dtype) dtypes.add(value.dtype);
-    if (value && !look.view && bytesOf(value) > largest.bytes) largest = { node, bytes: bytesOf(value) };
+    if (value?.dtype && !look.view && bytesOf(value) > largest.bytes)
+      largest = { node, bytes: bytesOf(value) };
   }
   return { ops: ops.sorted(), dtypes: dtypes.sorted(), weights, weightBytes, largest };
 }
