@@ -9,7 +9,6 @@ import sys
 
 import pytest
 import torch
-
 from oracle import corpus, links_of
 from torch import fx
 
