@@ -178,8 +178,15 @@ def test_a_pt2_equals_its_live_program(case, tmp_path):
     for node in program.graph.find_nodes(op="get_attr"):
         node.name = node.target  # The file keeps a body's name, but not its node's.
     torch.export.save(program, tmp_path / "model.pt2")
-    doc, live = fxviz.load(tmp_path / "model.pt2"), fxviz.load(program).graphs[0]
+    doc = fxviz.load(tmp_path / "model.pt2")
     (graph,) = doc.graphs
+    if torch.__version__ < "2.10":  # It saves the names of values, but not those of nodes.
+        both = (graph, fxviz.load(program).graphs[0])
+        calls = ([n for n in each.walk() if n.op == "call_function"] for each in both)
+        for saved, original in zip(*calls, strict=True):
+            if len(original.outputs) != 1 or original.subgraphs or original.look.form == "check":
+                original.live.name = saved.name
+    live = fxviz.load(program).graphs[0]
     assert not doc.warnings
     assert (graph.kind, graph.path, graph.ranges) == (live.kind, live.path, live.ranges)
     assert graph.by_id.keys() == live.by_id.keys()

@@ -210,8 +210,10 @@ def test_training_is_a_tree_with_forward_and_backward_told_apart(written):
     assert tree["aot_forward_graph"] == tree["aot_backward_graph"] == "aot_joint_graph"
     assert tree["before_post_grad_graph (forward)"] == "aot_forward_graph"
     assert tree["before_post_grad_graph (backward)"] == "aot_backward_graph"
-    assert tree["inductor_post_grad_graph (forward)"] == "after_pre_grad_graph"
-    final = named(doc, f"{path[0]} inductor_post_grad_graph (forward)")
+    # Its name has changed between releases.
+    (last,) = tree.keys() & {f"{name}_post_grad_graph (forward)" for name in ("inductor", "after")}
+    assert tree[last] == "after_pre_grad_graph"
+    final = named(doc, f"{path[0]} {last}")
     assert "extern_kernels.mm(" in final["mm"].blocks[-1].text
 
 

@@ -51,8 +51,9 @@ class ScopeReader:
             key, (raw, kind) = entries[-1]
             path, call = self.path(raw), str(key).rpartition("@")[2]
             number = int(call) if "@" in str(key) and call.isdigit() else 0
-            # A module that is reached through a global has no path in the model.
-            same = parent is not None and (parent.path == path or raw.startswith("G["))
+            # A module that is reached through a global or a closure has no path in the model.
+            outside = raw.startswith("G[") or ".__closure__" in raw
+            same = parent is not None and (parent.path == path or outside)
             scope = parent if parent and same else Scope(parent, path, class_name(kind), number)
             self._by_stack[entries] = scope
             self._by_path.setdefault(path, scope)
