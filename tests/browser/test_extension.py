@@ -104,8 +104,8 @@ def test_each_file_opens_from_the_file_browser(server, page, root):
     close_tabs(page)
 
     entry(page, "printed.log").click(button="right")
-    page.get_by_role("menuitem", name="Open With").hover()
-    page.get_by_role("menuitem", name="fxviz").click()
+    for label in ("Open With", "fxviz"):
+        page.locator(".lm-Menu-itemLabel").get_by_text(label, exact=True).click()
     assert "cumsum" in Viewer(page).names("op")
     text = (root / "printed.log").read_text()
     (root / "printed.log").write_text(text.replace("cumsum", "cumprod"))

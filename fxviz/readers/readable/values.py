@@ -12,9 +12,17 @@ UNKNOWN = Value("unknown", text="?")
 
 # A tensor subclass wraps the annotation in its name: `DTensor(f32[4], S(0))`.
 _TENSOR = re.compile(
-    r"(?:\w+\()?(bf|[fiucb])(\d\w*)\[([^\]]*)\](?:\[([^\]]*)\])?([a-z]\w*(?::\d+)?)?"
+    r"(?:\w+\()?(b[fc]|[fiucb])(\d\w*)\[([^\]]*)\](?:\[([^\]]*)\])?([a-z]\w*(?::\d+)?)?"
 )
-_DTYPES = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint", "c": "complex", "b": "bits"}
+_DTYPES = {
+    "bf": "bfloat",
+    "bc": "bcomplex",
+    "f": "float",
+    "i": "int",
+    "u": "uint",
+    "c": "complex",
+    "b": "bits",
+}
 _BOOLEAN = re.compile(r"[<>]|^\(*~?\(*(Eq|Ne|And|Or|Not|True|False)\b")
 _REAL = re.compile(r"\bzu?f\d|\d\.\d|Float|TrueDiv|OpaqueUnaryFn|RoundDecimal")
 _CALL = re.compile(r"(\w*)\(([^()]*)\)")
