@@ -15,11 +15,12 @@ def rows(browser: Browser) -> Iterator[Row]:
     import models
     import torch
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-    from executorch.exir import to_edge
+    from executorch.exir import to_edge, to_edge_transform_and_lower
 
     import fxviz
 
     edge = to_edge(torch.export.export(*models.llama(LAYERS)))
-    lowered = edge.to_backend(XnnpackPartitioner())
+    program = torch.export.export(*models.llama(LAYERS))
+    lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
     plain, ours = (median_time(lambda m=m: fxviz.load(m), browser.limits) for m in (edge, lowered))
     yield Row(f"Reading a lowered Llama-{LAYERS}", ours, plain, "its edge graph", within=2)
