@@ -39,7 +39,8 @@ await rm("fxviz/static/labextension", { recursive: true, force: true });
 await mkdir("fxviz/static/labextension/static", { recursive: true });
 for (const [file, text] of Object.entries({
   "page.html": page,
-  "page.js": `${bundle}bundle().page(bundle);`,
+  // Nearly all of it runs before the first picture, so V8 is told to parse each function just once.
+  "page.js": `//# allFunctionsCalledOnLoad\n${bundle}bundle().page(bundle);`,
   "widget.js": `${bundle}export default bundle().widget(bundle);`,
   "headless.js": await bundled("js/hosts/headless.ts"),
   [`labextension/${load}`]: container,

@@ -4,7 +4,7 @@
  * are aligned before any others, so it stays straight and a residual edge goes round it.
  */
 
-import { type Layers, listBy, MAIN, OTHER } from "./layers";
+import { type Layers, type Lists, listBy, MAIN, OTHER } from "./layers";
 
 const BOX_GAP = 24;
 const LINE_GAP = 12;
@@ -24,7 +24,7 @@ export function place(layers: Layers): Float64Array {
   const extents: [number, number][] = [];
   for (let i = 0; i < 4; i++) {
     const sign = i % 2 ? -1 : 1;
-    const x = pack(layers, align(layers, i < 2, sign), sign, left, right);
+    const x = pack(layers, new Alignment(layers, i < 2, sign), sign, left, right);
     let low = Number.POSITIVE_INFINITY;
     let high = Number.NEGATIVE_INFINITY;
     for (let v = 0; v < count; v++) {
@@ -67,47 +67,72 @@ interface Blocks {
   shift: Float64Array;
 }
 
-function align(layers: Layers, downward: boolean, sign: number): Blocks {
-  const { rows, rowCount, position, priority } = layers;
-  const { first, items } = downward ? layers.up : layers.down;
-  const ends = downward ? layers.top : layers.bottom;
-  const root = new Int32Array(position.length);
-  for (let v = 0; v < root.length; v++) root[v] = v;
-  const shift = new Float64Array(root.length);
-  const bound = new Float64Array(root.length);
-  const chosen = new Int32Array(root.length).fill(-1);
-  const candidates: number[] = [];
-  for (let step = 1; step < rowCount; step++) {
-    const r = downward ? step : rowCount - 1 - step;
+/** A row at a time, in small methods: an engine compiles those long before it would one large loop. */
+class Alignment implements Blocks {
+  readonly root: Int32Array;
+  readonly shift: Float64Array;
+  /** The link by which each vertex is aligned, or -1. */
+  private readonly chosen: Int32Array;
+  private readonly bound: Int32Array;
+  private readonly links: Lists;
+  private readonly ends: number[];
+  private readonly candidates: number[] = [];
+
+  constructor(
+    private readonly layers: Layers,
+    private readonly downward: boolean,
+    private readonly sign: number,
+  ) {
+    const count = layers.position.length;
+    this.links = downward ? layers.up : layers.down;
+    this.ends = downward ? layers.top : layers.bottom;
+    this.root = new Int32Array(count);
+    this.shift = new Float64Array(count);
+    this.bound = new Int32Array(count);
+    this.chosen = new Int32Array(count).fill(-1);
+    for (let step = 0; step < layers.rowCount; step++) this.row(downward ? step : layers.rowCount - 1 - step);
+  }
+
+  private row(r: number): void {
+    const { sign, chosen, bound, ends } = this;
+    const { rows, position } = this.layers;
     const size = rows.first[r + 1] - rows.first[r];
     const start = sign > 0 ? rows.first[r] : rows.first[r + 1] - 1;
     for (let level = MAIN, left = size; level >= OTHER && left > 0; level--) {
       // A new alignment must fit between those that links of higher priority have made.
-      for (let i = size - 1, limit = Number.POSITIVE_INFINITY; i >= 0; i--) {
+      for (let i = size - 1, limit = position.length; i >= 0; i--) {
         const v = rows.items[start + sign * i];
         bound[v] = limit;
-        if (chosen[v] >= 0) limit = sign * position[chosen[v]];
+        if (chosen[v] >= 0) limit = sign * position[ends[chosen[v]]];
       }
-      for (let i = 0, last = Number.NEGATIVE_INFINITY; i < size; i++) {
+      for (let i = 0, last = -position.length; i < size; i++) {
         const v = rows.items[start + sign * i];
-        let count = 0;
-        for (let k = first[v]; chosen[v] < 0 && k < first[v + 1]; k++) {
-          if (priority[items[k]] >= level) candidates[count++] = items[k];
-        }
-        for (let m = 0; m < 2 && count > 0 && chosen[v] < 0; m++) {
-          const link = candidates[(count - (sign > 0 ? 1 - m : m)) >> 1];
-          const u = ends[link];
-          if (sign * position[u] <= last || sign * position[u] >= bound[v]) continue;
-          chosen[v] = u;
-          left--;
-          root[v] = root[u];
-          shift[v] = shift[u] + (downward ? 1 : -1) * (layers.leave[link] - layers.enter[link]);
-        }
-        if (chosen[v] >= 0) last = sign * position[chosen[v]];
+        if (chosen[v] < 0 && this.choose(v, level, last)) left--;
+        if (chosen[v] >= 0) last = sign * position[ends[chosen[v]]];
       }
     }
   }
-  return { root, shift };
+
+  /** Aligns a vertex by one of its median links, if that ends past `last`. */
+  private choose(v: number, level: number, last: number): boolean {
+    const { sign, candidates, root, shift } = this;
+    const { position, priority, leave, enter } = this.layers;
+    const { first, items } = this.links;
+    let count = 0;
+    for (let k = first[v]; k < first[v + 1]; k++)
+      if (priority[items[k]] >= level) candidates[count++] = items[k];
+    root[v] = v;
+    for (let m = 0; m < 2 && count > 0; m++) {
+      const link = candidates[(count - (sign > 0 ? 1 - m : m)) >> 1];
+      const u = this.ends[link];
+      if (sign * position[u] <= last || sign * position[u] >= this.bound[v]) continue;
+      this.chosen[v] = link;
+      root[v] = root[u];
+      shift[v] = shift[u] + (this.downward ? 1 : -1) * (leave[link] - enter[link]);
+      return true;
+    }
+    return false;
+  }
 }
 
 /** Pushes blocks towards one side, then lets those with slack close up on their neighbours. */

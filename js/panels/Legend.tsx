@@ -9,7 +9,7 @@ import type { Store } from "../state/store";
 import { Alarms } from "./Alarms";
 import { focusOn } from "./actions";
 import { Icon } from "./Icon";
-import { useLoaded } from "./inspector/parts";
+import { painted, useLoaded } from "./inspector/parts";
 
 const MOST_SWATCHES = 12;
 
@@ -35,7 +35,7 @@ export function Legend({ store }: { store: Store }) {
   const shown = store.main.shown.value;
   const theme = store.theme.value;
   // Counting waits until the first picture is on the screen.
-  const text = useLoaded(store, async () => shown && tally(shown), [shown?.flow]);
+  const text = useLoaded(store, async () => shown && painted().then(() => tally(shown)), [shown?.flow]);
   if (!shown) return <footer />;
   const { colouring, scene, graph } = shown;
   const entry = (label: string, n: number, color: string, query?: string, filled = true) => (

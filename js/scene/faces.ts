@@ -53,6 +53,7 @@ const STATUS_TEXT = { fallback: "fallback", partial: "partly delegated", unknown
 
 export class Faces {
   private readonly known = new Map<Child, Face>();
+  private readonly labels = new Map<Value[], string>();
 
   constructor(
     private readonly flow: Flow,
@@ -205,6 +206,17 @@ export class Faces {
 
   /** The words beside an edge. */
   label(values: number[]): string {
+    const { graph } = this.flow;
+    const [only] = values;
+    if (values.length !== 1 || only >= graph.size || graph.look(only).form === "output")
+      return this.describe(values);
+    // Thousands of nodes share a few lists of outputs.
+    const outputs = graph.outputs(only);
+    if (!this.labels.has(outputs)) this.labels.set(outputs, this.describe(values));
+    return this.labels.get(outputs) as string;
+  }
+
+  private describe(values: number[]): string {
     const { graph } = this.flow;
     const texts = values.slice(0, 12).map((value) => {
       const { node, output, via } = this.flow.carried(value);

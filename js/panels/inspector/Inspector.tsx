@@ -1,12 +1,10 @@
 /** The panel on the right, and its tabs. */
 
-import { useSignal } from "@preact/signals";
-import { useEffect } from "preact/hooks";
 import type { Store } from "../../state/store";
 import { TABS } from "../keys";
 import { CodeTab } from "./CodeTab";
 import { NodeTab } from "./NodeTab";
-import { useLoaded } from "./parts";
+import { painted, useLoaded } from "./parts";
 import { SourceTab } from "./SourceTab";
 import { SummaryTab } from "./SummaryTab";
 
@@ -14,10 +12,7 @@ export function Inspector({ store }: { store: Store }) {
   const tab = store.tab.value;
   const shown = store.main.shown.value;
   // The first picture does not wait for the summary.
-  const settled = useSignal(false);
-  useEffect(() => {
-    if (shown) settled.value = true;
-  }, [shown]);
+  const settled = useLoaded(store, async () => shown && painted().then(() => true), [!shown]);
   const wanted = shown && tab !== "Summary" ? shown.stage : -1;
   const details = useLoaded(store, async () => (wanted < 0 ? undefined : store.document.details(wanted)), [
     wanted,
@@ -47,7 +42,7 @@ export function Inspector({ store }: { store: Store }) {
       </div>
       <div role="tabpanel" aria-label={tab} tabIndex={-1} class={tab.toLowerCase()}>
         {shown && tab === "Node" && <NodeTab store={store} shown={shown} details={details} />}
-        {shown && tab === "Summary" && settled.value && <SummaryTab store={store} shown={shown} />}
+        {shown && tab === "Summary" && settled && <SummaryTab store={store} shown={shown} />}
         {shown && tab === "Code" && details && <CodeTab store={store} shown={shown} details={details} />}
         {shown && tab === "Source" && details && <SourceTab store={store} shown={shown} details={details} />}
       </div>

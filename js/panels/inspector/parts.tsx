@@ -7,6 +7,11 @@ import { count } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
 import type { Store } from "../../state/store";
 
+/** Resolves once the browser has put what was drawn on the screen. An effect may run before that. */
+export function painted(): Promise<void> {
+  return new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+}
+
 /** The result of `load` for the latest `keys`, or nothing while it is on its way. */
 export function useLoaded<T>(store: Store, load: () => Promise<T>, keys: unknown[]): T | undefined {
   const loaded = useSignal<{ keys: unknown[]; value: T } | undefined>(undefined);
