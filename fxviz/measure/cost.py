@@ -27,11 +27,12 @@ def add_costs(graph: Graph) -> None:
         return
     flops: dict[str, Any] = {}
     sizes: dict[str, Any] = {}
+    sized = cache(size_in_bytes)
     for id, node in graph.by_id.items():
         form = node.look.form
         if node.subgraphs or node.outer or node.look.view or form in _MAKES_NOTHING:
             continue
-        parts = [size_in_bytes(value) for value in node.outputs if value.kind == "tensor"]
+        parts = [sized(value) for value in node.outputs if value.kind == "tensor"]
         if parts and None not in parts:
             sizes[id] = sum(parts)  # type: ignore[arg-type]
         rule = _RULES.get(node.look.label) if form == "op" else None

@@ -24,7 +24,7 @@ def encode_argument(value: Any) -> Any:
     if kind is int:
         return value if -_SAFE_INTEGER < value < _SAFE_INTEGER else {"int": str(value)}
     if kind is list:
-        return [encode_argument(item) for item in value]
+        return list(map(encode_argument, value))
     if kind is float:
         # JavaScript would print 1.0 as 1, and JSON has no infinity.
         plain = math.isfinite(value) and not value.is_integer()

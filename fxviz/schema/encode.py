@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Hashable
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -85,13 +85,19 @@ class _Rows:
 
     def __init__(self) -> None:
         self.base: str | None = None
-        self.previous: dict[str, tuple[int, Row]] = {}
+        self.ids: list[str] = []
+        self.rows: list[Row] = []
 
     def delta(self, ids: list[str], rows: list[Row]) -> dict[str, Any]:
-        runs: list[tuple[int, int]] = []
+        previous, self.ids, self.rows = (self.ids, self.rows), ids, rows
+        if self.base is None:
+            runs = [(-1, len(rows))] if rows else []
+            return {"base": None, "runs": runs, "cells": list(chain.from_iterable(rows))}
+        known = dict(zip(previous[0], enumerate(previous[1]), strict=True))
+        runs = []
         cells: list[int] = []
         for id, row in zip(ids, rows, strict=True):
-            position, old = self.previous.get(id, (-1, None))
+            position, old = known.get(id, (-1, None))
             if old != row:
                 position = -1
                 cells += row
@@ -100,7 +106,6 @@ class _Rows:
                 runs[-1] = (start, count + 1)
             else:
                 runs.append((position, 1))
-        self.previous = dict(zip(ids, enumerate(rows), strict=True))
         return {"base": self.base, "runs": runs, "cells": cells}
 
 
@@ -114,7 +119,7 @@ class _GraphEncoder:
         self.lines: dict[str, dict[int, str]] = {}
 
     def shares_much_with(self, graph: Graph) -> bool:
-        return 2 * len(self.structure.previous.keys() & graph.by_id.keys()) > len(graph.by_id)
+        return 2 * len(graph.by_id.keys() & self.structure.ids) > len(graph.by_id)
 
     def encode(self, graph: Graph, chunks: Chunks) -> tuple[str, str]:
         ids, nodes = list(graph.by_id), list(graph.by_id.values())

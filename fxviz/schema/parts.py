@@ -26,7 +26,7 @@ def short_dtype(dtype: str) -> str:
     return dtype
 
 
-class Value(Struct, frozen=True, omit_defaults=True):
+class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """One output of a node. Symbolic sizes are strings, such as `"s77"` or `"2*s77"`."""
 
     kind: str

@@ -19,11 +19,12 @@ from . import bodies, roles, targets
 from .looks import caption_of, family_of, form_of, quantization_caption
 from .scopes import ScopeReader, class_name
 from .snapshot import Snapshot
-from .text import bounded_text, meta_text
+from .text import bounded_text, constant_text, meta_text
 from .unchanged import Unchanged
 from .values import MISSING, ValueReader, is_container, leaves, picked_output, traced_value
 
 _PLAIN = frozenset({int, float, bool, type(None)})
+_CONSTANTS = frozenset({torch.dtype, torch.device, torch.layout, torch.memory_format})
 _OUTPUT = Look("output", "output")
 
 
@@ -59,14 +60,15 @@ class GraphReader:
 
     def call(self, node: fx.Node, callee: Any) -> tuple[str, str, Form, bool, list[str]]:
         """A call's target as text, its short name, form, aliasing and arguments' names."""
-        key = (node.op, callee if isinstance(callee, str) else id(callee), len(node.args))
-        key += tuple(node.kwargs)  # type: ignore[assignment]
-        if key not in self.calls:
+        known = callee if isinstance(callee, str) else id(callee)
+        key = (node.op, known, len(node.args), *node.kwargs)
+        found = self.calls.get(key)
+        if found is None:
             text, label = targets.target_text(callee), targets.short_name(callee)
             names = targets.argument_names(node.op, callee, len(node.args), list(node.kwargs))
             view = targets.returns_view(node.op, callee)
-            self.calls[key] = (text, label, form_of(text, label), view, names)
-        return self.calls[key]
+            found = self.calls[key] = (text, label, form_of(text, label), view, names)
+        return found
 
 
 class _Level:
@@ -106,9 +108,9 @@ class _Level:
 
     def _node(self, live: fx.Node, name: str) -> Node:
         node = Node(self.prefix + name, name, self.graph, live.op, "", _OUTPUT, live=live)
-        for step in (self._outputs, self._call, self._context):
+        for step in _STEPS:
             try:
-                step(node, live)
+                step(self, node, live)
             except FxvizError:
                 raise
             except Exception as error:
@@ -211,8 +213,11 @@ class _Level:
     def _arguments(self, node: Node, live: fx.Node, names: list[str]) -> None:
         args: dict[str, Any] = {}
         refs: list[tuple[str, Ref]] = []
-        for pairs in (zip(names, live.args, strict=True), live.kwargs.items()):
-            for name, value in pairs:
+        for name, value in (*zip(names, live.args, strict=True), *live.kwargs.items()):
+            if type(value) is fx.Node and (ref := self.whole.get(value)):
+                args[name] = ref
+                refs.append((name, ref))
+            else:
                 plain = type(value) in _PLAIN
                 args[name] = value if plain else self._argument(value, name, refs, node)
         node.args, node.refs = args, refs
@@ -229,6 +234,8 @@ class _Level:
             return ref
         if type(value) in _PLAIN:
             return value
+        if type(value) in _CONSTANTS:
+            return constant_text(value)
         if type(value) is str:
             return value if len(value) <= 2000 else Text(bounded_text(value))
         if isinstance(value, list | tuple):
@@ -290,3 +297,7 @@ class _Level:
                     for value in leaves(returned)
                 ]
             node.subgraphs.append(graph)
+
+
+# Each may fail alone, and the node keeps what the others found.
+_STEPS = (_Level._outputs, _Level._call, _Level._context)

@@ -54,6 +54,8 @@ def form_of(target: str, label: str) -> Form:
 
 def caption_of(args: dict[str, Any]) -> str:
     caption = ""
+    if _TELLING.isdisjoint(args):
+        return caption
     for name, value in args.items():
         if name not in _TELLING or not (text := _literal(value)):
             continue

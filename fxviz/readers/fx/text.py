@@ -6,12 +6,14 @@ import dataclasses
 import enum
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import torch
 from torch import fx
 
+from ...schema.parts import Text
 from .targets import target_text
 from .values import ValueReader
 
@@ -33,8 +35,14 @@ def meta_text(meta: Mapping[Any, Any]) -> dict[str, str]:
             text = value if type(value) is str else _SPECIAL.get(key, _text)(value)
         except Exception:
             text = bounded_text(value)
-        result[str(key)] = _cut(text)
+        result[str(key)] = text if len(text) <= LIMIT else _cut(text)
     return result
+
+
+@lru_cache(maxsize=256)
+def constant_text(value: Any) -> Text:
+    """For a dtype, a device and the like, of which a graph has few."""
+    return Text(bounded_text(value))
 
 
 def bounded_text(value: Any) -> str:
@@ -107,7 +115,7 @@ def _origins(sources: Any) -> str:
 
 def _pair(value: Any) -> str:
     first, second = value
-    return repr(value) if type(first) is type(second) is str else _text(value)
+    return f"({first!r}, {second!r})" if type(first) is type(second) is str else _text(value)
 
 
 def graph_argument(argument: Any) -> str:
