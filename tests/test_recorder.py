@@ -193,6 +193,23 @@ def test_run_locates_a_wrong_fusion():
     assert (last["min"], last["max"]) == pytest.approx((logits.min().item(), logits.max().item()))
 
 
+def test_memory_that_was_never_set_is_no_error():
+    class Scatter(nn.Module):
+        def forward(self, x):
+            return torch.empty_like(x).index_put((torch.arange(64),), x) + x.new_empty(0).sum()
+
+    x = torch.randn(64)
+    program = torch.export.export(Scatter(), (x,))
+    doc = fxviz.compare(program, program.run_decompositions())
+    torch.use_deterministic_algorithms(True)  # Fills such memory with NaN.
+    try:
+        doc.run(x)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    for name in ("nan_count", "max_abs_error"):
+        assert {n.values[name] for n in doc.graphs[1].nodes if name in n.values} == {0}
+
+
 def test_run_agrees_across_decomposition_lowering_and_control_flow(lower):
     class Model(nn.Module):
         def __init__(self):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ Observer = Callable[[Node, Any], None]
 
 # The bodies of other control flow run many times or under vmap, so a node has no one value.
 _RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation_checkpoint")
+# What these leave in memory would show as NaNs, and as errors between stages.
+_UNSET = re.compile(r"_?(new_)?empty(_like|_strided|_permuted|_dim_order)?")
 
 
 class NodeFailure(Exception):
@@ -84,7 +87,9 @@ class _Run:
                     return fx.map_arg(call.args[0], value_of)
                 if node.op not in ("placeholder", "get_attr"):
                     args, kwargs = fx.map_arg((call.args, call.kwargs), value_of)
-                    env[node.live] = self._call(node, call, args, kwargs, observe)
+                    made = env[node.live] = self._call(node, call, args, kwargs, observe)
+                    if _UNSET.fullmatch(node.look.label) and isinstance(made, torch.Tensor):
+                        made.zero_()
                     for _, ref in node.refs if node.look.form != "pick" else ():
                         # After to_executorch(), a getitem reads what an op wrote into.
                         if (used := graph.by_id.get(ref.node)) and used.look.form == "scratch":

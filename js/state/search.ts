@@ -135,6 +135,11 @@ function shapeTest(graph: Graph, pattern: string): Test {
   return (node) => graph.outputs(node).some(({ shape }) => !!shape && fits(shape));
 }
 
+/** A parameter that nothing reads. Export lists a tied weight under each of its names, and reads one. */
+export function isUnused(graph: Graph, node: number): boolean {
+  return graph.op(node).role === "parameter" && !graph.users(node).length;
+}
+
 function stateTest(state: string, { graph, scene, flow }: Staged): Test {
   const kind = (node: number) => (scene.changes?.byHost.get(node) ?? []).map((link) => link.kind as string);
   if (["delegated", "fallback", "partial", "unknown"].includes(state))
@@ -143,6 +148,7 @@ function stateTest(state: string, { graph, scene, flow }: Staged): Test {
     return (node) => kind(node).includes(state);
   if (["input", "parameter", "buffer", "constant", "mutation", "output"].includes(state))
     return (node) => graph.op(node).role === state;
+  if (state === "unused") return (node) => isUnused(graph, node);
   if (state === "weighted") return (node) => !!graph.look(node).weights;
   if (state === "changed") return (node) => kind(node).length > 0;
   if (state === "problem") return (node) => !!graph.mark(node).notes;

@@ -10,7 +10,13 @@ import { Block } from "./Block";
 import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { rewritesOf, totalsOf } from "./totals";
 
-const WEIGHTS = { parameter: "Parameters", buffer: "Buffers", constant: "Constants", held: "Held by ops" };
+const WEIGHTS = {
+  parameter: "Parameters",
+  buffer: "Buffers",
+  constant: "Constants",
+  held: "Held by ops",
+  unused: "Tied or unused",
+};
 
 export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;

@@ -6,6 +6,7 @@ import { DRAWN, QUANTIZER } from "../../scene/hiding";
 import type { Link } from "../../schema/change";
 import { elements } from "../../schema/format";
 import type { Value } from "../../schema/wire";
+import { isUnused } from "../../state/search";
 
 export class Tally extends Map<string, number> {
   add(key: string, amount = 1): void {
@@ -35,7 +36,12 @@ export function totalsOf({ graph, hiding }: Flow) {
   for (let node = 0; node < graph.size; node++) {
     const { look, role } = graph.op(node);
     const [value] = graph.outputs(node);
-    if (look.form === "weight") weigh(role ?? "constant", `${graph.module(node)}.${look.label}`, value);
+    if (look.form === "weight")
+      weigh(
+        isUnused(graph, node) ? "unused" : (role ?? "constant"),
+        `${graph.module(node)}.${look.label}`,
+        value,
+      );
     for (const [name, held] of look.weights ?? [])
       weigh("held", `${graph.module(node) || graph.id(node)}.${name}`, held);
     if (
