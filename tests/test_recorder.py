@@ -193,6 +193,53 @@ def test_run_locates_a_wrong_fusion():
     assert (last["min"], last["max"]) == pytest.approx((logits.min().item(), logits.max().item()))
 
 
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.GRU(4, 4)
+
+    def forward(self, x):
+        return self.cell(x)[0]
+
+
+@pytest.mark.parametrize(
+    "build", [lambda: models.llama(1), lambda: (Recurrent().eval(), (torch.randn(3, 2, 4),))]
+)
+def test_an_op_that_is_split_between_partitions_is_compared_at_its_result(lower, build):
+    model, inputs = build()
+    program = export(model, inputs)
+    doc = fxviz.compare(program, lower(program))
+    doc.run(*inputs)
+    (change,) = doc.changes
+    split = [node for node in change.before.nodes if node.status == "partial"]
+    assert split
+    for node in split:
+        heirs = [change.after[id] for id in change.by_before[node.id].after]
+        compared = [heir for heir in heirs if "max_abs_error" in heir.values]
+        assert [heir.outputs[0].shape for heir in compared] == [node.outputs[0].shape]
+    assert max(node.values.get("max_abs_error", 0) for node in change.after.walk()) < 1e-4
+
+
+def test_a_step_that_another_op_shares_is_not_taken_for_the_result():
+    def model(x):
+        return torch.nn.functional.silu(x) + x.sigmoid()
+
+    gm, x = fx.symbolic_trace(model), torch.randn(8)
+    _, silu, sigmoid, *_ = gm.graph.nodes
+    with fxviz.record(gm) as rec:
+        with gm.graph.inserting_before(silu):
+            gate = gm.graph.call_function(torch.sigmoid, silu.args)
+            silu.replace_all_uses_with(gm.graph.call_function(torch.mul, (*silu.args, gate)))
+        gm.graph.erase_node(silu)
+        rec.step("expand")
+        sigmoid.replace_all_uses_with(gate)
+        gm.graph.erase_node(sigmoid)
+    rec.document.run(x)
+    last = rec.document.graphs[-1]
+    assert last["mul"].values["max_abs_error"] < 1e-6
+    assert max(node.values.get("max_abs_error", 0) for node in last.nodes) < 1e-6
+
+
 def test_memory_that_was_never_set_is_no_error():
     class Scatter(nn.Module):
         def forward(self, x):

@@ -2,28 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ..schema.change import Change, Link
 from ..schema.graph import Graph, Node
 from ..schema.parts import Note, Value
-from .side import is_call
-
-
-def exits(graph: Graph, ids: Sequence[str]) -> list[Node]:
-    """The ops of a link whose results are used outside it."""
-    inside, by_id = set(ids), graph.by_id
-
-    def leaves(user: str) -> bool:
-        return user not in inside and by_id[user].look.form != "check"
-
-    return [by_id[id] for id in ids if is_call(by_id[id]) and any(map(leaves, by_id[id].users))]
+from .side import Side, is_call
 
 
 def flag_problems(change: Change) -> None:
     before, after = change.before, change.after
     old_dead, new_dead = _dead(before), _dead(after)
-    has_values = _has_values(before)
+    has_values, sides = _has_values(before), (Side(before), Side(after))
     for link in change.links:
         olds = [before.by_id[id] for id in link.before]
         if link.kind == "kept" and not new_dead and olds[0].args is after.by_id[link.after[0]].args:
@@ -35,7 +23,7 @@ def flag_problems(change: Change) -> None:
             if id in new_dead and node.look.form == "op" and not old_dead.intersection(link.before):
                 _flag(node, "Dead", "Nothing uses its result. Call graph.eliminate_dead_code().")
         if olds and link.after:
-            _flag_outputs(change, link)
+            _flag_outputs(link, *sides)
 
 
 def _flag(node: Node, title: str, text: str) -> None:
@@ -66,11 +54,11 @@ def _flag_losses(node: Node, olds: list[Node], has_values: bool) -> None:
         _flag(node, "No module path", f'It lost meta["nn_module_stack"]. {advice}')
 
 
-def _flag_outputs(change: Change, link: Link) -> None:
+def _flag_outputs(link: Link, before: Side, after: Side) -> None:
     if len(link.before) == len(link.after) == 1:
-        olds, news = [change.before.by_id[link.before[0]]], [change.after.by_id[link.after[0]]]
+        olds, news = [before.graph.by_id[link.before[0]]], [after.graph.by_id[link.after[0]]]
     else:
-        olds, news = exits(change.before, link.before), exits(change.after, link.after)
+        olds, news = before.exits(link.before), after.exits(link.after)
     if len(olds) != 1 or len(news) != 1 or len(olds[0].outputs) != len(news[0].outputs):
         return
     for old, new in zip(olds[0].outputs, news[0].outputs, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -80,6 +81,18 @@ class Side:
                 for input in inputs:
                     result[input.node].append(index)
         return result
+
+    def exits(self, ids: Sequence[str]) -> list[Node]:
+        """The ops among some nodes whose results others use, in order. A border is no user."""
+        inside = sorted(self.graph.positions[id] for id in ids)
+        members, nodes = set(inside), self.nodes
+
+        def leaves(index: int) -> bool:
+            return any(
+                u not in members and nodes[u].look.form != "check" for u in self.users[index]
+            )
+
+        return [nodes[index] for index in inside if is_call(nodes[index]) and leaves(index)]
 
     def literals(self, index: int) -> str:
         """A node's arguments without its references, or defaults that were spelled out."""

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..lineage.checks import exits
 from ..lineage.match import compose
+from ..lineage.side import Side
 from ..readers.fx.weights import Weight, checksum_of, version_of
 from ..schema.change import Change, Link
 from ..schema.contents import Contents
@@ -125,6 +125,7 @@ class _Watcher:
     def __init__(self, reference: dict[str, Any], change: Change | None, keep: bool) -> None:
         self.reference, self.change, self.keep = reference, change, keep
         self.values: dict[str, dict[str, Any]] = defaultdict(dict)
+        self.sides = (Side(change.before), Side(change.after)) if change else ()
         self.exits: dict[int, tuple[list[Node], set[str]]] = {}
 
     def __call__(self, node: Node, value: Any) -> None:
@@ -162,7 +163,9 @@ class _Watcher:
         if len(link.before) == len(link.after) == 1:
             return [change.before[link.before[0]]]
         if id(link) not in self.exits:
-            new = {exit.id for exit in exits(change.after, link.after)}
-            self.exits[id(link)] = (exits(change.before, link.before), new)
-        old, new = self.exits[id(link)]
-        return old if node.id in new else []
+            old, new = map(Side.exits, self.sides, (link.before, link.after))
+            # Any more than there were results are steps on the way, which other ops share.
+            results = sum(len(self.reference.get(exit.id, ())) for exit in old)
+            self.exits[id(link)] = (old, {exit.id for exit in new[-results:]})
+        twins, compared = self.exits[id(link)]
+        return twins if node.id in compared else []

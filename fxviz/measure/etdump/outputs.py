@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from ...lineage.checks import exits
 from ...lineage.match import compose
+from ...lineage.side import Side
 from ...schema.change import Change
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
@@ -38,7 +38,7 @@ def place_outputs(
     events: dict[tuple[int, Any], list[Logged]] = defaultdict(list)
     for output in run.outputs:
         events[output.instruction, output.delegate_id] += output.tensors
-    instructions, placed = graph.instructions or [], {}
+    instructions, placed, side = graph.instructions or [], {}, Side(graph)
     for (index, delegate_id), logged in events.items():
         if index >= len(instructions):
             continue
@@ -47,7 +47,7 @@ def place_outputs(
             graph.by_id[id]
             for id in (own.nodes if delegate_id is None else own.inner.get(delegate_id, ()))
         ]
-        makers = nodes if len(nodes) == 1 else exits(graph, [node.id for node in nodes])
+        makers = nodes if len(nodes) == 1 else side.exits([node.id for node in nodes])
         # Where several nodes could have made a value, the dump does not say which did.
         if len(makers) != 1:
             continue
@@ -143,11 +143,11 @@ def _measure(
     kwargs: Mapping[str, Any],
     tolerance: float,
 ) -> None:
-    wanted = {}
+    wanted, old, new = {}, Side(stage), Side(graph)
     for id in graph.logged:
         link = change.by_after[id] if change else None
-        twins = exits(stage, link.before) if link else [graph.by_id[id]]
-        if len(twins) == 1 and (not link or [n.id for n in exits(graph, link.after)] == [id]):
+        twins = old.exits(link.before) if link else [graph.by_id[id]]
+        if len(twins) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
             wanted[twins[0].id] = id
     errors = Overlay("runtime_abs_error", {}, combine="max", alarm=tolerance)
     ratios = Overlay("sqnr_db", {}, "dB", "min")
