@@ -116,9 +116,8 @@ export class BoxPainter {
     const text = found ? count(found, "match", "matches") : tint.text;
     const room = at.width - indent - measure(face.title, TITLE) - INSET - 4;
     const font = text && measure(text, CAPTION) > room ? SMALL : CAPTION;
-    const caption = text
-      ? shorten(measure(text, font) > room ? text.split(" · ")[0] : text, font, room)
-      : face.caption;
+    const brief = text && !found && measure(text, font) > room ? tint.brief : undefined;
+    const caption = text ? shorten(brief ?? text, font, room) : face.caption;
     pen.text(caption, at.x + at.width - INSET, y, font, text ? theme.text : theme.muted, 1);
   }
 

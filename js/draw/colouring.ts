@@ -20,6 +20,8 @@ export interface Tint {
   swatch: number;
   /** Takes the place of the caption. */
   text?: string;
+  /** Takes the place of `text` where that does not fit. */
+  brief?: string;
   /** For a group: swatches, and the share of the strip that each takes. */
   strip?: [number, number][];
   /** For a group: a number by which layers can be told apart. */

@@ -154,8 +154,9 @@ function paintLayers(painter: BoxPainter, spot: Spot, at: Rect, stack: Group, sh
     if (!marked && y - last < 1) continue;
     last = y;
     const width = most ? 2 + 8 * Math.min(amounts[i] / most || 0, 1) : 10;
+    const swatch = colouring.numeric ? colouring.swatches[colouring.tint(layer).swatch] : undefined;
     pen.box(x + 10 - width, y, width, marked ? Math.max(height, 2) : height, 0, {
-      fill: marked || blend(theme.outline, theme.raised, 0.55),
+      fill: marked || swatch?.color(theme) || blend(theme.outline, theme.raised, 0.55),
     });
     targets.push({ x: x - 4, y, width: 18, height: Math.max(step, 1), kind: "page", spot, value: i });
   }

@@ -72,7 +72,10 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
     const value = own.get(op) ?? together?.value;
     if (value === undefined) return NO_TINT;
     const text = quantity(value, unit);
-    return { swatch: stepOf(value), text: together && together.ops.length > 1 ? `${text} shared` : text };
+    const swatch = stepOf(value);
+    return together && together.ops.length > 1
+      ? { swatch, text: `${text} shared`, brief: "shared" }
+      : { swatch, text };
   };
   const ofGroup = (group: Group): Tint => {
     const values: number[] = [];
@@ -90,9 +93,15 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
     const top = stepOf(combined(values, "max"));
     const text = quantity(amount, unit) + (more ? " + shared" : "");
     if (combine !== "sum")
-      return { swatch: stepOf(amount), text: `${combine} ${text}`, strip: [[top, 1]], amount };
+      return { swatch: stepOf(amount), text: `${combine} ${text}`, brief: text, strip: [[top, 1]], amount };
     const share = total > 0 && Number.isFinite(amount) ? Math.min(Math.max(amount / total, 0), 1) : 1;
-    return { swatch: -1, text: more ? text : `${text} · ${percent(share)}`, strip: [[top, share]], amount };
+    return {
+      swatch: -1,
+      text: more ? text : `${text} · ${percent(share)}`,
+      brief: text,
+      strip: [[top, share]],
+      amount,
+    };
   };
   return { name: overlay.name, swatches, numeric: true, overlay, tint: remembering(ofOp, ofGroup) };
 }

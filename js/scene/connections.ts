@@ -175,6 +175,7 @@ class Planner {
       const badges = Math.max(left?.width ?? 0, right?.width ?? 0, 2 * OVERHANG) - OVERHANG;
       problem.width[i] = box.width;
       problem.height[i] = box.height;
+      if (stacked) problem.below[i] += CARDS;
       problem.beside[i] = Math.max(problem.beside[i], chips);
       problem.mouth[i] = box.width / 2 - badges - 7;
       problem.mass[i] = sizeOf(box.child);

@@ -9,6 +9,7 @@ const BASE = 0x01000193;
 /** A repeat of bare ops is worth folding only in a list that is long, and if it is large. */
 const MANY_CHILDREN = 60;
 const LEAST_OPS = 24;
+export const NAMELESS = "repeated block";
 
 export function foldRepeats(children: Child[], place: Place, signatures: Signatures): Child[] {
   const crowded = children.length > MANY_CHILDREN;
@@ -72,7 +73,7 @@ function bestStack(
   // Two like branches side by side read better as two boxes.
   if (layers.length < 3 && !signatures.feeds(layers[0], layers[1])) return undefined;
   const length = layers.length * period;
-  const title = span(children.slice(start, start + length)) || "repeated block";
+  const title = span(children.slice(start, start + length)) || NAMELESS;
   const group = Group.of("stack", title, layers[0].kind === "partition" ? "" : layers[0].type, place, layers);
   group.layers = layers;
   group.name = `${whole ? family(layers[0]).split(" ").pop() : "repeat"}[]`;

@@ -3,13 +3,14 @@
 import type { Flow } from "./flow";
 import { type Child, Group, opsOf, sizeOf } from "./group";
 import type { Place } from "./places";
-import { span } from "./repeats";
+import { NAMELESS, span } from "./repeats";
 
 const MOST_CHILDREN = 100;
 const SECTIONS = 10;
 const LEAST_SECTION = 24;
 /** Beside a stack or large modules, this many loose ops in a row are glue, and are set aside. */
 const LEAST_GLUE = 6;
+const WORK = ["attention", "matrix product", "normalisation", "activation"];
 
 export function cutSections(flow: Flow, children: Child[], place: Place): Child[] {
   const total = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
@@ -92,10 +93,27 @@ function section(flow: Flow, children: Child[], place: Place): Child[] {
     const [own, { label }] = [flow.graph.name(node), flow.graph.look(node)];
     return own.startsWith(label) ? own : label;
   };
-  const title = span(parts) || `${name(parts[0])} … ${name(parts[parts.length - 1])}`;
-  const group = Group.of("section", title, "", place, parts);
+  const named = parts.filter((part) => typeof part !== "number" && part.title !== NAMELESS);
+  const title = span(named) || `${name(parts[0])} … ${name(parts[parts.length - 1])}`;
+  const group = Group.of("section", title, mainWork(flow, parts), place, parts);
   group.name = "section";
   return [...children.slice(0, Math.max(first, 0)), group, ...children.slice(end)];
+}
+
+/** A section has no class, so it is known by its heaviest ops, such as "mm ×4". */
+function mainWork({ graph, nodes }: Flow, parts: Child[]): string {
+  const counts = new Map<string, number>();
+  let best = WORK.length;
+  for (const op of parts.flatMap((part) => Array.from(opsOf(part)))) {
+    const { family = "", label } = graph.look(nodes[op]);
+    const rank = WORK.indexOf(family);
+    if (rank < 0 || rank > best) continue;
+    if (rank < best) counts.clear();
+    best = rank;
+    counts.set(label, (counts.get(label) ?? 0) + 1);
+  }
+  const [label, times] = [...counts].reduce((a, b) => (b[1] > a[1] ? b : a), ["", 0]);
+  return times > 1 ? `${label} ×${times}` : label;
 }
 
 /** How many values pass each gap. Gap i lies before child i. */

@@ -33,9 +33,10 @@ export function baselineOf(document: Document, stage: number, view: View): numbe
 
 export function colouringsOf({ graph, scene }: Pick<Staged, "graph" | "scene">): string[] {
   const lowered = graph.tables.marks.some((mark) => mark.status);
-  const first = [lowered && "delegation", scene.changes?.shown.length && "changes"].filter(
-    Boolean,
-  ) as string[];
+  const changed = scene.changes?.shown.length ? ["changes"] : [];
+  // A graph that is one part of the graph before it, as a backward graph is, has hardly changed.
+  const isPart = scene.changes?.change.links.some(({ kind }) => kind === "elsewhere");
+  const first = [...(lowered ? ["delegation"] : []), ...(isPart ? [] : changed)];
   // In an earlier stage, what became of each op matters less than what the pass just did.
   if (!graph.entry.partitions) first.reverse();
   const overlays = graph.entry.overlays.map(({ name }) => name);
@@ -44,6 +45,7 @@ export function colouringsOf({ graph, scene }: Pick<Staged, "graph" | "scene">):
       ...overlays.filter((name) => name === "kernel"),
       ...first,
       "kind",
+      ...changed,
       "dtype",
       ...overlays,
       "none",

@@ -53,3 +53,15 @@ def test_it_stays_small_with_thousands_of_compiles(open_page, trace):
     expect(rows).to_have_count(6)
     rows.last.click()
     expect(viewer.host).to_contain_text("no graph")
+
+
+def test_a_backward_graph_says_what_work_each_section_does(open_page):
+    torch.compiler.reset()
+    widths = range(2, 24)
+    model = torch.nn.Sequential(*(torch.nn.Linear(width, width + 1) for width in widths))
+    with fxviz.record() as rec:
+        torch.compile(model, backend="aot_eager")(torch.randn(3, 2)).sum().backward()
+    viewer = open_page(fxviz.show(rec.document, stage="0/0 aot_backward_graph", depth=0))
+    expect(viewer.legend).to_contain_text(f"Matrix product {2 * len(widths) - 1}")
+    captions = [t["face"]["caption"] for t in viewer.targets("toggle")]
+    assert sum(int(re.match(r"mm ×(\d+) · ", c)[1]) for c in captions) == 2 * len(widths) - 1

@@ -25,7 +25,7 @@ _FAMILIES = {
     r"|conv(olution.*|(transpose)?\dd)|lstm|gru|rnn",
     "normalisation": r".*(batch|layer|group|instance|rms)norm.*|(safe|log)?softmax.*",
     "activation": r"(leaky|p|r)?relu6?|[gsc]?elu|silu|mish|glu|softplus"
-    r"|(hard)?(sigmoid|tanh|swish)",
+    r"|(hard)?(sigmoid|tanh|swish)|threshold",
     "reduction": r".*pool.*|sum|mean|a?max|a?min|var(mean)?|std|prod|cumsum|any|all|arg(max|min)",
     "layout": r"((unsafe)?view|reshape|permute|transpose|t|expand|(un)?squeeze|(un)?flatten|slice"
     r"|select|split(withsizes)?|chunk|unbind|narrow|alias|detach|cat|stack|contiguous|clone"
@@ -35,7 +35,7 @@ _FAMILIES = {
 
 @lru_cache(maxsize=4096)
 def family_of(form: Form, label: str) -> str:
-    name = label.lower().replace("_", "")
+    name = label.lower().replace("_", "").removesuffix("backward")
     found = (family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, name))
     return next(found, "") if form == "op" else ""
 
