@@ -4,7 +4,7 @@ import gc
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -66,13 +66,14 @@ def medians(run: Callable[[], Figures], limits: Limits) -> Figures:
     }
 
 
-def median_time(work: Callable[[], object], limits: Limits) -> Figure:
-    """The time of a call in this process."""
+def median_times(works: Sequence[Callable[[], object]], limits: Limits) -> list[Figure]:
+    """The times of calls in this process. They take turns, so a slow spell falls on all of them."""
 
-    def run() -> Figures:
+    def time_of(work: Callable[[], object]) -> float:
         gc.collect()
         start = time.perf_counter()
         work()
-        return {"time": Figure(time.perf_counter() - start)}
+        return time.perf_counter() - start
 
-    return medians(run, limits)["time"]
+    _, *rounds = ([time_of(work) for work in works] for _ in range(limits.runs + 1))
+    return [Figure(statistics.median(times)) for times in zip(*rounds, strict=True)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from . import synthetic, workloads
-from .figures import Limits, median_time
+from .figures import Limits, median_times
 from .places import CACHE
 from .processes import call
 from .sites import Site
@@ -55,18 +55,17 @@ def _to_bytes(program: Any) -> bytes:
 
 def conversion_seconds(workload: str, runs: int) -> float:
     program = workloads.program(workload)
-    return median_time(lambda: _to_bytes(program), Limits(runs)).value
+    return median_times([lambda: _to_bytes(program)], Limits(runs))[0].value
 
 
 def conversion_costs(repeats: bool, runs: int) -> list[tuple[float, int]]:
     """For each synthetic size, the seconds and the most bytes allocated at once."""
     costs = []
-    for size in synthetic.SIZES:
-        work = functools.partial(_to_bytes, synthetic.graph(size, repeats))
-        seconds = median_time(work, Limits(runs)).value
+    works = [functools.partial(_to_bytes, synthetic.graph(n, repeats)) for n in synthetic.SIZES]
+    for work, time in zip(works, median_times(works, Limits(runs)), strict=True):
         gc.collect()
         tracemalloc.start()
         work()
-        costs.append((seconds, tracemalloc.get_traced_memory()[1]))
+        costs.append((time.value, tracemalloc.get_traced_memory()[1]))
         tracemalloc.stop()
     return costs

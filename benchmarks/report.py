@@ -56,8 +56,9 @@ def setting(chromium: str, limits: Limits) -> str:
     names = ("ai-edge-model-explorer", "netron", "torchvista", "torch")
     versions = ", ".join(f"{name} {peer_versions().get(name, 'missing')}" for name in names)
     return (
-        f"Medians of {limits.runs} runs after a warm-up; a run over {limits.slow:g} s is made once."
-        f" Pages are stopped at {limits.cap:g} s, and > marks the lower bound that results.\n"
+        f"Medians of {limits.runs} runs after a warm-up; a page or process over"
+        f" {limits.slow:g} s is run once. Pages are stopped at {limits.cap:g} s,"
+        " and > marks the lower bound that results.\n"
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores,"
         f" Python {platform.python_version()}, Chromium {chromium}, {versions}."
     )

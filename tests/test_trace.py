@@ -286,6 +286,7 @@ def prefixed(log, prefix):
     [
         gzip.compress(SMALL.encode()),
         SMALL.replace("\n", "\r\n"),
+        SMALL.replace("\n", "\r"),
         "\ufeff" + SMALL,
         SMALL.encode("utf-16"),
         SMALL.replace("V1206", "[rank3]:V1206"),
@@ -293,7 +294,7 @@ def prefixed(log, prefix):
         SMALL.replace("\t\n        ", "\n        ").replace("\t\n\t", "\n\t"),
         SMALL.replace('] {"', '] {"novel": 1, "rank": null, "'),
     ],
-    ids=["gzip", "crlf", "bom", "utf16", "rank", "torchrun", "trimmed", "fields"],
+    ids=["gzip", "crlf", "cr", "bom", "utf16", "rank", "torchrun", "trimmed", "fields"],
 )
 def test_other_spellings_of_a_log_lose_nothing(write, data):
     doc = load(write(data, "saved.dat"))

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .. import workloads
-from ..figures import Limits, median_time
+from ..figures import Limits, median_times
 from ..places import cached, peer_packages
 from ..processes import call_peer
 from ..sites import Site
@@ -59,5 +59,6 @@ def convert(archive: str, path: str) -> None:
 def conversion_seconds(workload: str, runs: int) -> tuple[float, float]:
     """For the adapter alone, and for all the way to the JSON that its server sends."""
     program = workloads.program(workload)
-    adapter = median_time(lambda: _adapt(program), Limits(runs))
-    return adapter.value, median_time(lambda: _to_bytes(program), Limits(runs)).value
+    works = [lambda: _adapt(program), lambda: _to_bytes(program)]
+    adapter, whole = median_times(works, Limits(runs))
+    return adapter.value, whole.value

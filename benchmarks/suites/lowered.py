@@ -1,9 +1,10 @@
 """Reading a program whose ops are inside delegates, beside reading it before partitioning."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from ..browser import Browser
-from ..figures import median_time
+from ..figures import median_times
 from ..places import use_test_code
 from ..report import Row
 
@@ -22,5 +23,5 @@ def rows(browser: Browser) -> Iterator[Row]:
     edge = to_edge(torch.export.export(*models.llama(LAYERS)))
     program = torch.export.export(*models.llama(LAYERS))
     lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
-    plain, ours = (median_time(lambda m=m: fxviz.load(m), browser.limits) for m in (edge, lowered))
+    plain, ours = median_times([partial(fxviz.load, m) for m in (edge, lowered)], browser.limits)
     yield Row(f"Reading a lowered Llama-{LAYERS}", ours, plain, "its edge graph", within=2)

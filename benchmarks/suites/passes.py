@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import synthetic
 from ..browser import Browser
-from ..figures import Figure, Limits, median_time
+from ..figures import Figure, median_times
 from ..report import Row
 from ..workloads import LLAMA_32, program
 
@@ -43,7 +43,6 @@ def rows(browser: Browser) -> Iterator[Row]:
             rec.step(f"pass {index}")
     yield Row(f"Page of 50 passes, {LLAMA_32}", page_size(rec.document), one, "one stage", within=3)
 
-    load = median_time(lambda: fxviz.load(llama), limits)
     with fxviz.record(llama) as rec:
 
         def step() -> None:
@@ -51,19 +50,15 @@ def rows(browser: Browser) -> Iterator[Row]:
                 replace(graph, node)
             rec.step("pass")
 
-        yield Row(
-            "A pass of 32 rewrites, and its step",
-            median_time(step, limits),
-            load,
-            "a load",
-            within=1,
-        )
+        stepping, loading = median_times([step, partial(fxviz.load, llama)], limits)
+    yield Row("A pass of 32 rewrites, and its step", stepping, loading, "a load", within=1)
 
-    times = []
+    works = []
     for size in (10_000, 100_000):
         before, after = (synthetic.graph(size, repeats=True) for _ in range(2))
         for node in [n for n in after.nodes if n.op == "call_function"][::50]:
             node.kwargs = {**node.kwargs, "changed": True}
         pair = [fxviz.load(each).graphs[0] for each in (before, after)]
-        times.append(median_time(partial(in_bulk()(match), *pair), Limits(runs=3)))
-    yield Row("Matching 100,000 unwatched nodes", times[1], times[0], "10,000", within=12)
+        works.append(partial(in_bulk()(match), *pair))
+    few, many = median_times(works, limits)
+    yield Row("Matching 100,000 unwatched nodes", many, few, "10,000", within=12)

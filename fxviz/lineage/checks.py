@@ -44,7 +44,9 @@ def _flag_losses(node: Node, olds: list[Node], has_values: bool) -> None:
     snapshot = node.graph.root.snapshot
     if snapshot and node.id in snapshot.calls and not snapshot.calls[node.id].has_value:
         had = [o.graph.root.snapshot and o.graph.root.snapshot.calls.get(o.id) for o in olds]
-        if any(call and call.has_value for call in had) if olds else has_values:
+        # Quantisers insert their observers without values, and take them out again.
+        expected = has_values and node.op != "call_module"
+        if any(call and call.has_value for call in had) if olds else expected:
             text = 'It has no meta["val"], which later passes need. Run FakeTensorProp.'
             _flag(node, "No value", text)
     if not node.source and any(old.source for old in olds):

@@ -138,15 +138,34 @@ def test_a_saved_notebook_is_interactive_with_no_kernel(server, page, root):
     assert page.evaluate(f"!{notebook.PANEL}.sessionContext.session")
 
 
-def test_the_route_keeps_jupyters_rules(server, root):
-    def status(path, token=server[1]):
-        headers = {"Authorization": f"token {token}"} if token else {}
-        request = urllib.request.Request(f"{server[0]}fxviz/document?path={path}", headers=headers)
-        try:
-            return urllib.request.urlopen(request).status
-        except urllib.error.HTTPError as error:
-            return error.code
+def status(server, route):
+    url, token = server
+    headers = {"Authorization": f"token {token}"} if token else {}
+    try:
+        return urllib.request.urlopen(urllib.request.Request(url + route, headers=headers)).status
+    except urllib.error.HTTPError as error:
+        return error.code
 
-    assert (status("a.fxviz"), status("a.fxviz", None), status("a.fxviz", "no")) == (200, 403, 403)
+
+def test_the_route_keeps_jupyters_rules(server, root):
+    route = "fxviz/document?path=a.fxviz"
+    assert [status((server[0], token), route) for token in (server[1], None, "no")] == [
+        200,
+        403,
+        403,
+    ]
     for path in ("../secret.fxviz", root.parent / "secret.fxviz", "link.fxviz", ".hidden.fxviz"):
-        assert status(path) == 404
+        assert status(server, f"fxviz/document?path={path}") == 404
+
+
+def test_the_route_asks_the_authorizer(tmp_path, python):
+    fxviz.load(*models.small()).save(tmp_path / "a.fxviz")
+    (tmp_path / "rules.py").write_text(
+        "from jupyter_server.auth import Authorizer\n"
+        "class Rules(Authorizer):\n"
+        "    def is_authorized(self, handler, user, action, resource):\n"
+        "        return (action, resource) != ('read', 'contents')\n"
+    )
+    with jupyter(tmp_path, "--ServerApp.authorizer_class=rules.Rules", python=python) as server:
+        assert status(server, "api/status") == 200
+        assert status(server, "fxviz/document?path=a.fxviz") == 403

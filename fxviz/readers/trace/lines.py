@@ -50,5 +50,10 @@ def _utf8(file: BufferedReader) -> Iterator[bytes]:
     wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     decoder = codecs.getincrementaldecoder("utf-16")("replace")
     # `read` would drop what it had unpacked when it met the end of a truncated gzip.
+    bare_returns = None
     while data := stream.read1(_BLOCK):
-        yield decoder.decode(data).encode() if wide else data
+        text = decoder.decode(data).encode() if wide else data
+        # In a log that has newlines, a lone return is a progress bar's, and ends no line.
+        if bare_returns is None and (b"\n" in text or b"\r" in text[:-1]):
+            bare_returns = b"\n" not in text
+        yield text.replace(b"\r", b"\n") if bare_returns else text
