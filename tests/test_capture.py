@@ -238,3 +238,8 @@ def test_keyword_inputs_and_dynamic_shapes_reach_export():
     model, (x,) = models.small()
     doc = fxviz.load(model, example_kwargs={"x": x}, dynamic_shapes={"x": {0: Dim("n")}})
     assert isinstance(doc.graphs[0]["x"].outputs[0].shape[0], str)
+
+
+def test_what_dynamo_export_returns_is_a_source():
+    result = torch._dynamo.export(torch.nn.Linear(2, 2))(torch.ones(2))
+    assert_same_graph(fxviz.load(result).graphs[0], result.graph_module.graph)

@@ -105,3 +105,16 @@ def test_a_subgraph_is_a_source_of_its_own():
     alone = fxviz.load(body).graphs[0]
     assert sorted(alone["add"].inputs) == ["x", "y"]
     assert body.nodes[0].id.startswith("cond/")
+
+
+def test_an_unflattened_program_keeps_the_models_module_paths():
+    inner = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+    model = torch.nn.Sequential(inner, torch.nn.Linear(4, 2))
+    program = torch.export.export(model, (torch.ones(1, 4),))
+    (change,) = fxviz.compare(program, torch.export.unflatten(program)).changes
+    nodes = list(change.after.walk())
+    assert [n.module for n in nodes if n.op == "call_module"] == ["0", "0.0", "0.1", "1"]
+    weights = [f"{n.module}.{n.name}" for n in nodes if n.role == "parameter"]
+    assert weights == list(model.state_dict())
+    assert all(change.by_before[n.id].after for n in change.before.nodes)
+    assert change.rewrites()["added at a subgraph's border"] == 8

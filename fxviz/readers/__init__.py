@@ -42,6 +42,8 @@ def read(source: Any, request: Request) -> Contents:
             from .etrecord import read_live_etrecord
 
             return read_live_etrecord(source)
+        if isinstance(source, tuple):  # What `_dynamo.export` and a pass return.
+            source = getattr(source, "graph_module", source)
         graphs = read_executorch(source, request)
         if graphs := graphs or ([read_fx(source, request)] if is_fx(source) else []):
             return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from .graph import Graph
+from .graph import Graph, Node
 
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
@@ -83,6 +83,8 @@ class Change:
     def _describe(self, link: Link) -> str:
         if link.kind == "kept":
             return ""
+        if not link.before and _is_border(self.after.by_id[link.after[0]]):
+            return "added at a subgraph's border"
         sides = []
         for graph, ids in ((self.before, link.before), (self.after, link.after)):
             looks = [graph.by_id[id].look for id in ids]
@@ -108,3 +110,12 @@ class Change:
         problems = Counter(title for titles in self.problems().values() for title in titles)
         lines += [f"! {title} (x{count})" for title, count in problems.items()]
         return "\n  ".join([head, *lines])
+
+
+def _is_border(node: Node) -> bool:
+    """Whether a node only names a subgraph, or hands a value into or out of one."""
+    if node.look.form == "pick":
+        source = node.graph.by_id.get(node.refs[0][1].node)
+        return bool(source and source.subgraphs)
+    inner = node.graph.caller is not None
+    return node.look.form == "body" or (inner and node.look.form in ("input", "output"))

@@ -81,7 +81,10 @@ class _Level:
         source: fx.Graph,
         owner: torch.nn.Module | None,
         program: Any,
+        path: str = "",
     ) -> None:
+        """`path` is that of `owner` in the model, where its attributes are named from there."""
+        self.path = path
         self.reader, self.graph, self.source, self.owner = reader, graph, source, owner
         self.prefix = graph.prefix
         self.bindings = roles.signature_bindings(program) if program else {}
@@ -166,7 +169,7 @@ class _Level:
                 self.has_bodies = True
                 node.look = reader.look("body", text)
             else:
-                self._source(node, roles.attribute_binding(self.owner, text))
+                self._source(node, roles.attribute_binding(self.owner, text, self.path))
         elif op == "output":
             node.role = "output"
         elif op == "call_module":
@@ -199,7 +202,9 @@ class _Level:
             node.look = self.reader.look("op", str(live.target))
             return
         if not live.meta.get("nn_module_stack"):
-            node.scope = self.reader.scopes.named(str(live.target), class_name(type(module)))
+            node.scope = self.reader.scopes.named(
+                f"{self.path}{live.target}", class_name(type(module))
+            )
         if called := bodies.called_module(live, module):
             node.look = self.reader.look("op", str(live.target))
             self._subgraphs(node, called)
@@ -280,7 +285,10 @@ class _Level:
             name = unique_name(body.name, [other.name for other in node.subgraphs])
             kind = "partition" if lowered else "module" if node.op == "call_module" else "subgraph"
             graph = Graph(name, kind, self.graph.path, node)
-            inner = _Level(reader, graph, module.graph, module, program)
+            # `unflatten` gives back the model's own modules. A partition is none of them.
+            own = type(module).__name__ == "InterpreterModule"
+            path = f"{self.path}{body.name.partition('@')[0]}." if own else ""
+            inner = _Level(reader, graph, module.graph, module, program, path)
             reader.depth += 1
             try:
                 inner.fill()

@@ -64,13 +64,13 @@ def fetch(owner: torch.nn.Module | None, target: Any) -> Any:
     return found
 
 
-def attribute_binding(owner: torch.nn.Module | None, target: str) -> Binding:
+def attribute_binding(owner: torch.nn.Module | None, target: str, prefix: str) -> Binding:
     value = fetch(owner, target)
     if isinstance(value, torch.nn.Parameter):
-        return Binding("parameter", target)
+        return Binding("parameter", prefix + target)
     path, _, name = target.rpartition(".")
     holder = fetch(owner, path) if path else owner
     # Tracers register the constants that they lift as buffers too.
     lifted = name.startswith(("_tensor_constant", "lifted_tensor"))
     is_buffer = name in getattr(holder, "_buffers", ()) and not lifted
-    return Binding("buffer" if is_buffer else "constant", target)
+    return Binding("buffer" if is_buffer else "constant", prefix + target)
