@@ -93,6 +93,35 @@ def test_recording_changes_nothing_and_says_when_it_heard_nothing():
         fxviz.show(rec.document)
 
 
+def test_inputs_keep_their_identity_when_weights_are_lifted_before_them():
+    torch.compiler.reset()
+    weight = torch.nn.Parameter(torch.ones(3))
+    weight.grad = torch.ones(3)
+    with fxviz.record() as rec:
+        torch.compile(torch.optim.Adam([weight]).step, backend="aot_eager")()
+    (change,) = rec.document.changes
+    assert any(node.op == "get_attr" for node in change.before.nodes)
+    (gradient,) = (node for node in change.before.nodes if node.op == "placeholder")
+    # Of all the inputs, only the gradient is never written to.
+    written = {node.inputs[0] for node in change.after.nodes if "copy_" in node.target}
+    inputs = [node.id for node in change.after.nodes if node.op == "placeholder"]
+    assert list(change.by_before[gradient.id].after) == [id for id in inputs if id not in written]
+
+
+def test_a_backward_graph_has_none_of_the_forward_graphs_kernels():
+    torch.compiler.reset()
+    with fxviz.record(provenance=True) as rec:
+        torch.compile(trained)(
+            torch.ones(3, 4), torch.ones(4, 4, requires_grad=True)
+        ).sum().backward()
+    forward, backward = (
+        {node.values["kernel"] for node in graph.nodes if "kernel" in node.values}
+        for side in ("(forward)", "(backward)")
+        for graph in [g for g in rec.document.graphs if g.name.endswith(side)][-1:]
+    )
+    assert forward and forward.isdisjoint(backward)
+
+
 def test_a_cache_hit_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     for _ in range(2):

@@ -57,7 +57,10 @@ def _retyped(link: Link, change: Change) -> Link:
 
 
 def _pair_inputs(matching: Matching) -> None:
-    """AOTAutograd renames a graph's inputs, keeps their order, and adds tangents after them."""
+    """AOTAutograd renames a graph's inputs and keeps their order.
+
+    It puts the weights that the graph held before them, and tangents after them.
+    """
     sides = (matching.before, matching.after)
     olds, news = (
         [i for i, n in enumerate(side.nodes) if n.op == "placeholder" and not n.graph.caller]
@@ -66,6 +69,9 @@ def _pair_inputs(matching: Matching) -> None:
     names = {matching.before.nodes[b].name for b in olds}
     if len(news) < len(olds) or any(matching.after.nodes[a].name in names for a in news):
         return
+    if any(node.look.form == "weight" and node.op == "get_attr" for node in matching.before.nodes):
+        primals = [a for a in news if not matching.after.nodes[a].name.startswith("tangents")]
+        news = primals[max(len(primals) - len(olds), 0) :]
     pairs = list(zip(olds, news, strict=False))
     shapes = (
         [[v.shape for v in side.nodes[i].outputs] for side, i in zip(sides, p, strict=True)]

@@ -136,6 +136,8 @@ def summarise_delegation(graph: Graph) -> None:
     queries = tuple(f"is:fallback op:{json.dumps(f.op, ensure_ascii=False)}" for f in ranked)
     tables = [Table("Fallbacks to fix first", tuple(rows), header, queries)] if rows else []
     for what, counts in (("op", report.by_op), ("module", report.by_module)):
+        if not any(counts):  # No op has a module path.
+            continue
         worst = sorted(counts.items(), key=lambda item: -item[1].fallback - item[1].partial)[
             :_MOST_ROWS
         ]

@@ -60,11 +60,12 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
 def opening_graph(contents: Contents) -> Graph:
     """A pipeline opens at its last stage. With several methods, that of the first.
 
-    A trace opens at its first graph, which is the nearest to the user's code.
+    A trace opens at the first graph that was not abandoned: the nearest to the user's code.
     """
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
-    graph = contents.graphs[0]
+    abandoned = {s.path for s in contents.outline if any(e.kind == "abandoned" for e in s.events)}
+    graph = min(contents.graphs, key=lambda graph: graph.path in abandoned)
     while graph.outgoing and not contents.outline:
         graph = graph.outgoing[0].after
     return graph

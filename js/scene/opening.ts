@@ -9,6 +9,8 @@ export const READABLE = 0.8;
 const TRIES = 24;
 /** With fewer boxes than this, a view that runs off the bottom is better than one that fits. */
 const FEW = 10;
+/** With fewer than this, any view is better, however long. */
+const BARE = 6;
 
 export function* openingView(
   scene: Scene,
@@ -18,6 +20,7 @@ export function* openingView(
   let folds = foldsAt(0);
   let picture = yield* scene.build(folds);
   const tried = new Set<string>();
+  let long: { folds: Folds; picture: Frame } | undefined;
   const total = scene.flow.nodes.length;
   while (tried.size < TRIES && scene.tree.grouping !== "none") {
     const spots = [...allSpots(picture)].filter((spot) => !spot.box.frame);
@@ -36,9 +39,11 @@ export function* openingView(
     const trial = yield* scene.build(wider);
     const fits = trial.height * READABLE <= height * (needed ? 2.2 : 1);
     const narrow = trial.width * READABLE <= Math.max(width * (needed ? 1.25 : 1), picture.width * READABLE);
-    if (fits && narrow) [folds, picture] = [wider, trial];
+    if (fits && narrow) [folds, picture, long] = [wider, trial, undefined];
+    else if (spots.length < BARE && (!long || (narrow && trial.height < long.picture.height)))
+      long = { folds: wider, picture: trial };
   }
-  return { folds, picture };
+  return long ?? { folds, picture };
 }
 
 /** A group is worth opening for its size, and more so if a change or a problem hides in it. */

@@ -181,6 +181,18 @@ def test_the_keyboard_steps_through_layers_and_stages(open_page, llama):
     assert viewer.state("store.view.value.stage") == 0
 
 
+def test_the_first_view_opens_a_long_layer_sooner_than_show_three_boxes(open_page):
+    class Long(torch.nn.Module):
+        def forward(self, x):
+            for name in ("sin", "cos", "exp", "abs", "neg"):
+                for step in range(1, len(name) + 9):
+                    x = getattr(x, name)() if step % 3 else x.repeat(1)[: 99 - step]
+            return x
+
+    viewer = open_page(fxviz.load(torch.nn.Sequential(Long(), Long()), (torch.ones(80),)))
+    assert len(viewer.targets("op")) >= 8 and viewer.camera["scale"] >= 0.8
+
+
 @pytest.mark.parametrize("build", [lambda: models.resnet((3, 4, 6, 3)), models.whisper])
 def test_the_first_view_is_readable_and_full(open_page, build):
     doc = fxviz.load(torch.export.export(*build()))

@@ -7,7 +7,7 @@ import torch
 from playwright.sync_api import expect
 
 import fxviz
-from fxviz.schema.outline import Section
+from fxviz.schema.outline import Event, Section
 
 
 def broken(x):
@@ -40,6 +40,12 @@ def test_it_leads_to_each_compile_with_its_reasons_and_stages(open_page, trace):
     stages.get_by_text("aot_inference_graph").click()
     viewer.click("op", "sin")
     expect(viewer.inspector).to_contain_text("aten.sin.default")
+
+
+def test_a_trace_does_not_open_at_an_abandoned_attempt(trace):
+    first = trace.graphs[0]
+    trace.outline.append(Section(first.path, "", events=[Event("abandoned", "")]))
+    assert fxviz.show(trace).graph == next(g.name for g in trace.graphs if g.path != first.path)
 
 
 def test_it_stays_small_with_thousands_of_compiles(open_page, trace):

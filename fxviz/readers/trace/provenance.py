@@ -17,6 +17,7 @@ _DEFINITION = re.compile(
     r"^ *(?:(\w+) = )?async_compile\.\w+\((?:'(\w+)')?[^\n]*?'''.*?'''[^\n]*",
     re.MULTILINE | re.DOTALL,
 )
+_HANDLE = re.compile(r"\[Provenance debug handles\] \S+:(\d{1,9})\b")
 
 
 def node_pairs(maps: bytes, before: Graph, after: Graph) -> list[tuple[str, str]]:
@@ -26,10 +27,12 @@ def node_pairs(maps: bytes, before: Graph, after: Graph) -> list[tuple[str, str]
 
 def add_kernels(graph: Graph, maps: bytes, code: Iterable[bytes]) -> None:
     pairs = _pairs(maps, "postToCppCode", "cppCodeToPost")
-    pairs = [(id, kernel) for id, kernel in pairs if id in graph.by_id]
+    program = "\n".join(map(unpack, code)) if pairs else ""
+    # A backward graph's maps still hold the forward graph's kernels, which have earlier handles.
+    first = min(map(int, _HANDLE.findall(program)), default=0)
+    pairs = [(id, name) for id, name in pairs if id in graph.by_id and not _before(name, first)]
     if not pairs:
         return
-    program = "\n".join(map(unpack, code))
     defined = {m[1] or m[2]: textwrap.dedent(m[0]) for m in _DEFINITION.finditer(program)}
     blocks = {
         kernel: Code(kernel, defined.get(kernel.partition(":")[0]) or _calls(kernel, program))
@@ -42,6 +45,11 @@ def add_kernels(graph: Graph, maps: bytes, code: Iterable[bytes]) -> None:
         if blocks[kernel].text:
             graph.by_id[id].blocks += (blocks[kernel],)
     graph.overlays["kernel"] = Overlay("kernel", values, combine="count")
+
+
+def _before(kernel: str, first: int) -> bool:
+    handle = re.search(r":(\d{1,9})$", kernel)
+    return handle is not None and int(handle[1]) < first
 
 
 def _calls(kernel: str, program: str) -> str:
