@@ -108,18 +108,22 @@ def test_inputs_keep_their_identity_when_weights_are_lifted_before_them():
     assert list(change.by_before[gradient.id].after) == [id for id in inputs if id not in written]
 
 
-def test_a_backward_graph_has_none_of_the_forward_graphs_kernels():
-    torch.compiler.reset()
-    with fxviz.record(provenance=True) as rec:
-        torch.compile(trained)(
-            torch.ones(3, 4), torch.ones(4, 4, requires_grad=True)
-        ).sum().backward()
-    forward, backward = (
-        {node.values["kernel"] for node in graph.nodes if "kernel" in node.values}
-        for side in ("(forward)", "(backward)")
-        for graph in [g for g in rec.document.graphs if g.name.endswith(side)][-1:]
+def test_a_backward_graph_has_none_of_the_forward_graphs_kernels(tmp_path):
+    # With symbolic sizes, backward is compiled straight after forward, and its maps are not reset.
+    code = (
+        "import torch; w = torch.ones(4, 4, requires_grad=True);"
+        "torch.compile(lambda w: (w @ w).sin()[1:], dynamic=True)(w).sum().backward()"
     )
-    assert forward and forward.isdisjoint(backward)
+    settings = {"TORCH_TRACE": str(tmp_path / "trace"), "INDUCTOR_PROVENANCE": "1"}
+    settings["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path / "cache")
+    subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)
+    graphs = fxviz.load(tmp_path / "trace").graphs
+    forward, backward = (
+        [g for g in graphs if g.name.endswith(end)][-1] for end in ("(forward)", "(backward)")
+    )
+    assert "kernel" in forward["mm"].values
+    assert backward["mm"].op == "placeholder" and "kernel" not in backward["mm"].values
+    assert "kernel" in backward["cos"].values
 
 
 def test_a_cache_hit_is_named(tmp_path, monkeypatch):
