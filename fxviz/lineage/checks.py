@@ -13,9 +13,10 @@ def flag_problems(change: Change) -> None:
     old_dead, new_dead = _dead(before), _dead(after)
     has_values, sides = _has_values(before), (Side(before), Side(after))
     for link in change.links:
-        olds = [before.by_id[id] for id in link.before]
-        if link.kind == "kept" and not new_dead and olds[0].args is after.by_id[link.after[0]].args:
+        kept = link.kind == "kept" and link.after[0] not in new_dead
+        if kept and before.by_id[link.before[0]].args is after.by_id[link.after[0]].args:
             continue  # The reader found it untouched.
+        olds = [before.by_id[id] for id in link.before]
         for id in link.after:
             node = after.by_id[id]
             if node.look.form == "op" and not node.subgraphs:
@@ -81,7 +82,7 @@ def _dead(graph: Graph) -> set[str]:
     calls = graph.snapshot.calls if graph.snapshot else {}
     dead = {id for id, call in calls.items() if call.unused}
     for node in reversed(graph.by_id.values()) if dead else ():
-        pure = is_call(node) and not node.look.label.endswith("_") and "out" not in node.args
-        if pure and node.users and dead.issuperset(node.users):
+        unread = node.users and dead.issuperset(node.users) and is_call(node)
+        if unread and not node.look.label.endswith("_") and "out" not in node.args:
             dead.add(node.id)
     return dead

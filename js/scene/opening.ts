@@ -1,7 +1,7 @@
 /** Chooses the first view: groups open, largest first, until the view is full. */
 
 import { copyFolds, type Folds, foldsAt } from "./folds";
-import { allSpots, type Frame, type Spot } from "./picture";
+import { allSpots, type Frame, type Spot, spotByKey } from "./picture";
 import type { Building, Scene } from "./scene";
 
 /** The smallest scale at which the picture is comfortable to read. */
@@ -11,6 +11,8 @@ const TRIES = 24;
 const FEW = 10;
 /** With fewer than this, any view is better, however long. */
 const BARE = 6;
+/** Values that share one line into a closed group each get their own into an open one. */
+const MOST_PORTS = 10;
 
 export function* openingView(
   scene: Scene,
@@ -39,8 +41,10 @@ export function* openingView(
     const trial = yield* scene.build(wider);
     const fits = trial.height * READABLE <= height * (needed ? 2.2 : 1);
     const narrow = trial.width * READABLE <= Math.max(width * (needed ? 1.25 : 1), picture.width * READABLE);
-    if (fits && narrow) [folds, picture, long] = [wider, trial, undefined];
-    else if (spots.length < BARE && (!long || (narrow && trial.height < long.picture.height)))
+    const frame = spotByKey(trial, next.box.key)?.box.frame;
+    const tidy = !frame || frame.ins.size + frame.outs.size <= MOST_PORTS;
+    if (fits && narrow && tidy) [folds, picture, long] = [wider, trial, undefined];
+    else if (spots.length < BARE && (!long || (narrow && tidy && trial.height < long.picture.height)))
       long = { folds: wider, picture: trial };
   }
   return long ?? { folds, picture };

@@ -19,7 +19,7 @@ class Signature:
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
         # Export, make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
         info = getattr(graph._codegen, "pytree_info", None)
-        self.spec = program.call_spec.in_spec if program else info and info.in_spec
+        self.program, self.info = program, info
         self.flat = bool(program or info)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[fx.Node, Any]:
@@ -55,7 +55,9 @@ class Signature:
         return dict(zip(self.nodes, values, strict=True))
 
     def _keyword_order(self) -> list[str]:
-        if not self.spec or self.spec.num_children != 2:
+        # Asked for late, since `call_spec` makes a new class each time.
+        spec = (self.program.call_spec if self.program else self.info).in_spec
+        if not spec or spec.num_children != 2:
             return []
-        _, keywords = self.spec.unflatten([None] * self.spec.num_leaves)
+        _, keywords = spec.unflatten([None] * spec.num_leaves)
         return list(keywords) if isinstance(keywords, dict) else []

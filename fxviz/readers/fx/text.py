@@ -57,6 +57,8 @@ def _cut(text: str) -> str:
 
 
 def _text(value: Any, depth: int = 0) -> str:
+    if type(value) is int:
+        return repr(value)
     if isinstance(value, enum.Enum):
         return str(value)
     if isinstance(value, str | bytes):
