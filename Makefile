@@ -14,7 +14,7 @@ node_modules/.ready: package.json package-lock.json
 .venv/.ready: pyproject.toml constraints.txt | node_modules/.ready
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	rm -rf $(EXTENSION)
-	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[executorch,nir,dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,nir,dev]"
 	touch $@
 
 # An editable install copies the JupyterLab extension, which a link keeps up to date.

@@ -18,7 +18,7 @@ class Signature:
         self.nodes = [n for n in graph.find_nodes(op="placeholder") if n.name not in lifted]
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
         # Export, make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
-        info = getattr(graph._codegen, "pytree_info", None)
+        info: Any = getattr(graph._codegen, "pytree_info", None)
         self.program, self.info = program, info
         self.flat = bool(program or info)
 
