@@ -33,9 +33,10 @@ demo: setup
 browser: setup
 	@sh tests/install-browser.sh
 
+# By default xdist starts the files with most tests first, and leaves the notebooks to one core.
 test: setup browser
 	npm test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .
