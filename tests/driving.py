@@ -141,6 +141,10 @@ def jupyter(folder, *options, app="jupyterlab", python=sys.executable):
     command = [python, "-m", app, "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"]
     command += [f"--IdentityProvider.token={token}", f"--ServerApp.root_dir={folder}", *options]
     command += ["--LabApp.expose_app_in_browser=True", "--LabApp.extension_manager=readonly"]
+    # Neither language servers nor a rebuild are wanted, and looking for them takes seconds.
+    command += ["--LanguageServerManager.autodetect=False"]
+    (home / "labconfig").mkdir(exist_ok=True)
+    (home / "labconfig" / "page_config.json").write_text('{"buildCheck": false}')
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     with (home / "log").open("w") as log:
         server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, cwd=folder)

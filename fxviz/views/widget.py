@@ -41,6 +41,7 @@ class Viewer(anywidget.AnyWidget):
     selected: Any = traitlets.Any(help="The ids of the selected nodes.").tag(sync=True)
 
     _esm = traitlets.Unicode().tag(sync=True)
+    # The widget's `model_id`, which anywidget does not show to a module.
     _id = traitlets.Unicode().tag(sync=True)
     _archive = traitlets.Bytes().tag(sync=True)
     # The latest manifest, with the chunks that `_archive` lacks.
@@ -63,11 +64,13 @@ class Viewer(anywidget.AnyWidget):
             {document.find_graph(self._selection_graph).path} if document.outline else None
         )
         self._sent = encode(document, self._paths)
+        identity = uuid.uuid4().hex
         super().__init__(
+            model_id=identity,
             graph=self._selection_graph,
             selected=[],
             _esm=bundle("widget.js"),
-            _id=uuid.uuid4().hex,
+            _id=identity,
             # Under a Jupyter server our own renderer is there, and reads the cell's output.
             # Any other view asks for the document.
             _archive=b"" if "JPY_SESSION_NAME" in os.environ else self._sent.to_bytes(),

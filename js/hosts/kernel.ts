@@ -67,8 +67,14 @@ export function tell(message: () => void): void {
   } catch {}
 }
 
-/** Returns the function that parts them again. */
-export function connect(model: Model, store: Store, first: Archive, log: HTMLElement): () => void {
+/** Returns the function that parts them again. With `ahead`, the user has already changed the view. */
+export function connect(
+  model: Model,
+  store: Store,
+  first: Archive,
+  log: HTMLElement,
+  ahead = false,
+): () => void {
   const { graphs } = first.manifest;
   let sending = false;
   store.onChange = () => {
@@ -104,7 +110,8 @@ export function connect(model: Model, store: Store, first: Archive, log: HTMLEle
   for (const [event, listener] of listeners) model.on(event, listener);
   // Python may have gone on since the cell's output was made.
   if (store.document.archive === first && model.get("_update")?.byteLength) update();
-  follow();
+  if (ahead) store.onChange();
+  else follow();
   showLog();
   return () => {
     for (const [event, listener] of listeners) model.off(event, listener);

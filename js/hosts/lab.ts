@@ -46,12 +46,14 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
         const store = new Store(archive, fromOptions(options, archive.manifest));
         const unmount = mount(host, store, false, bundle);
         let [model, part] = [undefined as Model | undefined, () => {}];
+        let ahead = false;
+        store.onChange = () => (ahead = true);
         const join = () => {
           if (registry().get(id) === model) return;
           part();
           model?.off("msg:custom", closed);
           model = registry().get(id);
-          part = model ? connect(model, store, archive, log) : () => {};
+          part = model ? connect(model, store, archive, log, ahead) : () => {};
           model?.on("msg:custom", closed);
         };
         // Python's one message is that the viewer was closed. A kernel's end leaves the picture.

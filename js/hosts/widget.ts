@@ -4,11 +4,14 @@ import { readArchive } from "../schema/archive";
 import { Store } from "../state/store";
 import { fromOptions } from "../state/view";
 import { cell, connect, latestArchive, type Model, optionsOf, REGISTERED, registry, tell } from "./kernel";
+import { listenEvenIfLate } from "./late";
 import { fail, mount } from "./mount";
 
 export function widget(bundle: unknown) {
   function initialize({ model }: { model: Model }): () => void {
     const id = model.get("_id");
+    // A host whose models are not Jupyter's has no such limit.
+    listenEvenIfLate(model).catch(() => {});
     registry().set(id, model);
     dispatchEvent(new Event(REGISTERED));
     return () => {

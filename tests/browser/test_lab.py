@@ -139,6 +139,46 @@ def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
     assert page.evaluate("watching.size") == 0
 
 
+PAIR = """
+import fxviz, ipywidgets, networkx
+view = fxviz.show(networkx.DiGraph([('a', 'b')]), height=300)
+view.on_select(lambda node: print('picked', node.id))
+"""
+
+
+def show_slowly(notebook, meanwhile=lambda: None):
+    """anywidget imports a widget's module from a blob, and gives that two seconds."""
+    notebook.page.evaluate("""() => {
+      const create = URL.createObjectURL;
+      const wait = "await new Promise((done) => setTimeout(() => { window.load = done; }, 2200));";
+      URL.createObjectURL = (blob) => create(new Blob([wait, blob], { type: blob.type }));
+    }""")
+    notebook.run(0)
+    notebook.page.wait_for_function("!!window.load")
+    meanwhile()
+    notebook.page.evaluate("window.load()")
+
+
+def test_a_click_made_before_the_widget_has_loaded_reaches_python(lab):
+    notebook = lab(PAIR + "view")
+    show_slowly(notebook, lambda: Viewer(notebook.page).click("op", "b"))
+    expect(notebook.cell(0).locator("pre", has_text="picked b")).to_be_visible()
+    assert Viewer(notebook.page).selected == ["b"]
+
+
+@pytest.mark.parametrize("shown", ["view", "ipywidgets.VBox([view])"])
+def test_python_still_reaches_a_viewer_that_a_busy_page_was_slow_to_load(lab, shown):
+    first = f"{PAIR}display({shown})\nview.selected = ['a']"
+    notebook = lab(first, "view.selected = ['b']", "view.close()")
+    show_slowly(notebook)
+    viewer = Viewer(notebook.page)
+    expect(viewer.inspector.get_by_role("heading", name="a", exact=True)).to_be_visible()
+    notebook.run(1)
+    expect(viewer.inspector.get_by_role("heading", name="b", exact=True)).to_be_visible()
+    notebook.run(2)
+    expect(notebook.page.locator("[data-fxviz-state]")).to_have_count(0)
+
+
 def test_a_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
     notebook = lab(
         "import torch, fxviz\n"
@@ -161,12 +201,7 @@ def test_a_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
 
 
 def test_inside_another_widget_it_asks_for_its_document_and_shows_callbacks_output(lab):
-    notebook = lab(
-        "import fxviz, ipywidgets, networkx\n"
-        "view = fxviz.show(networkx.DiGraph([('a', 'b')]), height=300)\n"
-        "view.on_select(lambda node: print('picked', node.id))\n"
-        "ipywidgets.VBox([view])"
-    )
+    notebook = lab(PAIR + "ipywidgets.VBox([view])")
     notebook.run(0)
     Viewer(notebook.page).click("op", "b")
     expect(notebook.cell(0).locator("pre", has_text="picked b")).to_be_visible()
