@@ -7,7 +7,6 @@ matrix product, convolution or attention. Other ops, and ops with symbolic sizes
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import cache
 from math import prod
@@ -16,7 +15,7 @@ from typing import Any
 from ..schema.bulk import in_bulk
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
-from ..schema.parts import Value
+from ..schema.parts import Value, bytes_per_element
 
 Shape = tuple[int, ...]
 
@@ -46,15 +45,11 @@ def add_costs(graph: Graph) -> None:
 _MAKES_NOTHING = frozenset({"pick", "output", "check", "body", "scratch"})
 
 
-@cache
-def _bits(dtype: str) -> int:
-    digits = re.search(r"\d+", dtype)
-    return max(int(digits[0]), 8) if digits else 8
-
-
 def size_in_bytes(value: Value) -> int | None:
     shape = _static(value)
-    return None if shape is None or not value.dtype else prod(shape) * _bits(value.dtype) // 8
+    if shape is None or not value.dtype:
+        return None
+    return prod(shape) * bytes_per_element(value.dtype)
 
 
 def _static(value: Value) -> Shape | None:

@@ -15,9 +15,8 @@ class Request:
     example_inputs: Any = None
     example_kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
-    # For NIR: the simulation's time step in seconds, and the modules that can be converted.
+    # For NIR: the simulation's time step in seconds.
     dt: float | None = None
-    nir_module_map: Mapping[Any, Any] | None = None
     # The stage before. Its program still says which inputs are weights, when a pass returns
     # only a GraphModule, and its nodes need not be read again unless they have changed.
     earlier: Graph | None = None

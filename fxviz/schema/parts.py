@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,12 @@ def short_dtype(dtype: str) -> str:
         if dtype.startswith(long):
             return short + dtype[len(long) :]
     return dtype
+
+
+def bytes_per_element(dtype: str) -> int:
+    """The first number in a dtype's name is its bits. Narrower ones still take a byte."""
+    bits = re.search(r"\d{1,3}", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1
 
 
 class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):

@@ -11,6 +11,7 @@ import torch
 
 from ...lineage.match import compose
 from ...lineage.side import Side
+from ...readers.pte.values import SCALAR_TYPES
 from ...schema.change import Change
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
@@ -21,13 +22,6 @@ from ..errors import max_abs_error, statistics, tensors_in, widened
 from .events import Logged, Run
 
 _TITLE = "Logged at run time"
-# ExecuTorch's ScalarType. Its quantised types are logged as the integers that they hold.
-_DTYPES = {
-    **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
-    **dict(enumerate(("float64", "complex32", "complex64", "complex128", "bool"), 7)),
-    **dict(enumerate(("int8", "uint8", "int32", "bfloat16"), 12)),
-    **dict(enumerate(("uint16", "uint32", "uint64"), 27)),
-}
 
 
 def place_outputs(
@@ -74,8 +68,11 @@ def _fits(logged: Logged, value: Value) -> bool:
 
 
 def _tensor(logged: Logged, buffer: bytes, name: str) -> torch.Tensor:
-    dtype = getattr(torch, _DTYPES.get(logged.scalar_type, ""), None)
-    if dtype is None or min((*logged.sizes, *logged.strides), default=0) < 0:
+    kind, _ = SCALAR_TYPES.get(logged.scalar_type, ("", 0))
+    # A quantised type is logged as the integers that it holds.
+    dtype = getattr(torch, kind.removeprefix("q"), None)
+    negative = min((*logged.sizes, *logged.strides), default=0) < 0
+    if dtype is None or kind.startswith("bits") or negative:
         raise FxvizError("The dump holds a tensor of an unknown kind. Run the program again.")
     count = math.prod(logged.sizes)
     end = logged.offset + count * dtype.itemsize

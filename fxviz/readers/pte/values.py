@@ -8,7 +8,7 @@ from typing import Any
 from ...schema.parts import Value
 
 # By the runtime's number for it: a dtype, and the bytes in one element.
-_DTYPES = {
+SCALAR_TYPES = {
     **{0: ("uint8", 1), 1: ("int8", 1), 2: ("int16", 2), 3: ("int32", 4), 4: ("int64", 8)},
     **{5: ("float16", 2), 6: ("float32", 4), 7: ("float64", 8), 8: ("complex32", 4)},
     **{9: ("complex64", 8), 10: ("complex128", 16), 11: ("bool", 1), 12: ("qint8", 1)},
@@ -71,4 +71,4 @@ def memory_row(index: int, entry: Any) -> tuple[str, str, str] | None:
 
 def _dtype(tensor: Any) -> tuple[str, int]:
     number = int(tensor.scalar_type)
-    return _DTYPES.get(number, (f"dtype {number}", 1))
+    return SCALAR_TYPES.get(number, (f"dtype {number}", 1))

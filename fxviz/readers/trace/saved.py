@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from math import prod
 
 from ...schema.graph import Graph
 from ...schema.overlay import Overlay
-from ...schema.parts import Table, Value
+from ...schema.parts import Table, Value, bytes_per_element
 
 _TITLE = "Saved for backward"
 
@@ -41,9 +40,7 @@ def _bytes(value: Value) -> tuple[int | None, str]:
     """The size where it is a number, and as text, which may be a product of symbols."""
     if value.shape is None or value.dtype is None:
         return None, "unknown"
-    bits = re.search(r"\d{1,3}", value.dtype)
-    size = prod(n for n in value.shape if isinstance(n, int))
-    size *= max(int(bits[0]) // 8, 1) if bits else 1
+    size = prod(n for n in value.shape if isinstance(n, int)) * bytes_per_element(value.dtype)
     if size >= 2**63:
         return None, "unknown"
     symbols = [n if n.isidentifier() else f"({n})" for n in value.shape if isinstance(n, str)]
