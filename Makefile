@@ -33,10 +33,10 @@ demo: setup
 browser: setup
 	@sh tests/install-browser.sh
 
-# By default xdist starts the files with most tests first, and leaves the notebooks to one core.
+# By default xdist starts the files with most tests first, though the browser's are the slowest.
 test: setup browser
 	npm test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -14,6 +14,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("oracle")
 torch.set_num_threads(1)
+# Inductor would spend ten seconds in each process trying out the processor's vector instructions.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+
+_SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_pte"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and so a process. The notebooks share nothing."""
+    for item in items:
+        if (file := item.path.stem) != "test_notebooks":
+            item.add_marker(
+                pytest.mark.xdist_group("lowered" if file in _SHARE_LOWERINGS else file)
+            )
 
 
 def unavailable(reason):

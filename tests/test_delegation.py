@@ -7,6 +7,7 @@ from collections import Counter
 import models
 import pytest
 import torch
+from lowering import lowered, partitioners
 from oracle import assert_same_graph, links_of
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
@@ -33,28 +34,15 @@ def assert_counts_agree(graph, program):
     assert len({n.partition for n in graph.walk() if n.partition}) == info.num_delegated_subgraphs
 
 
-@pytest.mark.parametrize("build", [models.small, models.resnet, models.llama])
-def test_counts_agree_with_executorch(build, lower):
-    manager = lower(torch.export.export(*build()))
+@pytest.mark.parametrize("case", ["small", "cnn", "llama"])
+def test_counts_agree_with_executorch(case, lower):
+    manager = lowered(case).edge
     program = manager.exported_program()
     for source in (manager, program):
         graph = fxviz.load(source).graphs[0]
         assert_same_graph(graph, program.graph)
         assert_counts_agree(graph, program)
         assert {n.backend for n in graph.walk() if n.status == "delegated"} == {"XnnpackBackend"}
-
-
-def partitioners(*names):
-    from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-    from executorch.exir.backend.test.op_partitioner_demo import AddMulPartitionerDemo
-
-    known = {
-        "vulkan": VulkanPartitioner,
-        "xnnpack": XnnpackPartitioner,
-        "demo": AddMulPartitionerDemo,
-    }
-    return [known[name]() for name in names]
 
 
 def lowered_to(program, *names):
@@ -64,23 +52,21 @@ def lowered_to(program, *names):
 
 
 @pytest.mark.parametrize(
-    ("names", "backends"),
+    ("case", "backends"),
     [
-        (["vulkan"], {"VulkanBackend"}),
-        (["demo", "xnnpack"], {"BackendWithCompilerDemo", "XnnpackBackend"}),
+        ("vulkan", {"VulkanBackend"}),
+        ("two backends", {"BackendWithCompilerDemo", "XnnpackBackend"}),
     ],
 )
-def test_counts_agree_for_other_backends_and_for_two_at_once(names, backends, lower):
-    manager = lowered_to(torch.export.export(*models.small()), *names)
+def test_counts_agree_for_other_backends_and_for_two_at_once(case, backends, lower):
+    manager = lowered(case).edge
     graph = fxviz.load(manager).graphs[0]
     assert_counts_agree(graph, manager.exported_program())
     assert {node.backend for node in graph.walk() if node.status == "delegated"} == backends
 
 
 def test_counts_agree_for_a_quantised_model(lower):
-    model, inputs = models.resnet((1, 1, 1, 1))
-    quantised = models.quantise(torch.export.export(model, inputs).module(), inputs)
-    manager = lower(torch.export.export(quantised, inputs))
+    manager = lowered("quantised").edge
     doc = fxviz.load(manager)
     assert_counts_agree(doc.graphs[0], manager.exported_program())
     assert doc.delegation().by_op["quantized_decomposed.dequantize_per_tensor.default"].delegated

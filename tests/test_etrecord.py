@@ -1,105 +1,25 @@
 """ETRecords and `.pt2` archives, against the live programs that they were saved from."""
 
-import functools
 import json
 import random
 import subprocess
 import sys
 import zipfile
-from collections import Counter, defaultdict
 
-import models
 import pytest
 import torch
+from lowering import exported, lowered, outcomes, to_edge
 from oracle import contents, links_of
 
 import fxviz
 from fxviz.readers.etrecord import read_live_etrecord
 
 
-class Softplus(torch.nn.Module):
-    def forward(self, x):
-        return torch.nn.functional.softplus(x + x).cumsum(0)
-
-
-class Mixed(torch.nn.Module):
-    def forward(self, x):
-        return (torch.mm(x, x) + x).cumsum(0).sigmoid()
-
-
-class Branches(torch.nn.Module):
-    def forward(self, x, scale):
-        wide = torch.cat([x, x])[1:]
-        with torch.no_grad():
-            top = wide.max(1).values
-        half = x.new_zeros(x.shape[0] // 2, dtype=torch.int8)
-        return torch.cond(x.sum() > 0, lambda t: t.sin(), lambda t: t * 2, (top,)) * scale, half
-
-
-def exported(case):
-    if case == "quantised":
-        model, inputs = models.resnet((1, 1, 1, 1))
-        gm = models.quantise(torch.export.export(model, inputs).module(), inputs)
-        return torch.export.export(gm, inputs)
-    if case == "branches":
-        sizes = ({0: torch.export.Dim("rows", min=4, max=64)}, None)
-        return torch.export.export(Branches(), (torch.randn(6, 4), 3), dynamic_shapes=sizes)
-    if case in ("softplus", "two backends"):
-        return torch.export.export((Softplus if case == "softplus" else Mixed)(), (torch.eye(4),))
-    build = {"cnn": models.resnet, "llama": lambda: models.llama(1)}.get(case, models.small)
-    return torch.export.export(*build())
-
-
-def partitioners(case):
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-
-    if case == "vulkan":
-        from executorch.backends.vulkan.partitioner.vulkan_partitioner import VulkanPartitioner
-
-        return [VulkanPartitioner()]
-    if case == "two backends":
-        from executorch.exir.backend.test.op_partitioner_demo import AddMulPartitionerDemo
-
-        return [AddMulPartitionerDemo(), XnnpackPartitioner()]
-    return [XnnpackPartitioner()]
-
-
-def to_edge(programs, case="small", **options):
-    from executorch.exir import to_edge_transform_and_lower
-
-    return to_edge_transform_and_lower(
-        programs, partitioner=partitioners(case), generate_etrecord=True, **options
-    )
-
-
-def outcomes(module):
-    """By debug handle, where each op went: a delegate call's number and backend, or None."""
-    result, calls = defaultdict(list), Counter()
-    for node in module.graph.nodes:
-        place, members = None, [node]
-        if node.target is torch.ops.higher_order.executorch_call_delegate:
-            lowered = getattr(module, node.args[0].target)
-            calls[lowered.backend_id] += 1
-            place = (lowered.backend_id, calls[lowered.backend_id])
-            members = lowered.original_module.graph.nodes
-        for op in members:
-            if op.op == "call_function" and op.target.__name__ != "getitem":
-                result[str(op.meta.get("debug_handle"))].append(place)
-    return result
-
-
-@functools.cache
-def lowered(case):
-    """The outcomes, taken before `to_executorch()` overwrites the handles, and its result."""
-    edge = to_edge(exported(case), case)
-    return outcomes(edge.exported_program().graph_module), edge.to_executorch()
-
-
 @pytest.fixture(scope="module")
 def saved(lower, tmp_path_factory):
     folder, program = tmp_path_factory.mktemp("saved"), exported("small")
     torch.export.save(program, folder / "small.pt2")
-    lowered("small")[1].get_etrecord().save(folder / "record")
+    lowered("small").emitted.get_etrecord().save(folder / "record")
     return folder
 
 
@@ -107,7 +27,8 @@ def saved(lower, tmp_path_factory):
     "case", ["cnn", "llama", "quantised", "vulkan", "two backends", "softplus"]
 )
 def test_a_record_gives_the_live_programs_picture(case, lower, tmp_path):
-    expected, manager = lowered(case)
+    edge, manager = lowered(case)
+    expected = outcomes(edge.exported_program().graph_module)
     record = manager.get_etrecord()
     attributes = dict(vars(record))
     live = read_live_etrecord(record)

@@ -6,15 +6,15 @@ import sys
 import networkx
 import pytest
 import torch
+from lowering import lowered
 from oracle import contents
-from test_etrecord import lowered
 
 import fxviz
 from fxviz.schema.parts import Ref
 
 
 def write(case, path):
-    manager = lowered(case)[1]
+    manager = lowered(case).emitted
     path.write_bytes(manager.buffer)
     return manager
 
