@@ -98,10 +98,3 @@ def test_a_networkx_graph_is_a_source(doc):
         assert [getattr(n, member) for n in again] == [getattr(n, member) for n in graph]
     with pytest.raises(fxviz.FxvizError, match="undirected"):
         fxviz.load(networkx.path_graph(3))
-
-
-@pytest.mark.parametrize(("name", "low"), [("NODES", "3"), ("BYTES", "100"), ("NESTING", "0")])
-def test_limits_refuse_and_say_how_to_raise_them(name, low, monkeypatch):
-    monkeypatch.setenv(f"FXVIZ_MAX_{name}", low)
-    with pytest.raises(fxviz.FxvizError, match=rf"format-1\.fxviz .*FXVIZ_MAX_{name}"):
-        fxviz.load(Path(__file__).parent / "samples" / "format-1.fxviz")

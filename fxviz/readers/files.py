@@ -11,12 +11,13 @@ from ..schema.archive import SIGNATURE
 from ..schema.contents import Contents
 from ..schema.decode import decode
 from ..schema.errors import FxvizError, one_line
+from ..schema.limits import check_limit
 from .etrecord import IDENTIFIER, read_etrecord
 from .pte import is_pte, read_pte
 from .serialized.pt2 import programs_in, read_pt2
 
 _KINDS = "a .fxviz, a .pt2, an ETRecord, a .pte, a NIR file, a trace log or a printed graph"
-_MOST_TEXT = 2**28
+_SNIFFED_TEXT = 2**26
 _EXPORT = "Save one with torch.export.save()."
 
 
@@ -84,9 +85,9 @@ def _read_text(head: bytes, path: Path, name: str) -> Contents:
     if path.is_dir() or is_trace(path):
         return read_trace(path)
     with path.open("rb") as file:
-        text = _as_text(file.read(_MOST_TEXT))
-    if "def forward(" in text:
-        return read_pasted(text, name)
+        if "def forward(" in _as_text(start := file.read(_SNIFFED_TEXT)):
+            check_limit("BYTES", path.stat().st_size, f"{name} has")
+            return read_pasted(_as_text(start + file.read()), name)
     what = f"is not {_KINDS}" if head else "is empty"
     raise FxvizError(f"{name} {what}. Pass a live graph, or a file that Document.save() wrote.")
 

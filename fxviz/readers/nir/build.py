@@ -10,6 +10,7 @@ from typing import Any, Literal
 from ...schema.contents import Contents, unique_name
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
+from ...schema.limits import check_limit
 from ...schema.parts import Look, Note, Ref, Table, Value
 from .blocks import network_table, node_blocks
 from .edges import Names, connect
@@ -64,6 +65,7 @@ def _add_nodes(
 ) -> Iterator[tuple[Graph, Any]]:
     """Gives `graph` and each graph in it, with the edges that are still to be made."""
     check_nesting(depth)
+    check_limit("NODES", len(fields) + len(tree["nodes"]), "The graph has")
     yield graph, tree.get("edges")
     # A file lists nodes by name and forgets any other order. A live graph has to match it.
     for name, member in sorted(_members(tree["nodes"]), key=lambda pair: pair[0]):

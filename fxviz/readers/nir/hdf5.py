@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...schema.errors import FxvizError, one_line
+from ...schema.limits import check_limit
 from .heaps import CheckedFile
 
 Tree = dict[str, Any]
 
-MAX_NESTING = 64
-# A nested graph takes two levels, and a node's own fields take a few more.
-_MAX_DEPTH = 2 * MAX_NESTING + 8
 # Groups that are each linked twice would make a small file an endless tree.
 _MAX_REPEATS = 1_000
 # gzip shrinks data about 1,030 times at best, so more than this was never written.
@@ -71,7 +69,7 @@ class _Walk:
         self.name = name
         self.raw = raw
         self.seen: set[Any] = set()
-        self.repeats = 0
+        self.repeats = self.nodes = 0
 
     def root(self, file: Any, holding: str) -> Tree:
         recorded = text(file.attrs.get("__type__")) == "NIRGraphData"
@@ -104,8 +102,11 @@ class _Walk:
     def group(self, group: Any, above: tuple[Any, ...]) -> Tree:
         if group.id in above:
             raise self.refuse("a link cycle", text(group.name))
-        if len(above) > _MAX_DEPTH:
-            raise FxvizError(f"{self.name} is nested more than {MAX_NESTING} deep.")
+        # A nested graph takes two levels, and a node's own fields take a few more.
+        check_limit("NESTING", (len(above) - 7) // 2, f"{self.name} has")
+        if text(group.name).endswith("/nodes"):
+            self.nodes += len(group)
+            check_limit("NODES", self.nodes, f"{self.name} has")
         self.repeats += group.id in self.seen
         self.seen.add(group.id)
         if self.repeats > _MAX_REPEATS:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...schema.errors import FxvizError
-from .hdf5 import MAX_NESTING, Tree
+from ...schema.limits import check_limit
+from .hdf5 import Tree
 
 # No name in an HDF5 group has a slash, so no field of a file can pass for this one.
 LIVE = "/live"
@@ -20,9 +21,9 @@ _SAVED_SHAPES = {
 }
 
 
-def node_tree(node: Any, depth: int = 0) -> Tree:
+def node_tree(node: Any, above: tuple[int, ...] = ()) -> Tree:
     """Unlike `to_dict()`, this copies no weights and does not stop at a broken node."""
-    check_nesting(depth)
+    above = _enter(node, above)
     kind = type(node).__name__
     members = getattr(node, "__dict__", {})
     tree = {
@@ -35,20 +36,26 @@ def node_tree(node: Any, depth: int = 0) -> Tree:
         shape = members.get(attribute)
         tree[field] = next(iter(shape.values()), None) if isinstance(shape, Mapping) else shape
     if isinstance(tree.get("nodes"), Mapping):
-        tree["nodes"] = {str(k): node_tree(v, depth + 1) for k, v in tree["nodes"].items()}
+        tree["nodes"] = {str(k): node_tree(v, above) for k, v in tree["nodes"].items()}
     return tree | {"type": kind, LIVE: node}
 
 
-def recording_tree(data: Any, depth: int = 0) -> Tree:
-    check_nesting(depth)
+def recording_tree(data: Any, above: tuple[int, ...] = ()) -> Tree:
+    above = _enter(data, above)
     tree = dict(getattr(data, "__dict__", {}))
     for key in ("nodes", "observables"):
         if isinstance(tree.get(key), Mapping):
-            tree[key] = {str(k): recording_tree(v, depth + 1) for k, v in tree[key].items()}
+            tree[key] = {str(k): recording_tree(v, above) for k, v in tree[key].items()}
     return tree
+
+
+def _enter(member: Any, above: tuple[int, ...]) -> tuple[int, ...]:
+    if id(member) in above:
+        raise FxvizError("The graph holds itself. Take it out of its own `nodes`.")
+    check_nesting(len(above))
+    return (*above, id(member))
 
 
 def check_nesting(depth: int) -> None:
     # The nodes of the deepest graph are one level below it.
-    if depth > MAX_NESTING + 1:
-        raise FxvizError(f"The graph is nested more than {MAX_NESTING} deep, or holds itself.")
+    check_limit("NESTING", depth - 1, "The graph has")

@@ -7,6 +7,7 @@ import re
 from ...schema.contents import Contents, unique_name
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph
+from ...schema.limits import check_limit
 from .blobs import decode_blobs
 from .method import MethodReader
 
@@ -28,6 +29,9 @@ def read_pte(data: bytes, name: str) -> Contents:
         file = deserialize_pte_binary(data)
         # Older releases return the program itself.
         program = getattr(file, "program", file)
+        for plan in program.execution_plan:
+            steps = sum(len(chain.instructions) for chain in plan.chains)
+            check_limit("NODES", steps, f"{name} has a method of")
         blobs = decode_blobs(program)
         for plan in program.execution_plan:
             method = str(plan.name)
@@ -36,6 +40,8 @@ def read_pte(data: bytes, name: str) -> Contents:
             graphs.append(graph)
         if not graphs:
             raise ValueError("it has no methods")
+    except FxvizError:
+        raise
     except Exception as error:
         raise FxvizError(
             f"{name} is an ExecuTorch program that was cut short or damaged, or is of another "

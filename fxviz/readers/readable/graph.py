@@ -8,8 +8,9 @@ from collections import Counter
 
 from ...schema.bulk import in_bulk
 from ...schema.contents import unique_name
-from ...schema.errors import one_line
+from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
+from ...schema.limits import check_limit, limit
 from ...schema.parts import Code, Frame, Look, Note, Ref, Text
 from . import roles
 from .arguments import TEXT_LENGTH, Arguments
@@ -21,7 +22,7 @@ from .statements import Call, Statement, read_call, read_return, split_statement
 from .targets import call_look, function_target, look
 from .values import read_ranges, read_value
 
-_MAX_NESTING = 64
+_MOST_SHOWN = 100_000
 # A class is read once for each call, so a few nested lines can stand for any number of nodes.
 _MAX_REPEATED = 500_000
 _OUTPUT = Look("output", "output")
@@ -35,18 +36,24 @@ def fill_graph(graph: Graph, text: str) -> None:
     if not listings:
         _keep_text(graph, text, "it has no `def forward`")
         return
-    fill_listing(graph, listings[0], text)
+    try:
+        fill_listing(graph, listings[0], text, "it has")
+    except FxvizError as error:
+        _keep_text(graph, text[:_MOST_SHOWN], str(error).rstrip("."))
     if len(listings) > 1:
         graph.warnings.append(f"The text of {graph.name!r} holds more graphs than the one shown.")
 
 
-def fill_listing(graph: Graph, listing: Listing, text: str) -> None:
+def fill_listing(graph: Graph, listing: Listing, text: str, whose: str) -> None:
+    """Raises FxvizError only for too many nodes, in a message that starts with `whose`."""
     try:
         # The parser warns of odd escapes and numbers, which are not the user's code.
         with in_bulk(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            _Level(graph, listing, _Budget(), 0).fill()
+            _Level(graph, listing, _Budget(whose), 0).fill()
         graph.ranges = read_ranges(listing.trailer)
+    except FxvizError:
+        raise
     except Exception as error:
         _keep_text(graph, text, one_line(error))
     if not graph.nodes:
@@ -62,9 +69,14 @@ def _keep_text(graph: Graph, text: str, reason: str) -> None:
 
 
 class _Budget:
-    def __init__(self) -> None:
+    def __init__(self, whose: str) -> None:
+        self.whose = whose
         self.seen: set[int] = set()
-        self.repeated = 0
+        self.repeated = self.nodes = 0
+
+    def spend(self, nodes: int) -> None:
+        self.nodes += nodes
+        check_limit("NODES", self.nodes, self.whose)
 
     def allows(self, listing: Listing) -> bool:
         if id(listing) not in self.seen:
@@ -91,6 +103,7 @@ class _Level:
         self.operators: set[str] = set()
 
     def fill(self) -> None:
+        self.budget.spend(len(self.header.inputs) + len(self.header.body))
         for input in self.header.inputs:
             self._input(input)
         for line, source in self.header.body:
@@ -185,7 +198,7 @@ class _Level:
 
     def _subgraph(self, node: Node, body: Body, kind: str) -> None:
         listing = self.listing.children[body.name]
-        if self.depth >= _MAX_NESTING or not self.budget.allows(listing):
+        if self.depth >= limit("NESTING") or not self.budget.allows(listing):
             text = f"calls {body.name!r}, which is nested too deep or repeated too often to show"
             self._warn(node, "Not fully read", text)
             return

@@ -37,7 +37,7 @@ def read_pasted(text: str, name: str) -> Contents:
                 unique = f"{title} ({counts[title]})"
             counts[unique] += 1
             graph = Graph(unique, "print_readable", ("forward",))
-            fill_listing(graph, listing, stream)
+            fill_listing(graph, listing, stream, f"{name} has a graph of")
             graphs.append(graph)
     if not graphs:
         raise FxvizError(

@@ -8,6 +8,9 @@ import math
 from collections.abc import Iterator
 from io import BufferedReader
 
+from ...schema.errors import FxvizError
+from ...schema.limits import check_limit
+
 _BLOCK = 2**18
 
 
@@ -16,17 +19,20 @@ def blocks(file: BufferedReader, limit: float = math.inf) -> Iterator[bytes]:
 
     What could be read of a damaged gzip is given before its error is raised.
     """
-    pending = [b"\n"]
+    pending, size = [b"\n"], 0
     try:
         for data in _utf8(file):
             whole, newline, rest = data.rpartition(b"\n")
             if newline:
                 yield _unix(b"".join([*pending, whole]))
-                pending = [newline]
+                pending, size = [newline], 0
             pending.append(rest)
+            check_limit("BYTES", size := size + len(rest), "it has a line of")
             limit -= len(data)
             if limit <= 0:
                 break
+    except FxvizError:
+        raise
     except Exception:
         yield from _last(pending)
         raise

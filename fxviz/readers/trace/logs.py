@@ -25,7 +25,7 @@ _QUIET_SECONDS = 1.0
 
 def is_trace(path: Path) -> bool:
     """Whether this is a file with a trace record in its first few megabytes."""
-    with suppress(*_UNREADABLE):
+    with suppress(*_UNREADABLE, FxvizError):
         if path.is_file():
             with path.open("rb") as file:
                 seen = 0
@@ -63,6 +63,8 @@ def read_trace(path: Path) -> Contents:
                     except _UNREADABLE as error:
                         warn(scanner.line, f"the rest cannot be read ({one_line(error)})")
                 scanner.finish()
+    except FxvizError as error:
+        raise FxvizError(f"{path} is refused: {error}") from None
     except OSError as error:
         raise FxvizError(f"{path} cannot be read: {one_line(error)}") from error
     contents = builder.contents()

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...schema.limits import check_limit
 from . import records
 from .builder import TraceBuilder
 
@@ -24,6 +25,8 @@ _KIND = re.compile(rb'\{"(\w+)": \{(?:"name": "([^"\\]+)")?')
 _PREFIX = re.compile(rb"(?:\[[A-Za-z_]*\d{1,9}\]: ?| *\d{1,9}: )+")
 _RANK = re.compile(rb"\[rank(\d{1,9})\]")
 _LIKE_A_RECORD = re.compile(rb'"has_payload"|"frame_id"|\] \{"')
+# Looking the limit up for each small record would slow the scan.
+_NEVER_TOO_LARGE = 2**16
 
 
 @dataclass
@@ -34,6 +37,7 @@ class _Record:
     rank: int | None
     payload: list[bytes] = field(default_factory=list)
     md5: Any = None
+    size: int = 0
 
     def extend(self, lines: bytes) -> None:
         """Adds lines, each with the newline and tab before it."""
@@ -41,6 +45,9 @@ class _Record:
         self.md5 = self.md5 or hashlib.md5(usedforsecurity=False)
         self.md5.update(data)
         self.payload.append(data)
+        self.size += len(data)
+        if self.size > _NEVER_TOO_LARGE:
+            check_limit("BYTES", self.size, "it has a record of")
 
     @property
     def whole(self) -> bool:
@@ -93,8 +100,7 @@ class Scanner:
 
     def _probe(self, record: _Record, lines: bytes) -> bytes:
         """The lines, unless they show that a record of an unknown kind is of no use."""
-        size = sum(map(len, record.payload[: records.PROBE]))
-        if record.kind and size < records.PROBE <= size + len(lines) // 2:
+        if record.kind and record.size < records.PROBE <= record.size + len(lines) // 2:
             start = b"".join([*record.payload, lines[: 2 * records.PROBE].replace(b"\n\t", b"\n")])
             if not records.is_graph(record.kind, start.decode(errors="replace").lstrip("\n")):
                 del self._open[self._prefix]
