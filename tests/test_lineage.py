@@ -278,6 +278,23 @@ def test_every_decomposed_op_is_traced_to_its_origin(build, dynamic):
     assert change.problems() == {}
 
 
+def test_getitems_follow_their_op_through_a_retrace():
+    class Several(nn.Module):
+        def forward(self, x):
+            (a, b), (c, d), (top, _unused) = x.split(1), x.unbind(), x.max(0)
+            return b - a, c - d, top
+
+    program = export(Several(), (torch.ones(2, 3),))
+    (change,) = fxviz.compare(program, program.run_decompositions()).changes
+    fate = {id: (link.kind, link.after) for id, link in change.by_before.items()}
+    assert fate["split"] == ("replaced", ("split_with_sizes",))
+    assert [fate[id] for id in ("getitem", "getitem_1", "max_1", "getitem_4")] == [
+        ("kept", (id,)) for id in ("getitem", "getitem_1", "max_1", "getitem_2")
+    ]
+    assert change.by_after["squeeze"].before == ("unbind", "getitem_2", "getitem_3")
+    assert [link.before for link in change.links if link.kind == "removed"] == [("getitem_5",)]
+
+
 def test_ops_in_bodies_are_traced_to_their_own_origin():
     class Bodies(nn.Module):
         def forward(self, x):

@@ -89,7 +89,40 @@ def descendants(matching: Matching) -> list[Descent]:
         agreed = [(b, a) for b, a in links if b is not None]
         if len(agreed) >= 0.9 * len(links):
             found += [(b, a, "structure") for b, a in agreed]
-    return _into_bodies(matching, found)
+    return _with_picks(matching, _into_bodies(matching, found))
+
+
+def _with_picks(matching: Matching, found: list[Descent]) -> list[Descent]:
+    """A retrace makes each `getitem` along with its op, so nothing names the earlier ones.
+
+    Where the op became one op, they pair by index. Otherwise they are part of its rewrite.
+    """
+    before, after = matching.before, matching.after
+    made: dict[int, list[Descent]] = defaultdict(list)
+    for descent in found:
+        made[descent[0]].append(descent)
+    result = []
+    for b, descents in made.items():
+        picks = {
+            before.inputs[user][0].output: user
+            for user in before.users[b]
+            if _picks_from(before, user, b) and matching.free_before(user) and user not in made
+        }
+        (_, first, how), *rest = descents
+        whole = len(before.nodes[b].outputs) == len(after.nodes[first].outputs)
+        # The picks of a call with a body are paired later, along with that body.
+        if not picks or before.nodes[b].subgraphs or matching.in_place(b, first):
+            result += descents
+        elif rest and whole and all(_picks_from(after, a, first) for _, a, _ in rest):
+            result.append(descents[0])
+            result += [(picks.get(after.inputs[a][0].output, b), a, how) for _, a, _ in rest]
+        else:
+            result += descents + [(p, first, how) for p in picks.values() if before.users[p]]
+    return result
+
+
+def _picks_from(side: Side, index: int, op: int) -> bool:
+    return side.nodes[index].look.form == "pick" and side.inputs[index][0].node == op
 
 
 def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
