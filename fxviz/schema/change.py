@@ -87,10 +87,12 @@ class Change:
             return "added at a subgraph's border"
         sides = []
         for graph, ids in ((self.before, link.before), (self.after, link.after)):
-            looks = [graph.by_id[id].look for id in ids]
-            ops = [look for look in looks if look.form in _OPS] or looks
-            sides.append(", ".join(look.label for look in ops))
-        before, after = sides
+            nodes = [graph.by_id[id] for id in ids]
+            sides.append([node for node in nodes if node.look.form in _OPS] or nodes)
+        before, after = (", ".join(node.look.label for node in side) for side in sides)
+        # Two overloads of an op have one label.
+        if link.kind == "replaced" and before == after:
+            before, after = (", ".join(node.target for node in side) for side in sides)
         if link.kind == "replaced" or (before and after and before != after):
             return f"{before} -> {after}"
         return f"{link.kind} {before or after}"

@@ -40,6 +40,17 @@ def test_stepping_keeps_the_selection_and_the_camera(open_page, pipeline):
     assert (middle[1], there["y"]) == pytest.approx((middle[0], place["y"]), abs=1)
 
 
+def test_a_rewrite_to_another_overload_names_both(open_page):
+    class Total(torch.nn.Module):
+        def forward(self, x):
+            return x.sum()
+
+    program = torch.export.export(Total(), (torch.ones(2),))
+    doc = fxviz.compare(program, program.run_decompositions())
+    assert doc.changes[0].rewrites() == {"aten.sum.default -> aten.sum.dim_IntList": 1}
+    expect(open_page(doc).inspector).to_contain_text("aten.sum.default → aten.sum.dim_IntList")
+
+
 def test_next_change_differences_history_and_the_filter(open_page, pipeline):
     viewer = open_page(pipeline, "#stage=fuse")
     expect(viewer.inspector).to_contain_text("mul, add → addcmul")

@@ -69,9 +69,15 @@ export function rewritesOf(changes: Changes, { graph, hiding }: Flow): Rewrite[]
   const kinds = new Map<string, Rewrite>();
   const listed = (labels: string[]) => labels.slice(0, 10).join(", ") + (labels.length > 10 ? ", …" : "");
   for (const { link, host } of changes.shown) {
-    const before = listed(changes.replaced(link).map((node) => changes.baseline.look(node).label));
+    const gone = changes.replaced(link);
     const drawn = link.after.filter((node) => [DRAWN, QUANTIZER].includes(hiding.state[node]));
-    const after = listed(drawn.map((node) => graph.look(node).label));
+    let before = listed(gone.map((node) => changes.baseline.look(node).label));
+    let after = listed(drawn.map((node) => graph.look(node).label));
+    // Two overloads of an op have one label.
+    if (link.kind === "replaced" && before === after) {
+      before = listed(gone.map((node) => changes.baseline.op(node).target));
+      after = listed(drawn.map((node) => graph.op(node).target));
+    }
     const text =
       link.kind === "replaced" || (before && after && before !== after)
         ? `${before} → ${after}`
