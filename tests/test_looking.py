@@ -11,6 +11,7 @@ import pytest
 import torch
 from torch import fx, nn
 from torch.export import Dim, export
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import fxviz
 
@@ -94,6 +95,26 @@ def test_computing_values_leaves_a_graph_module_as_it_was(tmp_path):
     look(gm, (x,), tmp_path)
     assert state_of(gm) == before
     assert fired == [] and x.max().item() == -1
+
+
+@pytest.mark.parametrize("tracing_mode", ["real", "fake"])
+def test_looking_from_inside_a_compiler_neither_fails_nor_joins_its_trace(tracing_mode):
+    gm = fx.symbolic_trace(nn.Sequential(nn.Linear(2, 2)))
+    gm.get_submodule("0").weight.data = torch.tensor([[1.0, 2.0], [3.0, 4.0]]).t()
+    x, seen = torch.ones(2), []
+    expected = gm(x).max().item()
+
+    def traced(y):
+        with fxviz.record(gm, example_inputs=(x,)) as rec:
+            rec.step("idle")
+        seen.append(rec.document)
+        seen[0].run(x)
+        return y.sin()
+
+    trace = make_fx(traced, tracing_mode=tracing_mode)(x)
+    assert [node.name for node in trace.graph.nodes] == ["y_1", "sin", "output"]
+    assert seen[0].warnings == []
+    assert seen[0].graphs[-1]["_0"].values["max"] == expected
 
 
 def test_our_hooks_are_in_no_copy_and_do_not_stay():

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..lineage.match import compose
 from ..lineage.side import Side
+from ..readers.fx.untouched import outside_modes
 from ..readers.fx.weights import Weight, checksum_of, version_of
 from ..schema.change import Change, Link
 from ..schema.contents import Contents
@@ -39,6 +40,7 @@ def stages_of(contents: Contents, method: str | None) -> list[Graph]:
     return [graph for graph in live if "/".join(graph.path) == method]
 
 
+@outside_modes()
 def run(
     contents: Contents,
     args: Sequence[Any],

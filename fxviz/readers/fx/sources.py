@@ -15,6 +15,7 @@ from .bodies import has_graph
 from .graph import GraphReader
 from .inference import infer_values
 from .tracing import trace
+from .untouched import outside_modes
 from .values import MISSING, read_range, traced_value
 
 
@@ -28,6 +29,7 @@ def owning_module(source: Any) -> Any:
     return source.owning_module if isinstance(source, fx.Graph) else source
 
 
+@outside_modes()
 def read_fx(source: Any, request: Request, method: str = "forward") -> Graph:
     warnings: list[str] = []
     if isinstance(source, torch.nn.Module) and not has_graph(source):

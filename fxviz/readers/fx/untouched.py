@@ -1,4 +1,4 @@
-"""Undoes what running a model's `forward` does to the model and to the random generators."""
+"""Keeps the user's model, random generators and running trace as they were before we looked."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+# Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
+outside_modes = _disable_current_modes
 
 
 @contextlib.contextmanager

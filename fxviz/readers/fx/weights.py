@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from .untouched import outside_modes
+
 
 @dataclass(slots=True)
 class Weight:
@@ -48,7 +50,8 @@ class Weight:
         if self.place == other.place:
             return self.version == other.version
         mine, theirs = self.tensor, other.tensor
-        return self.place[1:4] == other.place[1:4] and torch.equal(mine, theirs)
+        with outside_modes():
+            return self.place[1:4] == other.place[1:4] and torch.equal(mine, theirs)
 
 
 def version_of(tensor: torch.Tensor) -> int | None:
@@ -56,6 +59,7 @@ def version_of(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
+@outside_modes()
 def checksum_of(tensor: torch.Tensor) -> int:
     packed = tensor.cpu().contiguous()
     size = packed.numel() * packed.element_size()
