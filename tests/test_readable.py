@@ -17,6 +17,8 @@ from torch.nn.attention.flex_attention import flex_attention
 from torch.utils.checkpoint import checkpoint
 
 import fxviz
+from fxviz.lineage.checks import flag_problems
+from fxviz.lineage.match import match
 from fxviz.readers.readable import fill_graph, looks_like_graph, read_pasted
 from fxviz.schema.graph import Graph
 from fxviz.schema.parts import Code, Ref, Value
@@ -348,3 +350,20 @@ def test_reading_does_not_import_torch():
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_graph_and_its_own_text_do_not_differ(pairs):
+    for name, (text, graph) in pairs.items():
+        for change in match(graph, parse(text)), match(parse(text), graph):
+            flag_problems(change)
+            odd = [k for k in change.links if k.kind != "kept" or k.before != k.after]
+            assert not odd, name
+            assert change.problems() == {}, name
+
+
+def test_an_edit_of_the_text_is_the_only_change(pairs):
+    text, graph = pairs["export"]
+    change = match(graph, parse(text.replace(", 3, 1)", ", 2, 1)")))
+    assert [(k.kind, k.after) for k in change.links if k.kind != "kept"] == [
+        ("modified", ("split",))
+    ]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from ..schema.change import Change, Link
 from ..schema.graph import Graph, Node
 from ..schema.parts import Note, Value
-from .side import Side, is_call
+from .side import Side, is_call, sides_of
 
 
 def flag_problems(change: Change) -> None:
     before, after = change.before, change.after
-    old_dead, new_dead = _dead(before), _dead(after)
-    has_values, sides = _has_values(before), (Side(before), Side(after))
+    old_dead, new_dead = _dead(before, or_unread=True), _dead(after)
+    has_values, sides = _has_values(before), sides_of(before, after)
     for link in change.links:
         kept = link.kind == "kept" and link.after[0] not in new_dead
         if kept and before.by_id[link.before[0]].args is after.by_id[link.after[0]].args:
@@ -19,7 +19,7 @@ def flag_problems(change: Change) -> None:
         olds = [before.by_id[id] for id in link.before]
         for id in link.after:
             node = after.by_id[id]
-            if node.look.form == "op" and not node.subgraphs:
+            if node.look.form == "op" and not node.subgraphs and not sides[1].as_printed:
                 _flag_losses(node, olds, has_values)
             if id in new_dead and node.look.form == "op" and not old_dead.intersection(link.before):
                 _flag(node, "Dead", "Nothing uses its result. Call graph.eliminate_dead_code().")
@@ -78,9 +78,12 @@ def _same_shape(old: Value, new: Value) -> bool:
     return first == second
 
 
-def _dead(graph: Graph) -> set[str]:
-    calls = graph.snapshot.calls if graph.snapshot else {}
-    dead = {id for id, call in calls.items() if call.unused}
+def _dead(graph: Graph, or_unread: bool = False) -> set[str]:
+    """A file does not say which ops have effects. `or_unread` then takes it that none has."""
+    if graph.snapshot:
+        dead = {id for id, call in graph.snapshot.calls.items() if call.unused}
+    else:
+        dead = {n.id for n in graph.walk() if or_unread and is_call(n) and not n.users}
     for node in reversed(graph.by_id.values()) if dead else ():
         unread = node.users and dead.issuperset(node.users) and is_call(node)
         if unread and not node.look.label.endswith("_") and "out" not in node.args:

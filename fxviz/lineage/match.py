@@ -11,13 +11,13 @@ from ..schema.graph import Graph
 from . import ancestry
 from .matching import Groups, Matching, weakest
 from .rewrites import Move, RewriteFinder
-from .side import Side
+from .side import sides_of
 from .structure import StructureMatcher, pair_signatures
 
 
 def match(before: Graph, after: Graph, moves: Sequence[Move] = ()) -> Change:
     """`moves` is what a replace hook saw between the two, if anyone was watching."""
-    matching = Matching(Side(before), Side(after))
+    matching = Matching(*sides_of(before, after))
     _pair_identical(matching)
     edited = bool(matching.forward)
     pair_signatures(matching)

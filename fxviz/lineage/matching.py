@@ -111,9 +111,13 @@ class Matching:
         old, new = self.before.nodes[b], self.after.nodes[a]
         if old.op in ("placeholder", "get_attr"):
             return old.live is new.live and old.live is not None and old.target != new.target
-        if (old.op, old.target, old.look.weights) != (new.op, new.target, new.look.weights):
+        if (old.op, old.target) != (new.op, new.target):
             return True
-        if old.op == "call_module" and old.look.label != new.look.label:
+        # Text names a submodule, but gives neither its class nor its weights.
+        if not self.before.as_printed and (
+            old.look.weights != new.look.weights
+            or (old.op == "call_module" and old.look.label != new.look.label)
+        ):
             return True
         if old.args != new.args and self.before.literals(b) != self.after.literals(a):
             return True

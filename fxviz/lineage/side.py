@@ -22,8 +22,9 @@ def runs_in_place(graph: Graph) -> bool:
 
 
 class Side:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, as_printed: bool = False) -> None:
+        """`as_printed` leaves out of the matching what the graph's printed text would not say."""
+        self.graph, self.as_printed = graph, as_printed
         self.nodes = list(graph.by_id.values())
         calls = graph.snapshot.calls if graph.snapshot else {}
         self.calls: list[Any] = [calls.get(node.id) for node in self.nodes]
@@ -96,6 +97,8 @@ class Side:
 
     def literals(self, index: int) -> str:
         """A node's arguments without its references, or defaults that were spelled out."""
+        if self.as_printed:
+            return repr(_plain(list(self.nodes[index].args.values())))
         if index not in self._literals:
             call, node = self.calls[index], self.nodes[index]
             defaults = call.defaults() if call else {}
@@ -104,6 +107,14 @@ class Side:
             self._literals[index] = repr(sorted(given.items()))
         return self._literals[index]
 
+    def module(self, node: Node) -> str:
+        return "" if self.as_printed else node.module
+
+    def source(self, node: Node) -> tuple[Any, ...]:
+        if self.as_printed:
+            return tuple((frame.line, frame.function) for frame in node.source[-1:])
+        return tuple(node.source)
+
     def checksums(self, index: int) -> list[int]:
         """Those of a node's own weights, which only a recorder takes."""
         held = self.graph.snapshot and self.graph.snapshot.weights.get(self.nodes[index].id)
@@ -111,6 +122,19 @@ class Side:
 
     def live_graph(self, index: int) -> Any:
         return getattr(self.nodes[index].live, "graph", None)
+
+
+def sides_of(before: Graph, after: Graph) -> tuple[Side, Side]:
+    """If just one of the two was read from text, both are taken as printed."""
+    mixed = not (before.snapshot and after.snapshot) and _naming_differs(before, after)
+    return Side(before, mixed), Side(after, mixed)
+
+
+def _naming_differs(*graphs: Graph) -> bool:
+    """Text has no schemas, so it numbers the arguments that other sources name."""
+    old, new = ({(n.target, "arg0" in n.args) for n in g.walk() if n.args} for g in graphs)
+    only_new = new - old
+    return any((target, not numbered) in only_new for target, numbered in old - new)
 
 
 def is_call(node: Node) -> bool:

@@ -32,6 +32,9 @@ def pair_signatures(matching: Matching) -> None:
         elif new[a].graph is not new[matching.forward[b]].graph:
             matching.join(b, a, "structure")
             matching.join(b, matching.forward[b], "structure")
+    if matching.before.as_printed:
+        _pair_placeholders(matching)
+        gone, fresh = matching.unmatched()
     for form in ("input", "output"):
         bs = [b for b in gone if old[b].look.form == form and not old[b].graph.caller]
         as_ = [a for a in fresh if new[a].look.form == form and not new[a].graph.caller]
@@ -44,6 +47,16 @@ def pair_signatures(matching: Matching) -> None:
             for b, a in zip(bs, as_, strict=True):
                 if form == "output" or not matching.in_place(b, a):
                     matching.pair(b, a, "structure")
+
+
+def _pair_placeholders(matching: Matching) -> None:
+    """Text without a signature shows a weight as one more input, under the same name."""
+    old, new = matching.before.nodes, matching.after.nodes
+    gone, fresh = matching.unmatched()
+    named = {new[a].id: a for a in fresh if new[a].op == "placeholder" and not new[a].graph.caller}
+    for b in gone:
+        if old[b].op == "placeholder" and old[b].id in named:
+            matching.pair(b, named[old[b].id], "structure")
 
 
 def twins(side: Side) -> list[int]:
@@ -93,13 +106,13 @@ class StructureMatcher:
             node = before.nodes[b]
             if is_call(node) and not _inside_control_flow(node):
                 inputs = tuple((twin[input.node], input.output) for input in before.inputs[b])
-                candidates[node.target, node.module, before.literals(b), inputs][node.name] = b
+                candidates[_call(before, b), inputs][node.name] = b
         for a in fresh:
             node, reads = after.nodes[a], after.inputs[a]
             if _inside_control_flow(node) or any(i.node not in matching.backward for i in reads):
                 continue
             inputs = tuple((twin[matching.backward[i.node]], i.output) for i in reads)
-            if named := candidates.get((node.target, node.module, after.literals(a), inputs)):
+            if named := candidates.get((_call(after, a), inputs)):
                 self._pair(named.pop(node.name if node.name in named else next(iter(named))), a)
 
     def _spread(self, queue: list[tuple[int, int]]) -> None:
@@ -109,7 +122,8 @@ class StructureMatcher:
         while upward or downward:
             if upward:
                 b, a = upward.pop()
-                found = [(x, y) for x, y in self.matching.slots(b, a) if _alike(old[x], new[y])]
+                slots = self.matching.slots(b, a)
+                found = [(x, y) for x, y in slots if _alike(old[x], new[y], self.before)]
                 found += self._bodies(old[b], new[a])
             else:
                 found = self._sole_users(*downward.pop())
@@ -119,13 +133,10 @@ class StructureMatcher:
                     downward.append(pair)
 
     def _sole_users(self, b: int, a: int) -> list[tuple[int, int]]:
-        def key(side: Side, index: int) -> Hashable:
-            node = side.nodes[index]
-            return node.target, node.module, side.literals(index)
-
         bs = list(dict.fromkeys(filter(self.matching.free_before, self.before.users[b])))
         as_ = list(dict.fromkeys(filter(self.matching.free_after, self.after.users[a])))
-        return [(xs[0], ys[0]) for xs, ys in self._classes(bs, as_, key) if len(xs) == len(ys) == 1]
+        classes = self._classes(bs, as_, _call)
+        return [(xs[0], ys[0]) for xs, ys in classes if len(xs) == len(ys) == 1]
 
     def _bodies(self, old: Node, new: Node) -> list[tuple[int, int]]:
         """The inputs and outputs of two paired calls' subgraphs, and the picks of their results."""
@@ -168,15 +179,16 @@ class StructureMatcher:
     @staticmethod
     def _by_origin(side: Side, index: int) -> Hashable:
         node = side.nodes[index]
-        placed = is_call(node) and (node.module or node.source) and not side.is_border(index)
-        return (node.target, node.module, tuple(node.source)) if placed else None
+        place = side.module(node), side.source(node)
+        placed = is_call(node) and any(place) and not side.is_border(index)
+        return (node.target, place) if placed else None
 
     @staticmethod
     def _by_call(side: Side, index: int) -> Hashable:
         node = side.nodes[index]
         if not is_call(node) or side.is_border(index):
             return None
-        return node.name, node.target, node.module, side.literals(index), tuple(node.outputs)
+        return node.name, _call(side, index), tuple(node.outputs)
 
     def _pair_partitions(self) -> list[tuple[int, int]]:
         """Two partitions are the same one if each holds most of the other's ops."""
@@ -197,9 +209,14 @@ def _inside_control_flow(node: Node) -> bool:
     return node.graph.caller is not None and not runs_in_place(node.graph)
 
 
-def _alike(old: Node, new: Node) -> bool:
+def _call(side: Side, index: int) -> Hashable:
+    node = side.nodes[index]
+    return node.target, side.module(node), side.literals(index)
+
+
+def _alike(old: Node, new: Node, side: Side) -> bool:
     if old.look.form == "body":
         return new.look.form == "body"
     if old.look.form == "weight":
         return new.look.form == "weight" and old.outputs == new.outputs and old.name == new.name
-    return is_call(old) and (old.target, old.module) == (new.target, new.module)
+    return is_call(old) and old.target == new.target and side.module(old) == side.module(new)

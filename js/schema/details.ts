@@ -42,8 +42,13 @@ export class Details {
 }
 
 /** An argument with each reference as a node's name. */
-export function argumentText(graph: Graph, node: number, parts: Piece[]): string {
-  const name = (used: number) => (used < 0 ? "?" : graph.name(used));
+export function argumentText(
+  graph: Graph,
+  node: number,
+  parts: Piece[],
+  nameOf = (used: number) => graph.name(used),
+): string {
+  const name = (used: number) => (used < 0 ? "?" : nameOf(used));
   return parts
     .map((part) => (typeof part === "number" ? name(graph.used(node, graph.uses(node)[part])) : part))
     .join("");

@@ -51,6 +51,14 @@ def test_a_rewrite_to_another_overload_names_both(open_page):
     expect(open_page(doc).inspector).to_contain_text("aten.sum.default → aten.sum.dim_IntList")
 
 
+def test_a_graph_and_a_printed_one_differ_by_the_arguments_name(open_page, tmp_path):
+    program = torch.export.export(torch.nn.Softmax(0), (torch.ones(2, 2),))
+    (tmp_path / "pasted").write_text(str(program).replace(", 0)", ", 1)"))
+    viewer = open_page(fxviz.compare(program, tmp_path / "pasted"), "#select=softmax")
+    expect(viewer.inspector.locator("del")).to_have_text(["0"])
+    expect(viewer.inspector).to_contain_text(re.compile(r"dim\s*0 → 1"))
+
+
 def test_next_change_differences_history_and_the_filter(open_page, pipeline):
     viewer = open_page(pipeline, "#stage=fuse")
     expect(viewer.inspector).to_contain_text("mul, add → addcmul")

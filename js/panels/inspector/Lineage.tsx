@@ -1,24 +1,15 @@
 /** What the selected node replaced, how it differs, and its history through the stages. */
 
 import type { Link as NodeLinks } from "../../schema/change";
-import { argumentText, type Details } from "../../schema/details";
-import { count, valueText } from "../../schema/format";
+import { count } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
 import type { Store } from "../../state/store";
+import { differences } from "./differences";
 import type { NodeProps } from "./NodeTab";
 import { Callout, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 
 function evidenceText({ evidence }: NodeLinks): string {
   return evidence === "structure" ? "inferred from structure" : evidence;
-}
-
-function facets(graph: Graph, details: Details, node: number): Map<string, string> {
-  const args = details.args(node).map(([arg, pieces]) => [arg, argumentText(graph, node, pieces)] as const);
-  return new Map([
-    ["target", graph.op(node).target],
-    ...args,
-    ["output", graph.outputs(node).map(valueText).join(", ")],
-  ]);
 }
 
 export function WhatChanged({ store, shown, node, details }: NodeProps) {
@@ -37,12 +28,14 @@ export function WhatChanged({ store, shown, node, details }: NodeProps) {
 
   // For a fusion or a decomposition, only what comes out can be compared.
   const last = own.after.at(-1) === node ? own.before.at(-1) : undefined;
-  const [before, after] =
-    last !== undefined && old && details ? [facets(baseline, old, last), facets(graph, details, node)] : [];
+  const all =
+    last !== undefined && old && details
+      ? differences({ graph: baseline, details: old, node: last }, { graph, details, node }, changes.change)
+      : [];
   const oneForOne = own.kind !== "kept" && own.before.length === 1 && own.after.length === 1;
-  const differing = [...new Set([...(before?.keys() ?? []), ...(after?.keys() ?? [])])]
-    .filter((key) => before?.get(key) !== after?.get(key))
-    .filter((key) => (key === "output" ? before?.get(key) && after?.get(key) : oneForOne));
+  const differing = all.filter(({ name, before, after }) =>
+    name === "output" ? before && after : oneForOne,
+  );
   return (
     <>
       {[...links].map((link) => {
@@ -78,9 +71,9 @@ export function WhatChanged({ store, shown, node, details }: NodeProps) {
       })}
       {differing.length > 0 && (
         <Section title="Differences" aside={since}>
-          {differing.map((key) => (
-            <Row key={key} name={key}>
-              <del>{before?.get(key) ?? "none"}</del> → <ins>{after?.get(key) ?? "none"}</ins>
+          {differing.map(({ name, before, after }) => (
+            <Row key={name} name={name}>
+              <del>{before ?? "none"}</del> → <ins>{after ?? "none"}</ins>
             </Row>
           ))}
         </Section>
