@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +19,10 @@ _EMPTY = Site("An empty page", ("empty",), (("/", _PROBES / "empty.html"),))
 
 
 class Browser:
-    def __init__(self, chromium: sync_api.Browser, limits: Limits) -> None:
+    def __init__(self, launch: Callable[[], sync_api.Browser], limits: Limits) -> None:
         self.limits = limits
-        self.version = chromium.version
-        self._chromium = chromium
-        self._session = chromium.new_browser_cdp_session()
+        self.version = ""
+        self._launch = launch
         self._measured: dict[Site, Figures] = {}
 
     def empty(self) -> Figures:
@@ -35,24 +34,26 @@ class Browser:
         Suites that ask about the same site share one measurement.
         """
         if site not in self._measured:
-            with serve(site) as origin:
-                figures = medians(lambda: self._visit(site, origin), self.limits)
+            # After a large WebGL page is closed, its browser can stall any page for a minute.
+            with serve(site) as origin, self._launch() as chromium:
+                self.version = chromium.version
+                figures = medians(lambda: self._visit(chromium, site, origin), self.limits)
             self._measured[site] = figures
             told = ", ".join(f"{name} {figure}" for name, figure in figures.items())
             progress(f"  {site.name}{''.join(site.address.partition('#')[1:])}: {told}")
         return self._measured[site]
 
-    def _visit(self, site: Site, origin: str) -> Figures:
-        others = self._renderers()
+    def _visit(self, chromium: sync_api.Browser, site: Site, origin: str) -> Figures:
+        others = _renderers(chromium)
         # Routes do not see preconnects. Those go to the local server, as a proxy that refuses.
         proxy: Any = {"server": origin, "bypass": "127.0.0.1"}
         viewport: Any = {"width": 1280, "height": 800}
-        with self._chromium.new_context(viewport=viewport, proxy=proxy) as context:
+        with chromium.new_context(viewport=viewport, proxy=proxy) as context:
             context.route(re.compile(f"^(?!(blob:)?{re.escape(origin)}/)"), lambda r: r.abort())
             scripts = [(_PROBES / f"{name}.js").read_text() for name in ("clock", *site.probes)]
             context.add_init_script("\n".join(scripts))
             figures = self._listen(context.new_page(), origin + site.address)
-            if peaks := [_peak_memory(pid) for pid in self._renderers() - others]:
+            if peaks := [_peak_memory(pid) for pid in _renderers(chromium) - others]:
                 figures |= {"memory": Figure(max(peaks), "B")} if any(peaks) else {}
         return figures
 
@@ -86,9 +87,10 @@ class Browser:
             raise Failed(errors[0] if errors else "the page never began on the graph")
         return figures
 
-    def _renderers(self) -> set[int]:
-        processes = self._session.send("SystemInfo.getProcessInfo")["processInfo"]
-        return {process["id"] for process in processes if process["type"] == "renderer"}
+
+def _renderers(chromium: sync_api.Browser) -> set[int]:
+    processes = chromium.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return {process["id"] for process in processes if process["type"] == "renderer"}
 
 
 def _peak_memory(pid: int) -> int:
@@ -104,5 +106,5 @@ def chromium(limits: Limits) -> Iterator[Browser]:
     use_test_code()
     from driving import launch
 
-    with sync_api.sync_playwright() as playwright, launch(playwright) as launched:
-        yield Browser(launched, limits)
+    with sync_api.sync_playwright() as playwright:
+        yield Browser(lambda: launch(playwright), limits)
