@@ -17,7 +17,7 @@ torch.set_num_threads(1)
 # Inductor would spend ten seconds in each process trying out the processor's vector instructions.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
-_SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_pte"}
+_SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte"}
 
 
 @pytest.hookimpl(tryfirst=True)
