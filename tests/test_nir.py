@@ -1,4 +1,4 @@
-"""NIR graphs and recordings, checked against `nir`, h5py and numpy."""
+"""NIR graphs and files, checked against `nir`, h5py and numpy."""
 
 import dataclasses
 import inspect
@@ -13,50 +13,26 @@ import nir
 import numpy as np
 import oracle
 import pytest
+from networks import (
+    SPIKES,
+    block,
+    gridded,
+    lif,
+    marks,
+    nested,
+    network,
+    ramp,
+    recording,
+    recurrent,
+    saved,
+)
 
 import fxviz
-from fxviz.schema.parts import Raster, Ref, Series
-
-
-def ramp(*shape):
-    return np.linspace(0.1, 0.9, math.prod(shape), dtype=np.float32).reshape(shape)
-
-
-def lif(size=3):
-    return nir.LIF(np.full(size, 0.01), np.ones(size), np.zeros(size), ramp(size))
-
-
-def network(edges, **nodes):
-    """From `"a>b b>c"`, between an Input and an Output of three values."""
-    ends = {"input": nir.Input(np.array([3])), "output": nir.Output(np.array([3]))}
-    pairs = [tuple(edge.split(">")) for edge in edges.split()]
-    return nir.NIRGraph(ends | nodes, pairs, metadata={}, type_check=False)
-
-
-def recurrent():
-    edges = "input>lif lif>back back>lif lif>output"
-    return network(edges, lif=lif(), back=nir.Linear(np.eye(3)))
-
-
-def nested():
-    return network("input>fc fc>cell cell>output", fc=nir.Linear(ramp(3, 3)), cell=recurrent())
-
-
-def saved(tmp_path, graph):
-    nir.write(tmp_path / "model.nir", graph)
-    return tmp_path / "model.nir"
+from fxviz.schema.parts import Ref
 
 
 def read(source, **options):
     return fxviz.load(source, **options).graphs[0]
-
-
-def block(node, title):
-    return next(block for block in node.blocks if block.title == title)
-
-
-def marks(graph):
-    return {node.id: [note.title for note in node.notes] for node in graph.walk() if node.notes}
 
 
 def assert_same_everywhere(tmp_path, graph):
@@ -364,78 +340,3 @@ def test_damage_gives_a_document_or_an_error_that_names_the_file(tmp_path):
     command = [sys.executable, "-c", _OPEN_ALL, tmp_path]
     outcomes = subprocess.check_output(command, text=True, timeout=60).split()
     assert len(outcomes) == 161 and set(outcomes) == {"opened", "refused"}
-
-
-SPIKES = np.random.default_rng(0).random((2, 200, 3)) < 0.2
-
-
-def gridded(data):
-    return nir.TimeGriddedData(data, 1e-3)
-
-
-def recording(**nodes):
-    return nir.NIRGraphData(
-        {k: nir.NIRNodeData(v) if isinstance(v, dict) else v for k, v in nodes.items()}
-    )
-
-
-@pytest.mark.parametrize("form", ["bool", "float", "events"])
-def test_spikes_give_a_raster_and_a_rate_live_or_from_a_file(tmp_path, form):
-    spikes = gridded(SPIKES.astype(float) if form == "float" else SPIKES)
-    spikes = spikes.to_event(400, time_shift=5e-4) if form == "events" else spikes
-    data = recording(lif={"out": spikes, "v": gridded(ramp(2, 200, 3))})
-    nir.write_data(tmp_path / "data.h5", data)
-    live, stored = fxviz.load(recurrent()), fxviz.load(recurrent())
-    live.add_recording(data)
-    stored.add_recording(tmp_path / "data.h5")
-    node = live.graphs[0]["lif"]
-    assert block(node, "out").cells == tuple(np.flatnonzero(SPIKES[0].T))
-    assert node.values["firing_rate"] == pytest.approx(SPIKES.mean() * 1000)
-    assert np.allclose(block(node, "v").lines, ramp(2, 200, 3)[0].T, atol=1e-4)
-    live.save(tmp_path / "out.fxviz")
-    for other in stored, fxviz.load(tmp_path / "out.fxviz"):
-        assert oracle.contents(other) == oracle.contents(live)
-
-
-def test_valued_events_are_lines_with_gaps():
-    idx, time = np.array([[1, -1]]), np.array([[0.5, np.inf]])
-    doc = fxviz.load(lif())
-    doc.add_recording(recording(lif={"v": nir.ValuedEventData(idx, time, 3, 1.0, idx * 7.0)}))
-    lines = block(doc.graphs[0]["lif"], "v").lines
-    assert [set(line) for line in lines] == [{None}, {None, 7}, {None}]
-    assert lines[1][100] == 7
-
-
-def test_a_long_recording_is_thinned_without_losing_a_lone_spike():
-    spikes = np.zeros((1, 3000, 1000), bool)
-    spikes[0, -1, -1] = True
-    doc = fxviz.load(lif(1000))
-    doc.add_recording(recording(lif={"s": gridded(spikes), "v": gridded(ramp(1, 3000, 1000))}))
-    raster, series = (block(doc.graphs[0]["lif"], title) for title in "sv")
-    assert (raster.rows, raster.columns, raster.cells) == (64, 200, (64 * 200 - 1,))
-    assert np.shape(series.lines) == (6, 200) and series.seconds == 3
-
-
-def test_silence_and_saturation_are_marked_until_the_next_recording():
-    doc = fxviz.load(nested())
-    graph, off, on = doc.graphs[0], gridded(SPIKES & False), gridded(SPIKES | True)
-    flat = {"v": gridded(np.zeros((1, 9, 4)))}
-    doc.add_recording(recording(fc={"s": off}, cell=recording(lif={"s": on}), fcc={}, input=flat))
-    assert marks(graph) == {"fc": ["Silent"], "cell/cell/lif": ["Saturated"]}
-    assert "'fcc', which is not a node" in doc.warnings[0] and "4 neurons" in doc.warnings[1]
-    doc.add_recording(recording(**{"cell.lif": {"s": gridded(SPIKES)}}))
-    assert marks(graph) == {}
-    assert list(graph.overlays["firing_rate"].values) == ["cell/cell/lif"]
-    plotted = [n.id for n in graph.walk() for b in n.blocks if isinstance(b, Raster | Series)]
-    assert plotted == ["cell/cell/lif"]
-
-
-def test_a_bad_recording_changes_nothing():
-    doc = fxviz.load(nested())
-    doc.add_recording(recording(fc={"s": gridded(SPIKES)}))
-    before = oracle.contents(doc)
-    bad = recording(fc={"s": gridded(~SPIKES)}, output={"s": nir.TimeGriddedData(SPIKES, 0)})
-    for data, words in (bad, "'output': its dt"), ({}, "not a recording"), ("no.h5", "no file"):
-        with pytest.raises(fxviz.FxvizError, match=words):
-            doc.add_recording(data)
-        assert oracle.contents(doc) == before
