@@ -243,6 +243,16 @@ def test_a_capability_based_partitioner():
         assert {kind for kind, _, _ in links_of(change)} == {"added"}
 
 
+def stems_from(new, old):
+    """By the module paths and stack traces that torch left."""
+    if new.module != old.module:
+        return False
+    # For an op from a `no_grad` body, torch may give the generated line that ran the old node.
+    if old.graph.caller and new.source and new.source[-1].file.startswith("<eval_with_key>"):
+        return new.source[-1].code.startswith(f"{old.name} = torch.ops.{old.target}(")
+    return new.source == old.source
+
+
 def layer_of(node):
     return re.search(r"layers?\.\d+|$", node.module)[0]
 
@@ -268,7 +278,7 @@ def test_every_decomposed_op_is_traced_to_its_origin(build, dynamic):
         assert len({layer_of(node) for node in tensors}) <= 1
         for node in tensors if before else ():
             if node in after:
-                assert [node.module, node.source] in [[old.module, old.source] for old in before]
+                assert any(stems_from(node, old) for old in before)
     for node in change.before.nodes:
         # Nothing uses BERT's pooler here, so it is removed.
         if node.target == "aten.linear.default" and "pooler" not in node.module:
@@ -361,7 +371,21 @@ def test_names_alone_are_not_lineage(tmp_path):
         if k.kind in ("kept", "modified")
     ]
     assert len(pairs) > 100 and any(old.name != new.name for old, new in pairs)
-    assert all((old.module, old.source) == (new.module, new.source) for old, new in pairs)
+    assert all(stems_from(new, old) for old, new in pairs)
     for link in change.links:
         nodes = [change.before[i] for i in link.before] + [change.after[i] for i in link.after]
         assert len({layer_of(node) for node in nodes} - {""}) <= 1
+
+
+def test_ops_of_a_no_grad_body_are_told_apart_though_they_repeat():
+    class Twice(nn.Module):
+        def forward(self, x):
+            with torch.no_grad():
+                y = nn.functional.silu(nn.functional.silu(x))
+            return x + y
+
+    program = export(Twice(), (torch.ones(2),))
+    (change,) = fxviz.compare(program, program.run_decompositions()).changes
+    made = {"silu": ["sigmoid", "mul"], "silu_1": ["sigmoid_1", "mul_1"]}
+    silus = [node for node in change.before.walk() if node.target == "aten.silu.default"]
+    assert {node.name: list(change.by_before[node.id].after) for node in silus} == made

@@ -128,7 +128,7 @@ def _picks_from(side: Side, index: int, op: int) -> bool:
 def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
     """Ops from the body of a `no_grad` region or of control flow name only its caller.
 
-    Each also names, in `torch_fn`, the op whose run made it, so they line up with the body.
+    Each also bears a mark of the op whose run made it, so they line up with the body.
     """
     old, new = matching.before.nodes, matching.after.nodes
     result: list[Descent] = []
@@ -146,7 +146,7 @@ def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
         bodies = old[b].subgraphs[which : which + 1]
         waiting = [node for body in bodies for node in body.walk() if is_call(node)]
         start, origin = 0, None
-        for mark, run in groupby(made, lambda a: new[a].meta.get("torch_fn", "")):
+        for mark, run in groupby(made, lambda a: _mark(new[a])):
             named = (i for i in range(start, len(waiting)) if _made_by(waiting[i], mark))
             if (index := next(named, None)) is not None:
                 start, origin = index + 1, matching.before.graph.positions[waiting[index].id]
@@ -154,7 +154,16 @@ def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
     return result
 
 
-def _made_by(node: Node, torch_fn: str) -> bool:
+def _mark(node: Node) -> tuple[str, str]:
+    """Its `torch_fn`. Out of `no_grad` or autocast that is the caller's, so also its line."""
+    generated = node.source and node.source[-1].file.startswith("<eval_with_key>")
+    return node.meta.get("torch_fn", ""), node.source[-1].code if generated else ""
+
+
+def _made_by(node: Node, mark: tuple[str, str]) -> bool:
+    torch_fn, line = mark
+    if line.startswith(f"{node.name} = "):
+        return True
     return f".{node.target.partition('.')[2]}'" in torch_fn or node.meta.get("torch_fn") == torch_fn
 
 
