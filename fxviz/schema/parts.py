@@ -99,11 +99,12 @@ class Look(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     sums: bool = False
 
 
-class Note(Struct, frozen=True):
-    """Something wrong with a node, shown on it and in the inspector."""
+class Note(Struct, frozen=True, omit_defaults=True):
+    """A finding about a node, shown on it and in the inspector. An `info` is no problem."""
 
     title: str
     text: str
+    severity: Literal["info", "warning", "error"] = "warning"
 
 
 class Table(Struct, frozen=True, omit_defaults=True, tag="table"):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ..schema.contents import Contents
 from ..schema.copies import copy_contents
 from ..schema.outline import Event, Section
-from ..schema.parts import Block, Code, Note
+from ..schema.parts import Block, Code
 
 # From the first of these on, a message is a stack trace, or quotes the user's code.
 _TRACE = re.compile(
@@ -41,7 +41,7 @@ def without_source(contents: Contents) -> Contents:
             node.source = []
             node.meta = {k: _clean(v) for k, v in node.meta.items() if not _SOURCE_KEYS.search(k)}
             node.reason = node.reason and "\n".join(map(_clean, node.reason.splitlines()))
-            node.notes = tuple(Note(note.title, _clean(note.text)) for note in node.notes)
+            node.notes = tuple(replace(note, text=_clean(note.text)) for note in node.notes)
             node.blocks = tuple(filter(_keeps, node.blocks))
             if any(isinstance(value, str) and _PATH.search(value) for value in node.args.values()):
                 node.args = {
