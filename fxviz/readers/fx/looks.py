@@ -21,8 +21,10 @@ _CAPTION_LENGTH = 18
 # Matched against an op's or a module class's name, in lower case and without underscores.
 _FAMILIES = {
     "attention": r".*attention.*",
-    "matrix product": r"(bi)?linear|(add|badd|scaled|int)?b?mm|(add)?mv|matmul|einsum|embedding.*"
-    r"|conv(olution.*|(transpose)?\dd)|lstm|gru|rnn",
+    "matrix product": r"(bi)?linear|(add|badd|scaled|int)?b?mm|(add)?mv|matmul|einsum|groupedmm",
+    "convolution": r"(cudnn|mkldnn)?conv(olution.*|(transpose)?\dd|tbc)",
+    "embedding": r"embedding.*",
+    "recurrent": r"(lstm|gru|rnn(tanh|relu)?)(cell)?",
     "normalisation": r".*(batch|layer|group|instance|rms)norm.*|(safe|log)?softmax.*",
     "activation": r"(leaky|p|r)?relu6?|[gsc]?elu|silu|mish|glu|softplus"
     r"|(hard)?(sigmoid|tanh|swish)|threshold",
