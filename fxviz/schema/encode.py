@@ -11,7 +11,7 @@ import msgspec
 
 from . import wire
 from .archive import Archive, Chunks, to_json
-from .arguments import encode_argument
+from .arguments import encode_argument, format_argument
 from .bulk import in_bulk
 from .change import Change
 from .contents import Contents
@@ -21,6 +21,8 @@ from .overlay import Overlay
 from .parts import Ref, Scope
 
 Row = tuple[int, ...]
+_Settings = tuple[tuple[str, str], ...]
+_SETTING_LENGTH = 60
 
 
 @in_bulk()
@@ -117,14 +119,17 @@ class _GraphEncoder:
         self.structure, self.details = _Rows(), _Rows()
         self.scopes: dict[Scope | None, int] = {None: -1}
         self.lines: dict[str, dict[int, str]] = {}
+        # By index in the table of arguments.
+        self.settings: dict[int, _Settings] = {}
 
     def shares_much_with(self, graph: Graph) -> bool:
         return 2 * len(graph.by_id.keys() & self.structure.ids) > len(graph.by_id)
 
     def encode(self, graph: Graph, chunks: Chunks) -> tuple[str, str]:
         ids, nodes = list(graph.by_id), list(graph.by_id.values())
+        details = self._details(graph, ids, nodes)
         self.structure.base = chunks.put(self._structure(graph, ids, nodes))
-        self.details.base = chunks.put(self._details(graph, ids, nodes))
+        self.details.base = chunks.put(details)
         return self.structure.base, self.details.base
 
     def _structure(self, graph: Graph, names: list[str], nodes: list[Node]) -> wire.Structure:
@@ -133,17 +138,21 @@ class _GraphEncoder:
         )
         own_ids = [ids[name] for name in names]
         plain = nestings[wire.Nesting()]
+        args, settings = [row[0] for row in self.details.rows], self.settings
+        for index, node in dict(zip(args, nodes, strict=True)).items():
+            if index not in settings:
+                settings[index] = _settings(node)
         rows: list[Row] = [
             (
                 own,
-                ops[node.op, node.target, node.look, node.role],
+                ops[node.op, node.target, node.look, node.role, settings[index]],
                 self._scope(node.scope),
                 outputs[tuple(node.outputs)],
                 uses[tuple([(own - ids[r.node], r.output, arg) for arg, r in node.refs])],
                 marks[node.status, node.backend, node.partition, node.reason, node.notes],
                 nestings[self._nesting(node, own)] if node.subgraphs or node.outer else plain,
             )
-            for own, node in zip(own_ids, nodes, strict=True)
+            for own, index, node in zip(own_ids, args, nodes, strict=True)
         ]
         return wire.Structure(
             **self.structure.delta(names, rows),
@@ -206,6 +215,15 @@ class _GraphEncoder:
             blocks=blocks.fresh(),
             lines=lines,
         )
+
+
+def _settings(node: Node) -> _Settings:
+    linked = {name for name, _ in node.refs}
+    return tuple(
+        (name, format_argument(value)[:_SETTING_LENGTH])
+        for name, value in node.args.items()
+        if name not in linked
+    )
 
 
 def _counts(change: Change) -> dict[str, int]:

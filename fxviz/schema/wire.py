@@ -29,6 +29,8 @@ class Op(Struct, frozen=True, omit_defaults=True):
     target: str
     look: Look
     role: Role | None = None
+    # Each argument that names no node, as short text. The viewer compares layers by these.
+    settings: tuple[tuple[str, str], ...] = ()
 
 
 class ScopeEntry(Struct, frozen=True, array_like=True):

@@ -168,7 +168,7 @@ export class BoxPainter {
 
   badges(spot: Spot, at: Rect): void {
     const { face, child, frame } = spot.box;
-    const shown: Pick<Face, "left" | "right"> = frame ? {} : face;
+    const shown: Pick<Face, "left" | "right"> = frame ? (frame.badges ?? {}) : face;
     let { left } = shown;
     const odd = typeof child === "number" ? [] : this.oddLayers(child);
     if (odd.length) {
@@ -184,17 +184,26 @@ export class BoxPainter {
         spot,
         value: next,
       });
-    } else if (typeof child !== "number" && child.differs) {
-      left ??= badge("differs", "unknown");
     }
-    if (left) this.badge(left, at.x - OVERHANG, at.y);
-    if (shown.right) this.badge(shown.right, at.x + at.width + OVERHANG - shown.right.width, at.y);
+    if (left) this.badge(spot, left, at.x - OVERHANG, at.y);
+    if (shown.right) this.badge(spot, shown.right, at.x + at.width + OVERHANG - shown.right.width, at.y);
   }
 
-  private badge({ text, tone, width }: Badge, x: number, y: number): void {
+  private badge(spot: Spot, { text, tone, width, node }: Badge, x: number, y: number): void {
     const { theme, scale } = this.sight;
-    this.pen.box(x, y - 9, width, 15, 7.5, { fill: theme[tone] });
-    if (scale >= SMALL_PRINT) this.pen.text(text, x + width / 2, y - 1.5, BADGE, theme.onBadge, 0.5);
+    const quiet = tone === "quiet";
+    this.pen.box(
+      x,
+      y - 9,
+      width,
+      15,
+      7.5,
+      quiet ? { fill: theme.surface, stroke: theme.outline } : { fill: theme[tone] },
+    );
+    if (scale >= SMALL_PRINT)
+      this.pen.text(text, x + width / 2, y - 1.5, BADGE, quiet ? theme.muted : theme.onBadge, 0.5);
+    if (node !== undefined)
+      this.targets.push({ x, y: y - 9, width, height: 15, kind: "badge", spot, value: node });
   }
 
   private loop(x: number, y: number): void {

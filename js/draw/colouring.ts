@@ -59,7 +59,16 @@ const STATUSES = [
 const KINDS = ["replaced", "added", "modified"] as const;
 /** Each keeps its colour from one graph to the next. */
 const FAMILIES = [
-  ["matrix product", "activation", "normalisation", "attention", "reduction"],
+  [
+    "matrix product",
+    "activation",
+    "normalisation",
+    "attention",
+    "reduction",
+    "embedding",
+    "convolution",
+    "recurrent",
+  ],
   ["synapse", "neuron", "pooling", "delay"],
 ];
 

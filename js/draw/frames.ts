@@ -149,7 +149,9 @@ function paintLayers(painter: BoxPainter, spot: Spot, at: Rect, stack: Group, sh
         ? theme.accent
         : matches?.count(layer)
           ? theme.match
-          : "";
+          : layer.differences.length && !stack.differences.length
+            ? theme.unknown
+            : "";
     const y = top + i * step;
     if (!marked && y - last < 1) continue;
     last = y;

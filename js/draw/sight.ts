@@ -48,9 +48,9 @@ export interface Sight {
 
 /** Something that can be clicked. Later ones lie over earlier ones. */
 export interface Target extends Rect {
-  kind: "op" | "toggle" | "frame" | "row" | "chip" | "page" | "spread";
+  kind: "op" | "toggle" | "frame" | "row" | "badge" | "chip" | "page" | "spread";
   spot: Spot;
-  /** A row's node, or the layer that a click turns to. */
+  /** A row's or a badge's node, or the layer that a click turns to. */
   value?: number;
   chip?: Chip;
 }

@@ -1,7 +1,9 @@
-/** One click to the first node with a NaN, or the first whose error is past a tolerance. */
+/** One click to a node that failed, to the first with a NaN, or to the first whose error is past a tolerance. */
 
 import { useSignal } from "@preact/signals";
+import { useMemo } from "preact/hooks";
 import type { Overlay } from "../schema/document";
+import { problemsOf } from "../schema/graph";
 import type { Staged } from "../state/staging";
 import type { Store } from "../state/store";
 import { useLoaded } from "./inspector/parts";
@@ -16,8 +18,16 @@ export function Alarms({ store, shown }: Props) {
   const load = () =>
     Promise.all(entries.filter(({ alarm }) => alarm != null).map((entry) => store.document.overlay(entry)));
   const overlays = useLoaded(store, load, [entries]) ?? [];
+  const failed = useMemo(() => shown.graph.errors(), [shown.graph]);
   return (
     <>
+      {failed.length > 0 && (
+        <span class="alarm">
+          <button type="button" onClick={() => store.cycle(failed, 1)}>
+            {problemsOf(shown.graph.mark(failed[0]))[0].title}
+          </button>
+        </span>
+      )}
       {overlays.map((overlay) => (
         <Alarm key={`${overlay.name} ${overlay.alarm}`} store={store} shown={shown} overlay={overlay} />
       ))}

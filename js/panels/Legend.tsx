@@ -4,6 +4,7 @@ import { type Colouring, capitalised } from "../draw/colouring";
 import { blend } from "../draw/theme";
 import { CHECK, QUANTIZER } from "../scene/hiding";
 import { count } from "../schema/format";
+import { problemsOf } from "../schema/graph";
 import type { Staged } from "../state/staging";
 import type { Store } from "../state/store";
 import { Alarms } from "./Alarms";
@@ -58,7 +59,7 @@ export function Legend({ store }: { store: Store }) {
       ? []
       : colouring.swatches.filter((swatch) => swatch.count);
   const problems = graph.tables.marks.some(({ notes }) => notes)
-    ? graph.all().filter((node) => graph.mark(node).notes).length
+    ? graph.all().filter((node) => problemsOf(graph.mark(node)).length).length
     : 0;
   const { warnings } = store.manifest.value;
   return (

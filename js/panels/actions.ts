@@ -27,7 +27,7 @@ export function activate(store: Store, pane: Pane, target: Target | undefined, a
   if (target.kind === "toggle") toggle(store, spot);
   else if (target.kind === "spread") spread(store, spot);
   else if (target.kind === "page") turnTo(store, spot, value);
-  else if (target.kind === "row") select(value);
+  else if (target.kind === "row" || target.kind === "badge") select(value);
   else if (chip?.kind === "in") select(flow.carried(chip.values[0]).node);
   else if (chip?.kind === "out")
     select(flow.nodes[farUsers(flow, child, chip.values)[0] ?? flow.source(chip.values[0])]);

@@ -2,7 +2,7 @@
 
 import { FREE, type Problem } from "../layout/problem";
 import { type Faces, OVERHANG } from "./faces";
-import { sizeOf } from "./group";
+import { groupBy, sizeOf } from "./group";
 import { type Box, CARDS, CHIP_GAP, type Edge, type Frame, type Net } from "./picture";
 import { measure, SMALL } from "./text";
 
@@ -197,15 +197,4 @@ function freeSpots(box: Box, ports: Map<number, number>, count: number): number[
   start = Math.max(start, SPACING);
   const step = Math.min(2 * SPACING, (box.width - 8 - start) / (count + 1));
   return Array.from({ length: count }, (_, i) => start + (i + 1) * step);
-}
-
-function groupBy<T>(items: T[], key: (item: T) => number | string): T[][] {
-  const groups = new Map<number | string, T[]>();
-  for (const item of items) {
-    const found = key(item);
-    const group = groups.get(found);
-    if (group) group.push(item);
-    else groups.set(found, [item]);
-  }
-  return [...groups.values()];
 }

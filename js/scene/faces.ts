@@ -2,6 +2,7 @@
 
 import type { Link } from "../schema/change";
 import { count, shapeText, shortModule, valueText } from "../schema/format";
+import { isError, problemsOf } from "../schema/graph";
 import type { Value } from "../schema/wire";
 import type { Changes } from "./changes";
 import type { Flow } from "./flow";
@@ -9,6 +10,7 @@ import type { Child, Group } from "./group";
 import { ROW } from "./hiding";
 import { type Grouping, relative } from "./places";
 import { BADGE, CAPTION, measure, SMALL, shorten, TITLE } from "./text";
+import { differenceText } from "./variants";
 
 export const HEAD = 28;
 export const ROW_HEIGHT = 17;
@@ -18,12 +20,14 @@ export const ARROW = 13;
 export const OVERHANG = 8;
 const MOST_ROWS = 4;
 
-export type Tone = "delegated" | "fallback" | "partial" | "unknown" | Link["kind"] | "note";
+export type Tone = "delegated" | "fallback" | "partial" | "unknown" | Link["kind"] | "note" | "quiet";
 
 export interface Badge {
   text: string;
   tone: Tone;
   width: number;
+  /** The node that a click on it goes to. */
+  node?: number;
 }
 
 export interface Row {
@@ -95,10 +99,14 @@ export class Faces {
     } else if (status) {
       right = badge(STATUS_TEXT[status], status);
     }
-    const problem =
-      notes && badge(`! ${notes.length > 1 ? count(notes.length, "problem") : notes[0].title}`, "note");
-    const [left, second] = arranged(link && this.changeBadge(link), problem, right);
+    const problems = problemsOf(graph.mark(node));
+    const named = problems.length === 1 || problems.some(isError);
+    const problem = problems.length
+      ? badge(`! ${named ? problems[0].title : count(problems.length, "problem")}`, "note")
+      : undefined;
+    let [left, second] = arranged(link && this.changeBadge(link), problem, right);
     right = second;
+    if (notes && !problem) left ??= badge(notes[0].title, "quiet");
     if (look.sums) right ??= badge("Σ sum", "unknown");
     const title = shorten(look.label, TITLE, 210);
     const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
@@ -168,30 +176,37 @@ export class Faces {
   private group(group: Group): Face {
     const { graph, nodes } = this.flow;
     let fallbacks = 0;
-    let notes = 0;
+    const problems: number[] = [];
     const kinds: Link["kind"][] = [];
     const marked = graph.tables.marks.length > 1;
     for (let i = 0; (marked || this.changes) && i < group.ops.length; i++) {
       const node = nodes[group.ops[i]];
       const mark = graph.mark(node);
       if (mark.status === "fallback" || mark.status === "partial") fallbacks++;
-      if (mark.notes) notes++;
+      if (mark.notes && problemsOf(mark).length) problems.push(node);
       for (const link of this.changes?.byHost.get(node) ?? []) kinds.push(link.kind);
     }
     const one = kinds.every((kind) => kind === kinds[0]);
     const changed = kinds.length
       ? badge(`${count(kinds.length)} ${one ? kinds[0] : "changes"}`, one ? kinds[0] : "replaced")
       : undefined;
-    const problem = notes ? badge(`! ${count(notes, "problem")}`, "note") : undefined;
-    const [left, right] = arranged(
+    const failed = problems.find((node) => graph.mark(node).notes?.some(isError));
+    const what =
+      failed === undefined ? count(problems.length, "problem") : problemsOf(graph.mark(failed))[0].title;
+    const problem = problems.length ? badge(`! ${what}`, "note", failed ?? problems[0]) : undefined;
+    let [left, right] = arranged(
       changed,
       problem,
       fallbacks ? badge(count(fallbacks, "fallback"), "fallback") : undefined,
     );
     const { layers } = group;
-    const ops = layers.length
-      ? `${layers.length} × ${count(layers[0].ops.length, "op")}`
-      : count(group.ops.length, "op");
+    const odd = this.oddity(group);
+    // Where a badge counts fallbacks, changes or problems, that is what differs.
+    if (!left && !(right && group.differences[0]?.short === "delegation")) left = odd;
+    right ??= this.variety(group);
+    const each = this.opCount(layers[0] ?? group);
+    const even = layers.length && layers.every((layer) => layer.ops.length === layers[0].ops.length);
+    const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");
     const caption = [shorten(group.type, CAPTION, 170), ops].filter(Boolean).join(" · ");
     return sized({
       shape: "group",
@@ -202,6 +217,35 @@ export class Faces {
       right,
       ghost: "",
     });
+  }
+
+  /** The inputs and outputs of a branch or a nested graph have boxes, but are not ops. */
+  private opCount({ ops }: Group): number {
+    const { graph, nodes } = this.flow;
+    if (!graph.subgraphs.length) return ops.length;
+    return ops.filter((op) => !["input", "output"].includes(graph.look(nodes[op]).form)).length;
+  }
+
+  /** Says how a layer differs from most, or which layers of a stack do. */
+  oddity(group: Group, shown?: number): Badge | undefined {
+    const top = group.layers[shown ?? -1];
+    const odd = (top?.differences.length ? [top] : group.differences.length ? [group] : group.layers).filter(
+      (layer) => layer.differences.length,
+    );
+    if (!odd.length) return undefined;
+    const [{ title, differences }] = odd;
+    const own = odd[0] === group || group.differences.length > 0;
+    const who = own ? "differs" : odd.length > 1 ? `${odd.length} differ` : `${shortModule(title)} differs`;
+    const text = `${who}: ${differenceText(odd[0])}`;
+    const telling = differences.find(({ short }) => text.includes(short)) ?? differences[0];
+    return badge(text, "unknown", this.flow.nodes[telling.op]);
+  }
+
+  /** Says what is not the same in all the layers of a stack, though none of them is odd. */
+  variety({ layers, resizes }: Group, shown?: number): Badge | undefined {
+    if (resizes && shown !== undefined) return badge(`sizes of ${shortModule(layers[shown].title)}`, "quiet");
+    const names = resizes ? ["sizes"] : [...(layers[0]?.varying ?? [])];
+    return names.length ? badge(`varies: ${names.slice(0, 2).join(", ")}`, "quiet") : undefined;
   }
 
   /** The words beside an edge. */
@@ -235,15 +279,15 @@ export class Faces {
   }
 }
 
-export function badge(text: string, tone: Tone): Badge {
-  const short = shorten(text, BADGE, 130);
-  return { text: short, tone, width: measure(short, BADGE) + 12 };
+export function badge(text: string, tone: Tone, node?: number): Badge {
+  const short = shorten(text, BADGE, node === undefined ? 130 : 170);
+  return { text: short, tone, width: measure(short, BADGE) + 12, node };
 }
 
 /** A box has two corners for three kinds of badge. With all three, the change carries the "!". */
 function arranged(change?: Badge, problem?: Badge, status?: Badge): [Badge | undefined, Badge | undefined] {
   if (!change || !problem) return [change ?? problem, status];
-  return status ? [badge(`! ${change.text}`, "note"), status] : [change, problem];
+  return status ? [badge(`! ${change.text}`, "note", problem.node), status] : [change, problem];
 }
 
 function sized(face: Omit<Face, "width" | "height">): Face {

@@ -2,7 +2,7 @@
 
 import { type Lists, listBy } from "../layout/layers";
 import { rank } from "../layout/rank";
-import { type Graph, ID, USES, WIDTH } from "../schema/graph";
+import { type Graph, ID, OP, USES, WIDTH } from "../schema/graph";
 import { DRAWN, type Hiding, ROW } from "./hiding";
 import { forwardOrder } from "./ordering";
 
@@ -30,6 +30,8 @@ export class Flow {
   /** Most values are a node's only output, and have its number. The rest follow the nodes. */
   readonly value: number[] = [];
   readonly long: Uint8Array;
+  /** The first parameter that each op reads as a row, or -1. */
+  readonly weightOf: Int32Array;
   /** Values that nodes which were left out use. */
   readonly leaving: number[] = [];
   private readonly others: Carried[] = [];
@@ -55,6 +57,7 @@ export class Flow {
     }
 
     this.first = new Int32Array(this.nodes.length + 1);
+    this.weightOf = new Int32Array(this.nodes.length);
     if (!this.connect()) {
       const order = forwardOrder(this.nodes.length, this.from, this.to).map((op) => this.nodes[op]);
       this.nodes.length = this.from.length = this.to.length = this.value.length = 0;
@@ -77,8 +80,14 @@ export class Flow {
     let ordered = true;
     const { cells } = graph;
     let op = 0;
+    const weightOf = this.weightOf.fill(-1);
+    // A graph with very many inputs has its parameters among them.
+    const learned = graph.tables.ops.map(({ role }) => role !== "buffer" && role !== "constant");
     const connect = (node: number, output: number | null, via: number) => {
-      if (state[node] === ROW) return;
+      if (state[node] === ROW) {
+        if (weightOf[op] < 0 && learned[cells[node * WIDTH + OP]]) weightOf[op] = node;
+        return;
+      }
       if (this.opOf[node] > op) ordered = false;
       this.from.push(this.opOf[node]);
       this.to.push(op);
@@ -93,8 +102,8 @@ export class Flow {
         const uses = graph.tables.uses[cells[node * WIDTH + USES]];
         for (let i = 0; i < uses.length; i++) {
           const used = graph.nodeOfId[cells[node * WIDTH + ID] - uses[i][0]];
-          if (state[used] === DRAWN) connect(used, uses[i][1], -1);
-          else if (state[used] !== ROW) hiding.resolve(node, uses[i], connect);
+          if (state[used] <= ROW) connect(used, uses[i][1], -1);
+          else hiding.resolve(node, uses[i], connect);
         }
       }
       this.first[op + 1] = this.from.length;

@@ -7,17 +7,33 @@ export type Child = number | Group;
 
 export type GroupKind = Place["kind"] | "stack" | "layer" | "section";
 
+/** One way in which a layer is unlike most others of its list. */
+export interface Difference {
+  op: number;
+  /** A word for the layer's card, and a phrase for the inspector. */
+  short: string;
+  text: string;
+}
+
 export class Group {
   /** Unique among its siblings, and the same from one stage to the next. */
   name = "";
   parent?: Group;
   /** A stack's repeats. */
   layers: Group[] = [];
-  /** Whether it is like the layers of a stack beside it, but not the same. */
-  differs = false;
+  differences: Difference[] = [];
+  /** A hash of the differences in its arguments and inputs. */
+  variant = 0;
+  /** The arguments that have no usual value among the layers of its list. */
+  readonly varying = new Set<string>();
+  /** Whether it is a stack whose layers are not all of one size. */
+  resizes = false;
+  /** Whether it only prepares what the model's work needs, such as masks and positions. */
+  prepares = false;
   /** `Tree.children` fills this in when it is first wanted. */
   children?: Child[];
-  signature?: number;
+  /** `Signatures` keeps here those of its structure, its sizes and the order of its ops. */
+  hashes?: number[];
 
   constructor(
     readonly kind: GroupKind,
@@ -68,4 +84,15 @@ export function opsOf(child: Child): Iterable<number> & ArrayLike<number> {
 
 export function holds(child: Child, op: number): boolean {
   return typeof child === "number" ? child === op : child.indexOf(op) >= 0;
+}
+
+export function groupBy<T>(items: T[], key: (item: T) => number | string): T[][] {
+  const groups = new Map<number | string, T[]>();
+  for (const item of items) {
+    const found = key(item);
+    const group = groups.get(found);
+    if (group) group.push(item);
+    else groups.set(found, [item]);
+  }
+  return [...groups.values()];
 }

@@ -44,6 +44,7 @@ export class Hiding {
     if (has("scratch")) this.findWriters();
     if (has("dequantize")) this.foldQuantizers();
     if (has("check") && outputs.some(([value]) => value?.kind === "bool")) this.hideConditions();
+    for (const node of graph.errors()) if (this.state[node] === CHECK) this.state[node] = DRAWN;
     if (!this.state.includes(DRAWN)) this.state.fill(DRAWN);
   }
 
@@ -74,6 +75,7 @@ export class Hiding {
     graph.subgraphs.forEach(({ inPlace, caller, first, body }, index) => {
       // A nested graph keeps its own inputs and outputs, and needs no other box.
       if (body.kind === "nested" && body.size) state[caller] = CARRIER;
+      if (!inPlace && body.kind !== "nested") this.hideOperands(index);
       if (!inPlace) return;
       state[caller] = CARRIER;
       for (let node = first; node < first + body.size; node++) {
@@ -82,6 +84,24 @@ export class Hiding {
         else if (graph.look(node).form === "output") state[node] = UNSEEN;
       }
     });
+  }
+
+  /**
+   * Each branch of a control-flow op is handed the operands of all. One that a branch does not read
+   * gets no box, and a weight is a row in the op that reads it, as it is anywhere else.
+   */
+  private hideOperands(index: number): void {
+    const { graph, state } = this;
+    const { first, body } = graph.subgraphs[index];
+    for (let node = first; node < first + body.size; node++) {
+      const { outer } = graph.nesting(node);
+      if (!outer || graph.holder[node] !== index) continue;
+      let isWeight = false;
+      this.resolve(node, outer, (source) => {
+        isWeight = state[source] === ROW;
+      });
+      if (isWeight || !graph.users(node).length) state[node] = CARRIER;
+    }
   }
 
   private findWriters(): void {

@@ -1,7 +1,7 @@
 /** What is visible, and where. A frame's coordinates start at its own top left corner. */
 
 import type { Layout } from "../layout/problem";
-import type { Face } from "./faces";
+import type { Badge, Face } from "./faces";
 import type { Child, Group } from "./group";
 
 /** Stands beside a box for edges that are not drawn, or for the ops that it replaced. */
@@ -55,6 +55,8 @@ export interface Frame {
   group: Group;
   /** The layer on show, for a folded stack. */
   layer?: number;
+  /** What its frame says at the top left and the top right. */
+  badges?: { left?: Badge; right?: Badge };
   boxes: Box[];
   nets: Net[];
   /** The nets that leave each box. */

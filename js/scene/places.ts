@@ -25,6 +25,8 @@ export interface Place {
 export class Places {
   readonly root: Place = { kind: "root", name: "", type: "", call: 0, module: "", node: -1, chain: [] };
   private readonly ofSubgraph: Place[] = [];
+  /** The model itself gets frames only if it is called again, as in a decoding loop. */
+  private readonly rootRepeats: boolean;
   private readonly ofCall = new Map<number, Place>();
 
   constructor(
@@ -32,6 +34,7 @@ export class Places {
     private readonly grouping: Grouping,
   ) {
     this.root.chain.push(this.root);
+    this.rootRepeats = flow.graph.tables.scopes.some(([, path, , call]) => !path && call > 0);
   }
 
   of(op: number): Place {
@@ -94,12 +97,13 @@ export class Places {
     if (!context.scopes[index]) {
       const [parent, path, type, call] = this.flow.graph.tables.scopes[index];
       // Nodes in a body repeat the modules that its caller is in.
-      const outside =
-        !path || (context.module.length >= path.length && `${context.module}.`.startsWith(`${path}.`));
+      const outside = path
+        ? context.module.length >= path.length && `${context.module}.`.startsWith(`${path}.`)
+        : !this.rootRepeats || context !== this.root;
       context.scopes[index] = outside
         ? context
         : inside(this.scope(context, parent ?? -1), {
-            name: path,
+            name: path || className(type) || "model",
             type: className(type),
             call,
             module: path,

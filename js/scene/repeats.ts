@@ -1,15 +1,31 @@
 /** Folds repeated layers into stacks, whether or not the graph has module paths. */
 
-import { type Child, Group, sizeOf } from "./group";
+import { type Child, Group, groupBy, sizeOf } from "./group";
 import type { Place } from "./places";
 import type { Signatures } from "./signatures";
+import { compareLayers } from "./variants";
+import type { Work } from "./work";
 
 const CANDIDATES = 32;
 const BASE = 0x01000193;
 /** A repeat of bare ops is worth folding only in a list that is long, and if it is large. */
 const MANY_CHILDREN = 60;
 const LEAST_OPS = 24;
+const MOST_PIECES = 6;
+const MOST_OPS_APART = 2;
 export const NAMELESS = "repeated block";
+
+/** Tells the modules of each list, such as `layers.0` to `layers.31`, how they differ. */
+export function compareModules(children: Child[], signatures: Signatures, work: Work): void {
+  const modules = children.filter(
+    (child): child is Group => typeof child !== "number" && child.kind === "module",
+  );
+  for (const list of groupBy(modules, family)) {
+    // The pieces of one module that was cut apart are no list.
+    if (new Set(list.map(({ place }) => place)).size === list.length && list.length > 1)
+      compareLayers(list, signatures, work);
+  }
+}
 
 export function foldRepeats(children: Child[], place: Place, signatures: Signatures): Child[] {
   const crowded = children.length > MANY_CHILDREN;
@@ -23,13 +39,41 @@ export function foldRepeats(children: Child[], place: Place, signatures: Signatu
     result.push(stack?.group ?? children[start]);
     start += stack?.length ?? 1;
   }
-  const stacked = new Set(
-    result.map((c) => (typeof c !== "number" && c.layers[0] ? family(c.layers[0]) : "")),
-  );
-  for (const child of result) {
-    if (typeof child !== "number" && child.kind === "module") child.differs = stacked.has(family(child));
+  return mergeKin(result, place, signatures);
+}
+
+/**
+ * Where every second or third block lacks an op, as MobileNet's lack a residual sum, stacks of
+ * equal blocks would be mere scraps. The list is then one stack, which marks its minority.
+ */
+function mergeKin(children: Child[], place: Place, signatures: Signatures): Child[] {
+  const layersOf = (child: Child) =>
+    typeof child === "number" ? [] : child.layers.length ? child.layers : [child];
+  const listOf = (child: Child) => {
+    const [layer] = layersOf(child);
+    return layer?.kind === "module" ? family(layer) : undefined;
+  };
+  const result: Child[] = [];
+  for (let start = 0, end = 1; start < children.length; start = end++) {
+    const list = listOf(children[start]);
+    while (list && end < children.length && listOf(children[end]) === list) end++;
+    const pieces = children.slice(start, end);
+    const layers = pieces.length > MOST_PIECES ? pieces.flatMap(layersOf) : [];
+    const kinds = groupBy(layers, (layer) => signatures.structure(layer));
+    const apart = kinds.length === 2 ? Math.abs(kinds[0][0].ops.length - kinds[1][0].ops.length) : 0;
+    if (apart && apart <= MOST_OPS_APART) result.push(stackOf(layers, span(layers), place));
+    else for (const piece of pieces) result.push(piece);
   }
   return result;
+}
+
+function stackOf(layers: Group[], title: string, place: Place): Group {
+  const [first] = layers;
+  const stack = Group.of("stack", title, first.kind === "partition" ? "" : first.type, place, layers);
+  stack.layers = layers;
+  stack.name = `${first.kind === "layer" ? "repeat" : family(first).split(" ").pop()}[]`;
+  if (layers.every(({ differences }) => differences.length)) stack.differences = first.differences;
+  return stack;
 }
 
 /** What the layers of one list share: their class, and their name without its number. */
@@ -65,7 +109,7 @@ function bestStack(
     const layer = whole
       ? (parts[0] as Group)
       : Group.of("layer", span(parts) || `repeat ${i + 1}`, "", place, parts);
-    if (i && signatures.of(layer) !== signatures.of(layers[0])) break;
+    if (i && signatures.structure(layer) !== signatures.structure(layers[0])) break;
     if (i && whole && family(layer) !== family(layers[0])) break;
     layers.push(layer);
   }
@@ -74,10 +118,7 @@ function bestStack(
   if (layers.length < 3 && !signatures.feeds(layers[0], layers[1])) return undefined;
   const length = layers.length * period;
   const title = span(children.slice(start, start + length)) || NAMELESS;
-  const group = Group.of("stack", title, layers[0].kind === "partition" ? "" : layers[0].type, place, layers);
-  group.layers = layers;
-  group.name = `${whole ? family(layers[0]).split(" ").pop() : "repeat"}[]`;
-  return { group, length };
+  return { group: stackOf(layers, title, place), length };
 }
 
 /** Such as "layers.0 – 31", from the first and the last of the largest groups. */

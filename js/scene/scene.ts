@@ -16,7 +16,7 @@ import { type Connection, plan } from "./connections";
 import { ARROW, Faces, INSET } from "./faces";
 import { type Flow, LONG_EDGE } from "./flow";
 import { type Folds, isOpen, shownLayer } from "./folds";
-import type { Child, Group } from "./group";
+import { type Child, type Group, holds } from "./group";
 import { type Box, type Frame, PAGER_WIDTH, SPREAD_WIDTH, type Spot, spotOf } from "./picture";
 import type { Grouping } from "./places";
 import { CAPTION, measure, TITLE } from "./text";
@@ -196,7 +196,10 @@ export class Scene {
     const standIn = (inner: number[], ports: number[]) => {
       const free = [...new Set(ports)].sort((a, b) => flow.source(a) - flow.source(b));
       return inner.filter((value) => {
-        const at = free.findIndex((port) => this.faces.label([port]) === this.faces.label([value]));
+        const like = (text: (value: number) => string) =>
+          free.findIndex((port) => text(port) === text(value));
+        let at = like((each) => this.faces.label([each]));
+        if (at < 0 && stack.resizes) at = like((each) => this.faces.label([each]).replace(/\d+(?=×|$)/g, ""));
         return at >= 0 && outer.set(value, free.splice(at, 1)[0]);
       });
     };
@@ -235,7 +238,19 @@ export class Scene {
     frame.left = Math.max(PADDING, title - first, (header - layout.width - gutter) / 2);
     const pastPorts = frame.left + last + 12 + controls + (frame.left + first < title + type ? type : 0);
     frame.width = Math.max(frame.left + layout.width + PADDING + gutter, header, pastPorts);
-    frame.top = inPorts.length ? 24 : 36;
+    // A problem in a layer that is out of sight shows on its stack.
+    const face = this.faces.of(group, "");
+    const problem = [face.left, face.right].find((each) => each?.tone === "note");
+    const hidden =
+      frame.layer !== undefined &&
+      problem?.node !== undefined &&
+      !holds(group.layers[frame.layer], this.flow.opOf[problem.node]);
+    frame.badges = {
+      left: hidden ? problem : this.faces.oddity(group, frame.layer),
+      right: frame.layer === undefined ? undefined : this.faces.variety(group, frame.layer),
+    };
+    const badged = frame.boxes.slice(0, 1).some((box) => (box.frame?.badges ?? box.face).left);
+    frame.top = (inPorts.length ? 24 : 36) + (badged ? 8 : 0);
     frame.height = frame.top + layout.height + (hasOutPorts ? 0 : PADDING);
   }
 }

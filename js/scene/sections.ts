@@ -1,22 +1,74 @@
-/** Cuts a list of children that is too long to read into sections, where few edges cross. */
+/**
+ * Gathers loose ops into sections: those that only prepare masks and positions, the glue between
+ * large groups, and the parts of a list that is too long to read, cut where few edges cross.
+ */
 
 import type { Flow } from "./flow";
-import { type Child, Group, opsOf, sizeOf } from "./group";
-import type { Place } from "./places";
+import { type Child, Group, holds, opsOf, sizeOf } from "./group";
+import { type Place, relative } from "./places";
 import { NAMELESS, span } from "./repeats";
+import { HEAVY, type Work } from "./work";
 
 const MOST_CHILDREN = 100;
 const SECTIONS = 10;
 const LEAST_SECTION = 24;
 /** Beside a stack or large modules, this many loose ops in a row are glue, and are set aside. */
 const LEAST_GLUE = 6;
-const WORK = ["attention", "matrix product", "normalisation", "activation"];
+const LEAST_STEM = 5;
+const LEAST_PREPARATION = 4;
+/** In a group of no more ops than this, nothing is set aside as preparation. */
+const SMALL_GROUP = 24;
+const WORK = [...HEAVY, "normalisation", "activation"];
 
-export function cutSections(flow: Flow, children: Child[], place: Place): Child[] {
+/** Brings the ops and modules that no parameter has touched into one section, wherever they stand. */
+export function gatherPreparation(flow: Flow, children: Child[], place: Place, { learned }: Work): Child[] {
+  const prepares = (child: Child) =>
+    typeof child === "number"
+      ? isOp(flow, child) && !learned[child]
+      : child.kind === "module" && child.ops.every((op) => !learned[op]);
+  const size = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
+  if (size <= SMALL_GROUP || children.filter(prepares).length < LEAST_PREPARATION) return children;
+  if (!children.some((child) => Array.from(opsOf(child)).some((op) => learned[op]))) return children;
+
+  const [before, parts, after]: Child[][] = [[], [], []];
+  // What an op follows: 1 for the section, and 2 for something outside it that follows it in turn.
+  const follows = new Uint8Array(learned.length);
+  for (const child of children) {
+    const ops = opsOf(child);
+    let most = 0;
+    for (let i = 0; i < ops.length; i++) {
+      for (let e = flow.first[ops[i]]; e < flow.first[ops[i] + 1]; e++)
+        most = Math.max(most, follows[flow.from[e]] ?? 0);
+    }
+    const list = prepares(child) && most < 2 ? parts : most ? after : before;
+    list.push(child);
+    for (let i = 0; list !== before && i < ops.length; i++) follows[ops[i]] = list === parts ? 1 : 2;
+  }
+  if (parts.length < LEAST_PREPARATION) return children;
+  const group = Group.of("section", "preparation", "", place, parts);
+  group.prepares = true;
+  // It stands as early as it can, so that it does not part the ops round it.
+  const sources = Array.from(group.ops).flatMap((op) => flow.from.slice(flow.first[op], flow.first[op + 1]));
+  const outside = [...new Set(sources)].filter((op) => !follows[op]);
+  const isInput = (child: Child) => typeof child === "number" && !isOp(flow, child);
+  const at =
+    before.findLastIndex(
+      (child) => outside.some((op) => holds(child, op)) || (isInput(child) && child !== children.at(-1)),
+    ) + 1;
+  return before.slice(0, at).concat(group, before.slice(at), after);
+}
+
+export function cutSections(flow: Flow, children: Child[], place: Place, inSection: boolean): Child[] {
   const total = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
   const loose = children.filter((child) => typeof child === "number").length;
   const stacked = children.some((child) => typeof child !== "number" && child.kind === "stack");
-  const short = loose * (stacked ? 2 : 5) < total ? gatherGlue(flow, children, place) : children;
+  let short = children;
+  if (!inSection && loose * (stacked ? 2 : 5) < total) {
+    short =
+      stacked && place.kind === "module"
+        ? gatherStems(flow, children, place)
+        : gatherGlue(flow, children, place);
+  }
   if (short.length <= MOST_CHILDREN) return short;
 
   const crossing = crossings(flow, short);
@@ -30,6 +82,20 @@ export function cutSections(flow: Flow, children: Child[], place: Place): Child[
       if (cost(cut) < cost(end)) end = cut;
     }
     result.push(...section(flow, short.slice(start, end), place));
+  }
+  return result;
+}
+
+/** In a part of a model, such as an encoder, the loose ops round its layers give way to them. */
+function gatherStems(flow: Flow, children: Child[], place: Place): Child[] {
+  const result: Child[] = [];
+  for (let start = 0, end = 1; start < children.length; start = end++) {
+    while (isOp(flow, children[start]) && isOp(flow, children[end])) end++;
+    const run = children.slice(start, end);
+    const weighted = run.filter((child) => isOp(flow, child) && !isGlue(flow, child));
+    const names = weighted.map((op) => relative(flow.graph.module(flow.nodes[op as number]), place.module));
+    const title = [...new Set(names.filter(Boolean))].join(", ");
+    for (const child of run.length < LEAST_STEM ? run : section(flow, run, place, title)) result.push(child);
   }
   return result;
 }
@@ -83,7 +149,7 @@ function isOp(flow: Flow, child: Child | undefined): boolean {
 }
 
 /** The graph's own inputs and output stay in sight. */
-function section(flow: Flow, children: Child[], place: Place): Child[] {
+function section(flow: Flow, children: Child[], place: Place, given = ""): Child[] {
   const inner = (child: Child) => typeof child !== "number" || isOp(flow, child);
   const first = Math.min(children.findIndex(inner), 8);
   const end = children.length - (inner(children[children.length - 1]) ? 0 : 1);
@@ -94,7 +160,7 @@ function section(flow: Flow, children: Child[], place: Place): Child[] {
     return own.startsWith(label) ? own : label;
   };
   const named = parts.filter((part) => typeof part !== "number" && part.title !== NAMELESS);
-  const title = span(named) || `${name(parts[0])} … ${name(parts[parts.length - 1])}`;
+  const title = given || span(named) || `${name(parts[0])} … ${name(parts[parts.length - 1])}`;
   const group = Group.of("section", title, mainWork(flow, parts), place, parts);
   group.name = "section";
   return [...children.slice(0, Math.max(first, 0)), group, ...children.slice(end)];

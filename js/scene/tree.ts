@@ -2,21 +2,29 @@
 
 import type { Change } from "../schema/change";
 import { SCOPE, WIDTH } from "../schema/graph";
+import { foldCalls } from "./calls";
 import type { Flow } from "./flow";
-import { type Child, Group, holds } from "./group";
+import { type Child, Group, groupBy, holds } from "./group";
 import { type Grouping, type Place, Places, relative } from "./places";
-import { foldRepeats } from "./repeats";
+import { compareModules, foldRepeats } from "./repeats";
 import { findRuns } from "./runs";
-import { cutSections } from "./sections";
+import { cutSections, gatherPreparation } from "./sections";
 import { Signatures } from "./signatures";
+import { compareLayers } from "./variants";
+import { Work } from "./work";
 
 /** A module that holds this much of a graph is a wrapper, and gets no frame. */
 const WRAPPER_SHARE = 0.85;
+/** The repeats of a longer stack are not compared in their arguments. */
+const MOST_COMPARED = 512;
 
 export class Tree {
   readonly root: Group;
   private readonly places: Place[];
   private readonly signatures: Signatures;
+  /** The modules that have one op, and so no frame, by that op. */
+  private readonly singles = new Map<number, Place>();
+  private knownWork?: Work;
 
   constructor(
     readonly flow: Flow,
@@ -59,15 +67,20 @@ export class Tree {
     }
   }
 
+  get work(): Work {
+    this.knownWork ??= new Work(this.flow);
+    return this.knownWork;
+  }
+
   children(group: Group): Child[] {
     if (!group.children) {
-      let children = group.parts;
-      if (!children) children = foldRepeats(this.modules(group), group.place, this.signatures);
-      group.children = group.kind === "stack" ? children : cutSections(this.flow, children, group.place);
+      group.children = group.kind === "stack" ? group.layers : this.arrange(group);
       const taken = new Map<string, number>();
       for (const child of group.children) {
         if (typeof child === "number") continue;
-        const name = child.name || child.title;
+        let name = child.name || child.title;
+        // A module's first call here has no number, so that the steps of a loop open alike.
+        if (taken.has(name) && child.kind === "module" && child.place.call) name += `@${child.place.call}`;
         const count = (taken.get(name) ?? 0) + 1;
         taken.set(name, count);
         child.name = count > 1 ? `${name}#${count}` : name;
@@ -75,6 +88,42 @@ export class Tree {
       }
     }
     return group.children;
+  }
+
+  private arrange(group: Group): Child[] {
+    const { flow, signatures } = this;
+    const { place } = group;
+    let children = group.parts;
+    if (!children) {
+      children = foldCalls(this.modules(group), (child) => this.called(child), place, signatures);
+      compareModules(children, signatures, this.work);
+    }
+    if (group.kind !== "section") {
+      children = foldRepeats(children, place, signatures);
+      for (const child of children)
+        if (typeof child !== "number" && child.layers.length) this.describe(child);
+      children = gatherPreparation(flow, children, place, this.work);
+    }
+    return cutSections(flow, children, place, group.kind === "section");
+  }
+
+  /** Finds what tells a stack's layers apart, where their being modules of one list has not. */
+  private describe(stack: Group): void {
+    const { layers } = stack;
+    const { signatures } = this;
+    const kinds = groupBy(layers, (layer) => signatures.structure(layer));
+    stack.resizes = kinds.some((kind) =>
+      kind.some((layer) => signatures.sizes(layer) !== signatures.sizes(kind[0])),
+    );
+    if (layers[0].parts?.every((part) => typeof part === "number") && layers.length <= MOST_COMPARED) {
+      compareLayers(layers, signatures, this.work);
+    }
+  }
+
+  /** The module that a child is one call of. */
+  private called(child: Child): Place | undefined {
+    const place = typeof child === "number" ? this.singles.get(child) : child.place;
+    return place?.kind === "module" ? place : undefined;
   }
 
   /** The groups round an op, outermost first, without the root. */
@@ -96,9 +145,10 @@ export class Tree {
       const isModule = run.place?.kind === "module";
       if (!run.place || (isModule && run.ops.length === 1)) {
         children.push(run.ops[0]);
+        if (run.place) this.singles.set(run.ops[0], run.place);
       } else if (
         isModule &&
-        group === this.root &&
+        (group === this.root || (group.kind === "module" && !group.place.module)) &&
         run.ops.length > Math.max(WRAPPER_SHARE * group.ops.length, 30)
       ) {
         for (const child of this.modules(group, run.place, run.ops)) children.push(child);
@@ -115,13 +165,17 @@ export class Tree {
     for (;;) {
       const next: Place | undefined = this.places[ops[0]].chain[place.chain.length];
       const depth = place.chain.length;
-      if (outer.kind !== "module" || !next || ops.some((op) => this.places[op].chain[depth] !== next)) break;
+      if (
+        outer.kind !== "module" ||
+        !outer.module ||
+        !next ||
+        ops.some((op) => this.places[op].chain[depth] !== next)
+      )
+        break;
       place = next;
     }
     const named = place.kind === "module" ? place : outer;
     const title = outer.kind === "module" ? relative(named.name, seenFrom) : outer.name;
-    const group = new Group(outer.kind, title, named.type, place, ops);
-    group.name = outer.call ? `${title}@${outer.call}` : title;
-    return group;
+    return new Group(outer.kind, title, title === named.type ? "" : named.type, place, ops);
   }
 }

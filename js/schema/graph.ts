@@ -1,7 +1,7 @@
 /** A graph's structure. A node is its number in `walk()` order. */
 
 import { applySeries } from "./rows";
-import type { Body, GraphEntry, Look, Mark, Nesting, Op, Structure, Value } from "./wire";
+import type { Body, GraphEntry, Look, Mark, Nesting, Note, Op, Structure, Value } from "./wire";
 
 export type Use = Structure["uses"][number][number];
 
@@ -20,6 +20,16 @@ export interface Subgraph {
   first: number;
   /** Whether it is just a piece of its caller's graph, as a partition is. */
   inPlace: boolean;
+}
+
+/** The notes that say something is wrong, errors first. */
+export function problemsOf({ notes }: Mark): Note[] {
+  if (!notes) return [];
+  return [...notes.filter(isError), ...notes.filter(({ severity = "warning" }) => severity === "warning")];
+}
+
+export function isError({ severity }: Note): boolean {
+  return severity === "error";
 }
 
 export class Graph {
@@ -104,6 +114,12 @@ export class Graph {
 
   mark(node: number): Mark {
     return this.tables.marks[this.cells[node * WIDTH + MARK]];
+  }
+
+  /** The nodes at which something failed. */
+  errors(): number[] {
+    const failed = this.tables.marks.map(({ notes }) => notes?.some(isError));
+    return failed.includes(true) ? this.all().filter((node) => failed[this.cells[node * WIDTH + MARK]]) : [];
   }
 
   nesting(node: number): Nesting {

@@ -89,6 +89,7 @@ export interface Op {
   target: string;
   look: Look;
   role?: ("buffer" | "constant" | "input" | "mutation" | "output" | "parameter") | null;
+  settings?: [string, string][];
 }
 /**
  * What a reader tells the viewer about drawing a node.
@@ -121,11 +122,12 @@ export interface Mark {
   notes?: Note[];
 }
 /**
- * Something wrong with a node, shown on it and in the inspector.
+ * A finding about a node, shown on it and in the inspector. An `info` is no problem.
  */
 export interface Note {
   title: string;
   text: string;
+  severity?: "error" | "info" | "warning";
 }
 export interface Nesting {
   bodies?: Body[];

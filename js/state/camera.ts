@@ -17,6 +17,8 @@ export interface Size {
 export const MARGIN = 16;
 const UNDER_BREADCRUMB = 40;
 const LARGEST = 3;
+/** A picture that is a little too wide shrinks as far as this, so that its side is not cut off. */
+const NARROWEST = 0.6;
 
 export function fitScale(picture: Size, size: Size): number {
   const across = (size.width - 2 * MARGIN) / (picture.width + 16);
@@ -26,7 +28,9 @@ export function fitScale(picture: Size, size: Size): number {
 /** All of a picture. With `focus`, no smaller than can be read, starting at the top above it. */
 export function fitted(picture: Size, size: Size, focus?: number): Camera {
   const whole = fitScale(picture, size);
-  const scale = focus === undefined ? whole : Math.max(whole, READABLE);
+  const across = fitScale({ width: picture.width, height: 0 }, size);
+  const scale =
+    focus === undefined ? whole : Math.max(whole, across < NARROWEST ? READABLE : Math.min(across, READABLE));
   const [width, height] = [size.width / scale, size.height / scale];
   const overflows = scale > whole && picture.width > width;
   const x = overflows

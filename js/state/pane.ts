@@ -132,12 +132,16 @@ export class Pane {
     });
   }
 
-  private opening({ picture }: Shown): Camera {
+  private opening({ picture, scene }: Shown): Camera {
     const [top] = readingOrder(picture);
     const spot = top === undefined ? undefined : spotOf(picture, top);
     const inner = spot?.box.frame && [...allSpots(spot.box.frame, spot)].find(({ box }) => !box.frame);
     const first = inner ?? spot;
-    return fitted(picture, this.size.peek(), first ? first.x + first.width / 2 : 0);
+    const camera = fitted(picture, this.size.peek(), first ? first.x + first.width / 2 : 0);
+    const { graph, hiding, opOf } = scene.flow;
+    const op = graph.errors().map((node) => opOf[hiding.host(node)])[0] ?? -1;
+    const failed = op < 0 ? undefined : scene.locate(picture, op);
+    return failed ? showing(camera, failed, this.size.peek()) : camera;
   }
 
   private cameraFor(shown: Shown, last: Shown | undefined, intent: Intent, op?: number): Camera {

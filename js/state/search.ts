@@ -3,7 +3,7 @@
 import { CHECK, DRAWN } from "../scene/hiding";
 import type { Details } from "../schema/details";
 import { shortDtype } from "../schema/format";
-import type { Graph } from "../schema/graph";
+import { type Graph, problemsOf } from "../schema/graph";
 import type { Staged } from "./staging";
 
 type Test = (node: number) => boolean;
@@ -151,7 +151,7 @@ function stateTest(state: string, { graph, scene, flow }: Staged): Test {
   if (state === "unused") return (node) => isUnused(graph, node);
   if (state === "weighted") return (node) => !!graph.look(node).weights;
   if (state === "changed") return (node) => kind(node).length > 0;
-  if (state === "problem") return (node) => !!graph.mark(node).notes;
+  if (state === "problem") return (node) => problemsOf(graph.mark(node)).length > 0;
   if (state === "assert") return (node) => flow.hiding.state[node] === CHECK;
   throw new Error(
     "After “is:” comes a status (fallback), a change (replaced), a role (parameter), changed or problem.",

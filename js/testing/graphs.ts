@@ -5,40 +5,60 @@ import { Hiding } from "../scene/hiding";
 import type { Grouping } from "../scene/places";
 import { Scene } from "../scene/scene";
 import { Graph } from "../schema/graph";
-import type { Structure } from "../schema/wire";
+import type { Look, Note, Structure } from "../schema/wire";
 
 export interface Sketch {
   label: string;
   /** The names of the modules round it, outermost first. */
   module: string[];
   inputs: number[];
+  /** Which call of its outermost module it is in. */
+  call?: number;
+  /** The last size of its output. */
+  size?: number;
+  /** An op with a weight is a matrix product. */
+  weighted?: boolean;
+  settings?: Record<string, string>;
+  note?: Note;
 }
 
 export function sceneOf(nodes: Sketch[], grouping: Grouping = "module"): Scene {
-  const labels = [...new Set(nodes.map(({ label }) => label))];
-  const scopes = new Map<string, number>();
   const chunk: Structure = {
     base: null,
     runs: [[-1, nodes.length]],
     cells: [],
     ids: nodes.map((_, i) => `n${i}`),
-    ops: labels.map((label) => ({ op: "call_function", target: label, look: { form: "op", label } })),
+    ops: [],
     scopes: [],
-    outputs: [[{ kind: "tensor", dtype: "float32", shape: [2, 64] }]],
+    outputs: [],
     uses: nodes.map(({ inputs }, i) => inputs.map((input) => [i - input, 0, "x"])),
     marks: [{}],
     nestings: [{}],
     ranges: {},
   };
-  const scopeOf = (module: string[]): number | null => {
-    const path = module.join(".");
-    if (path && !scopes.has(path)) {
-      scopes.set(path, chunk.scopes.push([scopeOf(module.slice(0, -1)), path, "Block", 0]) - 1);
-    }
-    return scopes.get(path) ?? null;
+  const indexes = new Map<string, number>();
+  const indexIn = <T>(table: T[], value: T) => {
+    const key = JSON.stringify(value);
+    if (!indexes.has(key)) indexes.set(key, table.push(value) - 1);
+    return indexes.get(key) as number;
   };
-  nodes.forEach(({ label, module }, i) => {
-    chunk.cells.push(i, labels.indexOf(label), scopeOf(module) ?? -1, 0, i, 0, 0);
+  const scopeOf = (module: string[], call: number): number | null => {
+    if (!module.length) return null;
+    const path = module.filter(Boolean).join(".");
+    return indexIn(chunk.scopes, [scopeOf(module.slice(0, -1), call), path, "Block", call]);
+  };
+  nodes.forEach(({ label, module, call = 0, size = 64, weighted, settings = {}, note }, i) => {
+    const value = { kind: "tensor", dtype: "float32", shape: [2, size] };
+    const look: Look = { form: "op", label };
+    if (weighted) Object.assign(look, { family: "matrix product", weights: [["weight", value]] });
+    const op = indexIn(chunk.ops, {
+      op: "call_function",
+      target: label,
+      look,
+      settings: Object.entries(settings),
+    });
+    const mark = note ? indexIn(chunk.marks, { notes: [note] }) : 0;
+    chunk.cells.push(i, op, scopeOf(module, call) ?? -1, indexIn(chunk.outputs, [value]), i, mark, 0);
   });
   const entry = {
     name: "",

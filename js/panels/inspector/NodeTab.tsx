@@ -48,6 +48,7 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
       )}
       <Status {...props} />
       <WhatChanged {...props} />
+      <OddLayers {...props} />
       <div class="buttons">
         <button
           type="button"
@@ -121,9 +122,32 @@ function Status({ store, shown: { graph, flow }, node }: NodeProps) {
           )}
         </Callout>
       )}
-      {notes?.map(({ title, text }) => (
-        <Callout key={title} tone="note" title={title}>
+      {notes?.map(({ title, text, severity }) => (
+        <Callout key={title} tone={severity === "info" ? "unknown" : "note"} title={title}>
           <div>{text}</div>
+        </Callout>
+      ))}
+    </>
+  );
+}
+
+/** How each layer round the node differs from the others of its list. */
+function OddLayers({ store, shown: { graph, scene }, node }: NodeProps) {
+  const { flow, tree } = scene;
+  const op = flow.opOf[node] ?? -1;
+  const odd =
+    op < 0 ? [] : tree.around(op).filter(({ kind, differences }) => kind !== "stack" && differences.length);
+  return (
+    <>
+      {odd.map(({ title, differences }) => (
+        <Callout key={title} tone="unknown" title={`${title} differs from the layers beside it`}>
+          <Some items={differences} first={4}>
+            {({ op, text }, i) => (
+              <p key={i}>
+                <NodeLink store={store} graph={graph} node={flow.nodes[op]} />: {text}
+              </p>
+            )}
+          </Some>
         </Callout>
       ))}
     </>
