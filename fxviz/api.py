@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from .document import Document
 from .lineage.collectives import first_difference
@@ -22,6 +22,8 @@ from .views.options import ViewOptions
 if TYPE_CHECKING:
     from .views.widget import Viewer
 
+Capture = Literal["auto", "export", "symbolic", "run"]
+
 
 def load(
     source: Any,
@@ -29,29 +31,32 @@ def load(
     *,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    capture: Capture = "auto",
     dt: float | None = None,
     nir_module_map: Mapping[Any, Any] | None = None,
 ) -> Document:
     """Read a live graph or a file into a Document. The source is left as it was.
 
-    An `nn.Module` needs `example_inputs`, and is traced with `torch.export`. For a graph that
-    has no shapes, they are used to compute them. `dt` is a NIR graph's time step in seconds.
+    A module or a function needs `example_inputs`, and `capture` says how its graph is got. For a
+    graph that has no shapes, they are used to compute them. `dt` is a NIR graph's time step in seconds.
     `nir_module_map` marks the nodes that nirtorch could not convert with that map.
 
         doc = fxviz.load(model, (x,))
         doc.save("model.html")
     """
-    if isinstance(source, Document):
+    request = Request(example_inputs, example_kwargs, dynamic_shapes, dt, capture)
+    if isinstance(source, Document) and not request.ignored():
         return source
-    request = Request(example_inputs, example_kwargs, dynamic_shapes, dt)
     if nir_module_map is None:
-        return Document(read(source, request))
-    from .lineage.nir import mark_unconvertible
+        contents = read(source, request)
+    else:
+        from .lineage.nir import mark_unconvertible
 
-    contents = read(_traced_for_nir(source, None, nir_module_map), request)
-    for graph in contents.graphs:
-        mark_unconvertible(graph, nir_module_map)
-    contents.warnings = [warning for graph in contents.graphs for warning in graph.warnings]
+        contents = read(_traced_for_nir(source, None, nir_module_map), request)
+        for graph in contents.graphs:
+            mark_unconvertible(graph, nir_module_map)
+        contents.warnings = [warning for graph in contents.graphs for warning in graph.warnings]
+    contents.warnings += request.ignored()
     return Document(contents)
 
 
@@ -71,6 +76,7 @@ def show(
     *,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    capture: Capture = "auto",
     dt: float | None = None,
     nir_module_map: Mapping[Any, Any] | None = None,
     **options: Any,
@@ -90,6 +96,7 @@ def show(
         example_inputs,
         example_kwargs=example_kwargs,
         dynamic_shapes=dynamic_shapes,
+        capture=capture,
         dt=dt,
         nir_module_map=nir_module_map,
     )
@@ -101,6 +108,7 @@ def compare(
     example_inputs: Any = None,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
+    capture: Capture = "auto",
     dt: float | None = None,
 ) -> Document:
     """Link the nodes of two or more sources, each to the next. A dict gives them names.
@@ -119,7 +127,8 @@ def compare(
         ]
     if len(named) < 2:
         raise FxvizError("compare() needs two or more sources: compare(before, after).")
-    request, pipeline = Request(example_inputs, example_kwargs, dynamic_shapes, dt), Pipeline()
+    request = Request(example_inputs, example_kwargs, dynamic_shapes, dt, capture)
+    pipeline = Pipeline()
     # What is not live is read first, since a module is traced down to the leaves of a NIR graph.
     ready = {
         index: read(source, request)
@@ -134,6 +143,7 @@ def compare(
     for change in pipeline.changes:
         if change.linked and (warning := first_difference(change.before, change.after)):
             pipeline.warnings.append(warning)
+    pipeline.warnings += request.ignored()
     return Document(pipeline)
 
 

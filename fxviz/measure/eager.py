@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import tree_map_only
 
-from ..readers.fx.targets import schema_of
-from ..readers.fx.untouched import same_random_state
+from ..readers.fx.isolation import same_random_state
+from ..readers.fx.nesting import flatten
+from ..readers.fx.rebuild import without_out
 from ..readers.fx.weights import map_module
 from ..schema.graph import Graph, Node
 
@@ -41,26 +40,11 @@ def run_stage(
 
 
 def cloned(value: Any) -> Any:
-    return tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), value)
-
-
-@functools.cache
-def _functional(target: Any) -> tuple[Any, tuple[str, ...]]:
-    """The twin of an out variant that returns its results, and the arguments that it lacks."""
-    schema = schema_of(target)
-    outs = (
-        tuple(argument.name for argument in schema.arguments if argument.is_out) if schema else ()
-    )
-    if outs:
-        wanted = [(a.name, str(a.type)) for a in schema.arguments if not a.is_out]
-        namespace, _, name = schema.name.partition("::")
-        packet = getattr(getattr(torch.ops, namespace), name)
-        twins = (getattr(packet, overload) for overload in packet.overloads())
-        for twin in sorted(twins, key=lambda twin: len(twin._schema.arguments)):
-            found = [(a.name, str(a.type)) for a in twin._schema.arguments if not a.is_out]
-            if len(found) == len(twin._schema.arguments) and set(wanted) <= set(found):
-                return twin, outs
-    return target, ()
+    """A nested value with copies of its tensors, and of the objects that hold them."""
+    if isinstance(value, torch.Generator):
+        return value.clone_state()
+    tensors, nest = flatten(value)
+    return nest.fill(tensor.detach().clone() for tensor in tensors)
 
 
 class _Run:
@@ -126,15 +110,8 @@ class _Run:
             return None
         if not self.snapshot.manager:
             return call.target(*args, **kwargs)
-        functional, outs = _functional(call.target)
-        if (
-            outs
-            and "dtype" not in kwargs
-            and any(a.name == "dtype" for a in functional._schema.arguments if a.kwarg_only)
-        ):
-            # An out variant takes its dtype from the tensor that it writes into.
-            kwargs = {**kwargs, "dtype": getattr(torch, node.outputs[0].dtype or "")}
-        return functional(*args, **{name: v for name, v in kwargs.items() if name not in outs})
+        functional, kwargs = without_out(node, call.target, kwargs)
+        return functional(*args, **kwargs)
 
     def _with_bodies(
         self, node: Node, call: Any, args: Any, kwargs: Any, observe: Observer | None

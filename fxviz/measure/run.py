@@ -8,7 +8,7 @@ from typing import Any
 
 from ..lineage.match import compose
 from ..lineage.side import Side
-from ..readers.fx.untouched import outside_modes
+from ..readers.fx.isolation import outside_modes
 from ..readers.fx.weights import Weight, checksum_of, version_of
 from ..schema.change import Change, Link
 from ..schema.contents import Contents

@@ -19,6 +19,14 @@ def is_nir(source: Any) -> bool:
 
 
 def read(source: Any, request: Request) -> Contents:
+    contents = _read(source, request)
+    is_new = not isinstance(source, Contents | Graph)
+    if is_new and any(graph.kind == "nir" for graph in contents.graphs):
+        request.use("dt")
+    return contents
+
+
+def _read(source: Any, request: Request) -> Contents:
     if isinstance(source, str | os.PathLike):
         return read_file(source, request.dt)
     if isinstance(source, Contents):
@@ -35,6 +43,7 @@ def read(source: Any, request: Request) -> Contents:
         return read_nir(source, request.dt)
     # A live object cannot exist unless the user has imported torch, so we need not.
     if "torch" in sys.modules:
+        from .eager.capture import capture, is_model
         from .executorch import read_executorch
         from .fx.sources import is_fx, read_fx
 
@@ -45,10 +54,12 @@ def read(source: Any, request: Request) -> Contents:
         if isinstance(source, tuple):  # What `_dynamo.export` and a pass return.
             source = getattr(source, "graph_module", source)
         graphs = read_executorch(source, request)
+        if not graphs and is_model(source, request):
+            graphs = [capture(source, request)]
         if graphs := graphs or ([read_fx(source, request)] if is_fx(source) else []):
             return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
     raise FxvizError(
         f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
-        "GraphModule, an fx.Graph, an nn.Module with example_inputs, an ExecuTorch program, a "
+        "GraphModule, an fx.Graph, a module or function with example_inputs, an ExecuTorch program, a "
         "NIR graph, a networkx DiGraph, or the path of a file."
     )

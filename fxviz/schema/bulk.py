@@ -17,3 +17,16 @@ def in_bulk() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@contextmanager
+def old_objects_frozen() -> Iterator[None]:
+    """For the user's code, which may make garbage: the collector sweeps only what is new."""
+    ours = not gc.get_freeze_count()
+    if ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if ours:
+            gc.unfreeze()

@@ -100,7 +100,9 @@ class Change:
     def problems(self) -> dict[str, list[str]]:
         """What is wrong with nodes of the later graph, by id, such as `{"relu": ["Dead"]}`."""
         nodes = self.after.by_id.values()
-        found = ((n.id, [k.title for k in n.notes if k.severity != "info"]) for n in nodes if n.notes)
+        found = (
+            (n.id, [k.title for k in n.notes if k.severity != "info"]) for n in nodes if n.notes
+        )
         return {id: titles for id, titles in found if titles}
 
     def __repr__(self) -> str:

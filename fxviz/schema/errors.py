@@ -23,4 +23,16 @@ def suggest(name: object, known: Iterable[str]) -> str:
 def one_line(error: BaseException, limit: int = 300) -> str:
     """Someone else's exception, short enough to quote in a message of ours."""
     first = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
-    return f"{type(error).__name__}: {first[:limit]}" if first else type(error).__name__
+    return f"{type(error).__name__}: {shortened(first, limit)}" if first else type(error).__name__
+
+
+def shortened(text: str, limit: int) -> str:
+    """At most `limit` characters and an ellipsis. It ends with a whole word, if it has one."""
+    if len(text) <= limit:
+        return text
+    return (text[: limit + 1].rpartition(" ")[0] or text[:limit]).rstrip() + " …"
+
+
+def sentence(text: str) -> str:
+    """The text with a full stop, unless it ends a sentence already."""
+    return text if text.endswith((".", "?", "!", "…")) else f"{text}."

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from .bulk import in_bulk
-from .errors import NotFoundError, suggest
+from .errors import FxvizError, NotFoundError, suggest
 from .instructions import Instruction
 from .overlay import Overlay
 from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
 
 if TYPE_CHECKING:
     import networkx
+    import torch
 
     from .change import Change
     from .history import Step
@@ -193,6 +194,25 @@ class Graph:
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes)
+
+    def to_fx(self) -> torch.fx.GraphModule:
+        """A new, runnable GraphModule of this stage.
+
+        It takes the user's tensors in the order in which they were given, flattened, and returns
+        the user's results. Running it changes nothing in the model that the stage came from.
+
+            module = fxviz.load(model, (x,)).graphs[0].to_fx()
+            module(x)
+
+        Raises:
+            FxvizError: If the graph was not read from a live model or FX graph.
+        """
+        if self.root.snapshot is None:
+            raise FxvizError(
+                f"The graph {self.name!r} holds no weights, as one from a file does not, so it "
+                "cannot be run. Call to_fx() on a stage that was read from a live model or graph."
+            )
+        return self.root.snapshot.to_fx(self)  # type: ignore[no-any-return]
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """The top-level nodes by id, with an edge for each reference in their arguments.

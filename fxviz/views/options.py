@@ -29,7 +29,8 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
     def from_keywords(cls, keywords: dict[str, Any]) -> ViewOptions:
         for name in keywords.keys() - _KEYWORDS:
             hint = suggest(name, _KEYWORDS) or f" Its options are {', '.join(_KEYWORDS)}."
-            raise FxvizError(f"show() has no option {name!r}.{hint}")
+            inputs = f" If it is an input of the model, pass example_kwargs={{{name!r}: ...}}."
+            raise FxvizError(f"show() has no option {name!r}.{hint}{inputs}")
         try:
             return msgspec.convert(keywords, cls)
         except msgspec.ValidationError as error:

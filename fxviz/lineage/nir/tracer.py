@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import fx, nn
 
-from ...readers.fx.untouched import untouched
+from ...readers.fx.state import traced_safely
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
@@ -44,7 +44,7 @@ def trace_to_leaves(model: nn.Module, leaves: set[str]) -> fx.GraphModule:
     while True:
         tracer = _Tracer(leaves)
         try:
-            with untouched(model):
+            with traced_safely(model):
                 graph = tracer.trace(model)
                 return fx.GraphModule(tracer.root, graph, type(model).__name__)
         except Exception:

@@ -18,7 +18,6 @@ from ..frames import parse_frames, surrounding_lines
 from . import bodies, roles, targets
 from .looks import caption_of, family_of, form_of, quantization_caption
 from .scopes import ScopeReader, class_name
-from .snapshot import Snapshot
 from .text import bounded_text, constant_text, meta_text
 from .unchanged import Unchanged
 from .values import MISSING, ValueReader, is_container, leaves, picked_output, traced_value
@@ -46,7 +45,6 @@ class GraphReader:
 
     def read(self, source: fx.Graph, owner: torch.nn.Module | None, program: Any) -> None:
         check_limit("NODES", len(source.nodes), "This graph has")
-        self.root.snapshot = Snapshot()
         _Level(self, self.root, source, owner, program).fill()
         self.root.ranges = self.unchanged.ranges | self.values.ranges
         lines = surrounding_lines(frame for stack in self.stacks.values() for frame in stack)

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -17,39 +14,28 @@ from ...schema.errors import one_line
 from ..request import Request
 from .bodies import has_graph
 from .inputs import Signature
+from .isolation import quiet_failures, same_random_state
 from .roles import fetch
-from .untouched import same_random_state
 from .values import MISSING
 from .weights import map_module
 
 
 def infer_values(
     graph: fx.Graph, owner: torch.nn.Module | None, request: Request
-) -> tuple[dict[fx.Node, Any], list[str]]:
-    """A value for each node that could be run, and warnings about the rest."""
+) -> tuple[dict[fx.Node, Any], dict[fx.Node, str]]:
+    """A value for each node that could be run, and the error of each that failed."""
     inputs = Signature(graph).bind(request.args, request.kwargs)
     run = _FakeRun()
-    with same_random_state(), _quiet(), run.mode:
+    with same_random_state(), quiet_failures(), run.mode:
         run.graph(graph, owner, {node: run.fake(value) for node, value in inputs.items()})
-    return run.values, run.warnings
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Fake tensors log a traceback before they raise. Our warning says it in a line."""
-    logger = logging.getLogger(FakeTensorMode.__module__)
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = disabled
+    return run.values, run.failures
 
 
 class _FakeRun:
     def __init__(self) -> None:
         self.mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
         self.values: dict[fx.Node, Any] = {}
-        self.warnings: list[str] = []
+        self.failures: dict[fx.Node, str] = {}
 
     def fake(self, value: Any) -> Any:
         return tree_map_only(
@@ -65,10 +51,7 @@ class _FakeRun:
                 try:
                     env[node] = self._call(node, owner, args, kwargs)
                 except Exception as error:
-                    self.warnings.append(
-                        f"Node {node.name!r} failed on example_inputs with {one_line(error)} "
-                        "Its shape, and those that depend on it, are unknown."
-                    )
+                    self.failures[node] = one_line(error)
             if node in env and not isinstance(env[node], torch.nn.Module):
                 # An alias, since a later `t_()` or `unsqueeze_()` changes the tensor's shape.
                 self.values[node] = tree_map_only(torch.Tensor, torch.Tensor.detach, env[node])

@@ -9,12 +9,21 @@ from torch import fx
 from torch.utils._pytree import tree_leaves
 
 from ...schema.errors import FxvizError
+from .nesting import Convention, Nest, flatten
 
 
 class Signature:
     """The inputs that a graph's caller gives. `lifted` names those that its program gives."""
 
-    def __init__(self, graph: fx.Graph, program: Any = None, lifted: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        graph: fx.Graph,
+        program: Any = None,
+        lifted: Container[str] = (),
+        convention: Convention | None = None,
+    ) -> None:
+        """`convention` is that of the call which a graph was recorded from."""
+        self.convention = convention
         self.nodes = [n for n in graph.find_nodes(op="placeholder") if n.name not in lifted]
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
         # Export, make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
@@ -23,6 +32,12 @@ class Signature:
         self.flat = bool(program or info)
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[fx.Node, Any]:
+        if self.convention and set(self.convention.keywords) == set(kwargs):
+            ordered = {name: kwargs[name] for name in self.convention.keywords}
+            tensors, nest = flatten((tuple(args), ordered))
+            if len(tensors) == len(self.nodes):
+                _check_settings(nest, self.convention.inputs)
+                return dict(zip(self.nodes, tensors, strict=True))
         if self.flat:
             order = self._keyword_order()
             same = set(order) == set(kwargs)
@@ -54,6 +69,16 @@ class Signature:
             )
         return dict(zip(self.nodes, values, strict=True))
 
+    @property
+    def results(self) -> Nest | None:
+        """How the caller's results are nested, where the graph gives them as a flat list."""
+        if self.convention:
+            return self.convention.results
+        spec = (
+            (self.program.call_spec if self.program else self.info).out_spec if self.flat else None
+        )
+        return Nest.of_spec(spec) if spec else None
+
     def _keyword_order(self) -> list[str]:
         # Asked for late, since `call_spec` makes a new class each time.
         spec = (self.program.call_spec if self.program else self.info).in_spec
@@ -61,3 +86,11 @@ class Signature:
             return []
         _, keywords = spec.unflatten([None] * spec.num_leaves)
         return list(keywords) if isinstance(keywords, dict) else []
+
+
+def _check_settings(given: Nest, recorded: Nest) -> None:
+    if given.settings and given.settings != recorded.settings:
+        raise FxvizError(
+            f"The graph was recorded with the settings {recorded.settings} beside its tensors, "
+            f"and they are now {given.settings}. Pass the same ones, or load the model again."
+        )

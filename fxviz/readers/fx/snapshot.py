@@ -10,9 +10,15 @@ from torch import fx
 from ...schema.graph import Graph, Node
 from .bodies import has_graph, is_lowered
 from .inputs import Signature
+from .isolation import outside_modes
+from .nesting import Convention
+from .rebuild import rebuild
 from .roles import fetch
 from .targets import schema_of
 from .weights import Weight, alias_module, program_weights
+
+# In the `meta` of a node whose value Python read. Such a node is not dead, though it has no users.
+READ_KEY = "read_by_python"
 
 
 class Call(NamedTuple):
@@ -47,7 +53,11 @@ class Level(NamedTuple):
 
 
 class Snapshot:
-    def __init__(self) -> None:
+    def __init__(self, convention: Convention | None = None) -> None:
+        # For a graph that was recorded from a call: how that call's tensors were nested.
+        self.convention = convention
+        # For a graph from `symbolic_trace`: how the tensors of the example inputs were nested.
+        self.examples: Convention | None = None
         # By each graph's `prefix`.
         self.levels: dict[str, Level] = {}
         self.calls: dict[str, Call] = {}
@@ -61,9 +71,10 @@ class Snapshot:
     def add_level(
         self, graph: Graph, source: fx.Graph, owner: torch.nn.Module | None, program: Any
     ) -> None:
+        convention = None if graph.caller else self.convention
         lifted = self._lifted[graph.prefix] = program_weights(program) if program else {}
         self.levels[graph.prefix] = Level(
-            source, owner, program, Signature(source, program, lifted)
+            source, owner, program, Signature(source, program, lifted, convention)
         )
 
     def add_node(self, node: Node, live: fx.Node, prefix: str) -> None:
@@ -76,7 +87,7 @@ class Snapshot:
             tuple(origins) if isinstance(origins, list) else (),
             meta.get("debug_handle"),
             "val" in meta or "example_value" in meta,
-            not live.users and _is_pure(node, live),
+            not live.users and READ_KEY not in meta and _is_pure(node, live),
             dict(meta),
         )
         if live.op == "placeholder" and live.name in self._lifted[prefix]:
@@ -92,6 +103,10 @@ class Snapshot:
             found = alias_module(found, self.weights.setdefault(node.id, []))
         if found is not None:
             self.attributes[node.id] = found
+
+    def to_fx(self, graph: Graph) -> fx.GraphModule:
+        with outside_modes():
+            return rebuild(graph)
 
     def weights_differ(self, mine: Node, theirs: Node) -> bool:
         """Whether a node of this stage and one of another hold different weights."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .untouched import outside_modes
+from .isolation import outside_modes
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from ...schema.errors import shortened
 from ...schema.outline import Event
 from .compiles import Compile
 from .records import items, number, place, printable, text
@@ -110,4 +111,4 @@ def _has(compile: Compile, kind: str) -> bool:
 
 def _short(reason: str) -> str:
     reason = reason.strip()
-    return reason if len(reason) <= _LONGEST else reason[:_LONGEST] + "…"
+    return shortened(reason, _LONGEST)

@@ -1,0 +1,123 @@
+"""Takes the tensors out of a nested value, and puts others back in their places.
+
+A graph's inputs and results are flat lists of tensors, while a model's are tuples, dicts and
+objects such as a cache. `flatten` gives the tensors and a `Nest`, which is all the rest.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._pytree import TreeSpec, tree_flatten
+
+from .objects import attributes_of, is_record, is_shared_with_threads
+
+_SETTINGS = (bool, int, float, str)
+
+
+class _Slot:
+    """Stands for the next tensor. The class itself is the marker, so that it survives a pickle."""
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A nested value without its tensors."""
+
+    spec: TreeSpec
+    # For each leaf: `_Slot`, the Nest of an object that holds tensors, or the leaf itself.
+    leaves: tuple[Any, ...]
+    # For an object: its class. The value is then its items, if it has any, and its attributes.
+    record: type | None = None
+
+    @classmethod
+    def of_spec(cls, spec: TreeSpec) -> Nest:
+        """For a pytree whose every leaf is given to `fill`."""
+        return cls(spec, (_Slot,) * spec.num_leaves)
+
+    def fill(self, tensors: Iterable[Any]) -> Any:
+        """A new value of this form, with these in the places of its tensors."""
+        return self._fill(iter(tensors))
+
+    def _fill(self, tensors: Iterator[Any]) -> Any:
+        value = self.spec.unflatten(
+            [
+                next(tensors) if x is _Slot else x._fill(tensors) if type(x) is Nest else x
+                for x in self.leaves
+            ]
+        )
+        if self.record is None:
+            return value
+        items, attributes = value
+        base: Any = _container(self.record)
+        record = base.__new__(self.record, *([items] if base is tuple else []))
+        if base in (OrderedDict, dict):
+            for key, item in items.items():
+                base.__setitem__(record, key, item)
+        elif base is list:
+            list.extend(record, items)
+        for name, attribute in attributes.items():
+            object.__setattr__(record, name, attribute)
+        return record
+
+    @property
+    def records(self) -> list[type]:
+        """The classes of the outermost objects that hold tensors and are not pytrees."""
+        return [leaf.record for leaf in self.leaves if type(leaf) is Nest and leaf.record]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is all tuples, lists and dicts, which FX can write as code."""
+        specs = [self.spec]
+        for spec in specs:
+            specs += [spec.child(index) for index in range(spec.num_children)]
+        literal = all(
+            leaf is _Slot or leaf is None or type(leaf) in _SETTINGS for leaf in self.leaves
+        )
+        return literal and all(spec.type in (None, tuple, list, dict) for spec in specs)
+
+    @property
+    def settings(self) -> list[Any]:
+        """The numbers, flags and strings beside the tensors."""
+        return [leaf for leaf in self.leaves if type(leaf) in _SETTINGS]
+
+
+class Convention(NamedTuple):
+    """How one call's arguments and results were nested."""
+
+    # Of `(args, kwargs)`.
+    inputs: Nest
+    keywords: tuple[str, ...]
+    results: Nest | None = None
+
+
+def flatten(value: Any) -> tuple[list[torch.Tensor], Nest]:
+    """The tensors in a value, in order. A module's own weights are not among them."""
+    tensors: list[torch.Tensor] = []
+    return tensors, _flatten(value, tensors, set(), None)
+
+
+def _flatten(value: Any, tensors: list[torch.Tensor], seen: set[int], record: type | None) -> Nest:
+    leaves, spec = tree_flatten(value)
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+            leaves[index] = _Slot
+        elif is_record(type(leaf)) and not isinstance(leaf, torch.nn.Module):
+            attributes, count = attributes_of(leaf), len(tensors)
+            if id(leaf) not in seen and not is_shared_with_threads(attributes):
+                seen.add(id(leaf))
+                base = _container(type(leaf))
+                items = None if base is object else base(leaf)
+                inner = _flatten((items, attributes), tensors, seen, type(leaf))
+                if len(tensors) > count:
+                    leaves[index] = inner
+    return Nest(spec, tuple(leaves), record)
+
+
+def _container(kind: type) -> Any:
+    """The built-in container that a class extends, or `object`."""
+    return next(base for base in (OrderedDict, dict, list, tuple, object) if issubclass(kind, base))

@@ -1,0 +1,105 @@
+"""Undoes what ops write into tensors, by saving each storage just before its first write."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .targets import schema_of
+
+# Batch norm and instance norm update these, and their schemas do not say so.
+_STATISTICS = ("running_mean", "running_var")
+_UPDATES = ("training", "use_input_stats")
+
+
+@functools.cache
+def _writable(op: Any) -> tuple[list[tuple[int, str]], tuple[int, str] | None]:
+    """The arguments that an op writes, and the flag that turns its writing on, if it has one."""
+    schema = schema_of(op)
+    arguments = list(enumerate(schema.arguments)) if schema else []
+    declared = [(i, a.name) for i, a in arguments if a.alias_info and a.alias_info.is_write]
+    hidden = [(i, a.name) for i, a in arguments if a.name in _STATISTICS]
+    if declared or not hidden or schema.name.endswith(("backward", "no_training", "functional")):
+        return declared, None
+    return hidden, next(((i, a.name) for i, a in arguments if a.name in _UPDATES), None)
+
+
+def written_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that this call of an op writes into, with lists taken apart."""
+    places, flag = _writable(op)
+    if not places:
+        return []
+
+    def given(index: int, name: str) -> Any:
+        return args[index] if index < len(args) else kwargs.get(name)
+
+    if flag and not given(*flag):
+        return []
+    values = (given(*place) for place in places)
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [item for items in lists for item in items if item is not None]
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None for a tensor whose numbers are not in one block of its own, such as a sparse one."""
+    wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return None if wrapper or tensor.layout is not torch.strided else tensor.untyped_storage()
+
+
+def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+class Backups:
+    """The earlier contents of tensors and generators."""
+
+    def __init__(self) -> None:
+        self._contents: dict[int, tuple[Any, Any]] = {}
+        self._versions: list[tuple[torch.Tensor, int]] = []
+
+    def save(self, value: Any) -> None:
+        """Only the first call for a storage or a generator copies it."""
+        if isinstance(value, torch.Generator):
+            self._contents.setdefault(value._cdata, (value, value.get_state()))
+        elif isinstance(value, torch.Tensor) and not value.is_meta:
+            if not value.is_inference():
+                self._versions.append((value, value._version))
+            storage = storage_of(value)
+            holder = value if storage is None else storage
+            if id(holder) not in self._contents:
+                copy = value.detach().clone() if storage is None else bytes_of(storage).clone()
+                self._contents[id(holder)] = (holder, copy)
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for holder, copy in self._contents.values():
+            if isinstance(holder, torch.Generator):
+                holder.set_state(copy)
+            elif isinstance(holder, torch.Tensor):
+                holder.copy_(copy)
+            # What was saved in case it would be written may be in read-only memory.
+            elif not torch.equal(bytes_of(holder), copy):
+                if holder.nbytes() != len(copy):
+                    holder.resize_(len(copy))
+                bytes_of(holder).copy_(copy)
+        # Autograd refuses a pending backward pass once a tensor that it needs has a new version.
+        for tensor, version in reversed(self._versions):
+            torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
+class SavingWrites(TorchDispatchMode):
+    """Backs up whatever real ops write, for a tracer that lets some of them run."""
+
+    def __init__(self, backups: Backups) -> None:
+        super().__init__()
+        self.backups = backups
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        for value in (*written_arguments(op, args, kwargs), kwargs.get("generator")):
+            self.backups.save(value)
+        return op(*args, **kwargs)
