@@ -105,20 +105,15 @@ class Planner {
     }, 0);
   }
 
-  /** Values that go from one closed box to the same closed boxes share a line. */
+  /** Values that go from one closed box or port to the same closed boxes or ports share a line. */
   private bundle(box: Box | undefined, leaving: Connection[]): Connection[][] {
     const byValue = groupBy(leaving, (connection) => connection.value);
     const isOp = typeof box?.child === "number";
     if (byValue.length === 1 || (isOp && byValue.length <= MOST_LABELS)) return byValue;
     const merged = groupBy(byValue, (connections) => {
       const { value } = connections[0];
-      const ported = connections.some(({ to }) => !this.boxes[to] || this.boxes[to].frame?.ins.has(value));
-      return ported || box?.frame?.outs.has(value)
-        ? value
-        : connections
-            .map(({ to }) => to)
-            .join(" ")
-            .concat(".");
+      if (connections.some(({ to }) => this.boxes[to]?.frame?.ins.has(value))) return value;
+      return `${box?.frame?.outs.get(value)} ${connections.map(({ to }) => to)}`;
     });
     return merged.map((bundles) => bundles.flat());
   }

@@ -102,8 +102,9 @@ export class Flow {
         const uses = graph.tables.uses[cells[node * WIDTH + USES]];
         for (let i = 0; i < uses.length; i++) {
           const used = graph.nodeOfId[cells[node * WIDTH + ID] - uses[i][0]];
-          if (state[used] <= ROW) connect(used, uses[i][1], -1);
-          else hiding.resolve(node, uses[i], connect);
+          if (state[used] === DRAWN) connect(used, uses[i][1], -1);
+          else if (state[used] !== ROW) hiding.resolve(node, uses[i], connect);
+          else if (weightOf[op] < 0 && learned[cells[used * WIDTH + OP]]) weightOf[op] = used;
         }
       }
       this.first[op + 1] = this.from.length;

@@ -14,6 +14,8 @@ export const READABLE = 0.8;
 /** How many screens long the picture may get to show a model's core, and another of its stacks. */
 const LONG = 2.2;
 const LONGISH = 1.3;
+/** The height of a row of plain ops, with the gap under it. */
+const LEAST_ROW = 46;
 const TRIES = 24;
 /** A group with this share of the work that groups hold is a main block. */
 const MAIN = 0.2;
@@ -44,13 +46,20 @@ export function* openingView(
     (sum, { child }) => sum + (typeof child === "number" ? 0 : shareOf(child)),
     0,
   );
+  /** A group in the top layer of a stack stands for its twins in the others. */
+  const weight = ({ box, parent }: Spot): number => {
+    let share = shareOf(box.child as Group);
+    for (let outer = parent; outer; outer = outer.parent)
+      share *= (outer.box.child as Group).layers.length || 1;
+    return share;
+  };
   const worth = (spot: Spot): number => {
     const group = spot.box.child as Group;
     let level = 0;
     for (let outer = spot.parent; outer; outer = outer.parent) level++;
     // A change or a problem that hides in a group is a reason to open it.
     return (
-      shareOf(group) * DEEPER ** level * (group.kind === "section" ? 0.5 : 1) * (spot.box.face.left ? 1.2 : 1)
+      weight(spot) * DEEPER ** level * (group.kind === "section" ? 0.5 : 1) * (spot.box.face.left ? 1.2 : 1)
     );
   };
 
@@ -69,7 +78,7 @@ export function* openingView(
     if (!next) break;
     tried.add(next.box.key);
     const group = next.box.child as Group;
-    const share = shareOf(group) / total;
+    const share = weight(next) / total;
     const bare = spots.length < BARE;
     // The glue round a stack does not get room that the stack itself was refused.
     const closedStack = ({ child, frame }: Box) =>
@@ -84,23 +93,27 @@ export function* openingView(
     // The inside of one layer is detail. The list of layers, and what a layer is made of, are not.
     let inLayer = group.kind !== "stack" && group.differences.length > 0;
     for (let outer = next.parent; outer; outer = outer.parent)
-      inLayer ||= outer.box.frame?.layer !== undefined;
-    const lists = group.kind !== "stack" && share >= MAIN && holdsStack(scene, group);
+      inLayer ||= outer.box.frame?.group.layers[0]?.kind === "module";
+    const lists = group.kind !== "stack" && share >= MAIN && !inLayer && holdsStack(scene, group);
     const main = share >= MAIN && !inLayer && group.kind !== "section";
     const core = bare || lists || (share > 0.6 && (main || spots.length < FEW));
     const room =
       (height / READABLE) *
-      (core || (main && group.kind === "call") ? LONG : main && group.kind === "stack" ? LONGISH : 1);
-    if (!bare && picture.height > room - 50) continue;
+      (core || (main && group.kind === "call")
+        ? LONG
+        : main && (group.kind === "stack" || group.parent?.kind === "layer")
+          ? LONGISH
+          : 1);
+    if (!bare && (picture.height > room - 50 || picture.height + leastGrowth(scene, next) > room)) continue;
 
     const wider = copyFolds(folds);
     wider.open.set(next.box.key, true);
     const trial = yield* scene.build(wider);
-    const inSight = ({ box, y }: Spot) =>
-      (y + HEAD) * READABLE < height - 24 ||
-      typeof box.child === "number" ||
-      shareOf(box.child) < MAIN * total;
-    // Where the picture runs off the bottom, no main block that was in sight may go with it.
+    const inSight = (spot: Spot) =>
+      (spot.y + HEAD) * READABLE < height - 24 ||
+      typeof spot.box.child === "number" ||
+      (spot.box.child.kind !== "stack" && weight(spot) < MAIN * total);
+    // Where the picture runs off the bottom, no stack or main block that was in sight may go with it.
     const keeps = () =>
       [...allSpots(trial)].every(
         (spot) => inSight(spot) || !spots.some((old) => old.box.key === spot.box.key && inSight(old)),
@@ -108,12 +121,24 @@ export function* openingView(
     const fits = trial.height <= room && (trial.height * READABLE <= height || keeps());
     const narrow = trial.width <= Math.max(width / READABLE - 16, picture.width);
     const frame = spotByKey(trial, next.box.key)?.box.frame;
-    const tidy = !frame || frame.ins.size + frame.outs.size <= MOST_PORTS * (lists ? 4 : 1);
+    const tidy = !frame || frame.ins.size + new Set(frame.outs.values()).size <= MOST_PORTS * (lists ? 4 : 1);
     if (fits && narrow && tidy) [folds, picture, long] = [wider, trial, undefined];
     else if (bare && (!long || (narrow && tidy && trial.height < long.picture.height)))
       long = { folds: wider, picture: trial };
   }
   return long ?? { folds, picture };
+}
+
+/** How much taller its frame gets, at least, if a group opens. It spares laying out what cannot fit. */
+function leastGrowth({ wirings }: Scene, { box, siblings, index }: Spot): number {
+  const group = box.child as Group;
+  const rows = wirings.of(group.layers[0] ?? group).row.reduce((most, row) => Math.max(most, row + 1), 0);
+  const tops = siblings.layout.y;
+  const beside = siblings.boxes.reduce(
+    (most, { height }, i) => (tops[i] === tops[index] ? Math.max(most, height) : most),
+    0,
+  );
+  return HEAD + rows * LEAST_ROW - beside;
 }
 
 /** Whether a stack does most of a group's work, in it or in the one group that makes up most of it. */

@@ -16,7 +16,7 @@ import { type Connection, plan } from "./connections";
 import { ARROW, Faces, INSET } from "./faces";
 import { type Flow, LONG_EDGE } from "./flow";
 import { type Folds, isOpen, shownLayer } from "./folds";
-import { type Child, type Group, holds } from "./group";
+import { type Child, type Group, groupBy, holds } from "./group";
 import { type Box, type Frame, PAGER_WIDTH, SPREAD_WIDTH, type Spot, spotOf } from "./picture";
 import type { Grouping } from "./places";
 import { CAPTION, measure, TITLE } from "./text";
@@ -27,6 +27,7 @@ export type Building<T> = Generator<Problem | undefined, T, Layout | undefined>;
 
 /** A long edge is drawn all the same where groups have brought its ends this close. */
 const NEAR_ROWS = 12;
+const MOST_RESULTS = 3;
 const PADDING = 14;
 const CACHED_EDGES = 1500;
 
@@ -113,12 +114,15 @@ export class Scene {
     }
     const outPorts = new Map<number, number>();
     const lastRow = rows.reduce((most, r) => Math.max(most, r), 0) + 1;
-    for (const value of new Set(border.outs)) {
-      const from = this.wirings.maker(group, value);
+    for (const values of this.sharingPorts(group, [...new Set(border.outs)])) {
+      const from = this.wirings.maker(group, values[0]);
       if (from < 0) continue;
-      outPorts.set(value, rows.push(lastRow) - 1);
-      if (open[from]) borderOf(from).outs.push(value);
-      connections.push({ value, from, to: rows.length - 1 });
+      const to = rows.push(lastRow) - 1;
+      for (const value of values) {
+        outPorts.set(value, to);
+        if (open[from]) borderOf(from).outs.push(value);
+        connections.push({ value, from, to });
+      }
     }
     for (const value of border.chipped) borderOf(this.wirings.maker(group, value)).chipped.push(value);
 
@@ -171,6 +175,23 @@ export class Scene {
     for (const [value, port] of outPorts)
       frame.outs.set(outer?.get(value) ?? value, frame.left + layout.x[port]);
     return frame;
+  }
+
+  /** Many values that one group makes only for the graph's output, as a cache's are, share a port. */
+  private sharingPorts(group: Group, values: number[]): number[][] {
+    if (values.length <= MOST_RESULTS) return values.map((value) => [value]);
+    const { flow, wirings } = this;
+    const makerOf = (value: number) => {
+      const maker = wirings.maker(group, value);
+      const child = wirings.of(group).children[maker];
+      if (typeof child !== "object") return `${value}`;
+      const users = Array.from(flow.edgesFrom(flow.source(value))).filter((e) => flow.value[e] === value);
+      const result = users.every(
+        (e) => holds(child, flow.to[e]) || flow.graph.look(flow.nodes[flow.to[e]]).form === "output",
+      );
+      return result ? maker : `${value}`;
+    };
+    return groupBy(values, makerOf);
   }
 
   private *solved(problem: Problem): Building<Layout> {

@@ -3,6 +3,7 @@
  * large groups, and the parts of a list that is too long to read, cut where few edges cross.
  */
 
+import { shortModule } from "../schema/format";
 import type { Flow } from "./flow";
 import { type Child, Group, holds, opsOf, sizeOf } from "./group";
 import { type Place, relative } from "./places";
@@ -15,6 +16,8 @@ const LEAST_SECTION = 24;
 /** Beside a stack or large modules, this many loose ops in a row are glue, and are set aside. */
 const LEAST_GLUE = 6;
 const LEAST_STEM = 5;
+/** More boxes than this in a row do not fit a screen. */
+const LONG_LIST = 14;
 const LEAST_PREPARATION = 4;
 /** In a group of no more ops than this, nothing is set aside as preparation. */
 const SMALL_GROUP = 24;
@@ -25,15 +28,19 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
   const prepares = (child: Child) =>
     typeof child === "number"
       ? isOp(flow, child) && !learned[child]
-      : child.kind === "module" && child.ops.every((op) => !learned[op]);
+      : (child.kind === "module" || child.kind === "stack") && child.ops.every((op) => !learned[op]);
   const size = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
-  if (size <= SMALL_GROUP || children.filter(prepares).length < LEAST_PREPARATION) return children;
-  if (!children.some((child) => Array.from(opsOf(child)).some((op) => learned[op]))) return children;
+  const candidates = size > SMALL_GROUP ? children.filter(prepares) : [];
+  if (candidates.length < LEAST_PREPARATION) return children;
+  const working = (child: Child) =>
+    typeof child === "number" ? learned[child] : child.ops.some((op) => learned[op]);
+  if (!children.some(working)) return children;
+  const end = children.lastIndexOf(candidates[candidates.length - 1]) + 1;
 
   const [before, parts, after]: Child[][] = [[], [], []];
   // What an op follows: 1 for the section, and 2 for something outside it that follows it in turn.
   const follows = new Uint8Array(learned.length);
-  for (const child of children) {
+  for (const child of children.slice(0, end)) {
     const ops = opsOf(child);
     let most = 0;
     for (let i = 0; i < ops.length; i++) {
@@ -51,11 +58,8 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
   const sources = Array.from(group.ops).flatMap((op) => flow.from.slice(flow.first[op], flow.first[op + 1]));
   const outside = [...new Set(sources)].filter((op) => !follows[op]);
   const isInput = (child: Child) => typeof child === "number" && !isOp(flow, child);
-  const at =
-    before.findLastIndex(
-      (child) => outside.some((op) => holds(child, op)) || (isInput(child) && child !== children.at(-1)),
-    ) + 1;
-  return before.slice(0, at).concat(group, before.slice(at), after);
+  const at = before.findLastIndex((child) => outside.some((op) => holds(child, op)) || isInput(child)) + 1;
+  return before.slice(0, at).concat(group, before.slice(at), after, children.slice(end));
 }
 
 export function cutSections(flow: Flow, children: Child[], place: Place, inSection: boolean): Child[] {
@@ -64,8 +68,11 @@ export function cutSections(flow: Flow, children: Child[], place: Place, inSecti
   const stacked = children.some((child) => typeof child !== "number" && child.kind === "stack");
   let short = children;
   if (!inSection && loose * (stacked ? 2 : 5) < total) {
+    const long =
+      children.filter((child) => typeof child !== "number" || isOp(flow, child)).length > LONG_LIST &&
+      children.some((child) => typeof child !== "number" && child.kind === "module");
     short =
-      stacked && place.kind === "module"
+      long || (stacked && place.kind === "module")
         ? gatherStems(flow, children, place)
         : gatherGlue(flow, children, place);
   }
@@ -86,14 +93,23 @@ export function cutSections(flow: Flow, children: Child[], place: Place, inSecti
   return result;
 }
 
-/** In a part of a model, such as an encoder, the loose ops round its layers give way to them. */
+/** In a long model, or a part such as an encoder, the loose ops round the layers give way to them. */
 function gatherStems(flow: Flow, children: Child[], place: Place): Child[] {
+  const small = (child?: Child) =>
+    typeof child === "object"
+      ? child.kind === "module" && child.ops.length < LEAST_STEM && !child.differences.length
+      : isOp(flow, child);
   const result: Child[] = [];
   for (let start = 0, end = 1; start < children.length; start = end++) {
-    while (isOp(flow, children[start]) && isOp(flow, children[end])) end++;
+    while (small(children[start]) && small(children[end])) end++;
     const run = children.slice(start, end);
-    const weighted = run.filter((child) => isOp(flow, child) && !isGlue(flow, child));
-    const names = weighted.map((op) => relative(flow.graph.module(flow.nodes[op as number]), place.module));
+    const weighted = run
+      .filter(small)
+      .flatMap((child) => Array.from(opsOf(child)))
+      .filter((op) => !isGlue(flow, op));
+    const names = weighted.map((op) =>
+      shortModule(relative(flow.graph.module(flow.nodes[op]), place.module)),
+    );
     const title = [...new Set(names.filter(Boolean))].join(", ");
     for (const child of run.length < LEAST_STEM ? run : section(flow, run, place, title)) result.push(child);
   }

@@ -71,7 +71,9 @@ export class Signatures {
     const { deep, visit } = this;
     const { ops } = group;
     const stamp = ++this.visits;
-    let [structure, sizes, order] = [ops.length, 0, 0];
+    let structure = ops.length;
+    let sizes = 0;
+    let order = 0;
     for (let i = 0; i < ops.length; i++) {
       const op = ops[i];
       let h = this.own(op);
@@ -80,8 +82,8 @@ export class Signatures {
       deep[op] = h;
       visit[op] = stamp;
       structure = (structure + h) | 0;
-      order = mix(order, h);
-      sizes = (sizes + mix(h, this.ownSizes(op))) | 0;
+      order = (Math.imul(order, 31) + h) | 0;
+      sizes = (sizes + Math.imul(h | 1, this.ownSizes(op))) | 0;
     }
     group.hashes = [structure, sizes, order];
   }
@@ -91,7 +93,8 @@ export class Signatures {
     const { graph, nodes } = this.flow;
     const { cells, tables } = graph;
     const at = nodes[op] * WIDTH;
-    const [index, outputs] = [cells[at + OP], cells[at + OUTPUTS]];
+    const index = cells[at + OP];
+    const outputs = cells[at + OUTPUTS];
     if (this.byOp[index] === undefined) {
       const { form, label, weights } = tables.ops[index].look;
       this.byOp[index] = hashText(form === "input" ? form : label);

@@ -9,6 +9,7 @@
 
 import { count } from "../schema/format";
 import { OP, problemsOf, WIDTH } from "../schema/graph";
+import type { Flow } from "./flow";
 import { type Difference, type Group, groupBy } from "./group";
 import { hashText, mix, type Signatures } from "./signatures";
 import type { Work } from "./work";
@@ -27,7 +28,11 @@ export function compareLayers(layers: Group[], signatures: Signatures, work: Wor
     // Where most layers are unlike each other, as the stages of a network are, none is odd.
     const leads = 2 * usual.length > layers.length || usual.length > 2 || kinds.length === 2;
     if (kind === usual || usual.length < 2 || !leads) continue;
-    for (const layer of kind) layer.differences.unshift(...inStructure(layer, usual[0], signatures));
+    for (const layer of kind)
+      layer.differences.unshift(
+        ...inPrepared(layer, usual[0], signatures.flow, work),
+        ...inStructure(layer, usual[0], signatures),
+      );
   }
 }
 
@@ -56,11 +61,14 @@ class Comparison {
   run(): void {
     const { graph, nodes, first, from, value } = this.signatures.flow;
     const { ops } = this;
+    const { cells } = graph;
     const start = this.layers[0].ops[0];
     for (let at = 0; at < ops[0].length; at++) {
       const model = ops[0][at];
-      const entry = graph.cells[nodes[model] * WIDTH + OP];
-      if (ops.some((own) => graph.cells[nodes[own[at]] * WIDTH + OP] !== entry)) this.settings(at);
+      const entry = cells[nodes[model] * WIDTH + OP];
+      let same = 1;
+      while (same < ops.length && cells[nodes[ops[same][at]] * WIDTH + OP] === entry) same++;
+      if (same < ops.length) this.settings(at);
       for (let e = first[model], input = 0; e < first[model + 1]; e++, input++) {
         if (from[e] < 0 || from[e] >= start) continue;
         const edges = ops.map((own) => first[own[at]] + input);
@@ -119,6 +127,28 @@ class Comparison {
     layer.differences.push({ op: this.ops[i][at], short, text });
     layer.variant = mix(layer.variant + at, hashText(text));
   }
+}
+
+/** Compares the masks and the like that layers of unlike structure read, by the argument's name. */
+function inPrepared(layer: Group, usual: Group, flow: Flow, { learned }: Work): Difference[] {
+  const { graph, nodes, opOf } = flow;
+  const start = Math.min(layer.ops[0], usual.ops[0]);
+  const [ours, theirs] = [layer, usual].map(({ ops }) => {
+    const read = new Map<string, { op: number; source: number }>();
+    for (const op of ops) {
+      for (const use of graph.uses(nodes[op])) {
+        const source = graph.used(nodes[op], use);
+        const prepared = opOf[source] >= 0 && opOf[source] < start && !learned[opOf[source]];
+        if (prepared && !UNTELLING.test(use[2]) && !read.has(use[2])) read.set(use[2], { op, source });
+      }
+    }
+    return read;
+  });
+  return [...ours].flatMap(([name, { op, source }]) => {
+    const other = theirs.get(name)?.source;
+    if (other === undefined || other === source) return [];
+    return { op, short: name, text: `${name} comes from ${graph.name(source)}, not ${graph.name(other)}` };
+  });
 }
 
 /** The ops that one layer has and the other lacks, or else the first whose state or wiring differs. */

@@ -43,6 +43,16 @@ def test_whisper_shows_the_layers_of_both_its_halves(open_page, height):
     assert viewer.names("toggle").count("layers.0 – 3") == 2
 
 
+def test_a_cache_leaves_its_layers_as_one_line(open_page):
+    config = transformers.T5Config(num_layers=4, d_model=32, d_ff=32, d_kv=8, vocab_size=128)
+    inputs = TEXT | {"decoder_input_ids": TEXT["input_ids"]}
+    model = transformers.T5Model(config).eval()
+    viewer = open_page(fxviz.load(model, example_kwargs=inputs, capture="run"), "#depth=1")
+    values, lines = viewer.state("""(({ outs }) => [outs.size, new Set(outs.values()).size])(
+      store.main.shown.value.picture.boxes.find((box) => box.key === "/decoder").frame)""")
+    assert values > 4 and lines == 2
+
+
 def test_gemma_marks_its_global_layers_and_says_that_their_mask_differs(open_page):
     sizes = SMALL | {"num_hidden_layers": 7, "head_dim": 8, "sliding_window": 4}
     document = stock("gemma3_text", TEXT, **sizes)
