@@ -38,7 +38,7 @@ def load(
     """Read a live graph or a file into a Document. The source is left as it was.
 
     A module or a function needs `example_inputs`, and `capture` says how its graph is got. For a
-    graph that has no shapes, they are used to compute them. `dt` is a NIR graph's time step in seconds.
+    graph that has no shapes, they are used to compute them. `dt` is a NIR graph's time step.
     `nir_module_map` marks the nodes that nirtorch could not convert with that map.
 
         doc = fxviz.load(model, (x,))

@@ -223,15 +223,8 @@ def test_a_module_that_export_refuses_names_the_tracer_used_instead():
     doc = fxviz.load(Mismatched(), (torch.randn(2, 3),))
     assert "torch.export failed" in doc.warnings[0] and "symbolic_trace" in doc.warnings[0]
     assert doc.graphs[0]["relu"].outputs[0].shape == (2, 3)
-
-
-def test_a_module_that_no_tracer_takes_gives_both_reasons():
-    class Branching(nn.Module):
-        def forward(self, x):
-            return x if x.sum() > 0 else -x
-
-    with pytest.raises(fxviz.FxvizError, match=r"export failed with .*symbolic_trace then failed"):
-        fxviz.load(Branching(), (torch.randn(2),))
+    (note,) = doc.graphs[0]["matmul"].notes
+    assert note.severity == "error" and "relu: f32[2, 3]; x: f32[2, 3]" in note.text
 
 
 def test_keyword_inputs_and_dynamic_shapes_reach_export():

@@ -60,6 +60,6 @@ def _read(source: Any, request: Request) -> Contents:
             return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
     raise FxvizError(
         f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
-        "GraphModule, an fx.Graph, a module or function with example_inputs, an ExecuTorch program, a "
-        "NIR graph, a networkx DiGraph, or the path of a file."
+        "GraphModule, an fx.Graph, a module or function with example_inputs, an ExecuTorch "
+        "program, a NIR graph, a networkx DiGraph, or the path of a file."
     )

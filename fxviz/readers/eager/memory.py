@@ -17,7 +17,7 @@ from ..fx.writes import storage_of
 
 
 class Region(NamedTuple):
-    """The bytes of a storage that a tensor covers: an offset, and a count and step per dimension."""
+    """The bytes that a tensor covers: an offset, and a count and a step for each dimension."""
 
     start: int
     steps: tuple[tuple[int, int], ...]
@@ -34,7 +34,7 @@ class Region(NamedTuple):
         return cls(int(tensor.storage_offset()) * width, steps, width)
 
     def span(self, period: int | None) -> tuple[int, int]:
-        """Its first byte and the one past its last, within each `period` of bytes if one is given."""
+        """Its first byte and the one past its last, within each `period` of bytes if given."""
         start = self.start % period if period else self.start
         moving = (n * step - step for n, step in self.steps if not period or step % period)
         return start, start + sum(moving) + self.width
@@ -89,8 +89,8 @@ class Memory:
 
     def block(self, tensor: torch.Tensor, is_new: bool) -> Block:
         """The block of a tensor. `is_new` counts only if it has not been seen before."""
-        holder = storage_of(tensor)
-        holder = tensor if holder is None else holder
+        storage = storage_of(tensor)
+        holder = tensor if storage is None else storage
         found = self._blocks.get(id(holder))
         if found is None or found.holder() is not holder:
             found = self._blocks[id(holder)] = Block(holder, is_new)

@@ -63,6 +63,10 @@ class Ops(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Nothing is compiled during a run, and the wrapper would cost at each op.
+
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self.tape = tape

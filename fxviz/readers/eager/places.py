@@ -17,6 +17,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as modules
 from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.parameter import is_lazy
 
 from ..fx.isolation import outside_modes
 from ..fx.scopes import class_name
@@ -56,28 +57,30 @@ class Lines:
     """The stack between the frame that calls the model and the op that is running."""
 
     def __init__(self) -> None:
-        self.top: FrameType | None = None
+        # The frame of each call of a module, and the text down to it, so that few are walked.
+        self.calls: list[tuple[FrameType | None, str]] = [(None, "")]
         # The code objects are held beside each text, so that their ids stay theirs.
-        self._texts: dict[tuple[int, ...], tuple[str, Any]] = {}
+        self._texts: dict[tuple[Any, ...], tuple[str, Any]] = {}
 
     def now(self) -> str:
+        top, outer = self.calls[-1]
         frames, frame = [], sys._getframe(1).f_back
-        while frame is not None and frame is not self.top:
+        while frame is not None and frame is not top:
             frames.append(frame)
             frame = frame.f_back
-        key = (*[id(each.f_code) for each in frames], *[each.f_lasti for each in frames])
+        key = (outer, *[id(each.f_code) for each in frames], *[each.f_lasti for each in frames])
         found = self._texts.get(key)
         if found is None:
             lines = [(each.f_code, each.f_lineno) for each in reversed(frames)]
-            found = self._texts[key] = (stack_text(lines), lines)
+            found = self._texts[key] = (outer + stack_text(lines), lines)
         return found[0]
 
 
 class Modules:
     """Follows the calls of modules in this thread."""
 
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, lines: Lines) -> None:
+        self.state, self.lines = state, lines
         self.stack: ModuleStack = {}
         # The last exception that left a module, and the stack where it was raised.
         self.unwound: tuple[BaseException | None, ModuleStack] = (None, {})
@@ -103,11 +106,15 @@ class Modules:
         if threading.get_ident() != self._thread:
             return
         self._outer.append(self.stack)
+        self.lines.calls.append((sys._getframe(1), self.lines.now()))
         path = self.state.names.get(id(module))
         if path is None:
             path = self._meet(module)
-        if isinstance(module, LazyModuleMixin) and args:
+        if args and isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
             with outside_modes():  # Making its weights is not part of what the model computes.
+                for tensor in (*module.parameters(), *module.buffers()):
+                    if not is_lazy(tensor):
+                        self.state.backups.save(tensor)
                 module.initialize_parameters(*args)  # type: ignore[misc]
         call = self._calls[path]
         self._calls[path] += 1
@@ -132,3 +139,4 @@ class Modules:
         if error is not self._handling and error is not self.unwound[0] and error is not None:
             self.unwound = (error, self.stack)
         self.stack = self._outer.pop()
+        self.lines.calls.pop()

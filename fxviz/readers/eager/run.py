@@ -77,8 +77,9 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Run
         tensors, inputs = flatten((args, kwargs))
         for name, tensor in zip(_input_names(model, args, kwargs), tensors, strict=True):
             tape.add_input(name, tensor)
-        ops, results, nest, failure = Ops(tape), [], None, None
-        tape.lines.top = sys._getframe()
+        ops, nest, failure = Ops(tape), None, None
+        results: list[torch.Tensor] = []
+        tape.lines.calls = [(sys._getframe(), "")]
         try:
             with _eagerly(autograd), tape.modules.followed(), Functions(tape), ops:
                 returned = model(*args, **kwargs)
@@ -91,7 +92,7 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Run
         finally:
             ops.failure, tape.modules.unwound = None, (None, {})
         tape.add("output", "output", "output", (tuple(map(tape.current, results)),))
-        tape.lines.top = None
+        tape.lines.calls.clear()
     convention = Convention(inputs, tuple(kwargs), nest)
     return Run(tape.graph, _owner(tape), convention, tape.notes, tape.reads, failure)
 

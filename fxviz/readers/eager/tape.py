@@ -18,7 +18,7 @@ from ..frames import parse_frames
 from ..fx.snapshot import READ_KEY
 from ..fx.state import State
 from ..fx.weights import checksum_of
-from ..fx.writes import bytes_of
+from ..fx.writes import bytes_of, generator_key
 from .memory import Memory, Origin, Region, may_overlap
 from .places import Lines, Modules, ModuleStack
 
@@ -51,7 +51,8 @@ class Tape:
     def __init__(self, state: State) -> None:
         self.state = state
         self.graph = fx.Graph()
-        self.memory, self.lines, self.modules = Memory(), Lines(), Modules(state)
+        self.memory, self.lines = Memory(), Lines()
+        self.modules = Modules(state, self.lines)
         # By dotted name: the object, and an alias of its memory as it was when first used.
         self.attributes: dict[str, tuple[Any, Any]] = {}
         self.notes: dict[fx.Node, list[Note]] = defaultdict(list)
@@ -69,9 +70,12 @@ class Tape:
             raise TooManyNodes
         count = self._names[name]
         self._names[name] += 1
-        return self.graph.create_node(
-            op, target, args, kwargs, f"{name}_{count}" if count else name
-        )
+        node = self.graph.create_node(op, target, name=f"{name}_{count}" if count else name)
+        # Set afterwards, since `create_node` spends longer checking arguments than an op takes.
+        node.args = args
+        if kwargs:
+            node.kwargs = kwargs
+        return node
 
     def call(
         self,
@@ -133,9 +137,9 @@ class Tape:
         if isinstance(value, dict):
             return {key: self.argument(item, only_viewed) for key, item in value.items()}
         if isinstance(value, torch.Generator):
-            if value._cdata not in self._generators:
-                self._generators[value._cdata] = self.constant(value.clone_state(), "generator")
-            return self._generators[value._cdata]
+            if (key := generator_key(value)) not in self._generators:
+                self._generators[key] = self.constant(value.clone_state(), "generator")
+            return self._generators[key]
         return self.constant(value, "object")
 
     def add_results(self, node: fx.Node, result: Any, inputs: Sequence[Origin]) -> None:

@@ -6,9 +6,12 @@ import enum
 import functools
 import sys
 import types
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 # Records that the standard library offers for holding a program's own data.
 _PLAIN_RECORDS = {"SimpleNamespace", "Namespace", "UserDict", "UserList", "ChainMap"}
@@ -16,7 +19,11 @@ _MACHINERY = ("torch.fx", "torch._", "torch.distributed", "torch.export", "numpy
 _CONCURRENT = {"_thread", "threading", "queue", "asyncio", "multiprocessing"}
 
 
-@functools.lru_cache(maxsize=4096)
+def _by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=4096)(function)
+
+
+@_by_class
 def is_record(kind: type) -> bool:
     """Whether instances of a class keep a model's data in their attributes."""
     if issubclass(kind, torch.nn.Module):
@@ -29,7 +36,7 @@ def is_record(kind: type) -> bool:
     return not module.startswith(_MACHINERY) and bool(kind.__dictoffset__ or slots_of(kind))
 
 
-@functools.lru_cache(maxsize=4096)
+@_by_class
 def slots_of(kind: type) -> tuple[str, ...]:
     """The attributes that a class stores in `__slots__`."""
     slotted = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))

@@ -125,7 +125,7 @@ class _Rebuilder:
             hold(self.root, target, _copied(self.snapshot.attributes[node.id]))
         elif body:
             names = (arg.target for arg in _nodes_in((args, kwargs)) if arg.op == "get_attr")
-            for name in names:
+            for name in map(str, names):
                 if called := next((b for b in node.subgraphs if b.name == name), None):
                     hold(self.root, name, _Rebuilder(called).build())
         elif self.snapshot.manager:

@@ -50,6 +50,11 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     return None if wrapper or tensor.layout is not torch.strided else tensor.untyped_storage()
 
 
+def generator_key(generator: Any) -> int:
+    """The dispatcher wraps a generator in a new Python object at each op, so `id` will not do."""
+    return int(generator._cdata)
+
+
 def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
@@ -64,7 +69,7 @@ class Backups:
     def save(self, value: Any) -> None:
         """Only the first call for a storage or a generator copies it."""
         if isinstance(value, torch.Generator):
-            self._contents.setdefault(value._cdata, (value, value.get_state()))
+            self._contents.setdefault(generator_key(value), (value, value.get_state()))
         elif isinstance(value, torch.Tensor) and not value.is_meta:
             if not value.is_inference():
                 self._versions.append((value, value._version))
