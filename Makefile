@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo test lint schema browser bench
+.PHONY: setup lab demo test lint schema browser bench zoo
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -53,6 +53,11 @@ lint: setup
 # `make bench ONLY="name ..."` runs some of the suites.
 bench: setup browser .venv-peers/.ready
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# ZOO is a file of `transformers` model types. `make zoo CAPTURE=run` leaves out the slow exports.
+ZOO ?= ../shared/cases/zoo.txt
+zoo: setup
+	$(BIN)/python tests/sweep.py $(ZOO) $(if $(CAPTURE),--capture $(CAPTURE))
 
 # After a change to fxviz/schema/wire.py.
 schema: setup
