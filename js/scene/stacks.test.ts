@@ -130,6 +130,21 @@ test("a cell of one op folds with what each step feeds it, but a shared activati
   expect(chain.cards()).toEqual([]);
 });
 
+test("the layers that each step of a loop calls are compared too", () => {
+  const model = started();
+  for (let call = 0; call < 4; call++) {
+    for (let i = 0; i < 3; i++) {
+      model.op("linear", `cells.${i}`, { call, weighted: true });
+      model.op("norm", `cells.${i}`, { call, settings: { eps: i === 2 ? "0.1" : "0.2" } });
+    }
+  }
+  const { frame } = buildNow(sceneOf(model.nodes).build(foldsAt(1))).boxes[1];
+  expect(frame?.boxes.map(({ face }) => face.left?.text ?? face.title)).toEqual([
+    "cells.0 – 1",
+    "differs: eps",
+  ]);
+});
+
 test("the first view opens what holds the weights, and leaves more numerous mask ops closed", () => {
   const model = new Model();
   for (let i = 0; i < 20; i++) model.op(`mask${i}`);

@@ -97,6 +97,9 @@ export class Tree {
     if (!children) {
       children = foldCalls(this.modules(group), (child) => this.called(child), place, signatures);
       compareModules(children, signatures, this.work);
+      // The only stacks so far are loops, and each of their steps may call a list of layers.
+      const steps = children.flatMap((child) => (typeof child === "number" ? [] : child.layers));
+      for (const { parts } of steps) if (parts) compareModules(parts, signatures, this.work);
     }
     if (group.kind !== "section") {
       children = foldRepeats(children, place, signatures);
