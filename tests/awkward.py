@@ -205,6 +205,21 @@ def compiled():
 
 
 @kind
+def spectral_norm():
+    model = nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4))
+    return model, (torch.randn(3, 4),), model
+
+
+@kind
+def takes_fxs_names():
+    return net(
+        lambda self, x: self.graph(self.meta["to"][0] * x),
+        graph=nn.Linear(4, 4),
+        meta={"to": [torch.ones(4)]},
+    )
+
+
+@kind
 def control_flow():
     def body(self, x):
         y = torch.cond(x.sum() > 0, lambda x: self.fc(x), lambda x: x.cos(), (x,))

@@ -1,6 +1,7 @@
 """If it runs, it draws: capture by running, and falling back to it."""
 
 import contextlib
+import copy
 import gc
 import random
 import threading
@@ -169,6 +170,16 @@ def test_views_that_share_an_element_are_never_called_apart(first, second, order
 def test_a_dropout_that_does_nothing_is_not_on_its_inputs_other_paths():
     graph = ran(lambda x: nn.functional.dropout(x, training=False).sin() + x, torch.ones(2))
     assert (graph["sin"].inputs, graph["add"].inputs) == (["dropout"], ["sin", "x"])
+
+
+def test_torchscript_and_deep_copies_are_followed_on_other_inputs():
+    inner = torch.jit.trace(nn.Linear(2, 2), torch.ones(2))
+
+    def f(x):
+        return copy.deepcopy(inner(x).detach()).sin()
+
+    x = torch.randn(2)
+    torch.testing.assert_close(ran(f, torch.ones(2)).to_fx()(x), f(x))
 
 
 def test_one_tensor_given_twice_is_two_inputs():

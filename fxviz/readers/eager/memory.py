@@ -87,12 +87,16 @@ class Memory:
         found = self._origins.get(id(tensor))
         return found if found is not None and found.tensor() is tensor else None
 
+    def block_of(self, storage: Any) -> Block | None:
+        found = self._blocks.get(id(storage))
+        return found if found is not None and found.holder() is storage else None
+
     def block(self, tensor: torch.Tensor, is_new: bool) -> Block:
         """The block of a tensor. `is_new` counts only if it has not been seen before."""
         storage = storage_of(tensor)
         holder = tensor if storage is None else storage
-        found = self._blocks.get(id(holder))
-        if found is None or found.holder() is not holder:
+        found = self.block_of(holder)
+        if found is None:
             found = self._blocks[id(holder)] = Block(holder, is_new)
         return found
 

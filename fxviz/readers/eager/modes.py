@@ -74,7 +74,7 @@ class Ops(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tape, kwargs, facts = self.tape, kwargs or {}, _facts(op)
-        if op.namespace == "profiler":
+        if op.namespace == "profiler" or op is aten.detach_.default:
             return op(*args, **kwargs)
         if is_higher_order(op) and facts.name in ("cond", "while_loop"):
             with self:

@@ -15,6 +15,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from ...schema.limits import limit
 from ...schema.parts import Note
 from ..frames import parse_frames
+from ..fx.holders import free_target
 from ..fx.snapshot import READ_KEY
 from ..fx.state import State
 from ..fx.weights import checksum_of
@@ -43,6 +44,10 @@ class TooManyNodes(BaseException):
 def after_write(tensor: torch.Tensor, *writes: Any) -> torch.Tensor:
     """The same tensor. As a node, it gives later users an edge from writes made through a view."""
     return tensor
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
+    return tensor.untyped_storage()
 
 
 class Tape:
@@ -140,6 +145,11 @@ class Tape:
             if (key := generator_key(value)) not in self._generators:
                 self._generators[key] = self.constant(value.clone_state(), "generator")
             return self._generators[key]
+        # `copy.deepcopy` of a tensor goes through its storage.
+        if (block := self.memory.block_of(value)) and block.first:
+            writes = [node for node, _ in block.writes]
+            whole = self.call(after_write, "after_write", (block.first, *writes))
+            return self.call(_storage, "storage", (whole,))
         return self.constant(value, "object")
 
     def add_results(self, node: fx.Node, result: Any, inputs: Sequence[Origin]) -> None:
@@ -239,7 +249,7 @@ class Tape:
         if path and path not in self.attributes:
             is_buffer = id(tensor) in self.state.buffers
             letter = "p" if isinstance(tensor, torch.nn.Parameter) else "b" if is_buffer else "c"
-            target = re.sub(r"[^\w.]", "_", path)
+            target = free_target(re.sub(r"[^\w.]", "_", path))
             name = f"{letter}_{target.replace('.', '_').lower()}"
             if target not in self.attributes:
                 return self._bind_outer(tensor, self._attribute(target, name, tensor))

@@ -7,8 +7,16 @@ from typing import Any
 import torch
 
 
+def free_target(target: str, kind: type[torch.nn.Module] = torch.nn.Module) -> str:
+    """The name with `_` after each part that would be hidden by a member of a `kind`."""
+    first, *rest = target.split(".")
+    taken = hasattr(kind, first) or (issubclass(kind, torch.fx.GraphModule) and first == "meta")
+    parts = (part + "_" * hasattr(torch.nn.Module, part) for part in rest)
+    return ".".join([first + "_" * taken, *parts])
+
+
 def hold(owner: torch.nn.Module, target: str, value: Any, is_buffer: bool = False) -> None:
-    """Makes empty modules along the way. It skips `setattr`, which refuses names such as `keys`."""
+    """Makes empty modules along the way. It skips `setattr`, whose checks are slow."""
     *path, name = target.split(".")
     for part in path:
         inner = owner._modules.get(part)

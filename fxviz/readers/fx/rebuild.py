@@ -11,7 +11,7 @@ from torch import fx
 
 from ...schema.graph import Graph, Node
 from .bodies import is_lowered
-from .holders import hold
+from .holders import free_target, hold
 from .nesting import Nest
 from .targets import schema_of
 from .values import MISSING, traced_value
@@ -111,6 +111,7 @@ class _Rebuilder:
             self.made[node.live] = None
         elif node.op in ("placeholder", "get_attr"):
             target = self.inputs[node.live.name].target if node.op == "placeholder" else call.target
+            target = free_target(target, fx.GraphModule)
             hold(self.root, target, self._attribute(node), is_buffer=node.role == "buffer")
             self._create(node, "get_attr", target)
         else:
@@ -144,7 +145,10 @@ class _Rebuilder:
         if not isinstance(value, torch.Tensor):
             return value
         value = value.clone() if node.role != "parameter" or node.id in self.written else value
-        return _parameter(value) if node.role == "parameter" else value
+        if node.role != "parameter":
+            return value
+        # A run is recorded without gradients, and may write to tensors as autograd would forbid.
+        return _parameter(value, differentiable=self.snapshot.convention is None)
 
     def _written_weights(self) -> set[str]:
         """The nodes that an in-place op reaches, directly or through views."""
@@ -187,8 +191,8 @@ class _Rebuilder:
         )
 
 
-def _parameter(tensor: torch.Tensor) -> torch.nn.Parameter:
-    differentiable = tensor.is_floating_point() or tensor.is_complex()
+def _parameter(tensor: torch.Tensor, differentiable: bool = True) -> torch.nn.Parameter:
+    differentiable &= tensor.is_floating_point() or tensor.is_complex()
     return torch.nn.Parameter(tensor, requires_grad=differentiable and not tensor.is_inference())
 
 

@@ -111,7 +111,7 @@ class State:
             attributes = dict(vars(module))
             self._undo.append(undo.saved_attributes(module))
             for table in _TABLES:
-                if not isinstance(held := attributes.pop(table), dict):
+                if not isinstance(held := attributes.pop(table, None), dict):
                     continue  # A TorchScript module's are views of its C++ object.
                 if held:
                     self._undo.append(undo.saved_items(held))
@@ -130,6 +130,10 @@ class State:
         if id(tensor) not in self._seen:
             self._seen[id(tensor)], self.names[id(tensor)] = tensor, name
             self._undo.append(undo.saved_tensor(tensor))
+            # A quantised weight is a subclass that holds plain tensors, and ops get those.
+            for key, inner in vars(tensor).items():
+                if isinstance(inner, torch.Tensor):
+                    self._tensor(inner, f"{name}_{key}")
 
     def _variables(self, function: types.FunctionType) -> None:
         """A function's closure and globals hold state too, but also logs that are not ours to undo.

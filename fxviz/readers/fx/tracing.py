@@ -75,7 +75,7 @@ def _progress(name: str) -> Iterator[None]:
             seconds = time.monotonic() - start
             line = f'fxviz: exporting {name}, {seconds:.0f} s. capture="run" needs no export.'
             print(f"\r{line}", end="", file=stream, flush=True)
-            if done.wait(1):
+            if done.wait(1 if stream.isatty() or "ipykernel" in sys.modules else 60):
                 print(file=stream, flush=True)
                 return
 
