@@ -102,7 +102,7 @@ def test_a_run_has_the_ops_modules_lines_and_weights_that_export_gives():
                 n.module_class,
                 str(n.outputs[0]),
                 n.values["flops"],
-                n.inputs[1:2],
+                graph[n.inputs[1]].look,
             )
             for n in work
         ]

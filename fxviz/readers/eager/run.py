@@ -91,7 +91,8 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Run
             results, nest = flatten(returned)
         finally:
             ops.failure, tape.modules.unwound = None, (None, {})
-        tape.add("output", "output", "output", (tuple(map(tape.current, results)),))
+        ends = failure[:1] if failure else tuple(map(tape.current, results))
+        tape.add("output", "output", "output", (ends,))
         tape.lines.calls.clear()
     convention = Convention(inputs, tuple(kwargs), nest)
     return Run(tape.graph, _owner(tape), convention, tape.notes, tape.reads, failure)

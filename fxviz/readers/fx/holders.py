@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import keyword
 from typing import Any
 
 import torch
 
 
-def free_target(target: str, kind: type[torch.nn.Module] = torch.nn.Module) -> str:
-    """The name with `_` after each part that would be hidden by a member of a `kind`."""
-    first, *rest = target.split(".")
-    taken = hasattr(kind, first) or (issubclass(kind, torch.fx.GraphModule) and first == "meta")
-    parts = (part + "_" * hasattr(torch.nn.Module, part) for part in rest)
-    return ".".join([first + "_" * taken, *parts])
+def free_target(target: str, for_code: bool = False) -> str:
+    """The name with `_` after each part that a member of a module would hide.
+
+    `for_code` is for a GraphModule, which has more members, and prints its targets as Python.
+    """
+    parts = []
+    for index, part in enumerate(target.split(".")):
+        own = not index and (hasattr(torch.fx.GraphModule, part) or part == "meta")
+        taken = hasattr(torch.nn.Module, part) or (for_code and (own or keyword.iskeyword(part)))
+        parts.append(part + "_" * taken)
+    return ".".join(parts)
 
 
 def hold(owner: torch.nn.Module, target: str, value: Any, is_buffer: bool = False) -> None:

@@ -111,7 +111,7 @@ class _Rebuilder:
             self.made[node.live] = None
         elif node.op in ("placeholder", "get_attr"):
             target = self.inputs[node.live.name].target if node.op == "placeholder" else call.target
-            target = free_target(target, fx.GraphModule)
+            target = free_target(target, for_code=True)
             hold(self.root, target, self._attribute(node), is_buffer=node.role == "buffer")
             self._create(node, "get_attr", target)
         else:
