@@ -43,6 +43,17 @@ class Browser:
             progress(f"  {site.name}{''.join(site.address.partition('#')[1:])}: {told}")
         return self._measured[site]
 
+    @contextlib.contextmanager
+    def visits(self) -> Iterator[Callable[[Site], Figures]]:
+        """Yields a function that measures one visit, for a suite whose pages take turns."""
+
+        def visit(site: Site) -> Figures:
+            with serve(site) as origin:
+                return self._visit(chromium, site, origin)
+
+        with self._launch() as chromium:
+            yield visit
+
     def _visit(self, chromium: sync_api.Browser, site: Site, origin: str) -> Figures:
         others = _renderers(chromium)
         # Routes do not see preconnects. Those go to the local server, as a proxy that refuses.

@@ -66,14 +66,15 @@ def medians(run: Callable[[], Figures], limits: Limits) -> Figures:
     }
 
 
+def seconds(work: Callable[[], object]) -> float:
+    """The time of one call, which does not pay for the garbage of earlier ones."""
+    gc.collect()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def median_times(works: Sequence[Callable[[], object]], limits: Limits) -> list[Figure]:
     """The times of calls in this process. They take turns, so a slow spell falls on all of them."""
-
-    def time_of(work: Callable[[], object]) -> float:
-        gc.collect()
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    _, *rounds = ([time_of(work) for work in works] for _ in range(limits.runs + 1))
+    _, *rounds = ([seconds(work) for work in works] for _ in range(limits.runs + 1))
     return [Figure(statistics.median(times)) for times in zip(*rounds, strict=True)]

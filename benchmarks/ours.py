@@ -2,12 +2,14 @@
 
 import functools
 import gc
+import resource
+import sys
 import tracemalloc
 from pathlib import Path
 from typing import Any
 
 from . import synthetic, workloads
-from .figures import Limits, median_times
+from .figures import Limits, median_times, seconds
 from .places import CACHE
 from .processes import call
 from .sites import Site
@@ -44,6 +46,31 @@ def _save(program: Any, name: str) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     fxviz.load(program).save(path)
     return path
+
+
+def page_seconds(workload: str, capture: str, path: str) -> float:
+    """The time from the call to a saved page, for a module that fxviz has not seen."""
+    import fxviz
+
+    model, inputs = workloads.model(workload)
+    return seconds(lambda: fxviz.load(model, inputs, capture=capture).save(path))
+
+
+def added_memory(capture: bool) -> int:
+    """The bytes by which a capture, or else a plain call, raises this process's peak."""
+    import torch
+
+    import fxviz
+
+    model, inputs = workloads.large_activations()
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if capture:
+        fxviz.load(model, inputs, capture="run")
+    else:
+        with torch.no_grad():
+            model(*inputs)
+    added = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return added * (1 if sys.platform == "darwin" else 1024)
 
 
 def _to_bytes(program: Any) -> bytes:

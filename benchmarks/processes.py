@@ -1,12 +1,13 @@
 """Runs work in a process of its own, in our environment or the peers', with a cap."""
 
+import contextlib
 import importlib
 import json
 import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from .places import PEERS_PYTHON, ROOT
 
 # For work that includes imports and exports, which are no part of any figure.
 PREPARATION_CAP = 180
+# Without cached bytecode, a late import would add the time of compiling it to a figure.
+_ENVIRONMENT = os.environ | {"HF_HUB_OFFLINE": "1", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ def run(command: Sequence[str | Path], cap: float) -> Finished:
     with subprocess.Popen(
         [sys.executable, "-m", f"{__package__}.stopwatch", *command],
         cwd=ROOT,
-        env=os.environ | {"HF_HUB_OFFLINE": "1"},
+        env=_ENVIRONMENT,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -50,6 +53,10 @@ def run(command: Sequence[str | Path], cap: float) -> Finished:
     return Finished(output, Figure(seconds), Figure(peak, "B"))
 
 
+def _request(function: Callable[..., Any], arguments: Sequence[Any]) -> str:
+    return json.dumps([function.__module__, function.__name__, arguments], default=str)
+
+
 def call(
     function: Callable[..., Any],
     *arguments: Any,
@@ -57,8 +64,7 @@ def call(
     cap: float = PREPARATION_CAP,
 ) -> Any:
     """Calls a module's function in a new process. Arguments and result travel as JSON."""
-    request = json.dumps([function.__module__, function.__name__, arguments], default=str)
-    output = run([python, "-m", __name__, request], cap).output
+    output = run([python, "-m", __name__, _request(function, arguments)], cap).output
     return json.loads(output.rstrip().rpartition("\n")[2])
 
 
@@ -66,6 +72,34 @@ def call_peer(function: Callable[..., Any], *arguments: Any, cap: float = PREPAR
     return call(function, *arguments, python=PEERS_PYTHON, cap=cap)
 
 
+@contextlib.contextmanager
+def resident(python: str | Path = sys.executable) -> Iterator[Callable[..., Any]]:
+    """Yields a function like `call` whose process stays, so that its imports are paid for once."""
+
+    def ask(function: Callable[..., Any], *arguments: Any) -> Any:
+        print(_request(function, arguments), file=process.stdin, flush=True)
+        if not (answer := process.stdout.readline()):
+            raise Failed(f"{function.__module__}.{function.__name__} ended with the error above")
+        return json.loads(answer)
+
+    with subprocess.Popen(
+        [python, "-m", __name__],
+        cwd=ROOT,
+        env=_ENVIRONMENT,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            yield ask
+        finally:
+            process.kill()
+
+
 if __name__ == "__main__":
-    module, name, given = json.loads(sys.argv[1])
-    print("\n" + json.dumps(getattr(importlib.import_module(module), name)(*given)))
+    for request in sys.argv[1:] or sys.stdin:
+        module, name, given = json.loads(request)
+        # The standard output carries the answers, so what a tool prints goes elsewhere.
+        with contextlib.redirect_stdout(sys.stderr):
+            result = getattr(importlib.import_module(module), name)(*given)
+        print(json.dumps(result), flush=True)

@@ -53,7 +53,7 @@ def table(rows: Iterable[Row]) -> str:
 
 
 def setting(chromium: str, limits: Limits) -> str:
-    names = ("ai-edge-model-explorer", "netron", "torchvista", "torch")
+    names = ("ai-edge-model-explorer", "netron", "torchlens", "torchvista", "torch")
     versions = ", ".join(f"{name} {peer_versions().get(name, 'missing')}" for name in names)
     return (
         f"Medians of {limits.runs} runs after a warm-up; a page or process over"

@@ -7,6 +7,7 @@ from typing import Any
 from .places import cached, use_test_code
 
 RESNET, LLAMA_32, LLAMA_126, TRAINING = "ResNet-50", "Llama-32", "Llama-126", "Llama-12-training"
+STOCK_LLAMA = "Llama-32 with its cache"
 
 
 def model(name: str) -> tuple[Any, tuple[Any, ...]]:
@@ -20,9 +21,30 @@ def model(name: str) -> tuple[Any, tuple[Any, ...]]:
         RESNET: lambda: models.resnet((3, 4, 6, 3)),
         LLAMA_32: lambda: models.llama(32),
         LLAMA_126: lambda: models.llama(126),
+        STOCK_LLAMA: lambda: _with_cache(*models.llama(32)),
         TRAINING: lambda: _training_step(*models.llama(12)),
     }
     return builders[name]()
+
+
+def _with_cache(llama: Any, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """The same Llama as `transformers` gives it. It returns a cache, which export refuses."""
+    import transformers
+
+    llama.config.use_cache = True
+    return transformers.LlamaForCausalLM(llama.config).eval(), inputs
+
+
+def large_activations() -> tuple[Any, tuple[Any, ...]]:
+    """Eight convolution blocks with tiny weights, in which each activation is 134 MB."""
+    import torch
+    from torch import nn
+
+    blocks = [
+        nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(inplace=True))
+        for _ in range(8)
+    ]
+    return nn.Sequential(*blocks).eval(), (torch.randn(8, 16, 512, 512),)
 
 
 def _training_step(module: Any, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from .. import workloads
+from ..figures import seconds
 from ..places import cached
 from ..processes import call_peer
 from ..sites import Site
@@ -25,9 +26,11 @@ def site(workload: str) -> Site:
     return Site(f"{NAME}, {workload}", ("torchvista",), (("/", page(workload)),))
 
 
-def export(workload: str, path: str) -> None:
+def export(workload: str, path: str) -> float:
+    """Write the workload's page, and return the seconds that it took from the call."""
     import torchvista
 
     # It walks the graph recursively, and a Llama is deeper than Python's default allows.
     sys.setrecursionlimit(100_000)
-    torchvista.trace_model(*workloads.model(workload), export_format="html", export_path=path)
+    given = workloads.model(workload)
+    return seconds(lambda: torchvista.trace_model(*given, export_format="html", export_path=path))
