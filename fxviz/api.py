@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from .document import Document
-from .lineage.collectives import first_difference
-from .lineage.recorder import Recording
-from .lineage.stages import Pipeline
-from .readers import is_nir, read
-from .readers.request import Request
+from .matching.pipeline import Pipeline
+from .recording.recorder import Recording
+from .registry import is_nir, read
 from .schema.errors import FxvizError
 from .schema.graph import Graph
+from .schema.request import Request
+from .sources.compile.collectives import first_difference
 from .views.options import ViewOptions
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def load(
     if nir_module_map is None:
         contents = read(source, request)
     else:
-        from .lineage.nir import mark_unconvertible
+        from .sources.nir.conversion import mark_unconvertible
 
         contents = read(_traced_for_nir(source, None, nir_module_map), request)
         for graph in contents.graphs:
@@ -65,7 +65,7 @@ def _traced_for_nir(source: Any, nir: Graph | None, module_map: Any = None) -> A
     torch = sys.modules.get("torch")
     if not torch or not isinstance(source, torch.nn.Module) or hasattr(source, "graph"):
         return source
-    from .lineage.nir import trace_for_nir
+    from .sources.nir.conversion import trace_for_nir
 
     return trace_for_nir(source, nir, module_map)
 

@@ -6,17 +6,17 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .lineage.compiles import link_stages
-from .lineage.outcome import is_lowered, spread_outcome
-from .measure.cost import add_costs
-from .measure.custom import custom_overlay
-from .measure.delegation import Delegation, delegation_of, summarise_delegation
-from .measure.etdump import attach
+from .matching.outcome import is_lowered, spread_outcome
+from .ops.costs import add_costs
+from .query.delegation import Delegation, delegation_of, summarise_delegation
+from .query.overlays import custom_overlay
 from .schema.contents import Contents
 from .schema.errors import FxvizError
 from .schema.graph import Graph
 from .schema.overlay import Combine
 from .schema.subsets import picked
+from .sources.compile.links import link_stages
+from .sources.executorch.etdump import attach
 from .views.files import save
 from .views.options import ViewOptions
 
@@ -88,7 +88,7 @@ class Document(Contents):
             doc.run(x)
             doc.graphs[-1]["fused"].values["max_abs_error"]
         """
-        from .measure.run import run
+        from .numerics.run import run
 
         run(self, inputs, kwargs or {}, method, tolerance)
         self.notify()
@@ -136,7 +136,7 @@ class Document(Contents):
 
     def add_recording(self, data: Any, *, graph: Graph | str | int | None = None) -> None:
         """Attach the spikes and voltages of a `NIRGraphData`, live or from a file, to its nodes."""
-        from .measure.recording import add_recording
+        from .sources.nir.activity import add_recording
 
         candidates = self.graphs if graph is None else [self.find_graph(graph)]
         networks = [each for each in candidates if each.kind == "nir"]

@@ -9,5 +9,5 @@ const older = (key, value) => {
   return { ...rest, items: prefixItems, maxItems: prefixItems.length };
 };
 const schema = JSON.parse(readFileSync(process.argv[2], "utf8"), older);
-const bannerComment = "// Generated from fxviz/schema/wire.py by `make schema`. Do not edit.";
+const bannerComment = "// Generated from fxviz/schema/codec/wire.py by `make schema`. Do not edit.";
 process.stdout.write(await compile(schema, "Wire", { additionalProperties: false, bannerComment }));

@@ -5,7 +5,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from fxviz.schema.wire import json_schema
+from fxviz.schema.codec.wire import json_schema
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["cli", "server", "api", "document", "views", "measure", "lineage", "readers", "schema"]

@@ -29,7 +29,7 @@ def page_size(document: Any) -> Figure:
 
 def rows(browser: Browser) -> Iterator[Row]:
     import fxviz
-    from fxviz.lineage.match import match
+    from fxviz.matching.linking import match
     from fxviz.schema.bulk import in_bulk
 
     limits, llama = browser.limits, program(LLAMA_32)

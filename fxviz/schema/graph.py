@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from ..sources.executorch.instructions import Instruction
 from .bulk import in_bulk
 from .errors import FxvizError, NotFoundError, suggest
-from .instructions import Instruction
 from .overlay import Overlay
 from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
 

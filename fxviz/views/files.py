@@ -9,8 +9,8 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from ..schema.codec.encode import encode
 from ..schema.contents import Contents
-from ..schema.encode import encode
 from ..schema.errors import FxvizError
 from .dot import to_dot
 from .html import to_html

@@ -7,9 +7,9 @@ import hashlib
 import html
 import re
 
-from ..schema.archive import to_json
+from ..schema.codec.archive import to_json
+from ..schema.codec.encode import encode
 from ..schema.contents import Contents
-from ..schema.encode import encode
 from ..schema.privacy import without_home
 from .bundle import bundle
 from .options import ViewOptions

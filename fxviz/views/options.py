@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..measure.custom import COLOURINGS
+from ..query.overlays import COLOURINGS
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError, NotFoundError, suggest
 from ..schema.graph import Graph

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import zlib
 
-from ..schema.archive import Archive, to_json
+from ..schema.codec.archive import Archive, to_json
+from ..schema.codec.encode import encode
 from ..schema.contents import Contents
-from ..schema.encode import encode
 from ..schema.errors import FxvizError, one_line
 from .bundle import bundle
 from .options import ViewOptions

@@ -16,9 +16,9 @@ import ipywidgets
 import msgspec
 import traitlets
 
-from ..schema.archive import Archive, Chunks
+from ..schema.codec.archive import Archive, Chunks
+from ..schema.codec.encode import encode
 from ..schema.contents import Contents
-from ..schema.encode import encode
 from ..schema.errors import FxvizError
 from ..schema.graph import Graph, Node
 from ..schema.history import follow

@@ -1,4 +1,4 @@
-// Generated from fxviz/schema/wire.py by `make schema`. Do not edit.
+// Generated from fxviz/schema/codec/wire.py by `make schema`. Do not edit.
 
 /**
  * @minItems 7

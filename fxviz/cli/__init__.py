@@ -1,0 +1,5 @@
+"""The `fxviz` command."""
+
+from .commands import main
+
+__all__ = ["main"]

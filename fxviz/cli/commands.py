@@ -1,0 +1,174 @@
+"""The `fxviz` command."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+import webbrowser
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from .. import __version__
+from ..api import compare, load
+from ..document import Document
+from ..schema.errors import FxvizError, one_line
+from ..schema.graph import Graph
+from ..schema.privacy import printable
+
+app = typer.Typer(
+    help="Draw PyTorch FX and NIR graphs. `fxviz FILE` is short for `fxviz show FILE`.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+File = Annotated[str, typer.Argument(help="A .pt2, .pte, .nir, ETRecord, .fxviz or trace log.")]
+Output = Annotated[
+    str | None, typer.Option("--output", "-o", help="Write a .html, .fxviz, .svg or .dot file.")
+]
+Source = Annotated[bool, typer.Option(help="Keep source lines, file paths and stack traces.")]
+Dump = Annotated[str | None, typer.Option(help="Attach the times of this ETDump.")]
+Buffer = Annotated[str | None, typer.Option(help="The ETDump's debug buffer.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fxviz {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def show(
+    file: File,
+    output: Output = None,
+    source: Source = True,
+    etdump: Dump = None,
+    debug_buffer: Buffer = None,
+) -> None:
+    """Open a file's graphs in the browser, or write them."""
+    _deliver(_working("Reading", lambda: _read(file, etdump, debug_buffer)), output, source)
+
+
+@app.command()
+def diff(before: File, after: File, output: Output = None, source: Source = True) -> None:
+    """Show what changed between two files."""
+    doc = _working("Comparing", lambda: compare(before, after))
+    for change in doc.changes:
+        if change.linked:
+            print("\n".join(map(printable, str(change).split("\n"))))
+    _deliver(doc, output, source)
+
+
+@app.command()
+def summary(
+    file: File,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    etdump: Dump = None,
+    debug_buffer: Buffer = None,
+) -> None:
+    """Print each graph's ops, and its delegation and times."""
+    doc = _working("Reading", lambda: _read(file, etdump, debug_buffer))
+    graphs = _working("Counting", lambda: [_facts(graph) for graph in doc.graphs])
+    if as_json:
+        print(json.dumps({"graphs": graphs, "warnings": doc.warnings}, indent=1))
+        return
+    console = Console()
+    for facts in graphs:
+        console.print(Text(printable(f"{facts['name']}: {facts['nodes']:,} nodes"), "bold"))
+        ops = {"title": "Ops", "header": ["op", "count"], "rows": facts["ops"].items()}
+        for each in (ops, *facts["tables"]):
+            headers = (Text(printable(text)) for text in each["header"])
+            table = Table(title=Text(printable(each["title"])), show_header=bool(each["header"]))
+            for header in headers:
+                table.add_column(header, overflow="fold")
+            for row in each["rows"]:
+                table.add_row(*(Text(printable(str(cell))) for cell in row))
+            console.print(table)
+    _warn(doc)
+
+
+def _facts(graph: Graph) -> dict[str, Any]:
+    nodes = graph.by_id.values()
+    calls = (n.target for n in nodes if n.op not in ("placeholder", "get_attr", "output"))
+    tables: list[Any] = [block for block in graph.summary.values() if hasattr(block, "header")]
+    return {
+        "name": graph.name,
+        "kind": graph.kind,
+        "path": graph.path,
+        "nodes": len(nodes),
+        "ops": dict(Counter(calls).most_common()),
+        "status": dict(Counter(node.status for node in nodes if node.status)),
+        "tables": [{"title": t.title, "header": t.header, "rows": t.rows} for t in tables],
+    }
+
+
+def _read(file: str, etdump: str | None, debug_buffer: str | None) -> Document:
+    if debug_buffer and not etdump:
+        raise FxvizError("--debug-buffer belongs to a dump. Pass --etdump too.")
+    doc = load(file)
+    if etdump:
+        doc.add_etdump(etdump, debug_buffer)
+    return doc
+
+
+def _working(verb: str, work: Callable[[], Any]) -> Any:
+    console = Console(stderr=True)
+    columns = (TextColumn(verb), BarColumn(), TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        bar.add_task(verb, total=None)
+        return work()
+
+
+def _warn(doc: Document) -> None:
+    for warning in doc.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+
+
+def _deliver(doc: Document, output: str | None, source: bool) -> None:
+    path = Path(output) if output else Path(tempfile.mkdtemp(prefix="fxviz-"), "graph.html")
+    _working("Writing", lambda: doc.save(path, source=source))
+    _warn(doc)
+    # Without a display, `webbrowser` would start a text browser in the user's terminal.
+    screen = (
+        sys.platform in ("win32", "darwin")
+        or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
+    )
+    if not output and not (screen and webbrowser.open(path.as_uri())):
+        print(path)
+
+
+def main() -> None:
+    arguments = sys.argv[1:] or ["--help"]
+    if arguments[0] not in ("show", "diff", "summary", "--help", "--version"):
+        arguments.insert(0, "show")
+    try:
+        sys.exit(app(arguments, "fxviz", standalone_mode=False))
+    except FxvizError as error:
+        message = str(error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return
+    except Exception as error:
+        usage = getattr(error, "format_message", None)
+        message = f"{usage()} See fxviz --help." if usage else one_line(error)
+    sys.exit(f"fxviz: {printable(' '.join(message.split()))}")

@@ -1,0 +1,77 @@
+"""Links two graphs, trying each kind of evidence from the surest to the least sure."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Any
+
+from ..schema.change import Change, Link, LinkKind
+from ..schema.graph import Graph
+from . import ancestry
+from .pairs import Groups, Matching, weakest
+from .rewrites import Move, RewriteFinder
+from .side import sides_of
+from .structure import StructureMatcher, pair_signatures
+
+
+def match(before: Graph, after: Graph, moves: Sequence[Move] = ()) -> Change:
+    """`moves` is what a replace hook saw between the two, if anyone was watching."""
+    matching = Matching(*sides_of(before, after))
+    _pair_identical(matching)
+    edited = bool(matching.forward)
+    pair_signatures(matching)
+
+    descendants = ancestry.descendants(matching)
+    ancestry.link_descendants(matching, [d for d in descendants if not matching.in_place(*d[:2])])
+    families = ancestry.families(matching)
+    for family in families:
+        ancestry.pair_within(matching, family)
+    StructureMatcher(matching).run()
+
+    rewrites = RewriteFinder(matching, moves)
+    if edited:  # Hooks know a rewrite's extent better than copied metadata does.
+        rewrites.run([d for d in descendants if matching.in_place(*d[:2])])
+    for family in families:
+        ancestry.join_rest(matching, family)
+    if not edited:
+        rewrites.run([])
+    return Change(before, after, matching.links("identity" if edited else "structure"))
+
+
+def _pair_identical(matching: Matching) -> None:
+    # A body that several nodes call is read once for each, so a live node may come again.
+    places: dict[Any, deque[int]] = defaultdict(deque)
+    for b, node in enumerate(matching.before.nodes):
+        if node.live is not None:
+            places[id(node.live)].append(b)
+    for a, node in enumerate(matching.after.nodes):
+        if waiting := places.get(id(node.live)):
+            matching.pair(waiting.popleft(), a, "identity")
+
+
+def compose(first: Change, second: Change) -> Change:
+    """The change from the start of `first` to the end of `second`."""
+    links = first.links + second.links
+    made = {id: index for index, link in enumerate(first.links) for id in link.after}
+    groups = Groups()
+    for index, link in enumerate(links):
+        groups.find(index)
+        for id in link.before if index >= len(first.links) else ():
+            groups.join(index, made[id])
+    result = []
+    for members in groups.sets():
+        before = [id for m in members if m < len(first.links) for id in links[m].before]
+        after = [id for m in members if m >= len(first.links) for id in links[m].after]
+        before.sort(key=first.before.positions.__getitem__)
+        after.sort(key=second.after.positions.__getitem__)
+        kinds = {links[m].kind for m in members}
+        evidence = weakest(links[m].evidence for m in members)
+        if before and after:
+            kind: LinkKind = "modified" if "modified" in kinds else "kept"
+            kind = kind if kinds <= {"kept", "modified"} else "replaced"
+            result.append(Link(kind, tuple(before), tuple(after), evidence))
+        else:
+            result += [Link("removed", (id,), (), evidence) for id in before]
+            result += [Link("added", (), (id,), evidence) for id in after]
+    return Change(first.before, second.after, result)

@@ -1,0 +1,79 @@
+"""Carries what lowering did to each op along the links, to the stages before and after it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..schema.change import Change
+from ..schema.graph import Graph, Node
+from ..schema.overlay import Overlay
+from ..schema.parts import Status
+from ..sources.fx.partitions import backend_name, is_operator
+
+
+def is_lowered(graph: Graph) -> bool:
+    return not graph.inherits_status and any(node.status for node in graph.by_id.values())
+
+
+def spread_outcome(changes: Sequence[Change]) -> None:
+    for change in changes:
+        if is_lowered(change.before) and is_lowered(change.after):
+            _compare_lowerings(change)
+    for change in reversed(changes):
+        if any(n.status for n in change.after.by_id.values()) and not is_lowered(change.before):
+            _inherit(change)
+
+
+def partition_names(graph: Graph) -> dict[str, str]:
+    """Such as "XNNPACK 2", by the id of the call. The viewer numbers them in the same way."""
+    calls = [node for node in graph.by_id.values() if node.partition == node.id]
+    return {
+        call.id: f"{backend_name(call.backend)} {number}" if call.backend else call.look.label
+        for number, call in enumerate(calls, 1)
+    }
+
+
+def _status(heirs: list[Node]) -> Status | None:
+    found = {node.status for node in heirs}
+    if len(found) <= 1:
+        return next(iter(found), None)
+    certain = "partial" in found or {"delegated", "fallback"} <= found
+    return "partial" if certain else "unknown"
+
+
+def _inherit(change: Change) -> None:
+    change.before.inherits_status = True
+    names = partition_names(change.after)
+    for link in change.links:
+        heirs = [node for id in link.after if (node := change.after.by_id[id]).status]
+        backends = dict.fromkeys(node.backend for node in heirs if node.backend)
+        places = dict.fromkeys(names.get(n.partition, n.partition) for n in heirs if n.partition)
+        reasons = dict.fromkeys(
+            node.reason if len(heirs) == 1 else f"{node.look.label}: {node.reason}"
+            for node in heirs
+            if node.reason
+        )
+        for node in filter(is_operator, (change.before.by_id[id] for id in link.before)):
+            node.status = _status(heirs)
+            node.backend = ", ".join(backends) or None
+            node.partition = ", ".join(places) or None
+            node.reason = "\n".join(reasons) or None
+
+
+def _compare_lowerings(change: Change) -> None:
+    """An op that stays a fallback keeps its reason. One that changed sides is marked."""
+    moved: dict[str, int | float | str] = {}
+    for link in change.links:
+        olds = [node for id in link.before if (node := change.before.by_id[id]).status]
+        was = _status(olds)
+        for node in (change.after.by_id[id] for id in link.after):
+            # Only to_executorch() is sure to leave the partitioner's decision as it was.
+            if was == node.status == "fallback" and len(olds) == 1 and change.after.instructions:
+                node.reason = node.reason or olds[0].reason
+            elif was in ("fallback", "partial") and node.status == "delegated":
+                moved[node.id] = "gained"
+            elif was == "delegated" and node.status == "fallback":
+                moved[node.id] = "lost"
+    if moved:
+        name = "delegation_change"
+        change.after.overlays[name] = Overlay(name, moved, combine="count")

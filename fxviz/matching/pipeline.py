@@ -1,0 +1,69 @@
+"""Joins the graphs of successive sources into one pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..schema.bulk import in_bulk
+from ..schema.change import Change
+from ..schema.contents import Contents, unique_name
+from ..schema.graph import Graph
+from .checks import flag_problems
+from .linking import match
+
+
+class Pipeline(Contents):
+    """Each stage's graphs are linked to those of the stage before that have the same path."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+        self.latest: list[Graph] = []
+
+    def copy(self) -> Pipeline:
+        twin = Pipeline()
+        twin.graphs, twin.changes = self.graphs[:], self.changes[:]
+        twin.warnings, twin.latest = self.warnings[:], self.latest
+        return twin
+
+    @property
+    def only_latest(self) -> Graph | None:
+        return self.latest[0] if len(self.latest) == 1 else None
+
+    @in_bulk()
+    def add(
+        self, name: str, stage: Contents, link: Callable[[Graph, Graph], Change] = match
+    ) -> None:
+        """The stage's graphs become ours, and are renamed."""
+        continued = {id(change.after) for change in stage.changes}
+        firsts = [graph for graph in stage.graphs if id(graph) not in continued]
+        for graph in firsts:
+            earlier = [old for old in self.latest if old.path == graph.path]
+            # Two ranks' logs differ in the first part of each path.
+            earlier = earlier or [old for old in self.latest if old.path[-1:] == graph.path[-1:]]
+            if not earlier and len(self.latest) == len(firsts) == 1:
+                earlier = self.latest
+            same_kind = [old for old in earlier if old.kind == graph.kind]
+            if earlier:
+                self.changes.append(self._link((same_kind or earlier)[0], graph, link))
+        taken = {graph.name for graph in self.graphs}
+        for graph in stage.graphs:
+            wanted = name if len(stage.graphs) == 1 else f"{name}: {graph.name}"
+            graph.name = unique_name(wanted, taken)
+            taken.add(graph.name)
+            self.graphs.append(graph)
+        self.changes += stage.changes
+        self.warnings += [f"{name}: {warning}" for warning in stage.warnings]
+        superseded = {id(change.before) for change in stage.changes}
+        # One trace is compared with another from the top of each compile.
+        leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
+        self.latest = firsts if stage.outline else leaves
+
+    def _link(self, before: Graph, after: Graph, link: Callable[[Graph, Graph], Change]) -> Change:
+        if "nir" in (before.kind, after.kind):
+            from ..sources.nir.conversion import link_nir
+
+            change, losses = link_nir(before, after)
+            self.warnings += losses
+        else:
+            flag_problems(change := link(before, after))
+        return change

@@ -1,0 +1,1 @@
+"""Search, tables and reports."""

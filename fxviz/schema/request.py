@@ -1,0 +1,76 @@
+"""What the user passed beside a source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .errors import FxvizError, suggest
+from .graph import Graph
+
+_CAPTURES = ("auto", "export", "symbolic", "run")
+_EXAMPLES = "a model that has yet to be captured, or a graph that has no shapes"
+_APPLIES_TO = {
+    "example_inputs": _EXAMPLES,
+    "example_kwargs": _EXAMPLES,
+    "dynamic_shapes": "an nn.Module that torch.export captures",
+    "capture": "a module or a function, which has no graph yet",
+    "dt": "a NIR graph",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    example_inputs: Any = None
+    example_kwargs: Mapping[str, Any] | None = None
+    dynamic_shapes: Any = None
+    # For NIR: the simulation's time step in seconds.
+    dt: float | None = None
+    capture: str = "auto"
+    # The options that some reader has acted on. Copies of a Request share the set.
+    used: set[str] = field(default_factory=set)
+    # The stage before. Its program still says which inputs are weights, when a pass returns
+    # only a GraphModule, and its nodes need not be read again unless they have changed.
+    earlier: Graph | None = None
+
+    def __post_init__(self) -> None:
+        if self.example_kwargs is not None and not isinstance(self.example_kwargs, Mapping):
+            kind = type(self.example_kwargs).__name__
+            raise FxvizError(f"example_kwargs is a {kind}. Pass a dict from names to values.")
+        if not isinstance(self.capture, str) or self.capture not in _CAPTURES:
+            hint = suggest(self.capture, _CAPTURES)
+            raise FxvizError(
+                f"capture={self.capture!r} is not known. Use 'auto', 'export', 'symbolic' or "
+                f"'run'.{hint}"
+            )
+
+    def use(self, *options: str) -> None:
+        """A reader says that these options apply to its source."""
+        self.used.update(options)
+
+    def ignored(self) -> list[str]:
+        """A warning for each option that was given, and that no reader acted on."""
+        given = {name for name in _APPLIES_TO if getattr(self, name) is not None} - self.used
+        return [
+            f"{name} was ignored. It applies only to {where}."
+            for name, where in _APPLIES_TO.items()
+            if name in given and (name, self.capture) != ("capture", "auto")
+        ]
+
+    @property
+    def has_examples(self) -> bool:
+        return self.example_inputs is not None or self.example_kwargs is not None
+
+    @property
+    def args(self) -> tuple[Any, ...]:
+        inputs = self.example_inputs
+        if inputs is None or isinstance(inputs, Mapping):
+            return ()
+        return tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,)
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """A mapping in place of `example_inputs`, as a tokenizer returns, is keywords too."""
+        inputs = self.example_inputs if isinstance(self.example_inputs, Mapping) else {}
+        return {**inputs, **(self.example_kwargs or {})}

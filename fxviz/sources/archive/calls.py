@@ -1,0 +1,52 @@
+"""What the live reader learns from an operator itself, told here from its saved name."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from ...ops.looks import caption_of, family_of, form_of, quantization_caption
+from ...schema.parts import Look
+
+_OPERATOR = re.compile(r"(?:torch\.ops|executorch\.exir\.dialects\.(?:edge|backend)\.ops)\.(.*)")
+_VIEWS = re.compile(
+    r"aten\.(view(_as(_real|_complex)?)?|permute|transpose|t|m?[TH]|expand(_as)?|(un)?squeeze|slice"
+    r"|select|split(_with_sizes)?|tensor_split|chunk|unbind|narrow|alias|detach|unflatten|unfold"
+    r"|diagonal|as_strided|movedim|swapaxes|swapdims|numpy_T|real|imag|\w*[a-z\d]_)\.\w+"
+)
+# The file leaves a higher-order op's arguments unnamed. A last name with * takes the rest.
+_PARAMETERS = {
+    "cond": "pred true_fn false_fn operands",
+    "while_loop": "cond_fn body_fn carried_inputs additional_inputs",
+    "scan": "combine_fn init xs additional_inputs",
+    "associative_scan": "combine_fn xs additional_inputs",
+    "invoke_subgraph": "subgraph identifier *operands",
+    "wrap_with_set_grad_enabled": "enable_grad wrapped_func *args",
+    "wrap_with_autocast": "device_type dtype enabled cache_enabled wrapped_func *args",
+    "flex_attention": "query key value score_mod block_mask scale kernel_options"
+    " score_mod_other_buffers mask_mod_other_buffers",
+}
+
+
+def describe(saved: str) -> tuple[str, str]:
+    """A saved target as users know it, and its short name."""
+    if found := _OPERATOR.fullmatch(saved):
+        parts = found[1].split(".")
+        return found[1], parts[min(1, len(parts) - 1)]
+    if saved.startswith("memory."):
+        saved = f"executorch.exir.{saved}"
+    return re.sub(r"^_operator\.", "operator.", saved), saved.rpartition(".")[2]
+
+
+def argument_name(label: str, position: int) -> str:
+    names = _PARAMETERS.get(label, "").split()
+    if names and names[-1][0] == "*" and position >= len(names) - 1:
+        return f"{names[-1][1:]}[{position - len(names) + 1}]"
+    return names[position] if position < len(names) else f"arg{position}"
+
+
+def call_look(target: str, label: str, args: dict[str, Any]) -> Look:
+    form = form_of(target, label)
+    quantizes = form in ("quantize", "dequantize")
+    caption = quantization_caption(args) if quantizes else caption_of(args)
+    return Look(form, label, caption, family_of(form, label), view=bool(_VIEWS.fullmatch(target)))

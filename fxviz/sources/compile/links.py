@@ -1,0 +1,108 @@
+"""Links the stages of one compile, which a log gives as text with no history."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import groupby
+
+from ...matching import ancestry
+from ...matching.pairs import Matching
+from ...matching.rewrites import RewriteFinder
+from ...matching.side import Side, is_call
+from ...matching.structure import StructureMatcher, pair_signatures
+from ...schema.bulk import in_bulk
+from ...schema.change import Change, Link
+
+
+@in_bulk()
+def link_stages(change: Change) -> list[Link]:
+    links = _links(change)
+    if "joint" not in change.before.kind:
+        return links
+    # The joint graph splits in two, and what one half lacks may be in the other.
+    halves = [other for other in change.before.outgoing if other is not change]
+    taken = {id for half in halves for link in _links(half) if link.after for id in link.before}
+    return [
+        Link("elsewhere", k.before, (), k.evidence) if not k.after and k.before[0] in taken else k
+        for k in links
+    ]
+
+
+def _links(change: Change) -> list[Link]:
+    matching = Matching(Side(change.before), Side(change.after))
+    old, new = change.before.positions, change.after.positions
+    recorded: list[ancestry.Descent] = [
+        (old[b], new[a], "provenance") for b, a in change.provenance()
+    ]
+    ancestry.link_descendants(matching, recorded)
+    _pair_inputs(matching)
+    pair_signatures(matching)
+    StructureMatcher(matching).run()
+    for family in _by_source_line(matching):
+        ancestry.pair_within(matching, family)
+        ancestry.join_rest(matching, family)
+    RewriteFinder(matching, ()).run([])
+    return [_retyped(link, change) for link in matching.links("structure")]
+
+
+def _retyped(link: Link, change: Change) -> Link:
+    """`torch.relu` that became `aten.relu.default` is another node, not an edited one."""
+    if (
+        link.kind == "modified"
+        and change.before[link.before[0]].target != change.after[link.after[0]].target
+    ):
+        return Link("replaced", link.before, link.after, link.evidence)
+    return link
+
+
+def _pair_inputs(matching: Matching) -> None:
+    """AOTAutograd renames a graph's inputs and keeps their order.
+
+    It puts the weights that the graph held before them, and tangents after them.
+    """
+    sides = (matching.before, matching.after)
+    olds, news = (
+        [i for i, n in enumerate(side.nodes) if n.op == "placeholder" and not n.graph.caller]
+        for side in sides
+    )
+    names = {matching.before.nodes[b].name for b in olds}
+    if len(news) < len(olds) or any(matching.after.nodes[a].name in names for a in news):
+        return
+    if any(node.look.form == "weight" and node.op == "get_attr" for node in matching.before.nodes):
+        primals = [a for a in news if not matching.after.nodes[a].name.startswith("tangents")]
+        news = primals[max(len(primals) - len(olds), 0) :]
+    pairs = list(zip(olds, news, strict=False))
+    shapes = (
+        [[v.shape for v in side.nodes[i].outputs] for side, i in zip(sides, p, strict=True)]
+        for p in pairs
+    )
+    if all(first == second for first, second in shapes):
+        for b, a in pairs:
+            if matching.free_before(b) and matching.free_after(a):
+                matching.pair(b, a, "structure")
+
+
+def _by_source_line(matching: Matching) -> list[ancestry.Family]:
+    """The nth stretch of ops from a line in one graph is the nth from that line in the other."""
+
+    def stretches(side: Side) -> dict[Hashable, list[list[int]]]:
+        found: dict[Hashable, list[list[int]]] = defaultdict(list)
+        calls = [i for i, node in enumerate(side.nodes) if is_call(node) and node.source]
+        for line, run in groupby(calls, lambda i: side.nodes[i].source[-1]):
+            found[line].append(list(run))
+        return found
+
+    olds, news = stretches(matching.before), stretches(matching.after)
+    # A joint graph goes through its lines again, backwards.
+    joint = "joint" in matching.after.graph.kind
+    families = []
+    for line, runs in olds.items():
+        if len(news[line]) == len(runs) or (joint and len(news[line]) > len(runs)):
+            for bs, as_ in zip(runs, news[line], strict=False):
+                free = (
+                    list(filter(matching.free_before, bs)),
+                    list(filter(matching.free_after, as_)),
+                )
+                families.append(ancestry.Family(*free, "structure"))
+    return families

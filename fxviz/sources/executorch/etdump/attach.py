@@ -1,0 +1,189 @@
+"""`Document.add_etdump` and `Document.profile`."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ....query.delegation import summarise_delegation
+from ....schema.contents import Contents
+from ....schema.errors import FxvizError, one_line
+from ....schema.graph import Graph
+from .events import Run, parse_etdump
+from .fitting import executed, misfit
+from .times import add_times
+
+_PREFIX = "ETDump: "
+
+
+def emitted_stages(contents: Contents, which: Any, action: str) -> list[Graph]:
+    """The stages that the runtime could have run, latest first."""
+    stages = [contents.find_graph(which)] if which is not None else contents.graphs[::-1]
+    if found := [graph for graph in stages if graph.instructions is not None]:
+        return found
+    raise FxvizError(
+        f"{action} needs a stage from after to_executorch(), and there is none. Load the "
+        'ExecutorchProgramManager, or add it: rec.step("emitted", edge.to_executorch()).'
+    )
+
+
+def _read(path: Any, what: str) -> bytes:
+    if isinstance(path, bytes | bytearray):
+        return bytes(path)
+    try:
+        return Path(path).expanduser().read_bytes()
+    except (OSError, TypeError) as error:
+        cause = getattr(error, "strerror", None) or "it is not a path"
+        raise FxvizError(
+            f"The {what} {path} cannot be read: {cause}. A runtime that was built without event "
+            "tracing writes none."
+        ) from error
+
+
+def add_etdump(contents: Contents, path: Any, buffer: Any, which: Any, per_ms: float) -> None:
+    stages = emitted_stages(contents, which, "add_etdump()")
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The dump"
+    runs = parse_etdump(_read(path, "ETDump"), name)
+    data = None if buffer is None else _read(buffer, "debug buffer")
+    _attach(contents, stages, runs, runs, data, name, per_ms)
+
+
+def _attach(
+    contents: Contents,
+    stages: list[Graph],
+    runs: list[Run],
+    logging_runs: list[Run],
+    buffer: bytes | None,
+    name: str,
+    per_ms: float,
+) -> None:
+    timed, logged = _by_stage(stages, runs, name), _by_stage(stages, logging_runs, name)
+    placed = {}
+    if buffer is not None:
+        from .outputs import add_outputs, place_outputs
+
+        for graph, found in logged.items():
+            placed[graph] = place_outputs(graph, found[-1], buffer, "The debug buffer")
+
+    # Nothing below can fail on bad input, so the Document is changed in whole or not at all.
+    contents.warnings[:] = [text for text in contents.warnings if not text.startswith(_PREFIX)]
+    for graph, found in timed.items():
+        add_times(graph, found, [run for run in runs if not executed(run)], per_ms)
+        summarise_delegation(graph)
+        has_outputs = any(run.outputs for run in logged.get(graph, ()))
+        if buffer is None and has_outputs:
+            contents.warnings.append(
+                f"{_PREFIX}it logs outputs, whose values are in its debug buffer. Only times were "
+                "added. Pass debug_buffer= to see the outputs too."
+            )
+        elif buffer is not None:
+            add_outputs(graph, placed.get(graph, {}))
+            if not has_outputs:
+                contents.warnings.append(
+                    f"{_PREFIX}it logs no outputs. Load the program with a debug_buffer_size."
+                )
+    compare_outputs(contents)
+
+
+def _by_stage(stages: list[Graph], runs: list[Run], name: str) -> dict[Graph, list[Run]]:
+    result: dict[Graph, list[Run]] = {}
+    for run in filter(executed, runs):
+        reasons = [misfit(run, graph) for graph in stages]
+        fitting = [graph for graph, reason in zip(stages, reasons, strict=True) if not reason]
+        if not fitting:
+            raise FxvizError(
+                f"{name} is not of this program: {reasons[0]}. Pass the dump of this very program."
+            )
+        if len({graph.path for graph in fitting}) > 1:
+            names = ", ".join(repr(graph.name) for graph in fitting)
+            raise FxvizError(f"{name} fits several methods. Pass graph= one of {names}.")
+        result.setdefault(fitting[0], []).append(run)
+    if not result:
+        raise FxvizError(
+            f"{name} holds no run of a method. Execute the method before writing the dump, with a "
+            "runtime that was built with event tracing."
+        )
+    return result
+
+
+def compare_outputs(contents: Contents) -> None:
+    """Once there are both logged outputs and the inputs of a `run`, whichever came first."""
+    for graph in contents.graphs:
+        examples = contents.examples.get(graph.path)
+        if graph.logged and examples:
+            from .outputs import compare_with_eager
+
+            if why := compare_with_eager(graph, *examples):
+                contents.warnings.append(f"{_PREFIX}{graph.name!r} has no eager reference: {why}")
+
+
+def profile(
+    contents: Contents,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    method: str | None,
+    runs: int,
+) -> None:
+    stages = emitted_stages(contents, None, "profile()")
+    live = [graph for graph in stages if graph.snapshot and graph.snapshot.manager]
+    paths = list(dict.fromkeys(graph.path[0] for graph in live))
+    method = method or (paths[0] if len(paths) == 1 else "forward")
+    graph = next((graph for graph in live if graph.path == (method,)), None)
+    if graph is None:
+        raise FxvizError(
+            f"profile() needs the live ExecutorchProgramManager, with a method {method!r}. "
+            f"This document has {paths or 'only files'}."
+        )
+    inputs = list(graph.snapshot.levels[""].signature.bind(args, kwargs).values())
+    # Logging tensors slows each instruction, so times come from runs that log none.
+    timed, _ = _execute(graph, inputs, max(runs, 1), 0)
+    loops = any(
+        body.kind == "subgraph"
+        for n in graph.nodes
+        for body in n.subgraphs
+        if n.look.label != "cond"
+    )
+    logged, buffer = (timed, None) if loops else _execute(graph, inputs, 1, _buffer_size(graph))
+    _attach(contents, [graph], timed, logged, buffer, "The runtime's dump", 1e6)
+
+
+def _buffer_size(graph: Graph) -> int:
+    """The runtime aborts the process if its buffer is too small. A call logs its inputs too."""
+    from ...fx.values import leaves
+
+    def size(id: str) -> int:
+        specs = leaves(graph.snapshot.calls[id].meta.get("spec"))
+        return sum(spec.nbytes() + 128 for spec in specs if hasattr(spec, "nbytes"))
+
+    return 2**20 + sum(
+        2 * size(n.id) + sum(size(ref.node) for _, ref in n.refs) for n in graph.walk()
+    )
+
+
+def _execute(graph: Graph, inputs: list[Any], runs: int, size: int) -> tuple[list[Run], bytes]:
+    from executorch.runtime import Runtime
+
+    from ...fx.interpreter import cloned
+
+    with tempfile.TemporaryDirectory() as folder:
+        dump, buffer = Path(folder, "dump"), Path(folder, "buffer")
+        try:
+            program = Runtime.get().load_program(
+                graph.snapshot.manager.buffer, enable_etdump=True, debug_buffer_size=size
+            )
+            method = program.load_method(graph.path[0])
+            for _ in range(runs):
+                method.execute(cloned(inputs))
+            program.write_etdump_result_to_file(str(dump), str(buffer))
+        except Exception as error:
+            raise FxvizError(
+                f"The ExecuTorch runtime could not run {graph.name!r}: {one_line(error)} Check the "
+                "inputs, and that the host's runtime has each backend and kernel that it uses."
+            ) from error
+        data = dump.read_bytes() if dump.exists() else b""
+        return parse_etdump(
+            data, "The runtime's dump"
+        ), buffer.read_bytes() if buffer.exists() else b""

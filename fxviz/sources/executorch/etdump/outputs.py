@@ -1,0 +1,168 @@
+"""Puts the tensors that the runtime logged on their nodes, and compares them with eager ones."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ....matching.linking import compose
+from ....matching.side import Side
+from ....numerics.distance import max_abs_error, statistics, tensors_in, widened
+from ....schema.change import Change
+from ....schema.errors import FxvizError, one_line
+from ....schema.graph import Graph, Node
+from ....schema.overlay import Overlay
+from ....schema.parts import Table, Value
+from ...fx.interpreter import NodeFailure, run_stage
+from ..pte.values import SCALAR_TYPES
+from .events import Logged, Run
+
+_TITLE = "Logged at run time"
+
+
+def place_outputs(
+    graph: Graph, run: Run, buffer: bytes, name: str
+) -> dict[str, list[torch.Tensor]]:
+    """The logged tensors by node id. Raises FxvizError, having changed nothing."""
+    # Two ops in one call never merge, and neither does one id in two calls.
+    events: dict[tuple[int, Any], list[Logged]] = defaultdict(list)
+    for output in run.outputs:
+        events[output.instruction, output.delegate_id] += output.tensors
+    instructions, placed, side = graph.instructions or [], {}, Side(graph)
+    for (index, delegate_id), logged in events.items():
+        if index >= len(instructions):
+            continue
+        own = instructions[index]
+        nodes = [
+            graph.by_id[id]
+            for id in (own.nodes if delegate_id is None else own.inner.get(delegate_id, ()))
+        ]
+        makers = nodes if len(nodes) == 1 else side.exits([node.id for node in nodes])
+        # Where several nodes could have made a value, the dump does not say which did.
+        if len(makers) != 1:
+            continue
+        expected = [value for value in makers[0].outputs if value.kind == "tensor"]
+        if len(logged) < len(expected) or not expected:
+            continue
+        logged = logged[-len(expected) :]  # A delegate call logs its inputs first.
+        if all(map(_fits, logged, expected)):
+            if all(each.offset >= 0 for each in logged):
+                placed[makers[0].id] = [_tensor(each, buffer, name) for each in logged]
+        elif delegate_id is None and len(nodes) == 1 and graph.snapshot:
+            raise FxvizError(
+                f"The dump is not of this program: instruction {index} made a tensor of shape "
+                f"{list(logged[-1].sizes)}, and {makers[0].id!r} makes {expected[-1]}. "
+                "Pass the dump of this very program."
+            )
+    return placed
+
+
+def _fits(logged: Logged, value: Value) -> bool:
+    shape = value.shape or ()
+    sizes = zip(logged.sizes, shape, strict=False)
+    return len(logged.sizes) == len(shape) and all(isinstance(b, str) or a == b for a, b in sizes)
+
+
+def _tensor(logged: Logged, buffer: bytes, name: str) -> torch.Tensor:
+    kind, _ = SCALAR_TYPES.get(logged.scalar_type, ("", 0))
+    # A quantised type is logged as the integers that it holds.
+    dtype = getattr(torch, kind.removeprefix("q"), None)
+    negative = min((*logged.sizes, *logged.strides), default=0) < 0
+    if dtype is None or kind.startswith("bits") or negative:
+        raise FxvizError("The dump holds a tensor of an unknown kind. Run the program again.")
+    count = math.prod(logged.sizes)
+    end = logged.offset + count * dtype.itemsize
+    if end > len(buffer):
+        raise FxvizError(
+            f"{name} has {len(buffer):,} bytes, and the dump needs {end:,}. It is truncated, or "
+            "is of another run. Pass the debug buffer that was written with this dump."
+        )
+    if not count:
+        return torch.empty(logged.sizes, dtype=dtype)
+    flat = torch.frombuffer(bytearray(buffer[logged.offset : end]), dtype=dtype)
+    try:
+        return flat.as_strided(logged.sizes, logged.strides)
+    except RuntimeError:
+        return flat.view(logged.sizes)
+
+
+def add_outputs(graph: Graph, placed: dict[str, list[torch.Tensor]]) -> None:
+    graph.logged = placed
+    for name in ("runtime_nan_count", "runtime_abs_error", "sqnr_db"):
+        graph.overlays.pop(name, None)
+    for node in graph.by_id.values():
+        node.blocks = tuple(block for block in node.blocks if block.title != _TITLE)
+    nans = Overlay("runtime_nan_count", {}, alarm=0)
+    for id, tensors in placed.items():
+        rows = []
+        for tensor in tensors:
+            found = statistics([tensor])
+            span = f"{found['min']:.4g} … {found['max']:.4g}" if "min" in found else ""
+            shape = Value("tensor", str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+            rows.append((str(shape), span, f"{found['nan_count']:,} NaN"))
+        graph.by_id[id].blocks += (Table(_TITLE, tuple(rows)),)
+        nans.values[id] = statistics(tensors)["nan_count"]
+    if placed:
+        graph.overlays[nans.name] = nans
+
+
+def compare_with_eager(
+    graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float
+) -> str | None:
+    """Runs the graph, or else the nearest earlier stage that can be. Returns why none could."""
+    stage: Graph = graph
+    change: Change | None = None
+    why = "it was read from a file, which holds no weights"
+    while True:
+        if stage.snapshot:
+            try:
+                _measure(graph, stage, change, args, kwargs, tolerance)
+                return None
+            except NodeFailure as failure:
+                why = f"{failure.node.id!r} failed with {one_line(failure.cause)}"
+            except FxvizError as error:
+                why = str(error)
+        if stage.incoming is None:
+            return why
+        change = compose(stage.incoming, change) if change else stage.incoming
+        stage = stage.incoming.before
+
+
+def _measure(
+    graph: Graph,
+    stage: Graph,
+    change: Change | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    tolerance: float,
+) -> None:
+    wanted, old, new = {}, Side(stage), Side(graph)
+    for id in graph.logged:
+        link = change.by_after[id] if change else None
+        twins = old.exits(link.before) if link else [graph.by_id[id]]
+        if len(twins) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
+            wanted[twins[0].id] = id
+    errors = Overlay("runtime_abs_error", {}, combine="max", alarm=tolerance)
+    ratios = Overlay("sqnr_db", {}, "dB", "min")
+
+    def observe(node: Node, value: Any) -> None:
+        id = wanted.get(node.id)
+        expected = tensors_in(value)
+        if id and len(expected) == len(actual := graph.logged[id]):
+            errors.values[id] = max(map(max_abs_error, actual, expected))
+            ratios.values[id] = min(map(_sqnr, actual, expected))
+
+    run_stage(stage, args, kwargs, observe)
+    graph.overlays.update({o.name: o for o in (errors, ratios) if o.values})
+
+
+def _sqnr(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    if actual.shape != expected.shape:
+        return -math.inf
+    signal = widened(expected)
+    noise = (widened(actual) - signal).square().sum()
+    return math.inf if noise == 0 else float(10 * torch.log10(signal.square().sum() / noise))

@@ -1,0 +1,108 @@
+"""Times per node. Each event counts once, and a time is never divided between nodes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from statistics import median
+from typing import Any
+
+from ....schema.graph import Graph
+from ....schema.overlay import Overlay
+from ....schema.parts import Table
+from .events import Run, Timing
+from .fitting import CALLS
+
+_INSIDE = "Timed inside the delegate"
+
+
+def add_times(graph: Graph, runs: Sequence[Run], others: Sequence[Run], per_ms: float) -> None:
+    """`others` are the runs that only loaded a program."""
+    instructions = graph.instructions or []
+
+    def samples(
+        key: Callable[[Timing], Hashable], of: Sequence[Run] = runs
+    ) -> dict[Any, list[float]]:
+        """Milliseconds per run. In a loop, an instruction runs several times."""
+        result = defaultdict(list)
+        for run in of:
+            totals: Counter[Hashable] = Counter()
+            for timing in run.timings:
+                totals[key(timing)] += timing.ticks
+            for name, ticks in totals.items():
+                if name is not None:
+                    result[name].append(ticks / per_ms)
+        return result
+
+    def nodes_of(timing: Timing) -> Hashable:
+        if timing.name not in CALLS or timing.delegate_id is not None:
+            return None
+        return (
+            instructions[timing.instruction].nodes if timing.instruction < len(instructions) else ()
+        )
+
+    def inner_nodes(timing: Timing) -> Hashable:
+        if timing.delegate_id is None:
+            return None
+        return instructions[timing.instruction].inner.get(timing.delegate_id) or None
+
+    calls = samples(nodes_of)
+    unplaced = calls.pop((), None)
+    _put(graph, Overlay("time_ms", {}, "ms"), calls, median)
+    _put(graph, Overlay("time_spread_ms", {}, "ms", "max"), calls, lambda xs: max(xs) - min(xs))
+    # These lie within their partition's time, so they are kept out of `time_ms`.
+    _put(graph, Overlay("delegate_time_ms", {}, "ms"), samples(inner_nodes), median)
+
+    inside = defaultdict(list)
+    named = samples(lambda t: None if t.delegate_id is None else (t.instruction, t.delegate_id))
+    for (index, name), times in named.items():
+        inside[index].append((str(name), _text(times)))
+    for node in graph.by_id.values():
+        node.blocks = tuple(block for block in node.blocks if block.title != _INSIDE)
+    for index, found in inside.items():
+        for id in instructions[index].nodes:
+            graph.by_id[id].blocks += (Table(_INSIDE, tuple(found)),)
+
+    kinds = samples(lambda t: t.name if t.delegate_id is None else None, [*others, *runs])
+    rows = [(f"{what} calls", _text(kinds[name])) for name, what in CALLS.items() if name in kinds]
+    if unplaced:
+        rows.append(("of which on no node", _text(unplaced)))
+    overheads = [
+        sum(t.ticks * ((t.name == "Method::execute") - (t.name in CALLS)) for t in run.timings)
+        / per_ms
+        for run in runs
+        if any(t.name == "Method::execute" for t in run.timings)
+    ]
+    if overheads:
+        rows += [("framework", _text(overheads)), ("whole run", _text(kinds["Method::execute"]))]
+    set_up = (name for name in kinds if "::" in name and name != "Method::execute")
+    rows += [
+        (f"set-up: {name}", _text(kinds[name]))
+        for name in set_up
+        if not name.startswith("native_call_")
+    ]
+    graph.summary["Time"] = Table("Time", tuple(rows), (f"{len(runs)} runs", "median (range)"))
+
+
+def _put(
+    graph: Graph,
+    overlay: Overlay,
+    samples: dict[Any, list[float]],
+    reduce: Callable[[list[float]], float],
+) -> None:
+    graph.overlays.pop(overlay.name, None)
+    for ids, times in samples.items():
+        # An ETRecord's instructions may overlap in their nodes. Each time is stored on one.
+        holder = next((id for id in ids if id not in overlay.values), ids[0])
+        overlay.values[holder] = float(overlay.values.get(holder, 0)) + reduce(times)
+        if len(ids) > 1:
+            overlay.shared[holder] = tuple(
+                dict.fromkeys((holder, *overlay.shared.get(holder, ()), *ids))
+            )
+    if overlay.values:
+        graph.overlays[overlay.name] = overlay
+
+
+def _text(times: list[float]) -> str:
+    spread = f" ({min(times):.3g} – {max(times):.3g})" if len(times) > 1 else ""
+    return f"{median(times):.3g} ms{spread}"

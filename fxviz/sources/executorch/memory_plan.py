@@ -1,0 +1,65 @@
+"""Where `to_executorch()` put each tensor, for how long, and what is alive at the peak."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any
+
+from ...schema.graph import Graph, Node
+from ...schema.overlay import Overlay
+from ...schema.parts import Table
+from ..fx.values import leaves
+
+
+def add_memory_plan(graph: Graph) -> None:
+    planned = _planned(graph)
+    if not planned:
+        return
+    names = [node.name for node in graph.nodes]
+    last = len(names) - 1
+    changes = [0] * (last + 2)
+    sizes = graph.snapshot.levels[""].owner.meta.get("non_const_buffer_sizes", ())
+    arenas = {arena: size for arena, size in enumerate(sizes) if size}
+    for node, specs in planned.items():
+        rows: list[tuple[str, ...]] = []
+        for spec in specs:
+            start, end = (min(step, last) for step in spec.lifetime)
+            changes[start] += spec.allocated_memory
+            changes[end + 1] -= spec.allocated_memory
+            place = f"arena {spec.mem_id}, offset {spec.mem_offset:,}"
+            rows.append(("place", place, f"{spec.allocated_memory:,} B"))
+            rows.append(("lifetime", f"{names[start]} to {names[end]}", f"{start} – {end}"))
+        node.blocks += (Table("Memory", tuple(rows)),)
+
+    totals = list(accumulate(changes))
+    peak = totals.index(max(totals))
+    alive = {
+        node.id: sum(s.allocated_memory for s in specs if s.lifetime[0] <= peak <= s.lifetime[1])
+        for node, specs in planned.items()
+    }
+    largest = sorted(((id, size) for id, size in alive.items() if size), key=lambda item: -item[1])
+    graph.overlays["bytes_at_peak"] = Overlay("bytes_at_peak", dict(largest), "B")
+    plan = [(f"arena {arena}", f"{size:,} B") for arena, size in sorted(arenas.items())]
+    plan.append((f"peak, at {names[peak]}", f"{totals[peak]:,} B"))
+    graph.summary["Memory plan"] = Table(
+        "Memory plan", tuple(plan), queries=("",) * len(arenas) + (names[peak],)
+    )
+    rows_at_peak = tuple((id, f"{size:,} B") for id, size in largest)
+    graph.summary["Alive at the peak"] = Table(
+        "Alive at the peak", rows_at_peak, queries=tuple(id for id, _ in largest)
+    )
+
+
+def _planned(graph: Graph) -> dict[Node, list[Any]]:
+    """Each tensor once, under the node that makes it. Its `alloc` and `getitem` share its spec."""
+    seen: set[int] = set()
+    result: dict[Node, list[Any]] = {}
+    for node in graph.nodes:
+        if node.look.form in ("scratch", "output") or node.target == "executorch.exir.memory.view":
+            continue
+        for spec in leaves(graph.snapshot.calls[node.id].meta.get("spec")):
+            placed = getattr(spec, "mem_offset", None) is not None and None not in spec.lifetime
+            if placed and id(spec) not in seen:
+                seen.add(id(spec))
+                result.setdefault(node, []).append(spec)
+    return result

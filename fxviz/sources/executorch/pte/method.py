@@ -1,0 +1,155 @@
+"""One method's instructions into nodes."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+from ....schema.errors import one_line
+from ....schema.graph import Graph, Node
+from ....schema.parts import Look, Note
+from ...archive.calls import call_look
+from ...fx.partitions import backend_name, delegate_table
+from ..instructions import Instruction
+from . import values, xnnpack
+from .slots import Slots
+
+
+class MethodReader:
+    def __init__(self, graph: Graph, program: Any, plan: Any, blobs: dict[int, Any]) -> None:
+        self.graph, self.program, self.plan, self.blobs = graph, program, plan, blobs
+        self.slots = Slots(graph, plan)
+        self.steps = [step.instr_args for chain in plan.chains for step in chain.instructions]
+        # For each slot, the last instruction that names it.
+        self.last_use = {
+            slot: index
+            for index, step in enumerate(self.steps)
+            for slot in self.slots.flat(getattr(step, "args", []))
+        } | dict.fromkeys(plan.outputs, len(self.steps))
+
+    def fill(self) -> None:
+        slots, graph = self.slots, self.graph
+        for index, slot in enumerate(self.plan.inputs):
+            node = slots.add(f"input_{index}", "placeholder", "", Look("input", f"input {index}"))
+            node.role = "input"
+            slots.write(node, [slot])
+        graph.instructions = [self._step(index, step) for index, step in enumerate(self.steps)]
+        output = slots.add("output", "output", "output", Look("output", "output"))
+        output.role = "output"
+        slots.read_into(output, {"result": tuple(self.plan.outputs)})
+        # A weight's node is made when it is first read, which is after its reader's.
+        graph.nodes.sort(key=lambda node: node.op != "placeholder")
+        graph.link_users()
+
+    def _step(self, index: int, step: Any) -> Instruction:
+        kind = type(step).__name__
+        if kind == "KernelCall":
+            return self._kernel(step)
+        if kind == "DelegateCall":
+            return self._delegate(index, step)
+        if kind == "MoveCall":
+            node = self._control("move")
+            # Each branch of a condition moves its result to the same slot.
+            rival = {"otherwise": step.move_to} if step.move_to in self.slots.written else {}
+            self.slots.read_into(node, {"self": step.move_from, **rival})
+            self.slots.write(node, [step.move_to])
+        elif kind == "JumpFalseCall":
+            node = self._control("jump_if_false")
+            self.slots.read_into(node, {"condition": step.cond_value_index})
+            node.args["destination"] = int(step.destination_instruction)
+        else:
+            return Instruction("other", "", ())
+        node.meta["instruction"] = str(index)
+        return Instruction("other", "", (node.id,))
+
+    def _control(self, name: str) -> Node:
+        return self.slots.add(name, "call_function", f"executorch.{name}", Look("op", name))
+
+    def _kernel(self, step: Any) -> Instruction:
+        operator = self.plan.operators[step.op_index]
+        namespace, _, label = operator.name.rpartition("::")
+        overload = operator.overload or "default"
+        target = f"{namespace}.{label}.{overload}"
+        arguments, outputs = self._divide(list(step.args), _parameters(namespace, label, overload))
+        node = self.slots.add(label, "call_function", target, Look("op", label))
+        self.slots.read_into(node, arguments)
+        self.slots.write(node, outputs)
+        node.look = call_look(target, label, node.args)
+        node.status = "fallback" if self.plan.delegates else None
+        name = f"{label}.{operator.overload}" if operator.overload else label
+        return Instruction("kernel", name, (node.id,))
+
+    def _divide(self, args: list[int], parameters: Any) -> tuple[dict[str, int], list[int]]:
+        """A kernel's slots are its inputs, then its `out` arguments, then what it returns."""
+        flat = self.slots.flat
+        if parameters is not None and len(parameters) <= len(args):
+            pairs = list(zip(parameters, args, strict=False))
+            written = [slot for p, slot in pairs if p.alias_info and p.alias_info.is_write]
+            outputs = flat(args[len(parameters) :] or written or args[:1])
+            return {p.name: slot for p, slot in pairs if not p.is_out}, outputs
+        *inputs, returned = args
+        outputs = flat([returned])
+        while inputs and (last := flat(inputs[-1:])) and set(last) <= set(outputs):
+            inputs.pop()
+        return {f"arg{index}": slot for index, slot in enumerate(inputs)}, outputs
+
+    def _delegate(self, index: int, step: Any) -> Instruction:
+        delegate, args = self.plan.delegates[step.delegate_index], list(step.args)
+        backend, target = str(delegate.id), "higher_order.executorch_call_delegate"
+        look = Look("op", backend_name(backend))
+        node = self.slots.add("executorch_call_delegate", "call_function", target, look)
+        node.backend, node.partition, node.status = backend, node.id, "delegated"
+        data = self.program.backend_delegate_data[delegate.processed.index].data
+        lowered = SimpleNamespace(processed_bytes=data, compile_specs=delegate.compile_specs)
+        node.blocks = (delegate_table(lowered),)
+        blob = self.blobs.get(delegate.processed.index)
+        try:
+            if isinstance(blob, Exception):
+                raise blob
+            count = xnnpack.input_count(blob) if blob else self._infer_inputs(node, index, args)
+        except Exception as error:
+            self._unreadable(node, error)
+            blob, count = None, self._infer_inputs(node, index, args)
+        self.slots.read_into(node, {f"args[{i}]": slot for i, slot in enumerate(args[:count])})
+        self.slots.write(node, self.slots.flat(args[count:]))
+        if blob:
+            name, operands = f"lowered_module_{step.delegate_index}", list(node.args.values())
+            try:
+                node.subgraphs.append(xnnpack.read_partition(blob, node, name, operands))
+                node.status = None
+            except Exception as error:
+                self._unreadable(node, error)
+        return Instruction("delegate", backend, (node.id,))
+
+    def _infer_inputs(self, node: Node, index: int, args: list[int]) -> int:
+        """The file does not say where a delegate's outputs start. They are its newest slots."""
+        slots, start = self.slots, max(len(args) - 1, 0)
+        while start and (slot := args[start - 1]) == args[start] - 1:
+            if slot in slots.written or slots.is_stored(slot):
+                break
+            if not values.is_tensor(slots.entries[slot]) and self.last_use[slot] == index:
+                break
+            # Either a view of an earlier result, or an output that reuses its memory.
+            if (base := slots.viewed(slot)) is not None:
+                if slots.written[base] not in slots.consumed:
+                    break
+                node.meta = {"outputs": "inferred from the memory plan"}
+                if self.last_use[slot] == index:
+                    break
+            start -= 1
+        return start
+
+    def _unreadable(self, node: Node, error: Exception) -> None:
+        text = f"has a blob whose ops cannot be shown ({one_line(error)})"
+        node.notes += (Note("Not fully read", f"This node {text}."),)
+        self.graph.warnings.append(f"Node {node.id!r} {text}.")
+
+
+def _parameters(namespace: str, name: str, overload: str) -> Any:
+    """An operator's arguments, or None if nothing that is imported has registered it."""
+    import torch
+
+    try:
+        return getattr(getattr(getattr(torch.ops, namespace), name), overload)._schema.arguments
+    except (AttributeError, RuntimeError):
+        return None

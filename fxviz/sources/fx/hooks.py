@@ -1,0 +1,87 @@
+"""Listens to a GraphModule's node hooks, beside anyone else who does."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from ...matching.rewrites import Move
+
+HOOK_LISTS = ("_replace_hooks", "_create_node_hooks")
+
+
+class _Hook:
+    """A hook of ours. It never raises, since that would leave a pass half done."""
+
+    def __init__(self, listener: Callable[..., None]) -> None:
+        self.listener = listener
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        with contextlib.suppress(Exception):
+            self.listener(*args, **kwargs)
+
+
+class _HookList(list[Any]):
+    """Stands in for a module's list of hooks. Copies and pickles get the others' hooks alone."""
+
+    def __init__(self, original: list[Any]) -> None:
+        super().__init__(original)
+        self.original = original
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, ([hook for hook in self if not isinstance(hook, _Hook)],)
+
+
+class HookListener:
+    """Collects the moves of uses from one node to another, until it is detached."""
+
+    def __init__(self) -> None:
+        self._moves: list[Move] = []
+        self._names: dict[Any, dict[str, Any]] = {}
+        self._attached: list[tuple[Any, str, _Hook]] = []
+
+    def attach(self, module: Any) -> None:
+        if any(module is attached for attached, _, _ in self._attached):
+            return
+        listeners: tuple[Any, ...] = (self._replaced, self._created)
+        for name, listener in zip(HOOK_LISTS, listeners, strict=True):
+            hooks = vars(module).get(name)
+            if hooks is None:
+                continue
+            if not isinstance(hooks, _HookList):
+                hooks = vars(module)[name] = _HookList(hooks)
+            hooks.append(hook := _Hook(listener))
+            self._attached.append((module, name, hook))
+
+    def detach(self) -> None:
+        for module, name, hook in self._attached:
+            hooks = vars(module).get(name, [])
+            hooks[:] = [other for other in hooks if other is not hook]
+            if isinstance(hooks, _HookList) and not any(isinstance(h, _Hook) for h in hooks):
+                hooks.original[:] = hooks
+                vars(module)[name] = hooks.original
+        self._attached.clear()
+
+    def take(self) -> list[Move]:
+        moves, self._moves = self._moves, []
+        self._names.clear()
+        return moves
+
+    def peek(self) -> list[Move]:
+        return self._moves[:]
+
+    def _created(self, node: Any) -> None:
+        if node.graph in self._names:
+            self._names[node.graph][node.name] = node
+
+    def _replaced(self, old: Any, new: str, user: Any) -> None:
+        # The hook is given the new node's name alone. It also fires when a node is renamed.
+        names = self._names.get(old.graph)
+        if names is None:
+            names = self._names[old.graph] = {node.name: node for node in old.graph.nodes}
+        heir = names.get(new)
+        if heir is None or heir.name != new:
+            names[new] = old
+        elif heir is not old and (not self._moves or self._moves[-1][:2] != (old, heir)):
+            self._moves.append(Move(old, heir, heir in old.all_input_nodes))
