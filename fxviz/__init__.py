@@ -7,6 +7,7 @@ fxviz.show(model, example_inputs=(x,))
 
 from typing import TYPE_CHECKING, Any
 
+from . import plugins
 from .api import Recorder, compare, load, record, show
 from .document import Document
 from .schema.change import Change, Link
@@ -33,6 +34,7 @@ __all__ = [
     "Viewer",
     "compare",
     "load",
+    "plugins",
     "record",
     "show",
 ]

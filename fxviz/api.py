@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from . import registry
 from .document import Document
 from .matching.pipeline import Pipeline
-from .recording.recorder import Recording
-from .registry import is_nir, read
+from .recording.recorder import StageKeeper
 from .schema.errors import FxvizError
-from .schema.graph import Graph
 from .schema.request import Request
-from .sources.compile.collectives import first_difference
 from .views.options import ViewOptions
 
 if TYPE_CHECKING:
     from .views.widget import Viewer
 
 Capture = Literal["auto", "export", "symbolic", "run"]
+
+_EXAMPLES = "a model that has yet to be captured, or a graph that has no shapes"
+_APPLIES_TO = {
+    "example_inputs": _EXAMPLES,
+    "example_kwargs": _EXAMPLES,
+    "dynamic_shapes": "an nn.Module that torch.export captures",
+    "capture": "a module or a function, which has no graph yet",
+    "dt": "a NIR graph that has not been read yet",
+    "nir_module_map": "a live model",
+}
 
 
 def load(
@@ -44,30 +51,24 @@ def load(
         doc = fxviz.load(model, (x,))
         doc.save("model.html")
     """
-    request = Request(example_inputs, example_kwargs, dynamic_shapes, dt, capture)
-    if isinstance(source, Document) and not request.ignored():
+    options = {"dt": dt, "nir_module_map": nir_module_map}
+    request = Request(example_inputs, example_kwargs, dynamic_shapes, capture, options)
+    if isinstance(source, Document) and not _ignored(request):
         return source
-    if nir_module_map is None:
-        contents = read(source, request)
-    else:
-        from .sources.nir.conversion import mark_unconvertible
-
-        contents = read(_traced_for_nir(source, None, nir_module_map), request)
-        for graph in contents.graphs:
-            mark_unconvertible(graph, nir_module_map)
-        contents.warnings = [warning for graph in contents.graphs for warning in graph.warnings]
-    contents.warnings += request.ignored()
+    contents = registry.read(source, request)
+    contents.warnings += _ignored(request)
     return Document(contents)
 
 
-def _traced_for_nir(source: Any, nir: Graph | None, module_map: Any = None) -> Any:
-    """A plain module is traced as nirtorch would trace it, and not exported."""
-    torch = sys.modules.get("torch")
-    if not torch or not isinstance(source, torch.nn.Module) or hasattr(source, "graph"):
-        return source
-    from .sources.nir.conversion import trace_for_nir
-
-    return trace_for_nir(source, nir, module_map)
+def _ignored(request: Request) -> list[str]:
+    """A warning for each option that was given, and that no reader acted on."""
+    given = {**vars(request), **request.options}
+    given["capture"] = None if request.capture == "auto" else request.capture
+    return [
+        f"{name} was ignored. It applies only to {where}."
+        for name, where in _APPLIES_TO.items()
+        if given.get(name) is not None and name not in request.used
+    ]
 
 
 def show(
@@ -127,39 +128,37 @@ def compare(
         ]
     if len(named) < 2:
         raise FxvizError("compare() needs two or more sources: compare(before, after).")
-    request = Request(example_inputs, example_kwargs, dynamic_shapes, dt, capture)
-    pipeline = Pipeline()
-    # What is not live is read first, since a module is traced down to the leaves of a NIR graph.
+    request = Request(example_inputs, example_kwargs, dynamic_shapes, capture, {"dt": dt})
+    pipeline = Pipeline(registry.link)
+    # How a model is traced can depend on what it is compared with, so the rest is read first.
     ready = {
-        index: read(source, request)
+        index: registry.read(source, request)
         for index, (_, source) in enumerate(named)
-        if isinstance(source, str | os.PathLike | Document | Graph) or is_nir(source)
+        if not registry.needs_context(source)
     }
-    nir = next((g for stage in ready.values() for g in stage.graphs if g.kind == "nir"), None)
+    beside = [graph for stage in ready.values() for graph in stage.graphs]
     for index, (name, source) in enumerate(named):
-        live = _traced_for_nir(source, nir) if nir else source
-        stage = ready.get(index) or read(live, replace(request, earlier=pipeline.only_latest))
-        pipeline.add(name, stage)
+        context = replace(request, earlier=pipeline.only_latest, beside=beside)
+        pipeline.add(name, ready.get(index) or registry.read(source, context))
     for change in pipeline.changes:
-        if change.linked and (warning := first_difference(change.before, change.after)):
-            pipeline.warnings.append(warning)
-    pipeline.warnings += request.ignored()
+        for system in registry.systems().values() if change.linked else ():
+            pipeline.warnings += system.check(change)
+    pipeline.warnings += _ignored(request)
     return Document(pipeline)
 
 
-class Recorder(Recording):
+class Recorder(StageKeeper):
     """What `record` returns."""
 
-    _shown: tuple[object, Document] | None = None
+    _mark: object = None
 
     @property
     def document(self) -> Document:
         """The stages so far. A change made since the last step is a last stage."""
-        pipeline = self._stages()
-        state = (pipeline, len(pipeline.graphs), self._trace.heard)
-        if not self._shown or self._shown[0] != state:
-            self._shown = (state, Document(self._with_compiles(pipeline)))
-        return self._shown[1]
+        self._mark, contents = self._contents(self._mark)
+        if contents is not None:
+            self._document = Document(contents)
+        return self._document
 
 
 def record(
@@ -182,6 +181,10 @@ def record(
     With no source it also watches `torch.compile`. `provenance=True` adds Inductor's maps from
     nodes to kernels. It calls `torch.compiler.reset()`, so everything is compiled again.
     """
-    return Recorder(
-        source, name, Request(example_inputs, example_kwargs, dynamic_shapes), provenance
-    )
+    options = {"provenance": provenance}
+    request = Request(example_inputs, example_kwargs, dynamic_shapes, options=options)
+    systems = registry.systems().values()
+    listeners = [
+        each for system in systems for each in system.listeners(request, source is not None)
+    ]
+    return Recorder((name, source), request, registry.read, Pipeline(registry.link), listeners)

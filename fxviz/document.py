@@ -10,15 +10,19 @@ from .matching.outcome import is_lowered, spread_outcome
 from .ops.costs import add_costs
 from .query.delegation import Delegation, delegation_of, summarise_delegation
 from .query.overlays import custom_overlay
+from .registry import systems
 from .schema.contents import Contents
+from .schema.copies import copy_contents
 from .schema.errors import FxvizError
 from .schema.graph import Graph
 from .schema.overlay import Combine
 from .schema.subsets import picked
-from .sources.compile.links import link_stages
-from .sources.executorch.etdump import attach
 from .views.files import save
 from .views.options import ViewOptions
+
+
+def _system(name: str) -> Any:
+    return systems()[name]
 
 
 class Document(Contents):
@@ -26,8 +30,6 @@ class Document(Contents):
 
     def __init__(self, contents: Contents) -> None:
         super().__init__(contents.graphs, contents.changes, contents.warnings, contents.outline)
-        for change in self.changes:
-            change.linker = link_stages
         spread_outcome([change for change in self.changes if change.linked])
         for graph in self.graphs:
             if graph.loaded:
@@ -71,6 +73,7 @@ class Document(Contents):
         """
         target = self.find_graph(graph)
         target.overlays[name] = custom_overlay(name, values, target, unit, combine)
+        target.user_overlays.add(name)
         self.notify()
 
     def run(
@@ -91,6 +94,8 @@ class Document(Contents):
         from .numerics.run import run
 
         run(self, inputs, kwargs or {}, method, tolerance)
+        for system in systems().values():
+            system.after_run(self)
         self.notify()
 
     def delegation(self, graph: Graph | str | int | None = None) -> Delegation:
@@ -119,7 +124,7 @@ class Document(Contents):
 
         `graph` is needed only if the dump fits several methods. Ticks are nanoseconds on a host.
         """
-        attach.add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
+        _system("executorch").add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
         self.notify()
 
     def profile(
@@ -131,25 +136,21 @@ class Document(Contents):
     ) -> None:
         """Run the program in the host's ExecuTorch runtime, and attach its dump and `run`'s."""
         self.examples.clear()
-        attach.profile(self, inputs, kwargs or {}, method, runs)
+        _system("executorch").profile(self, inputs, kwargs or {}, method, runs)
         self.run(*inputs, kwargs=kwargs, method=method)
 
     def add_recording(self, data: Any, *, graph: Graph | str | int | None = None) -> None:
         """Attach the spikes and voltages of a `NIRGraphData`, live or from a file, to its nodes."""
-        from .sources.nir.activity import add_recording
-
-        candidates = self.graphs if graph is None else [self.find_graph(graph)]
-        networks = [each for each in candidates if each.kind == "nir"]
-        if not networks:
-            raise FxvizError("A recording belongs to a NIR graph, and there is none. Load one.")
-        target = networks[0] if len(networks) == 1 else self.find_graph(graph)
-        self.warnings += [w for w in add_recording(target, data) if w not in self.warnings]
+        _system("nir").add_recording(self, data, graph)
         self.notify()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from .views.widget import Viewer
 
         return Viewer(self, ViewOptions())._repr_mimebundle_(**kwargs)
+
+    def __deepcopy__(self, memo: Any) -> Document:
+        return Document(copy_contents(self))
 
     def __repr__(self) -> str:
         shown = ", ".join(repr(graph)[7:-1] for graph in self.graphs[:8])

@@ -1,65 +1,164 @@
-"""Readers turn sources into graphs. They know nothing of the viewer."""
+"""Which systems and readers there are, and which of them reads a source.
+
+This is the only module that imports `sources/`. A system's `system.py` is small, and imports the
+rest of its folder only once it has work to do.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import importlib
 import os
-import sys
+import warnings
+from collections.abc import Iterator
 from typing import Any
 
-from .files import read_file
+from .files import opened, refuse_known, refuse_unknown
+from .schema.change import Change
 from .schema.contents import Contents
-from .schema.copies import copy_contents, copy_graph
-from .schema.errors import FxvizError
+from .schema.errors import FxvizError, one_line, sentence
 from .schema.graph import Graph
+from .schema.reading import File, Reader
 from .schema.request import Request
+from .sources import System
+
+# In the order in which their readers are asked. Text is sniffed last.
+_SYSTEMS = (
+    "saved",
+    "executorch.system",
+    "archive.system",
+    "nir.system",
+    "networkx",
+    "eager.system",
+    "fx.system",
+    "compile.system",
+    "printed.system",
+)
+ENTRY_POINTS = "fxviz.readers"
+
+# Later ones are asked first, so a plug-in can take a source that a built-in reader would.
+_readers: list[Reader] = []
 
 
-def is_nir(source: Any) -> bool:
-    return isinstance(source, getattr(sys.modules.get("nir"), "NIRNode", ()))
+def register(reader: Reader | type[Reader]) -> Any:
+    """Add a reader, which is asked before those that were there already.
+
+    A package does the same with an entry point in the group `fxviz.readers`, which the command
+    and JupyterLab find too.
+
+    Args:
+        reader: A `Reader`, or a subclass that takes no arguments.
+
+    Returns:
+        What it was given, so that it works as a class decorator.
+
+    Raises:
+        FxvizError: If it is neither.
+
+    Example:
+        ```python
+        @fxviz.plugins.register
+        class ChainReader(fxviz.plugins.Reader): ...
+        ```
+    """
+    _discover()
+    _add(reader)
+    return reader
+
+
+def _add(reader: Any) -> None:
+    made = reader() if isinstance(reader, type) and issubclass(reader, Reader) else reader
+    if not isinstance(made, Reader):
+        raise FxvizError(f"{reader!r} is not a reader. Subclass fxviz.plugins.Reader.")
+    _readers.insert(0, made)
+
+
+@functools.cache
+def systems() -> dict[str, System]:
+    """The built-in systems, by the name of their folder."""
+    modules = {n: importlib.import_module(f".sources.{n}", __package__) for n in _SYSTEMS}
+    return {name.partition(".")[0]: module.SYSTEM for name, module in modules.items()}
+
+
+@functools.cache
+def _discover() -> None:
+    from importlib.metadata import entry_points
+
+    for reader in reversed([each for system in systems().values() for each in system.readers]):
+        _add(reader)
+    for entry in entry_points(group=ENTRY_POINTS):
+        try:
+            _add(entry.load())
+        except (Exception, SystemExit) as error:
+            text = f"The fxviz plug-in {entry.name!r} could not be loaded: {one_line(error)}"
+            warnings.warn(text, stacklevel=1)
+
+
+def _is_built_in(reader: Reader) -> bool:
+    return type(reader).__module__.startswith(f"{__package__}.sources.")
+
+
+def _takers(source: Any) -> Iterator[Reader]:
+    _discover()
+    screened = not isinstance(source, File)
+    for reader in _readers[:]:
+        if _is_built_in(reader):
+            if not screened:
+                refuse_known(source)
+            screened, takes = True, reader.takes(source)
+        else:
+            try:
+                takes = reader.takes(source)
+            except Exception as error:
+                name = type(reader).__name__
+                warnings.warn(f"The fxviz plug-in {name} failed: {one_line(error)}", stacklevel=1)
+                continue
+        if takes:
+            yield reader
+
+
+def needs_context(source: Any) -> bool:
+    """Whether reading a source depends on the graphs that it is compared with."""
+    is_path = isinstance(source, str | os.PathLike)
+    return not is_path and any(reader.needs_context for reader in _takers(source))
 
 
 def read(source: Any, request: Request) -> Contents:
-    contents = _read(source, request)
-    is_new = not isinstance(source, Contents | Graph)
-    if is_new and any(graph.kind == "nir" for graph in contents.graphs):
-        request.use("dt")
-    return contents
-
-
-def _read(source: Any, request: Request) -> Contents:
-    if isinstance(source, str | os.PathLike):
-        return read_file(source, request.dt)
-    if isinstance(source, Contents):
-        return copy_contents(source)
-    if isinstance(source, Graph):
-        return Contents([copy_graph(source)], warnings=source.warnings)
-    if isinstance(source, getattr(sys.modules.get("networkx"), "Graph", ())):
-        from .sources.networkx import read_networkx
-
-        return Contents([read_networkx(source)])
-    if is_nir(source):
-        from .sources.nir import read_nir
-
-        return read_nir(source, request.dt)
-    # A live object cannot exist unless the user has imported torch, so we need not.
-    if "torch" in sys.modules:
-        from .sources.eager.capture import capture, is_model
-        from .sources.executorch.live import read_executorch
-        from .sources.fx.sources import is_fx, read_fx
-
-        if type(source).__name__ == "ETRecord":
-            from .sources.executorch.etrecord import read_live_etrecord
-
-            return read_live_etrecord(source)
-        if isinstance(source, tuple):  # What `_dynamo.export` and a pass return.
-            source = getattr(source, "graph_module", source)
-        graphs = read_executorch(source, request)
-        if not graphs and is_model(source, request):
-            graphs = [capture(source, request)]
-        if graphs := graphs or ([read_fx(source, request)] if is_fx(source) else []):
-            return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
+    """New graphs, which nothing else holds. Raises FxvizError if no reader takes the source."""
+    is_path = isinstance(source, str | os.PathLike)
+    with opened(source) if is_path else contextlib.nullcontext(source) as given:
+        for reader in _takers(given):
+            if (contents := _read_with(reader, given, request)) is not None:
+                for system in systems().values():
+                    system.describe(contents, request)
+                return contents
+        if is_path:
+            refuse_unknown(given)
     raise FxvizError(
         f"fxviz cannot draw an object of type {type(source).__name__}. Pass an ExportedProgram, a "
         "GraphModule, an fx.Graph, a module or function with example_inputs, an ExecuTorch "
         "program, a NIR graph, a networkx DiGraph, or the path of a file."
     )
+
+
+def _read_with(reader: Reader, source: Any, request: Request) -> Contents | None:
+    try:
+        found = reader.read(source, request)
+        if found is None or isinstance(found, Contents):
+            return found
+        graphs = [found] if isinstance(found, Graph) else list(found)
+        return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
+    except Exception as error:
+        if isinstance(error, FxvizError) or _is_built_in(reader):
+            raise
+        name = source.name if isinstance(source, File) else f"this {type(source).__name__}"
+        raise FxvizError(
+            f"The plug-in {type(reader).__name__} could not read {name}: "
+            f"{sentence(one_line(error))} Check the source, or tell the plug-in's authors."
+        ) from error
+
+
+def link(before: Graph, after: Graph) -> tuple[Change, list[str]] | None:
+    """The change between two graphs and its warnings, if a system links them in its own way."""
+    return next(filter(None, (each.link(before, after) for each in systems().values())), None)

@@ -73,7 +73,7 @@ def diff(before: File, after: File, output: Output = None, source: Source = True
     doc = _working("Comparing", lambda: compare(before, after))
     for change in doc.changes:
         if change.linked:
-            print("\n".join(map(printable, str(change).split("\n"))))
+            print(change)
     _deliver(doc, output, source)
 
 

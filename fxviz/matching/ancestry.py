@@ -208,7 +208,7 @@ def _line(side: Side, index: int) -> list[Hashable]:
     call, node = side.calls[index], side.nodes[index]
     line: list[Hashable] = [(*_key(s), s.target) for s in ancestors(call.from_node)]
     if isinstance(call.debug_handle, int):
-        # Handles are small numbers, given out anew by to_executorch(), so they need support.
+        # Handles are small numbers, given out anew by later stages, so they need support.
         line.append(("handle", call.debug_handle, node.module, tuple(node.source)))
     return line
 

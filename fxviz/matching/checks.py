@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ..schema.change import Change, Link
 from ..schema.graph import Graph, Node
 from ..schema.parts import Note, Value
@@ -17,11 +19,12 @@ def flag_problems(change: Change) -> None:
         if kept and before.by_id[link.before[0]].args is after.by_id[link.after[0]].args:
             continue  # The reader found it untouched.
         olds = [before.by_id[id] for id in link.before]
+        had, was_dead = _Had.of(olds, has_values), not old_dead.isdisjoint(link.before)
         for id in link.after:
             node = after.by_id[id]
             if node.look.form == "op" and not node.subgraphs and not sides[1].as_printed:
-                _flag_losses(node, olds, has_values)
-            if id in new_dead and node.look.form == "op" and not old_dead.intersection(link.before):
+                _flag_losses(node, had)
+            if id in new_dead and node.look.form == "op" and not was_dead:
                 _flag(node, "Dead", "Nothing uses its result. Call graph.eliminate_dead_code().")
         if olds and link.after:
             _flag_outputs(link, *sides)
@@ -40,20 +43,35 @@ def _has_values(graph: Graph) -> bool:
     return 2 * sum(ops) > len(ops)
 
 
-def _flag_losses(node: Node, olds: list[Node], has_values: bool) -> None:
+class _Had(NamedTuple):
+    """The metadata that the earlier nodes of a link had, which the later ones should keep."""
+
+    value: bool
+    source: bool
+    module: bool
+    is_added: bool
+
+    @classmethod
+    def of(cls, olds: list[Node], graph_has_values: bool) -> _Had:
+        snapshot = olds[0].graph.root.snapshot if olds else None
+        kept = (snapshot.calls.get(old.id) for old in olds) if snapshot else ()
+        value = any(call and call.has_value for call in kept) if olds else graph_has_values
+        calls = list(filter(is_call, olds))
+        module = bool(calls) and all(old.module for old in calls)
+        return cls(value, any(old.source for old in olds), module, not olds)
+
+
+def _flag_losses(node: Node, had: _Had) -> None:
     advice = "Copy it from the node that this one replaced."
     snapshot = node.graph.root.snapshot
-    if snapshot and node.id in snapshot.calls and not snapshot.calls[node.id].has_value:
-        had = [o.graph.root.snapshot and o.graph.root.snapshot.calls.get(o.id) for o in olds]
-        # Quantisers insert their observers without values, and take them out again.
-        expected = has_values and node.op != "call_module"
-        if any(call and call.has_value for call in had) if olds else expected:
-            text = 'It has no meta["val"], which later passes need. Run FakeTensorProp.'
-            _flag(node, "No value", text)
-    if not node.source and any(old.source for old in olds):
+    lacks_value = snapshot and node.id in snapshot.calls and not snapshot.calls[node.id].has_value
+    # Quantisers insert their observers without values, and take them out again.
+    if lacks_value and had.value and not (had.is_added and node.op == "call_module"):
+        text = 'It has no meta["val"], which later passes need. Run FakeTensorProp.'
+        _flag(node, "No value", text)
+    if not node.source and had.source:
         _flag(node, "No stack trace", f'It lost meta["stack_trace"]. {advice}')
-    calls = list(filter(is_call, olds))
-    if not node.module and calls and all(old.module for old in calls):
+    if not node.module and had.module:
         _flag(node, "No module path", f'It lost meta["nn_module_stack"]. {advice}')
 
 

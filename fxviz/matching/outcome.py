@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ops.delegation import backend_name, is_operator
 from ..schema.change import Change
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Status
-from ..sources.fx.partitions import backend_name, is_operator
 
 
 def is_lowered(graph: Graph) -> bool:
@@ -67,8 +67,8 @@ def _compare_lowerings(change: Change) -> None:
         olds = [node for id in link.before if (node := change.before.by_id[id]).status]
         was = _status(olds)
         for node in (change.after.by_id[id] for id in link.after):
-            # Only to_executorch() is sure to leave the partitioner's decision as it was.
-            if was == node.status == "fallback" and len(olds) == 1 and change.after.instructions:
+            # A stage that ran a partitioner again may have another reason for the same op.
+            if was == node.status == "fallback" and len(olds) == 1 and change.after.keeps_decisions:
                 node.reason = node.reason or olds[0].reason
             elif was in ("fallback", "partial") and node.status == "delegated":
                 moved[node.id] = "gained"

@@ -11,16 +11,20 @@ from ..schema.graph import Graph
 from .checks import flag_problems
 from .linking import match
 
+# Gives a change and its warnings for two graphs that the general matcher cannot link.
+SpecialLinker = Callable[[Graph, Graph], tuple[Change, list[str]] | None]
+
 
 class Pipeline(Contents):
     """Each stage's graphs are linked to those of the stage before that have the same path."""
 
-    def __init__(self) -> None:
+    def __init__(self, special: SpecialLinker) -> None:
         super().__init__([])
+        self.special = special
         self.latest: list[Graph] = []
 
     def copy(self) -> Pipeline:
-        twin = Pipeline()
+        twin = Pipeline(self.special)
         twin.graphs, twin.changes = self.graphs[:], self.changes[:]
         twin.warnings, twin.latest = self.warnings[:], self.latest
         return twin
@@ -59,10 +63,8 @@ class Pipeline(Contents):
         self.latest = firsts if stage.outline else leaves
 
     def _link(self, before: Graph, after: Graph, link: Callable[[Graph, Graph], Change]) -> Change:
-        if "nir" in (before.kind, after.kind):
-            from ..sources.nir.conversion import link_nir
-
-            change, losses = link_nir(before, after)
+        if special := self.special(before, after):
+            change, losses = special
             self.warnings += losses
         else:
             flag_problems(change := link(before, after))

@@ -117,8 +117,8 @@ class Side:
 
     def checksums(self, index: int) -> list[int]:
         """Those of a node's own weights, which only a recorder takes."""
-        held = self.graph.snapshot and self.graph.snapshot.weights.get(self.nodes[index].id)
-        return [w.checksum for w in held if w.checksum is not None] if held else []
+        snapshot = self.graph.snapshot
+        return snapshot.checksums(self.nodes[index].id) if snapshot else []
 
     def live_graph(self, index: int) -> Any:
         return getattr(self.nodes[index].live, "graph", None)

@@ -6,12 +6,11 @@ import math
 from typing import Any
 
 import torch
-
-from ..sources.fx.values import leaves
+from torch.utils._pytree import tree_leaves
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    found = (leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor))
+    found = (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
     plain = (t.dequantize() if t.is_quantized else t for t in found if not t.is_nested)
     return [t for t in plain if t.layout is torch.strided and not t.is_meta]
 

@@ -8,21 +8,20 @@ from typing import Any
 
 from ..matching.linking import compose
 from ..matching.side import Side
+from ..schema.annotations import Annotations, annotate
 from ..schema.change import Change, Link
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Note
-from ..sources.executorch.etdump.attach import compare_outputs
-from ..sources.fx.interpreter import NodeFailure, cloned, run_stage
-from ..sources.fx.isolation import outside_modes
-from ..sources.fx.weights import Weight, checksum_of, version_of
+from ..schema.snapshot import NodeFailure
 from .distance import max_abs_error, statistics, tensors_in
 
 _FAILED = "Failed to run"
 _PREFIX = "run(): "
-_OVERLAYS = ("nan_count", "min", "max", "max_abs_error")
+# Past this many results of one rewrite, each is compared only with the one that it replaced.
+_MOST_RIVALS = 16
 
 
 def stages_of(contents: Contents, method: str | None) -> list[Graph]:
@@ -40,7 +39,6 @@ def stages_of(contents: Contents, method: str | None) -> list[Graph]:
     return [graph for graph in live if "/".join(graph.path) == method]
 
 
-@outside_modes()
 def run(
     contents: Contents,
     args: Sequence[Any],
@@ -49,20 +47,20 @@ def run(
     tolerance: float,
 ) -> None:
     stages = stages_of(contents, method)
-    first = stages[0]
-    first.snapshot.levels[""].signature.bind(args, kwargs)
-    _forget(contents, stages)
+    first, snapshots = stages[0], [graph.snapshot for graph in stages if graph.snapshot]
+    snapshots[0].check_inputs(args, kwargs)
     reference: dict[str, Any] = {}
     since_first: dict[str, Change] = {}
     checksums: dict[Any, int] = {}
-    for graph in stages:
+    findings = [(graph, Annotations("run")) for graph in stages]
+    for (graph, found), snapshot in zip(findings, snapshots, strict=True):
         step = graph.incoming
         if step and step.before is first:
             since_first[graph.name] = step
         elif step and step.before.name in since_first:
             since_first[graph.name] = compose(since_first[step.before.name], step)
-        if changed := changed_weight(graph, checksums, last=graph is stages[-1]):
-            contents.warnings.append(
+        if changed := snapshot.changed_weight(checksums, last=graph is stages[-1]):
+            found.warnings.append(
                 f"{_PREFIX}{graph.name!r} was not run. The weights of {changed!r} were changed in "
                 "place after it was captured, so it can no longer be run as it was."
                 + (" No errors were measured against it." if graph is first else "")
@@ -71,54 +69,23 @@ def run(
         keep = graph is first and len(stages) > 1
         watcher = _Watcher(reference, since_first.get(graph.name), keep)
         try:
-            run_stage(graph, args, kwargs, watcher)
+            snapshot.run(graph, args, kwargs, watcher)
         except NodeFailure as failure:
             text = one_line(failure.cause)
-            failure.node.notes += (Note(_FAILED, text),)
-            contents.warnings.append(
-                f"{_PREFIX}{graph.name!r} failed at {failure.node.id!r}: {text}"
-            )
+            found.notes.append((failure.node.id, Note(_FAILED, text, "error")))
+            found.warnings.append(f"{_PREFIX}{graph.name!r} failed at {failure.node.id!r}: {text}")
         except FxvizError as error:
-            contents.warnings.append(f"{_PREFIX}{graph.name!r} was not run. {error}")
-        found = watcher.values
-        for overlay in (
-            Overlay("nan_count", found["nan_count"], alarm=0),
-            Overlay("min", found["min"], combine="min"),
-            Overlay("max", found["max"], combine="max"),
-            Overlay("max_abs_error", found["max_abs_error"], combine="max", alarm=tolerance),
-        ):
-            if overlay.values:
-                graph.overlays[overlay.name] = overlay
-    contents.examples[first.path] = (cloned(tuple(args)), cloned(dict(kwargs)), tolerance)
-    compare_outputs(contents)
-
-
-def _forget(contents: Contents, stages: list[Graph]) -> None:
-    starts = tuple(f"{_PREFIX}{graph.name!r}" for graph in stages)
-    contents.warnings[:] = [text for text in contents.warnings if not text.startswith(starts)]
-    for graph in stages:
-        for name in _OVERLAYS:
-            graph.overlays.pop(name, None)
-        for node in graph.walk():
-            node.notes = tuple(note for note in node.notes if note.title != _FAILED)
-
-
-def changed_weight(graph: Graph, checksums: dict[Any, int], last: bool) -> str | None:
-    """The id of a node whose weights are no longer those that its stage had."""
-
-    def changed(weight: Weight) -> bool:
-        version = version_of(weight.tensor)
-        if weight.checksum is None:
-            return version != weight.version
-        if weight.place not in checksums:
-            checksums[weight.place] = checksum_of(weight.tensor)
-        if checksums[weight.place] == weight.checksum:
-            return version != weight.version != weight.first_version
-        # A write that the version missed may have come at any time before the last stage.
-        return version != weight.version or (version == weight.first_version and not last)
-
-    weights = graph.snapshot.weights.items()
-    return next((id for id, held in weights if any(map(changed, held))), None)
+            found.warnings.append(f"{_PREFIX}{graph.name!r} was not run. {error}")
+        values = watcher.values
+        found.overlays += [
+            Overlay("nan_count", values["nan_count"], alarm=0),
+            Overlay("min", values["min"], combine="min"),
+            Overlay("max", values["max"], combine="max"),
+            Overlay("max_abs_error", values["max_abs_error"], combine="max", alarm=tolerance),
+        ]
+    annotate(contents, findings)
+    args, kwargs = snapshots[0].copied((tuple(args), dict(kwargs)))
+    contents.examples[first.path] = (args, kwargs, tolerance)
 
 
 class _Watcher:
@@ -129,6 +96,7 @@ class _Watcher:
         self.values: dict[str, dict[str, Any]] = defaultdict(dict)
         self.sides = (Side(change.before), Side(change.after)) if change else ()
         self.exits: dict[int, tuple[list[Node], set[str]]] = {}
+        self.slots: dict[str, dict[str, str]] = {}
 
     def __call__(self, node: Node, value: Any) -> None:
         tensors = tensors_in(value)
@@ -170,4 +138,19 @@ class _Watcher:
             results = sum(len(self.reference.get(exit.id, ())) for exit in old)
             self.exits[id(link)] = (old, {exit.id for exit in new[-results:]})
         twins, compared = self.exits[id(link)]
-        return twins if node.id in compared else []
+        if node.id not in compared:
+            return []
+        return twins if len(twins) <= _MOST_RIVALS else self._replaced_by(node, change)
+
+    def _replaced_by(self, node: Node, change: Change) -> list[Node]:
+        """What the first of its users that was kept read in its place."""
+        for user in node.users:
+            link = change.by_after[user]
+            if len(link.before) == len(link.after) == 1:
+                if user not in self.slots:
+                    old, new = change.before[link.before[0]].refs, change.after[user].refs
+                    pairs = zip(new, old, strict=True) if len(old) == len(new) else ()
+                    self.slots[user] = {now.node: then.node for (_, now), (_, then) in pairs}
+                if earlier := self.slots[user].get(node.id):
+                    return [change.before[earlier]]
+        return []

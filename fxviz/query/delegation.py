@@ -11,6 +11,7 @@ from ..matching.side import Side
 from ..ops.costs import size_in_bytes
 from ..schema.graph import Graph, Node
 from ..schema.parts import Table
+from ..schema.privacy import printable
 
 _MOST_ROWS = 300
 
@@ -53,7 +54,7 @@ class Delegation(NamedTuple):
             lines.append(
                 f"  {each.op} (x{len(each.nodes)}): {cost}. {' '.join(each.reasons)}".rstrip()
             )
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
 
 
 def delegation_of(graph: Graph) -> Delegation:
@@ -111,7 +112,7 @@ def _ranked(graph: Graph, ops: list[Node]) -> list[Fallback]:
 
 
 def _maker(graph: Graph, pick: Node) -> Node:
-    """After `to_executorch()`, a `getitem` reads the memory that its op wrote into."""
+    """Once memory is planned, a `getitem` reads the memory that its op wrote into."""
     source = graph.by_id[pick.refs[0][1].node]
     return graph.by_id[source.users[0]] if source.look.form == "scratch" else source
 

@@ -11,36 +11,36 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from ..matching.linking import compose, match
-from ..matching.outcome import is_lowered
 from ..matching.pipeline import Pipeline
 from ..matching.rewrites import Move
-from ..registry import read
 from ..schema.change import Change
 from ..schema.contents import Contents
+from ..schema.copies import copy_contents
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
-from ..schema.outline import Section
 from ..schema.request import Request
-from ..schema.subsets import subset
-from ..sources.compile.listener import NOTHING_COMPILED, TraceListener
-from ..sources.executorch.reasons import ReasonListener
-from ..sources.fx.hooks import HookListener
+from .listener import Listener
 from .passes import result_of, wrap_passes
 
-T = TypeVar("T", bound="Recording")
+T = TypeVar("T", bound="StageKeeper")
 
 
-class Recording:
-    def __init__(self, source: Any, name: str, request: Request, provenance: bool) -> None:
-        self._trace, self._provenance = TraceListener(), provenance
-        self._pipeline = Pipeline()
-        self._hooks = HookListener()
-        self._reasons = ReasonListener()
+class StageKeeper:
+    """All of a `Recorder` but its Document. The public face gives it what the systems supply."""
+
+    def __init__(
+        self,
+        first: tuple[str, Any],
+        request: Request,
+        read: Callable[[Any, Request], Contents],
+        pipeline: Pipeline,
+        listeners: Sequence[Listener],
+    ) -> None:
+        self._first, self._request, self._reader = first, request, read
+        self._pipeline, self._listeners = pipeline, listeners
         self._listening = ExitStack()
         self._heard = False
-        self._request = request
         self._watched: Any = None
-        self._first = (name, source)
         self._state = "new"
         # What a pass was really given, where that is not the last stage, and the way there.
         self._start: Graph | None = None
@@ -54,10 +54,9 @@ class Recording:
         name, source = self._first
         if source is not None:
             self.step(name, source)
-        self._listening.enter_context(self._reasons.listening())
-        # While anyone listens, torch prints every graph that it traces, which slows passes down.
-        if source is None:
-            self._listening.enter_context(self._trace.listening(self._provenance))
+        for listener in self._listeners:
+            with listener.reporting():
+                self._listening.enter_context(listener.listening())
         self._heard = True
         return self
 
@@ -65,7 +64,6 @@ class Recording:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._state = "closed"
-        self._hooks.detach()
         self._listening.close()
         try:
             self._pipeline = self._with_unsaved(f"failed with {kind.__name__}" if kind else "after")
@@ -123,32 +121,27 @@ class Recording:
         """A manager may hand its first pass a copy, and tidy up between passes."""
         if self._watched is None:
             self._add(self._first[0], graph)
-        elif getattr(graph, "graph", None) not in [level.source for level in self._levels()]:
+        elif not any(g.snapshot and g.snapshot.is_of(graph) for g in self._pipeline.latest):
             if len(self._pipeline.latest) == 1:
                 self._start = self._read(graph).graphs[0]
-                self._bridge = match(self._pipeline.latest[0], self._start, self._hooks.take())
-            self._watch(graph, [self._start] if self._start else [])
+                self._bridge = match(self._pipeline.latest[0], self._start, self._moves())
+            self._watch(graph, [self._start] if self._start else self._pipeline.latest)
 
     def _read(self, source: Any) -> Contents:
-        stage = read(source, replace(self._request, earlier=self._pipeline.only_latest))
+        stage = self._reader(source, replace(self._request, earlier=self._pipeline.only_latest))
         for graph in stage.graphs:
-            for weights in graph.snapshot.weights.values() if graph.snapshot else ():
-                for weight in weights:
-                    weight.take_checksum(self._weights)
+            if graph.snapshot:
+                graph.snapshot.take_checksums(self._weights)
         return stage
 
-    def _levels(self, graphs: Sequence[Graph] = ()) -> list[Any]:
-        live = (graph.snapshot for graph in graphs or self._pipeline.latest if graph.snapshot)
-        return [level for snapshot in live for level in snapshot.levels.values()]
+    def _moves(self, keep: bool = False) -> list[Move]:
+        return [move for listener in self._listeners for move in listener.moves(keep)]
 
     def _add(self, name: str, source: Any, seconds: float | None = None) -> None:
-        stage, moves = self._read(source), self._hooks.take()
-        was_lowered = any(map(is_lowered, self._pipeline.latest))
-        for graph in stage.graphs:
-            # A later stage of the same lowering takes its reasons through the links.
-            if self._heard and graph.snapshot and (self._reasons.heard_any or not was_lowered):
-                self._reasons.explain(graph)
-        self._reasons.forget()
+        stage, moves = self._read(source), self._moves()
+        for listener in self._listeners if self._heard else ():
+            with listener.reporting():
+                listener.describe(stage.graphs, self._pipeline.latest)
         self._pipeline.add(name, stage, lambda old, new: self._link(old, new, source, moves))
         self._start = self._bridge = None
         for graph in stage.graphs:
@@ -157,10 +150,9 @@ class Recording:
 
     def _watch(self, source: Any, graphs: Sequence[Graph]) -> None:
         self._watched = source
-        self._hooks.detach()
-        for level in self._levels(graphs):
-            if level.owner is not None:
-                self._hooks.attach(level.owner)
+        for listener in self._listeners:
+            with listener.reporting():
+                listener.watch(graphs)
 
     def _link(self, old: Graph, new: Graph, source: Any, moves: Sequence[Move]) -> Change:
         changes = [self._bridge] if self._bridge else []
@@ -178,32 +170,33 @@ class Recording:
         """The stages so far, and one more if the watched graph has changed since the last."""
         if self._watched is None or not any(g.snapshot for g in self._pipeline.latest):
             return self._pipeline
-        longer, moves = self._pipeline.copy(), self._hooks.peek()
+        longer, moves = self._pipeline.copy(), self._moves(keep=True)
         stage = self._read(self._watched)
         longer.add(name, stage, lambda old, new: self._link(old, new, self._watched, moves))
         fresh = longer.changes[len(self._pipeline.changes) :]
         changed = any(link.kind != "kept" for change in fresh for link in change.links)
         return longer if changed else self._pipeline
 
-    def _stages(self) -> Pipeline:
-        return self._with_unsaved("after") if self._state == "open" else self._pipeline
-
-    def _with_compiles(self, stages: Pipeline) -> Contents:
-        trace = self._trace.contents()
-        if stages.graphs:  # Exporting and lowering log graphs too, outside any compile.
-            trace = subset(trace, lambda path: path[-1] != "-")
-            if not trace.graphs:
-                return stages
-        warnings = stages.warnings + trace.warnings
-        if not trace.graphs:
-            events = (event for section in trace.outline for event in section.events)
-            warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
-        outline = [Section(path, "Passes") for path in {g.path: 0 for g in stages.graphs}]
-        changes = stages.changes + trace.changes
-        return Contents(stages.graphs + trace.graphs, changes, warnings, outline + trace.outline)
+    def _contents(self, known: object) -> tuple[object, Contents | None]:
+        """A mark of what has been recorded, and new contents unless that mark is `known`."""
+        pipeline = self._with_unsaved("after") if self._state == "open" else self._pipeline
+        heard = [(listener.heard, len(listener.warnings)) for listener in self._listeners]
+        mark = (pipeline, len(pipeline.graphs), len(pipeline.warnings), heard)
+        if mark == known:
+            return mark, None
+        # A Document owns its graphs, so it gets copies while a later step may still use ours.
+        contents = pipeline if self._state == "closed" else copy_contents(pipeline)
+        for listener in self._listeners:
+            with listener.reporting():
+                contents = listener.extend(contents)
+        warnings = [
+            *contents.warnings,
+            *(text for each in self._listeners for text in each.warnings),
+        ]
+        return mark, Contents(contents.graphs, contents.changes, warnings, contents.outline)
 
 
 def _same_graph(first: Graph, second: Graph) -> bool:
-    if not first.snapshot or not second.snapshot:
-        return False
-    return first.snapshot.levels[""].source is second.snapshot.levels[""].source
+    return bool(
+        first.snapshot and second.snapshot and first.snapshot.shares_source(second.snapshot)
+    )

@@ -10,6 +10,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from .graph import Graph, Node
+from .privacy import printable
 
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
@@ -37,15 +38,16 @@ class Change:
         links: Iterable[Link] | None = None,
         *,
         provenance: Callable[[], Iterable[tuple[str, str]]] = tuple,
+        linker: Callable[[Change], Iterable[Link]] | None = None,
     ) -> None:
-        """Without `links`, they are worked out when first wanted, by the Document's `linker`.
+        """Without `links`, they are worked out when first wanted, by `linker`.
 
         `provenance` then gives the (before id, after id) pairs that the source itself records.
         """
         self.before = before
         self.after = after
         self.provenance = provenance
-        self.linker: Callable[[Change], Iterable[Link]] | None = None
+        self.linker = linker
         if links is not None:
             vars(self)["links"] = self._sorted(links)
 
@@ -114,7 +116,7 @@ class Change:
             lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more kinds"]
         problems = Counter(title for titles in self.problems().values() for title in titles)
         lines += [f"! {title} (x{count})" for title, count in problems.items()]
-        return "\n  ".join([head, *lines])
+        return "\n  ".join(map(printable, [head, *lines]))
 
 
 def _is_border(node: Node) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from copy import copy as shallow_copy
+
 from msgspec.structs import replace
 
 from .arguments import map_refs
@@ -19,6 +21,7 @@ def copy_contents(contents: Contents) -> Contents:
             copies[id(c.after)],
             c.links if c.linked else None,
             provenance=c.provenance,
+            linker=c.linker,
         )
         for c in contents.changes
     ]
@@ -49,9 +52,12 @@ def copy_graph(graph: Graph) -> Graph:
     result = copy(graph, None)
     result.ranges, result.lines, result.warnings = root.ranges, root.lines, graph.warnings[:]
     result.snapshot, result.seconds = graph.snapshot, graph.seconds
-    result.instructions = None if cut else graph.instructions
+    result.keeps_decisions, result.user_overlays = graph.keeps_decisions, set(root.user_overlays)
+    if not cut:
+        result.extras = {kind: shallow_copy(record) for kind, record in graph.extras.items()}
+        result.annotations = dict(graph.annotations)
     result.inherits_status = graph.inherits_status
-    result.summary, result.logged = dict(graph.summary), graph.logged
+    result.summary = dict(graph.summary)
     for name, overlay in root.overlays.items():
         inside = {id[cut:]: value for id, value in overlay.values.items() if id in graph.by_id}
         result.overlays[name] = replace(

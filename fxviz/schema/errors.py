@@ -10,6 +10,10 @@ class FxvizError(Exception):
     """Bad input. The message names the thing, the cause and the way out."""
 
 
+class LimitError(FxvizError):
+    """A source is past a limit of size or nesting. It is not damaged, and no node is to blame."""
+
+
 class NotFoundError(FxvizError, LookupError):
     """A node, graph or overlay was asked for by a name that it does not have."""
 

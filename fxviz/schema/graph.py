@@ -8,18 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from ..sources.executorch.instructions import Instruction
 from .bulk import in_bulk
 from .errors import FxvizError, NotFoundError, suggest
 from .overlay import Overlay
 from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
+from .privacy import printable
 
 if TYPE_CHECKING:
     import networkx
     import torch
 
+    from .annotations import Annotations
     from .change import Change
     from .history import Step
+    from .snapshot import Snapshot
 
 
 class Node(Struct, eq=False):
@@ -80,7 +82,7 @@ class Node(Struct, eq=False):
 
     def __repr__(self) -> str:
         outputs = f" -> {', '.join(map(str, self.outputs))}" if self.outputs else ""
-        return f"<Node {self.id}: {self.target}{outputs}>"
+        return printable(f"<Node {self.id}: {self.target}{outputs}>")
 
 
 class Graph:
@@ -108,21 +110,38 @@ class Graph:
         self.summary: dict[str, Block] = {}
         # Whether its nodes' `status` says what became of them in a later stage.
         self.inherits_status = False
-        # The tensors that the ExecuTorch runtime logged, by node id. Never saved.
-        self.logged: dict[str, Any] = {}
-        # For a graph from after `to_executorch()`. Never saved.
-        self.instructions: list[Instruction] | None = None
+        # Whether it was made from the stage before with no new decisions about delegation.
+        self.keeps_decisions = False
+        # What a source keeps for its own later use, under the class of that record. Never saved.
+        self.extras: dict[type, Any] = {}
+        # What each analysis has added, by its name, and the names of the user's own overlays.
+        self.annotations: dict[str, Annotations] = {}
+        self.user_overlays: set[str] = set()
         # How long the pass took that made this stage, if it was timed.
         self.seconds: float | None = None
         # The changes of its Document that lead to this graph, and away from it.
         self.incoming: Change | None = None
         self.outgoing: list[Change] = []
         # What a reader keeps of a live source for later matching and running. Never saved.
-        self.snapshot: Any = None
+        self.snapshot: Snapshot | None = None
 
     def defer(self, loader: Callable[[Graph], None]) -> None:
-        """Leave this graph unread until it is used. `loader` then fills it, and must not fail."""
-        self._deferred = (loader, {name: vars(self).pop(name) for name in _DEFERRED})
+        """Leave this graph unread until it is used. `loader` then fills it."""
+        self._loader = loader
+        for name in (*_DEFERRED, "by_id", "positions", "_by_live"):
+            vars(self).pop(name, None)
+
+    def _load(self) -> None:
+        loader, warnings = vars(self).pop("_loader"), self.warnings[:]
+        try:
+            self.nodes, self.ranges, self.lines, self.overlays, self.summary = [], {}, {}, {}, {}
+            with in_bulk():
+                for step in (loader, *self.on_load):
+                    step(self)
+        except BaseException:  # After Ctrl + C, a part must not pass for the whole.
+            self.defer(loader)
+            self.warnings = warnings
+            raise
 
     @property
     def loaded(self) -> bool:
@@ -131,13 +150,9 @@ class Graph:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            if name not in _DEFERRED or "_deferred" not in vars(self):
+            if name not in _DEFERRED or "_loader" not in vars(self):
                 raise AttributeError(f"'Graph' object has no attribute {name!r}")
-            loader, empty = vars(self).pop("_deferred")
-            vars(self).update(empty)
-            with in_bulk():
-                for step in (loader, *self.on_load):
-                    step(self)
+            self._load()
             return vars(self)[name]
 
     @property
@@ -212,7 +227,7 @@ class Graph:
                 f"The graph {self.name!r} holds no weights, as one from a file does not, so it "
                 "cannot be run. Call to_fx() on a stage that was read from a live model or graph."
             )
-        return self.root.snapshot.to_fx(self)  # type: ignore[no-any-return]
+        return self.root.snapshot.to_fx(self)
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
         """The top-level nodes by id, with an edge for each reference in their arguments.

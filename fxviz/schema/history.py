@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .change import Change, Evidence, Link, LinkKind
 from .graph import Graph, Node
 from .parts import Frame
+from .privacy import printable
 
 
 class Step(NamedTuple):
@@ -25,6 +26,9 @@ class Step(NamedTuple):
         return next((node.source for node in self.nodes if node.source), [])
 
     def __repr__(self) -> str:
+        return printable(self._text())
+
+    def _text(self) -> str:
         names = ", ".join(node.id for node in self.nodes) or "nothing"
         if self.kind:
             return f"<{self.graph.name}: {names} ({self.kind}, by {self.evidence})>"

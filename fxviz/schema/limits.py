@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .errors import FxvizError
+from .errors import FxvizError, LimitError
 
 _DEFAULTS = {"NODES": 2_000_000, "NESTING": 64, "BYTES": 2**30}
 
@@ -21,6 +21,6 @@ def check_limit(name: str, size: int, what: str) -> None:
     """`what` is such as "model.pt2 has", and is followed by the limit."""
     if size > limit(name):
         unit = "levels of nesting" if name == "NESTING" else name.lower()
-        raise FxvizError(
+        raise LimitError(
             f"{what} more than {limit(name):,} {unit}. Set FXVIZ_MAX_{name} to raise the limit."
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,29 +10,25 @@ from .errors import FxvizError, suggest
 from .graph import Graph
 
 _CAPTURES = ("auto", "export", "symbolic", "run")
-_EXAMPLES = "a model that has yet to be captured, or a graph that has no shapes"
-_APPLIES_TO = {
-    "example_inputs": _EXAMPLES,
-    "example_kwargs": _EXAMPLES,
-    "dynamic_shapes": "an nn.Module that torch.export captures",
-    "capture": "a module or a function, which has no graph yet",
-    "dt": "a NIR graph",
-}
 
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of `load` other than the source. `args` and `kwargs` are the examples."""
+
     example_inputs: Any = None
     example_kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
-    # For NIR: the simulation's time step in seconds.
-    dt: float | None = None
     capture: str = "auto"
+    # Keywords that only some system reads, such as `dt`.
+    options: Mapping[str, Any] = field(default_factory=dict)
     # The options that some reader has acted on. Copies of a Request share the set.
     used: set[str] = field(default_factory=set)
     # The stage before. Its program still says which inputs are weights, when a pass returns
     # only a GraphModule, and its nodes need not be read again unless they have changed.
     earlier: Graph | None = None
+    # The other graphs of a comparison that have been read already.
+    beside: Sequence[Graph] = ()
 
     def __post_init__(self) -> None:
         if self.example_kwargs is not None and not isinstance(self.example_kwargs, Mapping):
@@ -49,14 +45,10 @@ class Request:
         """A reader says that these options apply to its source."""
         self.used.update(options)
 
-    def ignored(self) -> list[str]:
-        """A warning for each option that was given, and that no reader acted on."""
-        given = {name for name in _APPLIES_TO if getattr(self, name) is not None} - self.used
-        return [
-            f"{name} was ignored. It applies only to {where}."
-            for name, where in _APPLIES_TO.items()
-            if name in given and (name, self.capture) != ("capture", "auto")
-        ]
+    def option(self, name: str) -> Any:
+        """One of `options`, or None. Asking for it says that it applies to this source."""
+        self.used.add(name)
+        return self.options.get(name)
 
     @property
     def has_examples(self) -> bool:

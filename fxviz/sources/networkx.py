@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from ..ops.looks import family_of
@@ -10,6 +11,9 @@ from ..schema.errors import FxvizError
 from ..schema.graph import Graph, Node
 from ..schema.limits import check_limit
 from ..schema.parts import Form, Frame, Look, Ref, Scope, Value
+from ..schema.reading import Reader
+from ..schema.request import Request
+from . import System
 
 _FORMS: dict[Any, Form] = {"input": "input", "output": "output"}
 _STATUSES = ("delegated", "fallback", "partial", "unknown")
@@ -81,3 +85,14 @@ def _node(id: str, data: dict[Any, Any], graph: Graph) -> Node:
 
 def _listed(items: Any, kind: type) -> list[Any]:
     return [item for item in items if isinstance(item, kind)] if isinstance(items, list) else []
+
+
+class DiGraph(Reader):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, getattr(sys.modules.get("networkx"), "Graph", ()))
+
+    def read(self, source: Any, request: Request) -> Graph:
+        return read_networkx(source)
+
+
+SYSTEM = System(DiGraph())

@@ -32,7 +32,7 @@ def save(
 ) -> None:
     if not isinstance(path, str | os.PathLike):
         raise FxvizError(f"save() needs a path, such as 'graph.html', not a {type(path).__name__}.")
-    target = Path(path).expanduser()
+    target = Path(os.path.expanduser(path))
     writer = _WRITERS.get(target.suffix.lower())
     if writer is None:
         raise FxvizError(

@@ -15,14 +15,22 @@ from ..schema.parts import Block, Code
 _TRACE = re.compile(
     r'(\s*File ["\']|\s+# |\s*Traceback |\s*(from user code|User code)|\n).*', re.DOTALL
 )
+# A folder's name may hold spaces, so words belong to a path if a separator or a suffix follows.
+_WORD = r"""[^\s/\\'":,]+"""
+_FOLDER = rf"[/\\]+{_WORD}(?: +{_WORD}){{0,8}}(?=[/\\])"
+_FILE = rf"[/\\]+(?:{_WORD}(?: +{_WORD}){{0,8}}?\.[A-Za-z]\w{{0,7}}\b|[^\s/\\'\":,()]*)"
 _PATH = re.compile(
-    r"""(?<![\w)\]])(?:[A-Za-z]:|~|\.\.?)?(?:[/\\][^\s/\\'":,()]+){2,}(?::\d+)?|[^\s'"(]+\.py\b(?::\d+)?"""
+    rf"(?<![\w)\]])(?:[A-Za-z]:|~|\.\.?)?(?:{_FOLDER})+{_FILE}(?::\d+)?"
+    r"""|(?<![^\s'"(])[^\s'"(]+\.py\b(?::\d+)?"""
 )
+# A value that is nothing but a path may end in any words.
+_ONLY_PATH = re.compile(r"""(['"]?)(?:[A-Za-z]:|~|\.\.?)?[/\\][^'"\n]*[/\\][^'"\n]*\1""")
 _SOURCE_KEYS = re.compile("stack_?trace|traceback|source_code|filename")
 
 
 def _clean(text: str) -> str:
-    return _PATH.sub("<path>", _TRACE.sub("", text.strip()))
+    text = _TRACE.sub("", text.strip())
+    return "<path>" if _ONLY_PATH.fullmatch(text) else _PATH.sub("<path>", text)
 
 
 def _keeps(block: Block) -> bool:

@@ -3,8 +3,3 @@
 `lines` and `scan` cut a log into records, `builder` sorts them into compiles, and `stages` joins
 each compile's graphs. No graph is parsed until it is used. Nothing here imports torch.
 """
-
-from .builder import TraceBuilder
-from .logs import is_trace, read_trace
-
-__all__ = ["TraceBuilder", "is_trace", "read_trace"]

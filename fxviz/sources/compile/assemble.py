@@ -10,9 +10,10 @@ from ...schema.change import Change
 from ...schema.contents import Contents
 from ...schema.graph import Graph
 from ...schema.outline import Section
-from ..printed import fill_graph
+from ..printed.graph import fill_graph
 from .compiles import Compile, unpack
 from .events import cache_hits
+from .links import link_stages
 from .provenance import add_kernels, node_pairs
 from .saved import add_saved
 from .stages import Stage, arrange
@@ -64,8 +65,9 @@ def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
     after, logged = graphs[stage], stage.logged
     if logged.maps and logged.maps_nodes and stage.pre_grad:
         before = graphs[stage.pre_grad]
-        return Change(before, after, provenance=partial(node_pairs, logged.maps, before, after))
-    return Change(graphs[stage.parent], after) if stage.parent else None
+        pairs = partial(node_pairs, logged.maps, before, after)
+        return Change(before, after, provenance=pairs, linker=link_stages)
+    return Change(graphs[stage.parent], after, linker=link_stages) if stage.parent else None
 
 
 def _load(stage: Stage, graph: Graph) -> None:

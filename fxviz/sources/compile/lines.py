@@ -10,6 +10,7 @@ from io import BufferedReader
 
 from ...schema.errors import FxvizError
 from ...schema.limits import check_limit
+from ...schema.text import as_utf8
 
 _BLOCK = 2**18
 
@@ -53,12 +54,9 @@ def _unix(block: bytes) -> bytes:
 
 def _utf8(file: BufferedReader) -> Iterator[bytes]:
     stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    wide = stream.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    decoder = codecs.getincrementaldecoder("utf-16")("replace")
     # `read` would drop what it had unpacked when it met the end of a truncated gzip.
     bare_returns = None
-    while data := stream.read1(_BLOCK):
-        text = decoder.decode(data).encode() if wide else data
+    for text in as_utf8(iter(lambda: stream.read1(_BLOCK), b""), stream.peek(4)[:4]):
         # In a log that has newlines, a lone return is a progress bar's, and ends no line.
         if bare_returns is None and (b"\n" in text or b"\r" in text[:-1]):
             bare_returns = b"\n" not in text

@@ -7,9 +7,13 @@ import json
 import logging
 import sys
 from collections.abc import Iterator
-from typing import Any
 
+from ...recording.listener import Listener
+from ...recording.logs import tap
 from ...schema.contents import Contents
+from ...schema.outline import Section
+from ...schema.subsets import subset
+from .builder import TraceBuilder
 
 NOTHING_COMPILED = (
     "Nothing was compiled or recorded. A function that is already compiled logs nothing: call "
@@ -21,44 +25,47 @@ _CACHED = (
 )
 
 
-class TraceListener(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self._builder: Any = None
-        self.heard = 0
+class TraceListener(Listener):
+    gives = "graphs of torch.compile"
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def __init__(self, provenance: bool) -> None:
+        super().__init__()
+        self._provenance = provenance
+        self._builder = TraceBuilder()
+
+    def _hear(self, record: logging.LogRecord) -> None:
         # Through JSON, so that a live record is just what a file would hold.
-        with contextlib.suppress(Exception):
+        with self.reporting():
             metadata = json.loads(json.dumps(vars(record)["metadata"]))
             self._builder.add(metadata, vars(record)["payload"])
             self.heard += 1
 
     @contextlib.contextmanager
-    def listening(self, provenance: bool) -> Iterator[None]:
-        from . import TraceBuilder
-
-        self._builder = TraceBuilder()
+    def listening(self) -> Iterator[None]:
         # Strings that were interned earlier are not sent again.
         interned = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
         for text, index in list(interned.items()):
             self._builder.add({"str": [text, index]}, None)
-        logger = logging.getLogger("torch.__trace")
-        with _with_provenance() if provenance else contextlib.nullcontext():
-            logger.addHandler(self)
-            try:
-                yield
-            finally:
-                logger.removeHandler(self)
+        provenance = _with_provenance() if self._provenance else contextlib.nullcontext()
+        with provenance, tap("torch.__trace", self._hear, as_it_is=True):
+            yield
 
-    def contents(self) -> Contents:
-        found: Contents = self._builder.contents() if self._builder else Contents([])
-        hits = [
-            " ".join(s.path) for s in found.outline if any(e.kind == "cache hit" for e in s.events)
-        ]
+    def extend(self, contents: Contents) -> Contents:
+        trace = self._builder.contents()
+        hits = [s.path for s in trace.outline if any(e.kind == "cache hit" for e in s.events)]
         if hits:
-            found.warnings.append(_CACHED.format(", ".join(hits)))
-        return found
+            trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))
+        if contents.graphs:  # Exporting and lowering log graphs too, outside any compile.
+            trace = subset(trace, lambda path: path[-1] != "-")
+            if not trace.graphs:
+                return contents
+        warnings = contents.warnings + trace.warnings
+        if not trace.graphs:
+            events = (event for section in trace.outline for event in section.events)
+            warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
+        outline = [Section(path, "Passes") for path in {g.path: 0 for g in contents.graphs}]
+        changes = contents.changes + trace.changes
+        return Contents(contents.graphs + trace.graphs, changes, warnings, outline + trace.outline)
 
 
 @contextlib.contextmanager

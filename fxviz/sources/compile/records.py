@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..printed import looks_like_graph
+from ..printed.listing import looks_like_graph
 
 PROBE = 2000
 """How much of a payload's start tells whether it is a graph."""

@@ -17,6 +17,7 @@ from ...schema.request import Request
 from ..fx.bodies import has_graph
 from ..fx.isolation import outside_modes
 from ..fx.nesting import Convention, flatten
+from ..fx.snapshot import snapshot_of
 from ..fx.sources import mark_failure, read_fx
 from ..fx.tracing import export, trace_symbolically
 from .failures import Cause, cause_of, mark_cause
@@ -156,7 +157,7 @@ def _read_traced(traced: Any, request: Request) -> Graph:
     graph = read_fx(traced, request)
     if request.has_examples and isinstance(traced, torch.fx.GraphModule):
         _, inputs = flatten((request.args, request.kwargs))
-        graph.snapshot.examples = Convention(inputs, tuple(request.kwargs))
+        snapshot_of(graph).examples = Convention(inputs, tuple(request.kwargs))
     return graph
 
 

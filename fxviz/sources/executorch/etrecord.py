@@ -9,14 +9,13 @@ import zipfile
 from typing import IO, Any
 
 from ...schema.contents import Contents
-from ...schema.errors import FxvizError, one_line
+from ...schema.errors import FxvizError, LimitError, one_line
 from ..archive.context import ContextReader
 from ..archive.members import read_json
 from ..archive.program import read_program
 from .handles import mark_handles
 from .origins import link_origins
 
-IDENTIFIER = "ETRECORD_V0"
 _EDGE = "edge_dialect_exported_program"
 _TRANSFORMED = "edge_after_transform"
 _EXPORTED = "exported_program"
@@ -26,6 +25,8 @@ def read_etrecord(file_or_path: IO[bytes] | str | os.PathLike[str], name: str) -
     try:
         with zipfile.ZipFile(file_or_path) as archive:
             return _read(archive)
+    except LimitError as error:
+        raise LimitError(f"{name} is refused: {error}") from None
     except Exception as error:
         raise FxvizError(
             f"{name} is a damaged ETRecord ({one_line(error)}). Copy it again, or save it again "

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any
 
+from ...ops.delegation import backend_name, is_operator
 from ...schema.graph import Graph, Node
 from ...schema.parts import Table
 from ..archive.values import Json
-from ..fx.partitions import backend_name, is_operator
-from .instructions import Instruction
+from .instructions import Instruction, mark_emitted
 
 _MOST_INSTRUCTIONS = 5_000_000
 _SPLIT = "The ops that share its debug handle went to different places."
@@ -21,7 +21,7 @@ _UNLISTED = "No instruction has its debug handle."
 
 
 def mark_handles(graph: Graph, handle_map: Json, delegate_map: Json) -> None:
-    """Set `graph.instructions`, and each op's status if anything was delegated."""
+    """Keep the graph's instructions, and set each op's status if anything was delegated."""
     handles = {int(index): _listed(found) for index, found in handle_map.items()}
     delegates = {int(index): entry for index, entry in delegate_map.items()}
     count = max([-1, *handles, *delegates]) + 1
@@ -36,11 +36,12 @@ def mark_handles(graph: Graph, handle_map: Json, delegate_map: Json) -> None:
         ids = {node.id for handle in found for node in ops.get(handle, ())}
         return tuple(sorted(ids, key=graph.positions.__getitem__))
 
-    graph.instructions = [Instruction("unknown", "", ())] * count
+    instructions = [Instruction("unknown", "", ())] * count
+    mark_emitted(graph, instructions)
     for index in {*handles, *delegates} & set(range(count)):
         own = handles.get(index, [])
         if index not in delegates:
-            graph.instructions[index] = Instruction("unknown", "", nodes(own))
+            instructions[index] = Instruction("unknown", "", nodes(own))
             continue
         # A backend may name a handle from outside its partition.
         inside = set(own)
@@ -49,7 +50,7 @@ def mark_handles(graph: Graph, handle_map: Json, delegate_map: Json) -> None:
             for key, found in (delegates[index].get("delegate_map") or {}).items()
         }
         backend = str(delegates[index]["name"])
-        graph.instructions[index] = Instruction("delegate", backend, nodes(own), inner)
+        instructions[index] = Instruction("delegate", backend, nodes(own), inner)
     if delegates:
         backends = {index: str(delegates[index]["name"]) for index in sorted(delegates)}
         _mark_statuses(ops, handles, backends)

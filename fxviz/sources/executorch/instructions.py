@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from msgspec import Struct
+
+from ...schema.graph import Graph
 
 
 class Instruction(Struct, frozen=True):
@@ -16,3 +19,28 @@ class Instruction(Struct, frozen=True):
     nodes: tuple[str, ...]
     # For a delegate: the nodes behind each of the debug ids that it may log.
     inner: dict[int | str, tuple[str, ...]] = {}
+
+
+@dataclass
+class Emitted:
+    """What is kept of a stage from after `to_executorch()`, for a dump that comes later."""
+
+    instructions: list[Instruction]
+    # The ExecutorchProgramManager, if the stage is live.
+    manager: Any = None
+    # The tensors that the runtime logged, by node id.
+    logged: dict[str, Any] = field(default_factory=dict)
+
+
+def mark_emitted(graph: Graph, instructions: list[Instruction], manager: Any = None) -> None:
+    graph.extras[Emitted], graph.keeps_decisions = Emitted(instructions, manager), True
+
+
+def is_emitted(graph: Graph) -> bool:
+    return Emitted in graph.extras
+
+
+def emitted(graph: Graph) -> Emitted:
+    """For a graph that `is_emitted`."""
+    record: Emitted = graph.extras[Emitted]
+    return record

@@ -5,20 +5,29 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from ...ops.delegation import is_operator
 from ...schema.graph import Graph, Node
 from ...schema.request import Request
-from ..fx.bodies import is_lowered
-from ..fx.partitions import is_operator, mark_delegation, mark_whole
+from ..fx.bodies import wraps_program
+from ..fx.partitions import mark_delegation
+from ..fx.snapshot import snapshot_of
 from ..fx.sources import read_fx
 from ..fx.targets import schema_of
-from .instructions import Instruction
+from .delegates import mark_delegates, mark_whole
+from .instructions import Instruction, mark_emitted
 from .memory_plan import add_memory_plan
 
 
+def is_executorchs(source: Any) -> bool:
+    exir = sys.modules["executorch.exir"]
+    managed = isinstance(source, exir.EdgeProgramManager | exir.ExecutorchProgramManager)
+    return managed or wraps_program(source) or hasattr(source, "tagged_exported_program")
+
+
 def read_executorch(source: Any, request: Request) -> list[Graph]:
-    """A graph for each method, `forward` first. None if this is not one of ExecuTorch's."""
-    exir = sys.modules.get("executorch.exir")
-    if is_lowered(source):
+    """A graph for each method, `forward` first."""
+    exir = sys.modules["executorch.exir"]
+    if wraps_program(source):
         graph = read_fx(source.original_module, request)
         mark_whole(graph, source)
         return [graph]
@@ -30,15 +39,14 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
             graph, {tag: spec.backend_id for tag, spec in source.partition_tags.items()}
         )
         return [graph]
-    if not exir or not isinstance(source, exir.EdgeProgramManager | exir.ExecutorchProgramManager):
-        return []
     graphs = []
     for method in sorted(source.methods, key=lambda method: (method != "forward", method)):
         graphs.append(graph := read_fx(source.exported_program(method), request, method))
         if isinstance(source, exir.ExecutorchProgramManager):
             plan = next(p for p in source.executorch_program.execution_plan if p.name == method)
-            graph.instructions = _instructions(graph, plan)
-            graph.snapshot.manager = source
+            mark_delegates(graph)
+            mark_emitted(graph, _instructions(graph, plan), source)
+            snapshot_of(graph).is_planned = True
             add_memory_plan(graph)
     return graphs
 
@@ -47,7 +55,7 @@ def _instructions(graph: Graph, plan: Any) -> list[Instruction]:
     """Emitting leaves each node's instruction in its debug handle, if the node had one."""
     result = [_describe(each.instr_args, plan) for each in plan.chains[0].instructions]
     nodes = [n for n in graph.walk() if n.partition == n.id or (is_operator(n) and not n.partition)]
-    handles = [graph.snapshot.calls[node.id].debug_handle for node in nodes]
+    handles = [snapshot_of(graph).calls[node.id].debug_handle for node in nodes]
     last = -1
     for position, (node, handle) in enumerate(zip(nodes, handles, strict=True)):
         name = node.backend if node.partition else _kernel_name(graph, node)
@@ -78,7 +86,7 @@ def _short(name: str, overload: str) -> str:
 
 
 def _kernel_name(graph: Graph, node: Node) -> str:
-    schema = schema_of(graph.snapshot.calls[node.id].target)
+    schema = schema_of(snapshot_of(graph).calls[node.id].target)
     if schema:
         return _short(schema.name, schema.overload_name)
     return "et_view.default" if node.target == "executorch.exir.memory.view" else node.look.label
@@ -88,8 +96,8 @@ def _delegate_ids(graph: Graph, call: Node) -> dict[int | str, tuple[str, ...]]:
     """A backend's map may name handles outside its partition. Only its own nodes count."""
     by_handle: dict[Any, list[str]] = {}
     for node in filter(is_operator, call.subgraphs[0].walk()):
-        by_handle.setdefault(graph.snapshot.calls[node.id].debug_handle, []).append(node.id)
-    lowered = graph.snapshot.attributes[call.refs[0][1].node]
+        by_handle.setdefault(snapshot_of(graph).calls[node.id].debug_handle, []).append(node.id)
+    lowered = snapshot_of(graph).attributes[call.refs[0][1].node]
     result = {}
     for key, handles in (lowered.meta.get("debug_handle_map") or {}).items():
         listed = handles if isinstance(handles, list | tuple) else [handles]

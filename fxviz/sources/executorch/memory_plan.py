@@ -8,6 +8,7 @@ from typing import Any
 from ...schema.graph import Graph, Node
 from ...schema.overlay import Overlay
 from ...schema.parts import Table
+from ..fx.snapshot import snapshot_of
 from ..fx.values import leaves
 
 
@@ -18,7 +19,8 @@ def add_memory_plan(graph: Graph) -> None:
     names = [node.name for node in graph.nodes]
     last = len(names) - 1
     changes = [0] * (last + 2)
-    sizes = graph.snapshot.levels[""].owner.meta.get("non_const_buffer_sizes", ())
+    owner: Any = snapshot_of(graph).levels[""].owner
+    sizes = owner.meta.get("non_const_buffer_sizes", ())
     arenas = {arena: size for arena, size in enumerate(sizes) if size}
     for node, specs in planned.items():
         rows: list[tuple[str, ...]] = []
@@ -57,7 +59,7 @@ def _planned(graph: Graph) -> dict[Node, list[Any]]:
     for node in graph.nodes:
         if node.look.form in ("scratch", "output") or node.target == "executorch.exir.memory.view":
             continue
-        for spec in leaves(graph.snapshot.calls[node.id].meta.get("spec")):
+        for spec in leaves(snapshot_of(graph).calls[node.id].meta.get("spec")):
             placed = getattr(spec, "mem_offset", None) is not None and None not in spec.lifetime
             if placed and id(spec) not in seen:
                 seen.add(id(spec))

@@ -6,13 +6,16 @@ import contextlib
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...matching.ancestry import ancestors
+from ...matching.outcome import is_lowered
+from ...ops.delegation import backend_name
+from ...recording.listener import Listener
 from ...recording.logs import tap
 from ...schema.graph import Graph, Node
-from ..fx.partitions import backend_name, mark_fallbacks
+from ..fx.partitions import mark_fallbacks
 
 _XNNPACK_LOGGER = "executorch.backends.xnnpack.partition"
 _XNNPACK_RULES = "executorch.backends.xnnpack.partition.config"
@@ -26,14 +29,29 @@ class Refusal(NamedTuple):
     reason: str
 
 
-class ReasonListener:
+class ReasonListener(Listener):
+    gives = "reasons for fallbacks"
+
     def __init__(self) -> None:
+        super().__init__()
         self._refusals: list[Refusal] = []
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        with tap(_XNNPACK_LOGGER, self._xnnpack), _tap_root(self._vulkan):
+        with tap(_XNNPACK_LOGGER, self._hear), tap("", self._hear):
             yield
+
+    def _hear(self, record: logging.LogRecord) -> None:
+        with self.reporting():
+            (self._xnnpack if record.name.startswith(_XNNPACK_LOGGER) else self._vulkan)(record)
+
+    def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
+        # A later stage of the same lowering takes its reasons through the links.
+        if self._refusals or not any(map(is_lowered, earlier)):
+            for graph in stage:
+                if graph.snapshot:
+                    self._explain(graph)
+        self._refusals.clear()
 
     def _xnnpack(self, record: logging.LogRecord) -> None:
         # One WhyNoPartition object is logged again and again, so it is read at once.
@@ -50,7 +68,7 @@ class ReasonListener:
             node, reason = frame.f_locals["node"], frame.f_locals["reason"]
             self._refusals.append(Refusal("VulkanBackend", node, str(reason)))
 
-    def explain(self, graph: Graph) -> None:
+    def _explain(self, graph: Graph) -> None:
         """Gives each fallback of a newly lowered graph its reason."""
         nodes = graph.by_id.values()
         backends = {node.backend for node in nodes if node.partition == node.id and node.backend}
@@ -69,16 +87,9 @@ class ReasonListener:
             if node.status == "fallback" and node.reason is None and known:
                 node.reason = " ".join(_reason(b, graph, node, index) for b in sorted(backends))
 
-    @property
-    def heard_any(self) -> bool:
-        return bool(self._refusals)
-
-    def forget(self) -> None:
-        self._refusals.clear()
-
 
 def _is_edge(graph: Graph, node: Node) -> bool:
-    call = graph.snapshot.calls.get(node.id)
+    call = graph.snapshot.calls.get(node.id) if graph.snapshot else None
     return call is not None and call.debug_handle is not None
 
 
@@ -90,7 +101,9 @@ def _family(target: Any, meta: Any) -> Hashable:
 
 
 def _reason(backend: str, graph: Graph, node: Node, index: dict[Hashable, list[Refusal]]) -> str:
-    name, call = backend_name(backend), graph.snapshot.calls[node.id]
+    from ..fx.snapshot import snapshot_of
+
+    name, call = backend_name(backend), snapshot_of(graph).calls[node.id]
     own = [r for r in index.get(_family(call.target, call.meta), ()) if r.backend == backend]
     own = [refusal for refusal in own if refusal.node.name == node.name] or own
     if reasons := list(dict.fromkeys(refusal.reason.rstrip(". ") for refusal in own)):
@@ -120,25 +133,3 @@ def _xnnpack_has_rule(node: Node) -> bool | None:
     if any("out" in name for name in node.args):
         return any(name.split(".")[0] == op.split(".")[0] for name in names)
     return op in names
-
-
-@contextlib.contextmanager
-def _tap_root(listener: Callable[[logging.LogRecord], None]) -> Iterator[None]:
-    """Vulkan logs on the root logger, whose level cannot be lowered without waking every other."""
-    root = logging.getLogger()
-    shadowed, enabled = vars(root).get("isEnabledFor"), root.isEnabledFor
-
-    def hear(record: logging.LogRecord) -> bool:
-        with contextlib.suppress(Exception):
-            listener(record)
-        return enabled(record.levelno)
-
-    vars(root)["isEnabledFor"] = lambda level: level == logging.INFO or enabled(level)
-    root.filters.insert(0, hear)
-    try:
-        yield
-    finally:
-        root.filters.remove(hear)
-        del vars(root)["isEnabledFor"]
-        if shadowed:
-            vars(root)["isEnabledFor"] = shadowed

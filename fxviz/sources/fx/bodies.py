@@ -15,7 +15,7 @@ from .values import leaves
 
 class Body(NamedTuple):
     name: str
-    # A module with a `graph`, or a LoweredBackendModule.
+    # A module with a `graph`, or one that wraps a program.
     module: Any
     # One per input, or None where the call's convention is not known.
     operands: Sequence[Any] | None
@@ -29,8 +29,8 @@ def has_graph(module: Any) -> bool:
     )
 
 
-def is_lowered(module: Any) -> bool:
-    """Whether this is ExecuTorch's LoweredBackendModule, told without importing ExecuTorch."""
+def wraps_program(module: Any) -> bool:
+    """Whether this is a partition that a backend has compiled, which keeps its own program."""
     return isinstance(module, torch.nn.Module) and all(
         hasattr(module, name) for name in ("backend_id", "original_module", "compile_specs")
     )
@@ -51,7 +51,7 @@ def passed_modules(node: fx.Node, owner: torch.nn.Module | None) -> list[Body]:
     for position, argument in enumerate(flat + leaves(node.kwargs)):
         if isinstance(argument, fx.Node) and argument.op == "get_attr":
             module = fetch(owner, argument.target)
-            if has_graph(module) or is_lowered(module):
+            if has_graph(module) or wraps_program(module):
                 found.append((position, str(argument.target), module))
     if not found:
         return []

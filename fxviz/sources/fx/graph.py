@@ -17,8 +17,9 @@ from ...schema.limits import check_limit
 from ...schema.parts import Form, Frame, Look, Note, Ref, Text
 from . import bodies, roles, targets
 from .frames import parse_frames, surrounding_lines
-from .reuse import Unchanged
+from .reuse import Reuse
 from .scopes import ScopeReader, class_name
+from .snapshot import snapshot_of
 from .text import bounded_text, constant_text, meta_text
 from .values import MISSING, ValueReader, is_container, leaves, picked_output, traced_value
 
@@ -34,7 +35,7 @@ class GraphReader:
         self, root: Graph, source: fx.Graph, computed: Mapping[fx.Node, Any], earlier: Graph | None
     ) -> None:
         self.root = root
-        self.unchanged = Unchanged(earlier, source)
+        self.reuse = Reuse(earlier, source)
         self.computed = computed
         self.values = ValueReader()
         self.scopes = ScopeReader(source)
@@ -46,9 +47,9 @@ class GraphReader:
     def read(self, source: fx.Graph, owner: torch.nn.Module | None, program: Any) -> None:
         check_limit("NODES", len(source.nodes), "This graph has")
         _Level(self, self.root, source, owner, program).fill()
-        self.root.ranges = self.unchanged.ranges | self.values.ranges
+        self.root.ranges = self.reuse.ranges | self.values.ranges
         lines = surrounding_lines(frame for stack in self.stacks.values() for frame in stack)
-        self.root.lines = self.unchanged.with_lines(lines)
+        self.root.lines = self.reuse.with_lines(lines)
 
     def look(self, form: Form, label: str, caption: str = "", view: bool = False) -> Look:
         key = (form, label, caption, view)
@@ -90,7 +91,7 @@ class _Level:
         self.read: dict[fx.Node, Node] = {}
         self.whole: dict[fx.Node, Ref] = {}
         self.has_bodies = False
-        self.snapshot = reader.root.snapshot
+        self.snapshot = snapshot_of(graph)
         self.snapshot.add_level(graph, source, owner, program)
 
     def fill(self) -> None:
@@ -99,7 +100,7 @@ class _Level:
             # A pass that sets `node.name` can leave two nodes with one name.
             name = unique_name(live.name, taken) if live.name in taken else live.name
             taken.add(name)
-            node = self.reader.unchanged.copy(live, name, self.graph, self.whole)
+            node = self.reader.reuse.copy(live, name, self.graph, self.whole)
             if node is None or live.name in self.mutations:
                 node = self._node(live, name)
             self.read[live] = node
@@ -163,7 +164,7 @@ class _Level:
             self._source(node, self.bindings.get(live.name) or roles.placeholder_binding(live))
         elif op == "get_attr":
             attribute = roles.fetch(self.owner, live.target)
-            if bodies.has_graph(attribute) or bodies.is_lowered(attribute):
+            if bodies.has_graph(attribute) or bodies.wraps_program(attribute):
                 self.has_bodies = True
                 node.look = reader.look("body", text)
             else:
@@ -277,7 +278,7 @@ class _Level:
         if found:
             check_limit("NESTING", reader.depth + 1, "This graph has")
         for body in found:
-            lowered = bodies.is_lowered(body.module)
+            lowered = bodies.wraps_program(body.module)
             program = body.module.original_module if lowered else None
             module = program.graph_module if program else body.module
             name = unique_name(body.name, [other.name for other in node.subgraphs])

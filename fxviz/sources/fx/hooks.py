@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ...matching.rewrites import Move
+from ...recording.listener import Listener
+from ...schema.graph import Graph
 
 HOOK_LISTS = ("_replace_hooks", "_create_node_hooks")
 
@@ -14,12 +16,12 @@ HOOK_LISTS = ("_replace_hooks", "_create_node_hooks")
 class _Hook:
     """A hook of ours. It never raises, since that would leave a pass half done."""
 
-    def __init__(self, listener: Callable[..., None]) -> None:
-        self.listener = listener
+    def __init__(self, listener: Listener, hear: Callable[..., None]) -> None:
+        self.listener, self.hear = listener, hear
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        with contextlib.suppress(Exception):
-            self.listener(*args, **kwargs)
+        with self.listener.reporting():
+            self.hear(*args, **kwargs)
 
 
 class _HookList(list[Any]):
@@ -33,15 +35,32 @@ class _HookList(list[Any]):
         return list, ([hook for hook in self if not isinstance(hook, _Hook)],)
 
 
-class HookListener:
-    """Collects the moves of uses from one node to another, until it is detached."""
+class HookListener(Listener):
+    """Collects the moves of uses from one node to another."""
+
+    gives = "links between rewritten nodes"
 
     def __init__(self) -> None:
+        super().__init__()
         self._moves: list[Move] = []
         self._names: dict[Any, dict[str, Any]] = {}
         self._attached: list[tuple[Any, str, _Hook]] = []
 
-    def attach(self, module: Any) -> None:
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._detach()
+
+    def watch(self, graphs: Sequence[Graph]) -> None:
+        self._detach()
+        for graph in graphs:
+            for level in getattr(graph.snapshot, "levels", {}).values():
+                if level.owner is not None:
+                    self._attach(level.owner)
+
+    def _attach(self, module: Any) -> None:
         if any(module is attached for attached, _, _ in self._attached):
             return
         listeners: tuple[Any, ...] = (self._replaced, self._created)
@@ -51,10 +70,10 @@ class HookListener:
                 continue
             if not isinstance(hooks, _HookList):
                 hooks = vars(module)[name] = _HookList(hooks)
-            hooks.append(hook := _Hook(listener))
+            hooks.append(hook := _Hook(self, listener))
             self._attached.append((module, name, hook))
 
-    def detach(self) -> None:
+    def _detach(self) -> None:
         for module, name, hook in self._attached:
             hooks = vars(module).get(name, [])
             hooks[:] = [other for other in hooks if other is not hook]
@@ -63,13 +82,12 @@ class HookListener:
                 vars(module)[name] = hooks.original
         self._attached.clear()
 
-    def take(self) -> list[Move]:
-        moves, self._moves = self._moves, []
-        self._names.clear()
+    def moves(self, keep: bool = False) -> list[Move]:
+        moves = self._moves[:]
+        if not keep:
+            self._moves.clear()
+            self._names.clear()
         return moves
-
-    def peek(self) -> list[Move]:
-        return self._moves[:]
 
     def _created(self, node: Any) -> None:
         if node.graph in self._names:

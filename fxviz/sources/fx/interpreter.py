@@ -10,12 +10,12 @@ import torch
 from torch import fx
 
 from ...schema.graph import Graph, Node
+from ...schema.snapshot import NodeFailure, Observer
 from .isolation import same_random_state
-from .nesting import flatten
+from .nesting import cloned
 from .rebuild import without_out
+from .snapshot import FxSnapshot, snapshot_of
 from .weights import map_module
-
-Observer = Callable[[Node, Any], None]
 
 # The bodies of other control flow run many times or under vmap, so a node has no one value.
 _RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation_checkpoint")
@@ -23,32 +23,18 @@ _RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation
 _UNSET = re.compile(r"_?(new_)?empty(_like|_strided|_permuted|_dim_order)?")
 
 
-class NodeFailure(Exception):
-    def __init__(self, node: Node, cause: Exception) -> None:
-        super().__init__(node.id)
-        self.node, self.cause = node, cause
-
-
 def run_stage(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
 ) -> None:
     """Raises NodeFailure, or FxvizError if the inputs do not fit. Every stage gets one seed."""
-    inputs = graph.snapshot.levels[""].signature.bind(*cloned((tuple(args), dict(kwargs))))
+    inputs = snapshot_of(graph).levels[""].signature.bind(*cloned((tuple(args), dict(kwargs))))
     with same_random_state(), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        _Run(graph.snapshot).graph(graph, inputs, observe)
-
-
-def cloned(value: Any) -> Any:
-    """A nested value with copies of its tensors, and of the objects that hold them."""
-    if isinstance(value, torch.Generator):
-        return value.clone_state()
-    tensors, nest = flatten(value)
-    return nest.fill(tensor.detach().clone() for tensor in tensors)
+        _Run(snapshot_of(graph)).graph(graph, inputs, observe)
 
 
 class _Run:
-    def __init__(self, snapshot: Any) -> None:
+    def __init__(self, snapshot: FxSnapshot) -> None:
         self.snapshot = snapshot
         # A module that is called twice sees what its first call did to its buffers.
         self.modules: dict[str, Any] = {}
@@ -65,7 +51,7 @@ class _Run:
             return env[live]
 
         for node in graph.nodes:
-            call = self.snapshot.calls.get(node.id)
+            call: Any = self.snapshot.calls.get(node.id)
             try:
                 if node.op == "output":
                     return fx.map_arg(call.args[0], value_of)
@@ -75,7 +61,7 @@ class _Run:
                     if _UNSET.fullmatch(node.look.label) and isinstance(made, torch.Tensor):
                         made.zero_()
                     for _, ref in node.refs if node.look.form != "pick" else ():
-                        # After to_executorch(), a getitem reads what an op wrote into.
+                        # Where memory is planned, a getitem reads what an op wrote into.
                         if (used := graph.by_id.get(ref.node)) and used.look.form == "scratch":
                             env[used.live] = env[node.live]
             except NodeFailure:
@@ -108,7 +94,7 @@ class _Run:
             return module.forward(*args, **kwargs)
         if node.look.form == "scratch":
             return None
-        if not self.snapshot.manager:
+        if not self.snapshot.is_planned:
             return call.target(*args, **kwargs)
         functional, kwargs = without_out(node, call.target, kwargs)
         return functional(*args, **kwargs)

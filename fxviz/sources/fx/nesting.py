@@ -100,6 +100,14 @@ def flatten(value: Any) -> tuple[list[torch.Tensor], Nest]:
     return tensors, _flatten(value, tensors, set(), None)
 
 
+def cloned(value: Any) -> Any:
+    """A nested value with copies of its tensors, and of the objects that hold them."""
+    if isinstance(value, torch.Generator):
+        return value.clone_state()
+    tensors, nest = flatten(value)
+    return nest.fill(tensor.detach().clone() for tensor in tensors)
+
+
 def _flatten(value: Any, tensors: list[torch.Tensor], seen: set[int], record: type | None) -> Nest:
     leaves, spec = tree_flatten(value)
     for index, leaf in enumerate(leaves):

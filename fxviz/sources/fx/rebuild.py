@@ -10,9 +10,10 @@ import torch
 from torch import fx
 
 from ...schema.graph import Graph, Node
-from .bodies import is_lowered
+from .bodies import wraps_program
 from .holders import free_target, hold
 from .nesting import Nest
+from .snapshot import snapshot_of
 from .targets import schema_of
 from .values import MISSING, traced_value
 from .weights import map_module
@@ -60,7 +61,7 @@ def rebuild(graph: Graph) -> fx.GraphModule:
 class _Rebuilder:
     def __init__(self, graph: Graph, outermost: bool = False) -> None:
         self.source, self.outermost = graph, outermost and graph.caller is None
-        self.snapshot = graph.root.snapshot
+        self.snapshot = snapshot_of(graph)
         self.level = self.snapshot.levels[graph.prefix]
         self.graph, self.root = fx.Graph(), torch.nn.Module()
         self.made: dict[fx.Node, Any] = {}
@@ -106,7 +107,9 @@ class _Rebuilder:
 
     def _add(self, node: Node) -> None:
         call = self.snapshot.calls[node.id]
-        unneeded = node.look.form == "scratch" or is_lowered(self.snapshot.attributes.get(node.id))
+        unneeded = node.look.form == "scratch" or wraps_program(
+            self.snapshot.attributes.get(node.id)
+        )
         if unneeded or call.target == "_guards_fn":
             self.made[node.live] = None
         elif node.op in ("placeholder", "get_attr"):
@@ -129,7 +132,7 @@ class _Rebuilder:
             for name in map(str, names):
                 if called := next((b for b in node.subgraphs if b.name == name), None):
                     hold(self.root, name, _Rebuilder(called).build())
-        elif self.snapshot.manager:
+        elif self.snapshot.is_planned:
             target, kwargs = without_out(node, target, kwargs)
         self._create(node, op, target, args, kwargs)
         for _, ref in node.refs if node.look.form != "pick" else ():

@@ -9,12 +9,14 @@ from torch import fx
 
 from ...schema.graph import Graph, Node
 from ...schema.parts import Ref
+from .snapshot import snapshot_of
 from .text import meta_text
 
 
-class Unchanged:
+class Reuse:
     def __init__(self, earlier: Graph | None, source: fx.Graph) -> None:
-        self.earlier = earlier if earlier and earlier.snapshot.levels[""].source is source else None
+        same = earlier and snapshot_of(earlier).levels[""].source is source
+        self.earlier = earlier if same else None
         self.ranges = self.earlier.ranges if self.earlier else {}
 
     def with_lines(self, lines: dict[str, dict[int, str]]) -> dict[str, dict[int, str]]:
@@ -25,7 +27,7 @@ class Unchanged:
         """The copy shares its `args` with the original, which tells a matcher that it is kept."""
         if self.earlier is None or graph.caller or live.op not in ("call_function", "call_method"):
             return None
-        old, call = self.earlier.by_id.get(name), self.earlier.snapshot.calls.get(name)
+        old, call = self.earlier.by_id.get(name), snapshot_of(self.earlier).calls.get(name)
         if not old or not call or old.live is not live or old.subgraphs or old.notes or old.role:
             return None
         meta = live.meta
@@ -40,7 +42,7 @@ class Unchanged:
         )
         if not same:
             return None
-        graph.snapshot.calls[name] = call
+        snapshot_of(graph).calls[name] = call
         # Passes write into `custom` without replacing it.
         text = meta_text(meta) if "custom" in meta else old.meta
         return replace(

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from ...schema.graph import Graph, Node
-from .bodies import has_graph, is_lowered
+from ...schema.snapshot import Observer, Snapshot
+from .bodies import has_graph, wraps_program
 from .inputs import Signature
 from .isolation import outside_modes
-from .nesting import Convention
-from .rebuild import rebuild
+from .nesting import Convention, cloned
 from .roles import fetch
 from .targets import schema_of
 from .weights import Weight, alias_module, program_weights
@@ -52,7 +53,16 @@ class Level(NamedTuple):
     signature: Signature
 
 
-class Snapshot:
+def snapshot_of(graph: Graph) -> FxSnapshot:
+    """The snapshot of a stage, or of a subgraph's stage, that is known to be live."""
+    snapshot = graph.root.snapshot
+    assert isinstance(snapshot, FxSnapshot)
+    return snapshot
+
+
+class FxSnapshot:
+    """A `Snapshot` of an FX graph and its subgraphs."""
+
     def __init__(self, convention: Convention | None = None) -> None:
         # For a graph that was recorded from a call: how that call's tensors were nested.
         self.convention = convention
@@ -64,8 +74,8 @@ class Snapshot:
         # What weights, attributes and called modules stood for, by node id.
         self.attributes: dict[str, Any] = {}
         self.weights: dict[str, list[Weight]] = {}
-        # The ExecutorchProgramManager, for a stage from after `to_executorch()`.
-        self.manager: Any = None
+        # Whether its ops write into planned memory, through their `out` arguments.
+        self.is_planned = False
         self._lifted: dict[str, dict[str, Any]] = {}
 
     def add_level(
@@ -99,18 +109,58 @@ class Snapshot:
         if isinstance(found, torch.Tensor):
             self.weights[node.id] = [Weight.of(found)]
             found = self.weights[node.id][0].tensor
-        elif isinstance(found, torch.nn.Module) and not (has_graph(found) or is_lowered(found)):
+        elif isinstance(found, torch.nn.Module) and not (has_graph(found) or wraps_program(found)):
             found = alias_module(found, self.weights.setdefault(node.id, []))
         if found is not None:
             self.attributes[node.id] = found
 
     def to_fx(self, graph: Graph) -> fx.GraphModule:
+        from .rebuild import rebuild
+
         with outside_modes():
             return rebuild(graph)
 
+    def __deepcopy__(self, memo: Any) -> FxSnapshot:
+        return self  # It is not changed once its stage has been read.
+
+    def check_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.levels[""].signature.bind(args, kwargs)
+
+    def copied(self, inputs: Any) -> Any:
+        with outside_modes():
+            return cloned(inputs)
+
+    def run(
+        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
+    ) -> None:
+        from .interpreter import run_stage
+
+        with outside_modes():
+            run_stage(graph, args, kwargs, observe)
+
+    def is_of(self, source: Any) -> bool:
+        return any(level.source is getattr(source, "graph", None) for level in self.levels.values())
+
+    def shares_source(self, other: Snapshot) -> bool:
+        return isinstance(other, FxSnapshot) and self.levels[""].source is other.levels[""].source
+
+    def take_checksums(self, seen: dict[Any, Weight]) -> None:
+        for weights in self.weights.values():
+            for weight in weights:
+                weight.take_checksum(seen)
+
+    def checksums(self, id: str) -> list[int]:
+        return [each.checksum for each in self.weights.get(id, ()) if each.checksum is not None]
+
+    def changed_weight(self, checksums: dict[Any, int], last: bool) -> str | None:
+        held = self.weights.items()
+        return next(
+            (id for id, ws in held if any(w.was_written(checksums, last) for w in ws)), None
+        )
+
     def weights_differ(self, mine: Node, theirs: Node) -> bool:
         """Whether a node of this stage and one of another hold different weights."""
-        first, second = self._held(mine), theirs.graph.root.snapshot._held(theirs)
+        first, second = self._held(mine), snapshot_of(theirs.graph)._held(theirs)
         return len(first) != len(second) or not all(map(Weight.equals, first, second))
 
     def _held(self, node: Node) -> list[Weight]:

@@ -18,7 +18,7 @@ from .inference import infer_values
 from .isolation import outside_modes
 from .nesting import Convention
 from .partitions import mark_delegation
-from .snapshot import Snapshot
+from .snapshot import FxSnapshot, snapshot_of
 from .values import MISSING, read_range, traced_value
 
 
@@ -46,7 +46,7 @@ def read_fx(
     live = source if isinstance(source, fx.Graph) else source.graph
     owner = owning_module(source) if owner is None else owner
     earlier = request.earlier if request.earlier and request.earlier.snapshot else None
-    program = program or _inherited(earlier and earlier.snapshot.levels[""].program, live)
+    program = program or _inherited(earlier and snapshot_of(earlier).levels[""].program, live)
 
     computed: dict[fx.Node, Any] = {}
     failures: dict[fx.Node, str] = {}
@@ -55,7 +55,7 @@ def read_fx(
         computed, failures = infer_values(live, owner, request)
 
     graph = Graph(method, "exported_program" if program else "fx_graph", (method,))
-    graph.snapshot = Snapshot(convention)
+    graph.snapshot = FxSnapshot(convention)
     with in_bulk():
         GraphReader(graph, live, computed, None if computed else earlier).read(live, owner, program)
     for failed, error in failures.items():

@@ -44,6 +44,18 @@ class Weight:
             self.checksum = checksum_of(self.tensor) if first is self else first.checksum
             self.first_version = first.version
 
+    def was_written(self, checksums: dict[Any, int], last: bool) -> bool:
+        """Whether it is no longer what its stage had. `last` is whether no stage came later."""
+        version = version_of(self.tensor)
+        if self.checksum is None:
+            return version != self.version
+        if self.place not in checksums:
+            checksums[self.place] = checksum_of(self.tensor)
+        if checksums[self.place] == self.checksum:
+            return version != self.version != self.first_version
+        # A write that the version missed may have come at any time before the last stage.
+        return version != self.version or (version == self.first_version and not last)
+
     def equals(self, other: Weight) -> bool:
         if not (self.is_real and other.is_real):
             return True

@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ...schema.annotations import Annotations, annotate
+from ...schema.contents import Contents
 from ...schema.errors import FxvizError, suggest
 from ...schema.graph import Graph, Node
 from ...schema.overlay import Overlay
-from ...schema.parts import Note, Raster, Series
+from ...schema.parts import Block, Note, Raster, Series
 from .edges import Names
 from .hdf5 import Tree, open_tree
 from .live import recording_tree
@@ -24,10 +26,13 @@ _OVERLAY, _SILENT, _SATURATED = "firing_rate", "Silent", "Saturated"
 _SATURATION = 0.9
 
 
-def add_recording(graph: Graph, data: Any) -> list[str]:
-    """Replaces any earlier recording, and returns warnings. On an error nothing has changed."""
-    if graph.kind != "nir":
-        raise FxvizError(f"The graph {graph.name!r} is not a NIR graph, so it takes no recording.")
+def add_recording(contents: Contents, data: Any, which: Graph | str | int | None) -> None:
+    """Replaces any earlier recording. On an error nothing has changed."""
+    candidates = contents.graphs if which is None else [contents.find_graph(which)]
+    networks = [each for each in candidates if each.kind == "nir"]
+    if not networks:
+        raise FxvizError("A recording belongs to a NIR graph, and there is none. Load one.")
+    graph = networks[0] if len(networks) == 1 else contents.find_graph(which)
     if isinstance(data, str | os.PathLike):
         path = Path(data)
         with open_tree(path, path.name, "recording") as tree:
@@ -38,20 +43,20 @@ def add_recording(graph: Graph, data: Any) -> list[str]:
         kind = type(data).__name__
         raise FxvizError(f"A {kind} is not a recording. Pass a NIRGraphData, or the path of one.")
 
-    rates: dict[str, int | float | str] = {}
+    rates = Overlay(_OVERLAY, {}, "Hz", "mean")
+    result = Annotations("recording", [rates], warnings=warnings, leads=True, recognises=_is_ours)
     for node in graph.walk():
         observed = found.get(node.id, [])
-        node.notes = tuple(note for note in node.notes if note.title not in (_SILENT, _SATURATED))
-        kept = (block for block in node.blocks if not isinstance(block, Raster | Series))
-        node.blocks = (*(each.block for each in observed), *kept)
+        result.blocks += [(node.id, each.block) for each in observed]
         rate = next((each.rate for each in observed if each.rate is not None), None)
         if rate is not None:
-            rates[node.id] = rate
-            node.notes += tuple(_notes(rate, observed))
-    graph.overlays.pop(_OVERLAY, None)
-    if rates:
-        graph.overlays[_OVERLAY] = Overlay(_OVERLAY, rates, "Hz", "mean")
-    return warnings
+            rates.values[node.id] = rate
+            result.notes += [(node.id, note) for note in _notes(rate, observed)]
+    annotate(contents, [(graph, result)])
+
+
+def _is_ours(part: Note | Block) -> bool:
+    return isinstance(part, Raster | Series) or part.title in (_SILENT, _SATURATED)
 
 
 def _read(root: Graph, recording: Tree, source: str) -> tuple[dict[str, list[Observed]], list[str]]:

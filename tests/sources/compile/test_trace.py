@@ -14,7 +14,9 @@ from pathlib import Path
 import pytest
 
 from fxviz import FxvizError, load
-from fxviz.sources.compile import TraceBuilder, is_trace, logs, read_trace
+from fxviz.sources.compile import logs
+from fxviz.sources.compile.builder import TraceBuilder
+from fxviz.sources.compile.logs import is_trace, read_trace
 
 
 def graph_text(op="relu", name="arg0_1"):

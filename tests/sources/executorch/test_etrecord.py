@@ -13,6 +13,7 @@ from oracle import contents, links_of
 
 import fxviz
 from fxviz.sources.executorch.etrecord import read_live_etrecord
+from fxviz.sources.executorch.instructions import emitted
 
 
 @pytest.fixture(scope="module")
@@ -56,13 +57,15 @@ def test_a_record_gives_the_live_programs_picture(case, lower, tmp_path):
 
     steps = manager.executorch_program.execution_plan[0].chains[0].instructions
     calls = [i for i, step in enumerate(steps) if hasattr(step.instr_args, "delegate_index")]
-    assert [i for i, step in enumerate(graph.instructions) if step.kind == "delegate"] == calls
+    assert [
+        i for i, step in enumerate(emitted(graph).instructions) if step.kind == "delegate"
+    ] == calls
 
 
 def test_instructions_and_links_name_the_right_nodes(saved):
     doc = fxviz.load(saved / "record")
     graph, (change,) = doc.graphs[-1], doc.changes
-    assert ("aten_cumsum_default",) in [step.nodes for step in graph.instructions]
+    assert ("aten_cumsum_default",) in [step.nodes for step in emitted(graph).instructions]
     assert graph["aten_linear_default"].partition == "XNNPACK 1"
     assert {
         ("kept", "cumsum", "aten_cumsum_default"),
@@ -152,7 +155,9 @@ def test_debug_ids_inside_a_delegate_keep_their_type(saved, tmp_path):
         return json.dumps(maps)
 
     doc = fxviz.load(rewritten(saved / "record", tmp_path / "ids", "delegate_map", plant))
-    inner = [step.inner for step in doc.graphs[-1].instructions if step.kind == "delegate"][-1]
+    inner = [
+        step.inner for step in emitted(doc.graphs[-1]).instructions if step.kind == "delegate"
+    ][-1]
     relu = "aten_relu_default"
     assert inner == {12: (relu,), "fused": ("aten_linear_default_1", relu), 2: ()}
 

@@ -11,6 +11,7 @@ from oracle import contents
 
 import fxviz
 from fxviz.schema.parts import Ref
+from fxviz.sources.executorch.instructions import emitted
 
 
 def write(case, path):
@@ -49,7 +50,7 @@ def test_calls_and_edges_agree_with_executorch(case, lower, tmp_path):
     (graph,) = doc.graphs
     assert (graph.kind, graph.path, doc.warnings) == ("pte", ("forward",), [])
     calls = [node for node in graph.nodes if node.op == "call_function"]
-    assert [step.nodes for step in graph.instructions] == [(node.id,) for node in calls]
+    assert [step.nodes for step in emitted(graph).instructions] == [(node.id,) for node in calls]
     for node, step in zip(calls, plan.chains[0].instructions, strict=True):
         if hasattr(step.instr_args, "op_index"):
             op = plan.operators[step.instr_args.op_index]
@@ -78,7 +79,7 @@ def test_arguments_outputs_and_memory(small):
     cumsum, split = graph["cumsum"], graph["split_with_sizes_copy"]
     assert cumsum.args == {"self": Ref(split.id, 0), "dim": 1, "dtype": None}
     assert Ref(split.id, 1) in graph["executorch_call_delegate_1"].args.values()
-    assert "cumsum.out" in [step.name for step in graph.instructions]
+    assert "cumsum.out" in [step.name for step in emitted(graph).instructions]
     assert graph["buffer"].outputs[0].shape == (1,)
     spec = next(n for n in manager.exported_program().graph.nodes if "cumsum" in n.name).meta[
         "spec"

@@ -21,7 +21,9 @@ from fxviz.matching.checks import flag_problems
 from fxviz.matching.linking import match
 from fxviz.schema.graph import Graph
 from fxviz.schema.parts import Code, Ref, Value
-from fxviz.sources.printed import fill_graph, looks_like_graph, read_pasted
+from fxviz.sources.printed.graph import fill_graph
+from fxviz.sources.printed.listing import looks_like_graph
+from fxviz.sources.printed.pasted import read_pasted
 
 
 class Net(nn.Module):
@@ -345,7 +347,7 @@ def test_damaged_text_gives_a_sound_graph(pairs):
 
 def test_reading_does_not_import_torch():
     code = (
-        "import sys; from fxviz.sources.printed import read_pasted;"
+        "import sys; from fxviz.sources.printed.pasted import read_pasted;"
         "read_pasted('def forward(self, x):\\n y = torch.relu(x);  x = None\\n return y', 'a');"
         "assert 'torch' not in sys.modules"
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from ....query.delegation import summarise_delegation
+from ....schema.annotations import Annotations, annotate
 from ....schema.contents import Contents
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
+from ..instructions import emitted, is_emitted
 from .events import Run, parse_etdump
 from .fitting import executed, misfit
-from .times import add_times
+from .times import times_of
 
 _PREFIX = "ETDump: "
 
@@ -22,7 +26,7 @@ _PREFIX = "ETDump: "
 def emitted_stages(contents: Contents, which: Any, action: str) -> list[Graph]:
     """The stages that the runtime could have run, latest first."""
     stages = [contents.find_graph(which)] if which is not None else contents.graphs[::-1]
-    if found := [graph for graph in stages if graph.instructions is not None]:
+    if found := [graph for graph in stages if is_emitted(graph)]:
         return found
     raise FxvizError(
         f"{action} needs a stage from after to_executorch(), and there is none. Load the "
@@ -34,7 +38,7 @@ def _read(path: Any, what: str) -> bytes:
     if isinstance(path, bytes | bytearray):
         return bytes(path)
     try:
-        return Path(path).expanduser().read_bytes()
+        return Path(os.path.expanduser(path)).read_bytes()
     except (OSError, TypeError) as error:
         cause = getattr(error, "strerror", None) or "it is not a path"
         raise FxvizError(
@@ -44,6 +48,8 @@ def _read(path: Any, what: str) -> bytes:
 
 
 def add_etdump(contents: Contents, path: Any, buffer: Any, which: Any, per_ms: float) -> None:
+    if not isinstance(per_ms, numbers.Real) or not 0 < per_ms < math.inf:
+        raise FxvizError(f"ticks_per_ms is {per_ms!r}. Pass a positive number, such as 1e6.")
     stages = emitted_stages(contents, which, "add_etdump()")
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The dump"
     runs = parse_etdump(_read(path, "ETDump"), name)
@@ -61,30 +67,30 @@ def _attach(
     per_ms: float,
 ) -> None:
     timed, logged = _by_stage(stages, runs, name), _by_stage(stages, logging_runs, name)
-    placed = {}
-    if buffer is not None:
-        from .outputs import add_outputs, place_outputs
-
-        for graph, found in logged.items():
-            placed[graph] = place_outputs(graph, found[-1], buffer, "The debug buffer")
-
-    # Nothing below can fail on bad input, so the Document is changed in whole or not at all.
-    contents.warnings[:] = [text for text in contents.warnings if not text.startswith(_PREFIX)]
+    loads = [run for run in runs if not executed(run)]
+    findings, placed = [], {}
     for graph, found in timed.items():
-        add_times(graph, found, [run for run in runs if not executed(run)], per_ms)
-        summarise_delegation(graph)
+        findings.append((graph, times := times_of(graph, found, loads, per_ms)))
         has_outputs = any(run.outputs for run in logged.get(graph, ()))
         if buffer is None and has_outputs:
-            contents.warnings.append(
+            times.warnings.append(
                 f"{_PREFIX}it logs outputs, whose values are in its debug buffer. Only times were "
                 "added. Pass debug_buffer= to see the outputs too."
             )
         elif buffer is not None:
-            add_outputs(graph, placed.get(graph, {}))
+            from .outputs import EAGER, outputs_of, place_outputs
+
+            last = logged.get(graph, [Run([], [])])[-1]
+            placed[graph] = place_outputs(graph, last, buffer, "The debug buffer")
+            findings += [(graph, outputs_of(placed[graph])), (graph, Annotations(EAGER))]
             if not has_outputs:
-                contents.warnings.append(
+                times.warnings.append(
                     f"{_PREFIX}it logs no outputs. Load the program with a debug_buffer_size."
                 )
+    annotate(contents, findings)
+    for graph in timed:
+        emitted(graph).logged = placed.get(graph, emitted(graph).logged)
+        summarise_delegation(graph)
     compare_outputs(contents)
 
 
@@ -113,11 +119,10 @@ def compare_outputs(contents: Contents) -> None:
     """Once there are both logged outputs and the inputs of a `run`, whichever came first."""
     for graph in contents.graphs:
         examples = contents.examples.get(graph.path)
-        if graph.logged and examples:
+        if examples and is_emitted(graph) and emitted(graph).logged:
             from .outputs import compare_with_eager
 
-            if why := compare_with_eager(graph, *examples):
-                contents.warnings.append(f"{_PREFIX}{graph.name!r} has no eager reference: {why}")
+            annotate(contents, [(graph, compare_with_eager(graph, *examples))])
 
 
 def profile(
@@ -127,8 +132,10 @@ def profile(
     method: str | None,
     runs: int,
 ) -> None:
+    if not isinstance(runs, numbers.Integral):
+        raise FxvizError(f"runs is {runs!r}. Pass a whole number, such as 10.")
     stages = emitted_stages(contents, None, "profile()")
-    live = [graph for graph in stages if graph.snapshot and graph.snapshot.manager]
+    live = [graph for graph in stages if emitted(graph).manager]
     paths = list(dict.fromkeys(graph.path[0] for graph in live))
     method = method or (paths[0] if len(paths) == 1 else "forward")
     graph = next((graph for graph in live if graph.path == (method,)), None)
@@ -137,7 +144,9 @@ def profile(
             f"profile() needs the live ExecutorchProgramManager, with a method {method!r}. "
             f"This document has {paths or 'only files'}."
         )
-    inputs = list(graph.snapshot.levels[""].signature.bind(args, kwargs).values())
+    from ...fx.snapshot import snapshot_of
+
+    inputs = list(snapshot_of(graph).levels[""].signature.bind(args, kwargs).values())
     # Logging tensors slows each instruction, so times come from runs that log none.
     timed, _ = _execute(graph, inputs, max(runs, 1), 0)
     loops = any(
@@ -152,10 +161,11 @@ def profile(
 
 def _buffer_size(graph: Graph) -> int:
     """The runtime aborts the process if its buffer is too small. A call logs its inputs too."""
+    from ...fx.snapshot import snapshot_of
     from ...fx.values import leaves
 
     def size(id: str) -> int:
-        specs = leaves(graph.snapshot.calls[id].meta.get("spec"))
+        specs = leaves(snapshot_of(graph).calls[id].meta.get("spec"))
         return sum(spec.nbytes() + 128 for spec in specs if hasattr(spec, "nbytes"))
 
     return 2**20 + sum(
@@ -166,13 +176,13 @@ def _buffer_size(graph: Graph) -> int:
 def _execute(graph: Graph, inputs: list[Any], runs: int, size: int) -> tuple[list[Run], bytes]:
     from executorch.runtime import Runtime
 
-    from ...fx.interpreter import cloned
+    from ...fx.nesting import cloned
 
     with tempfile.TemporaryDirectory() as folder:
         dump, buffer = Path(folder, "dump"), Path(folder, "buffer")
         try:
             program = Runtime.get().load_program(
-                graph.snapshot.manager.buffer, enable_etdump=True, debug_buffer_size=size
+                emitted(graph).manager.buffer, enable_etdump=True, debug_buffer_size=size
             )
             method = program.load_method(graph.path[0])
             for _ in range(runs):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ....schema.graph import Graph
+from ..instructions import emitted
 from .events import Run
 
 CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
@@ -17,7 +18,7 @@ def executed(run: Run) -> bool:
 
 def misfit(run: Run, graph: Graph) -> str | None:
     """The first way in which they disagree, if there is one."""
-    instructions = graph.instructions or []
+    instructions = emitted(graph).instructions
     # An ETRecord does not list instructions that have no debug handle, which may come last.
     complete = graph.kind == "pte" or graph.snapshot is not None
     events = [(t.instruction, t.name, t.delegate_id) for t in run.timings]
@@ -28,7 +29,7 @@ def misfit(run: Run, graph: Graph) -> str | None:
         if kind is None and name and not name.startswith(_NATIVE):
             continue
         if not 0 <= index < len(instructions):
-            if complete or kind == "delegate":
+            if complete or index < 0 or kind == "delegate":
                 return f"it has instruction {index}, and the program has only {len(instructions)}"
             continue
         own = instructions[index]

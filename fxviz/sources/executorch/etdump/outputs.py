@@ -12,15 +12,19 @@ import torch
 from ....matching.linking import compose
 from ....matching.side import Side
 from ....numerics.distance import max_abs_error, statistics, tensors_in, widened
+from ....schema.annotations import Annotations
 from ....schema.change import Change
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
 from ....schema.parts import Table, Value
-from ...fx.interpreter import NodeFailure, run_stage
+from ....schema.snapshot import NodeFailure
+from ...fx.snapshot import snapshot_of
+from ..instructions import emitted
 from ..pte.values import SCALAR_TYPES
 from .events import Logged, Run
 
+EAGER = "eager reference"
 _TITLE = "Logged at run time"
 
 
@@ -32,7 +36,7 @@ def place_outputs(
     events: dict[tuple[int, Any], list[Logged]] = defaultdict(list)
     for output in run.outputs:
         events[output.instruction, output.delegate_id] += output.tensors
-    instructions, placed, side = graph.instructions or [], {}, Side(graph)
+    instructions, placed, side = emitted(graph).instructions, {}, Side(graph)
     for (index, delegate_id), logged in events.items():
         if index >= len(instructions):
             continue
@@ -90,13 +94,9 @@ def _tensor(logged: Logged, buffer: bytes, name: str) -> torch.Tensor:
         return flat.view(logged.sizes)
 
 
-def add_outputs(graph: Graph, placed: dict[str, list[torch.Tensor]]) -> None:
-    graph.logged = placed
-    for name in ("runtime_nan_count", "runtime_abs_error", "sqnr_db"):
-        graph.overlays.pop(name, None)
-    for node in graph.by_id.values():
-        node.blocks = tuple(block for block in node.blocks if block.title != _TITLE)
+def outputs_of(placed: dict[str, list[torch.Tensor]]) -> Annotations:
     nans = Overlay("runtime_nan_count", {}, alarm=0)
+    result = Annotations("debug buffer", [nans])
     for id, tensors in placed.items():
         rows = []
         for tensor in tensors:
@@ -104,30 +104,29 @@ def add_outputs(graph: Graph, placed: dict[str, list[torch.Tensor]]) -> None:
             span = f"{found['min']:.4g} … {found['max']:.4g}" if "min" in found else ""
             shape = Value("tensor", str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
             rows.append((str(shape), span, f"{found['nan_count']:,} NaN"))
-        graph.by_id[id].blocks += (Table(_TITLE, tuple(rows)),)
+        result.blocks.append((id, Table(_TITLE, tuple(rows))))
         nans.values[id] = statistics(tensors)["nan_count"]
-    if placed:
-        graph.overlays[nans.name] = nans
+    return result
 
 
 def compare_with_eager(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float
-) -> str | None:
-    """Runs the graph, or else the nearest earlier stage that can be. Returns why none could."""
+) -> Annotations:
+    """Runs the graph, or else the nearest earlier stage that can be. It warns if none could."""
     stage: Graph = graph
     change: Change | None = None
     why = "it was read from a file, which holds no weights"
     while True:
         if stage.snapshot:
             try:
-                _measure(graph, stage, change, args, kwargs, tolerance)
-                return None
+                return Annotations(EAGER, _measure(graph, stage, change, args, kwargs, tolerance))
             except NodeFailure as failure:
                 why = f"{failure.node.id!r} failed with {one_line(failure.cause)}"
             except FxvizError as error:
                 why = str(error)
         if stage.incoming is None:
-            return why
+            warning = f"ETDump: {graph.name!r} has no eager reference: {why}"
+            return Annotations(EAGER, warnings=[warning])
         change = compose(stage.incoming, change) if change else stage.incoming
         stage = stage.incoming.before
 
@@ -139,9 +138,10 @@ def _measure(
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     tolerance: float,
-) -> None:
+) -> list[Overlay]:
+    logged = emitted(graph).logged
     wanted, old, new = {}, Side(stage), Side(graph)
-    for id in graph.logged:
+    for id in logged:
         link = change.by_after[id] if change else None
         twins = old.exits(link.before) if link else [graph.by_id[id]]
         if len(twins) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
@@ -152,12 +152,12 @@ def _measure(
     def observe(node: Node, value: Any) -> None:
         id = wanted.get(node.id)
         expected = tensors_in(value)
-        if id and len(expected) == len(actual := graph.logged[id]):
+        if id and len(expected) == len(actual := logged[id]):
             errors.values[id] = max(map(max_abs_error, actual, expected))
             ratios.values[id] = min(map(_sqnr, actual, expected))
 
-    run_stage(stage, args, kwargs, observe)
-    graph.overlays.update({o.name: o for o in (errors, ratios) if o.values})
+    snapshot_of(stage).run(stage, args, kwargs, observe)
+    return [errors, ratios]
 
 
 def _sqnr(actual: torch.Tensor, expected: torch.Tensor) -> float:

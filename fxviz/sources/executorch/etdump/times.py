@@ -7,32 +7,37 @@ from collections.abc import Callable, Hashable, Sequence
 from statistics import median
 from typing import Any
 
+from ....schema.annotations import Annotations
 from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
+from ..instructions import emitted
 from .events import Run, Timing
 from .fitting import CALLS
 
 _INSIDE = "Timed inside the delegate"
 
 
-def add_times(graph: Graph, runs: Sequence[Run], others: Sequence[Run], per_ms: float) -> None:
+def times_of(
+    graph: Graph, runs: Sequence[Run], others: Sequence[Run], per_ms: float
+) -> Annotations:
     """`others` are the runs that only loaded a program."""
-    instructions = graph.instructions or []
+    instructions = emitted(graph).instructions
+    result = Annotations("ETDump")
 
     def samples(
         key: Callable[[Timing], Hashable], of: Sequence[Run] = runs
     ) -> dict[Any, list[float]]:
         """Milliseconds per run. In a loop, an instruction runs several times."""
-        result = defaultdict(list)
+        found = defaultdict(list)
         for run in of:
             totals: Counter[Hashable] = Counter()
             for timing in run.timings:
                 totals[key(timing)] += timing.ticks
             for name, ticks in totals.items():
                 if name is not None:
-                    result[name].append(ticks / per_ms)
-        return result
+                    found[name].append(ticks / per_ms)
+        return found
 
     def nodes_of(timing: Timing) -> Hashable:
         if timing.name not in CALLS or timing.delegate_id is not None:
@@ -48,20 +53,17 @@ def add_times(graph: Graph, runs: Sequence[Run], others: Sequence[Run], per_ms: 
 
     calls = samples(nodes_of)
     unplaced = calls.pop((), None)
-    _put(graph, Overlay("time_ms", {}, "ms"), calls, median)
-    _put(graph, Overlay("time_spread_ms", {}, "ms", "max"), calls, lambda xs: max(xs) - min(xs))
+    _put(result, Overlay("time_ms", {}, "ms"), calls, median)
+    _put(result, Overlay("time_spread_ms", {}, "ms", "max"), calls, lambda xs: max(xs) - min(xs))
     # These lie within their partition's time, so they are kept out of `time_ms`.
-    _put(graph, Overlay("delegate_time_ms", {}, "ms"), samples(inner_nodes), median)
+    _put(result, Overlay("delegate_time_ms", {}, "ms"), samples(inner_nodes), median)
 
     inside = defaultdict(list)
     named = samples(lambda t: None if t.delegate_id is None else (t.instruction, t.delegate_id))
     for (index, name), times in named.items():
         inside[index].append((str(name), _text(times)))
-    for node in graph.by_id.values():
-        node.blocks = tuple(block for block in node.blocks if block.title != _INSIDE)
     for index, found in inside.items():
-        for id in instructions[index].nodes:
-            graph.by_id[id].blocks += (Table(_INSIDE, tuple(found)),)
+        result.blocks += [(id, Table(_INSIDE, tuple(found))) for id in instructions[index].nodes]
 
     kinds = samples(lambda t: t.name if t.delegate_id is None else None, [*others, *runs])
     rows = [(f"{what} calls", _text(kinds[name])) for name, what in CALLS.items() if name in kinds]
@@ -81,16 +83,16 @@ def add_times(graph: Graph, runs: Sequence[Run], others: Sequence[Run], per_ms: 
         for name in set_up
         if not name.startswith("native_call_")
     ]
-    graph.summary["Time"] = Table("Time", tuple(rows), (f"{len(runs)} runs", "median (range)"))
+    result.tables.append(Table("Time", tuple(rows), (f"{len(runs)} runs", "median (range)")))
+    return result
 
 
 def _put(
-    graph: Graph,
+    result: Annotations,
     overlay: Overlay,
     samples: dict[Any, list[float]],
     reduce: Callable[[list[float]], float],
 ) -> None:
-    graph.overlays.pop(overlay.name, None)
     for ids, times in samples.items():
         # An ETRecord's instructions may overlap in their nodes. Each time is stored on one.
         holder = next((id for id in ids if id not in overlay.values), ids[0])
@@ -99,8 +101,7 @@ def _put(
             overlay.shared[holder] = tuple(
                 dict.fromkeys((holder, *overlay.shared.get(holder, ()), *ids))
             )
-    if overlay.values:
-        graph.overlays[overlay.name] = overlay
+    result.overlays.append(overlay)
 
 
 def _text(times: list[float]) -> str:

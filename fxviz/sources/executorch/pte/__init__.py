@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import re
-
 from ....schema.contents import Contents, unique_name
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
 from ....schema.limits import check_limit
 from .blobs import decode_blobs
 from .method import MethodReader
-
-
-def is_pte(head: bytes) -> bool:
-    return re.fullmatch(rb"ET\d\d", head[4:8]) is not None
 
 
 def read_pte(data: bytes, name: str) -> Contents:

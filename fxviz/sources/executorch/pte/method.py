@@ -5,12 +5,13 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
+from ....ops.delegation import backend_name
 from ....schema.errors import one_line
 from ....schema.graph import Graph, Node
 from ....schema.parts import Look, Note
 from ...archive.calls import call_look
-from ...fx.partitions import backend_name, delegate_table
-from ..instructions import Instruction
+from ..delegates import delegate_table
+from ..instructions import Instruction, mark_emitted
 from . import values, xnnpack
 from .slots import Slots
 
@@ -33,7 +34,7 @@ class MethodReader:
             node = slots.add(f"input_{index}", "placeholder", "", Look("input", f"input {index}"))
             node.role = "input"
             slots.write(node, [slot])
-        graph.instructions = [self._step(index, step) for index, step in enumerate(self.steps)]
+        mark_emitted(graph, [self._step(index, step) for index, step in enumerate(self.steps)])
         output = slots.add("output", "output", "output", Look("output", "output"))
         output.role = "output"
         slots.read_into(output, {"result": tuple(self.plan.outputs)})

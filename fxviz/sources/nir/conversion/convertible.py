@@ -23,7 +23,9 @@ _ARITHMETIC = {
 
 def mark_unconvertible(graph: Graph, module_map: Mapping[Any, Any]) -> None:
     """Give each op a `status`, and flag those that would convert but compute something else."""
-    owner = graph.snapshot.levels[""].owner if graph.snapshot else None
+    from ...fx.snapshot import snapshot_of
+
+    owner = snapshot_of(graph).levels[""].owner if graph.snapshot else None
     if owner is None:
         raise FxvizError(
             "nir_module_map= needs the live model. Pass an nn.Module or a GraphModule."

@@ -71,8 +71,7 @@ def _times(count: int) -> str:
 
 
 def _weights(call: Node, nir: Node) -> Iterator[Loss]:
-    snapshot = call.graph.root.snapshot
-    module = snapshot.attributes.get(call.id) if snapshot else None
+    module = getattr(call.graph.root.snapshot, "attributes", {}).get(call.id)
     kinds = (call.look.label, nir.target)
     if module is None or not hasattr(module, "weight") or any(k not in _WEIGHTED for k in kinds):
         return

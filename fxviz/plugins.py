@@ -1,0 +1,10 @@
+"""What another package needs to add a source to fxviz.
+
+Subclass `Reader`, build graphs with `GraphBuilder`, and either call `register` or name the class
+in an entry point of the group `fxviz.readers`. The manual's page on plug-ins has a whole example.
+"""
+
+from .registry import register
+from .schema.reading import File, Reader
+
+__all__ = ["File", "Reader", "register"]

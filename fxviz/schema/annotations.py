@@ -1,0 +1,94 @@
+"""What one analysis found about one graph, kept apart until it is applied.
+
+An analysis, such as a run, fills an `Annotations` for each graph and hands them all to `annotate`
+once it cannot fail any more. Each graph remembers what each author applied, so running an analysis
+again replaces its own findings and nobody else's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from .overlay import Overlay
+from .parts import Block, Note
+
+if TYPE_CHECKING:
+    from .contents import Contents
+    from .graph import Graph
+
+
+@dataclass
+class Annotations:
+    """Notes and blocks are paired with the id of their node."""
+
+    author: str
+    overlays: list[Overlay] = field(default_factory=list)
+    notes: list[tuple[str, Note]] = field(default_factory=list)
+    blocks: list[tuple[str, Block]] = field(default_factory=list)
+    # For the Summary tab.
+    tables: list[Block] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    # Whether its blocks stand before a node's others.
+    leads: bool = False
+    # A saved file keeps no authors. This knows the author's notes and blocks in one.
+    recognises: Callable[[Note | Block], bool] | None = None
+
+
+def annotate(contents: Contents, findings: Iterable[tuple[Graph, Annotations]]) -> None:
+    """Applies all the findings or, if one names a node that its graph lacks, none of them."""
+    pairs = list(findings)
+    for graph, found in pairs:
+        ids = [id for id, _ in (*found.notes, *found.blocks)]
+        for id in (*ids, *(id for overlay in found.overlays for id in overlay.values)):
+            _ = graph[id]
+    for graph, found in pairs:
+        _withdraw(contents, graph, found)
+        _apply(contents, graph, found)
+
+
+def _withdraw(contents: Contents, graph: Graph, found: Annotations) -> None:
+    earlier = graph.annotations.pop(found.author, None)
+    if earlier is None:
+        for node in graph.walk() if (stale := found.recognises) else ():
+            node.notes = tuple(note for note in node.notes if stale and not stale(note))
+            node.blocks = tuple(block for block in node.blocks if stale and not stale(block))
+        return
+    for overlay in earlier.overlays:
+        if overlay.name not in graph.user_overlays:
+            graph.overlays.pop(overlay.name, None)
+    for id, note in earlier.notes:
+        graph[id].notes = _without(graph[id].notes, note)
+    for id, block in earlier.blocks:
+        graph[id].blocks = _without(graph[id].blocks, block)
+    for table in earlier.tables:
+        graph.summary.pop(table.title, None)
+    for warning in earlier.warnings:
+        contents.warnings[:] = _without(tuple(contents.warnings), warning)
+
+
+def _apply(contents: Contents, graph: Graph, found: Annotations) -> None:
+    found.overlays = [overlay for overlay in found.overlays if overlay.values]
+    for index, overlay in enumerate(found.overlays):
+        if (name := overlay.name) in graph.user_overlays:
+            overlay = found.overlays[index] = replace(overlay, name=f"{name} ({found.author})")
+            found.warnings.append(
+                f"{graph.name!r} has your own overlay {name!r}, so this one is {overlay.name!r}."
+            )
+        graph.overlays[overlay.name] = overlay
+    for id, note in found.notes:
+        graph[id].notes += (note,)
+    for id, block in reversed(found.blocks) if found.leads else found.blocks:
+        node = graph[id]
+        node.blocks = (block, *node.blocks) if found.leads else (*node.blocks, block)
+    graph.summary.update((table.title, table) for table in found.tables)
+    contents.warnings += found.warnings
+    graph.annotations[found.author] = found
+
+
+def _without(items: tuple[Any, ...], item: Any) -> tuple[Any, ...]:
+    index = items.index(item) if item in items else len(items)
+    return items[:index] + items[index + 1 :]

@@ -1,0 +1,92 @@
+"""What a stage keeps of its live graph, as the layers below `sources/` see it.
+
+Passes go on to change a graph in place, so a reader of live graphs keeps each node's call as it
+was, and aliases of the weights. Matching reads that record and numerics runs it. It is not saved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
+    from .graph import Graph, Node
+
+# Called with each node and its value, as soon as the node has run.
+Observer = Callable[["Node", Any], None]
+
+
+class NodeFailure(Exception):
+    """A node raised `cause` while its stage was run."""
+
+    def __init__(self, node: Node, cause: Exception) -> None:
+        super().__init__(node.id)
+        self.node, self.cause = node, cause
+
+
+class Call(Protocol):
+    """One node's call, as it was."""
+
+    @property
+    def from_node(self) -> tuple[Any, ...]:
+        """The tracer's records of the nodes that this one was made from."""
+
+    @property
+    def debug_handle(self) -> Any:
+        """The number that a lowering gave its source op, or None."""
+
+    @property
+    def has_value(self) -> bool:
+        """Whether the tracer's fake value was in its metadata."""
+
+    @property
+    def unused(self) -> bool:
+        """Whether it has no users, and does nothing but make its result."""
+
+    def defaults(self) -> dict[str, Any]:
+        """The default of each of its operator's arguments that has one."""
+
+    def target_repr(self) -> str:
+        """Its target as `from_node` spells it."""
+
+
+class Snapshot(Protocol):
+    """One live stage. A `graph` argument is that stage, or a copy of it in another Document."""
+
+    @property
+    def calls(self) -> Mapping[str, Call]:
+        """By node id."""
+
+    def check_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Raises FxvizError unless the stage can be called with these."""
+
+    def copied(self, inputs: Any) -> Any:
+        """A nested value with copies of its tensors, which a later write cannot reach."""
+
+    def run(
+        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
+    ) -> None:
+        """Runs on copies, and from one seed. Raises NodeFailure, or FxvizError for the inputs."""
+
+    def to_fx(self, graph: Graph) -> GraphModule:
+        """A new module that computes what the stage, or one of its subgraphs, computed."""
+
+    def is_of(self, source: Any) -> bool:
+        """Whether the stage, or one of its subgraphs, was read from this module's graph."""
+
+    def shares_source(self, other: Snapshot) -> bool:
+        """Whether both stages were read from one live graph, which was edited in between."""
+
+    def take_checksums(self, seen: dict[Any, Any]) -> None:
+        """Lets later writes to the weights be noticed. Stages that share weights share `seen`."""
+
+    def checksums(self, id: str) -> list[int]:
+        """Those of a node's own weights, if they were taken."""
+
+    def weights_differ(self, mine: Node, theirs: Node) -> bool:
+        """Whether a node of this stage and one of another live stage hold different weights."""
+
+    def changed_weight(self, checksums: dict[Any, int], last: bool) -> str | None:
+        """The id of a node whose weights were written after the stage was read."""

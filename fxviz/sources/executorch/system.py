@@ -1,0 +1,99 @@
+"""ExecuTorch's readers, its listener for reasons, and its measurements of a run."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from ...recording.listener import Listener
+from ...schema.contents import Contents
+from ...schema.errors import FxvizError
+from ...schema.graph import Graph
+from ...schema.reading import File, Reader
+from ...schema.request import Request
+from .. import System
+
+
+class PteFile(Reader):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, File) and bool(re.fullmatch(rb"ET\d\d", source.head[4:8]))
+
+    def read(self, source: File, request: Request) -> Contents:
+        from .pte import read_pte
+
+        return read_pte(source.path.read_bytes(), source.name)
+
+
+class DumpFile(Reader):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, File) and b"ED00" in (source.head[4:8], source.head[8:12])
+
+    def read(self, source: File, request: Request) -> Contents:
+        raise FxvizError(
+            f"{source.name} is an ETDump, which holds no graph. Load its ETRecord or .pte file, "
+            "and pass this one to add_etdump()."
+        )
+
+
+class Record(Reader):
+    def takes(self, source: Any) -> bool:
+        if isinstance(source, File):
+            return "ETRECORD_V0" in source.members
+        return type(source).__name__ == "ETRecord"
+
+    def read(self, source: Any, request: Request) -> Contents:
+        from .etrecord import read_etrecord, read_live_etrecord
+
+        if isinstance(source, File):
+            return read_etrecord(source.path, source.name)
+        return read_live_etrecord(source)
+
+
+class LiveProgram(Reader):
+    needs_context = True
+
+    def takes(self, source: Any) -> bool:
+        if "executorch.exir" not in sys.modules or isinstance(source, File):
+            return False
+        from .live import is_executorchs
+
+        return is_executorchs(source)
+
+    def read(self, source: Any, request: Request) -> list[Graph]:
+        from .live import read_executorch
+
+        return read_executorch(source, request)
+
+
+class ExecuTorch(System):
+    def describe(self, contents: Contents, request: Request) -> None:
+        for graph in contents.graphs if "executorch.exir" in sys.modules else ():
+            if graph.snapshot:
+                from .delegates import mark_delegates
+
+                mark_delegates(graph)
+
+    def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
+        from .reasons import ReasonListener
+
+        return [ReasonListener()]
+
+    def after_run(self, contents: Contents) -> None:
+        from .etdump.attach import compare_outputs
+
+        compare_outputs(contents)
+
+    def add_etdump(self, *arguments: Any) -> None:
+        from .etdump.attach import add_etdump
+
+        add_etdump(*arguments)
+
+    def profile(self, *arguments: Any) -> None:
+        from .etdump.attach import profile
+
+        profile(*arguments)
+
+
+SYSTEM = ExecuTorch(PteFile(), DumpFile(), Record(), LiveProgram())
