@@ -4,7 +4,8 @@ Subclass `Reader`, build graphs with `GraphBuilder`, and either call `register` 
 in an entry point of the group `fxviz.readers`. The manual's page on plug-ins has a whole example.
 """
 
+from .ops.builder import GraphBuilder
 from .registry import register
 from .schema.reading import File, Reader
 
-__all__ = ["File", "Reader", "register"]
+__all__ = ["File", "GraphBuilder", "Reader", "register"]

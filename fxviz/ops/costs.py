@@ -1,116 +1,106 @@
 """The built-in overlays `flops` and `bytes`, from shapes alone.
 
-`flops` counts as `torch.utils.flop_counter` does: a multiply and an add for each term of a
-matrix product, convolution or attention. Other ops, and ops with symbolic sizes, get no value.
-`bytes` is the size of what a node makes. A view makes nothing.
+`flops` counts a multiply and an add for each term of a matrix product, `einsum`, convolution,
+recurrent layer or attention. Other ops, and ops with symbolic sizes, get no value. That agrees with
+`torch.utils.flop_counter`, except for the weight's gradient of a grouped convolution, which torch
+counts as if it had no groups. `bytes` is the size of what a node makes. A view makes nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from math import prod
 from typing import Any
 
+from ..schema.arguments import map_refs
 from ..schema.bulk import in_bulk
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
-from ..schema.parts import Value, bytes_per_element
+from ..schema.parts import Ref, Value, bytes_per_element
+from .formulas import NOT_KNOWN, Call, static_shape
+from .table import Operator, operator
 
-Shape = tuple[int, ...]
+_MAKES_NOTHING = frozenset({"pick", "output", "check", "body", "scratch"})
+
+
+@dataclass
+class KnownCosts:
+    """What a reader leaves in `Graph.extras` where the nodes' own shapes would mislead."""
+
+    # By node id, in place of the table's count. None is unknown.
+    flops: dict[str, int | None] = field(default_factory=dict)
+    # The nodes whose sizes are only upper bounds, which get neither value.
+    bounded: set[str] = field(default_factory=set)
 
 
 @in_bulk()
 def add_costs(graph: Graph) -> None:
+    """Give a graph both overlays, unless it has one of them already."""
     if graph.kind == "nir" or "bytes" in graph.overlays or "flops" in graph.overlays:
         return
+    known: KnownCosts = graph.extras.get(KnownCosts) or KnownCosts()
     flops: dict[str, Any] = {}
     sizes: dict[str, Any] = {}
     sized = cache(size_in_bytes)
     for id, node in graph.by_id.items():
-        form = node.look.form
-        if node.subgraphs or node.outer or node.look.view or form in _MAKES_NOTHING:
+        look = node.look
+        if node.subgraphs or node.outer or look.view or look.form in _MAKES_NOTHING:
             continue
-        parts = [sized(value) for value in node.outputs if value.kind == "tensor"]
+        if id in known.bounded:
+            continue
+        facts = operator(look.label if look.form == "op" else "")
+        outputs = _results(node, facts) if facts.results else node.outputs
+        parts: list[Any] = [sized(v) for v in outputs if v.kind in ("tensor", "unknown")]
         if parts and None not in parts:
-            sizes[id] = sum(parts)  # type: ignore[arg-type]
-        rule = _RULES.get(node.look.label) if form == "op" else None
-        if rule and (count := _flops(node, rule)) is not None:
-            flops[id] = count
+            sizes[id] = sum(parts)
+        if id in known.flops:
+            flops[id] = known.flops[id]
+        elif facts.flops:
+            flops[id] = count_flops(look.label, _described(node), node.outputs)
+    flops = {id: count for id, count in flops.items() if count is not None}
     for name, values, unit in (("flops", flops, "FLOP"), ("bytes", sizes, "B")):
         if values:
             graph.overlays[name] = Overlay(name, values, unit)
 
 
-_MAKES_NOTHING = frozenset({"pick", "output", "check", "body", "scratch"})
-
-
 def size_in_bytes(value: Value) -> int | None:
-    shape = _static(value)
+    """The size of a tensor whose shape and dtype are known."""
+    shape = static_shape(value)
     if shape is None or not value.dtype:
         return None
     return prod(shape) * bytes_per_element(value.dtype)
 
 
-def _static(value: Value) -> Shape | None:
-    shape: Any = value.shape
-    return None if shape is None or str in map(type, shape) else shape
-
-
-def _flops(node: Node, rule: Callable[[Node, list[Shape], Shape], int]) -> int | None:
-    by_id, values = node.graph.root.by_id, []
-    for _, ref in node.refs:
-        outputs = by_id[ref.node].outputs if ref.node in by_id else []
-        if ref.output is None or ref.output >= len(outputs):
-            return None
-        values.append(outputs[ref.output])
-    values += [value for _, value in node.look.weights]
-    made = [value for value in node.outputs if value.kind == "tensor"][:1]
-    shapes: list[Any] = [_static(value) for value in values + made if value.kind == "tensor"]
+def count_flops(name: str, args: Mapping[str, Any], outputs: Sequence[Value]) -> int | None:
+    """The FLOPs of one call, whose `args` have a Value in place of each reference."""
+    facts = operator(name)
     try:
-        return rule(node, shapes[:-1], shapes[-1]) if made and None not in shapes else None
-    except (IndexError, ValueError):  # Another library's op of the same name.
+        return facts.flops(Call(facts.parameters, args, outputs)) if facts.flops else None
+    except NOT_KNOWN:
         return None
 
 
-def _product(first: int) -> Callable[[Node, list[Shape], Shape], int]:
-    return lambda _, inputs, output: 2 * prod(output) * inputs[first][-1]
+def _described(node: Node) -> dict[str, Any]:
+    """A node's arguments as Values, and then the weights of the module that it calls."""
+    by_id = node.graph.root.by_id
+
+    def value(ref: Ref) -> Value | None:
+        outputs = by_id[ref.node].outputs if ref.node in by_id else []
+        return None if ref.output is None or ref.output >= len(outputs) else outputs[ref.output]
+
+    args = {k: value(v) if type(v) is Ref else map_refs(v, value) for k, v in node.args.items()}
+    return args | dict(node.look.weights)
 
 
-def _convolution(node: Node, inputs: list[Shape], output: Shape) -> int:
-    transposed = node.args.get("transposed") or "transpose" in node.look.label.lower()
-    return 2 * prod(inputs[0] if transposed else output) * prod(inputs[1][1:])
-
-
-def _convolution_backward(node: Node, inputs: list[Shape], _: Shape) -> int:
-    gradient, input, weight = inputs[:3]
-    wanted = sum(map(bool, node.args.get("output_mask", [True, True])[:2]))
-    return 2 * wanted * prod(input if node.args.get("transposed") else gradient) * prod(weight[1:])
-
-
-def _attention(_: Node, inputs: list[Shape], __: Shape) -> int:
-    query, key, value = inputs[:3]
-    return 2 * prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
-
-
-def _attention_backward(_: Node, inputs: list[Shape], __: Shape) -> int:
-    query, key, value = inputs[1:4]
-    return 2 * prod(query[:-1]) * key[-2] * (3 * query[-1] + 2 * value[-1])
-
-
-_ATTENTIONS = [
-    f"_scaled_dot_product_{kind}"
-    for kind in ("flash_attention", "efficient_attention", "cudnn_attention")
-] + ["_scaled_dot_product_flash_attention_for_cpu"]
-_CONVOLUTIONS = ["convolution", "_convolution"] + [
-    f"{kind}{n}d" for kind in ("conv", "conv_transpose", "Conv", "ConvTranspose") for n in (1, 2, 3)
-]
-_RULES: dict[str, Callable[[Node, list[Shape], Shape], int]] = {
-    **dict.fromkeys(("linear", "Linear", "mm", "bmm", "matmul", "mv", "dot"), _product(0)),
-    **dict.fromkeys(("_scaled_mm", "_int_mm"), _product(0)),
-    **dict.fromkeys(("addmm", "baddbmm", "addmv"), _product(1)),
-    **dict.fromkeys(_CONVOLUTIONS, _convolution),
-    "convolution_backward": _convolution_backward,
-    **dict.fromkeys(("scaled_dot_product_attention", *_ATTENTIONS), _attention),
-    **dict.fromkeys((f"{name}_backward" for name in _ATTENTIONS), _attention_backward),
-}
+def _results(node: Node, facts: Operator) -> Sequence[Value]:
+    """A node's outputs, with those that its source left out where the table can tell them."""
+    is_picked = any(node.graph.root.by_id[user].look.form == "pick" for user in node.users)
+    is_whole = len(node.outputs) > 1 and all(value.kind != "unknown" for value in node.outputs)
+    if is_whole or not is_picked or not facts.results:
+        return node.outputs
+    try:
+        return facts.results(Call(facts.parameters, _described(node), node.outputs))
+    except NOT_KNOWN:
+        return ()

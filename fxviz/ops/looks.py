@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from functools import lru_cache
 from typing import Any
 
-from ..schema.parts import Form, Ref, Text, short_dtype
+from msgspec.structs import replace
+
+from ..schema.parts import Form, Look, Ref, Text, short_dtype
+from .table import is_view, operator, short_name
 
 _CHECKS = ("_assert", "_functional_assert", "sym_constrain_range", "_functional_sym_constrain")
 _CHECK_TARGETS = {"torch._check", "torch._check_is_size", "executorch.exir.memory.free"}
@@ -17,29 +19,41 @@ _TELLING = {"dim", "dims", "dim0", "dim1", "other", "exponent", "index", "dtype"
 _TELLING |= {"a", "b", "min", "max", "min_val", "max_val", "kernel_size", "name", "diagonal"}
 _BARE = {"other", "exponent", "dtype", "a", "b", "name"}
 _CAPTION_LENGTH = 18
+_PYTHON_OPERATOR = ("a", "b")
 
-# Matched against an op's or a module class's name, in lower case and without underscores.
-_FAMILIES = {
-    "attention": r".*attention.*",
-    "matrix product": r"(bi)?linear|(add|badd|scaled|int)?b?mm|(add)?mv|matmul|einsum|groupedmm",
-    "convolution": r"(cudnn|mkldnn)?conv(olution.*|(transpose)?\dd|tbc)",
-    "embedding": r"embedding.*",
-    "recurrent": r"(lstm|gru|rnn(tanh|relu)?)(cell)?",
-    "normalisation": r".*(batch|layer|group|instance|rms)norm.*|(safe|log)?softmax.*",
-    "activation": r"(leaky|p|r)?relu6?|[gsc]?elu|silu|mish|glu|softplus"
-    r"|(hard)?(sigmoid|tanh|swish)|threshold",
-    "reduction": r".*pool.*|sum|mean|a?max|a?min|var(mean)?|std|prod|cumsum|any|all|arg(max|min)",
-    "layout": r"((unsafe)?view|reshape|permute|transpose|t|expand|(un)?squeeze|(un)?flatten|slice"
-    r"|select|split(withsizes)?|chunk|unbind|narrow|alias|detach|cat|stack|contiguous|clone"
-    r"|to(dimorder)?|clonedimorder|getitem|repeat)(copy)?",
-}
+
+def call_look(op: str, target: str, label: str | None, args: dict[str, Any]) -> Look:
+    """The look of a call. `label` is its short name, where the reader knows one."""
+    plain = _plain_look(op, target, label)
+    if plain.form in ("quantize", "dequantize"):
+        caption = quantization_caption(_named(args, operator(plain.label).parameters))
+    elif "arg1" in args and target.startswith("operator."):
+        caption = caption_of(_named(args, _PYTHON_OPERATOR))
+    else:
+        caption = caption_of(_named(args, ("self", "name")) if target == "getattr" else args)
+    return _captioned(plain, caption) if caption else plain
 
 
 @lru_cache(maxsize=4096)
+def _plain_look(op: str, target: str, label: str | None) -> Look:
+    label = label or short_name(target)
+    form = form_of(target, label)
+    return Look(form, label, family=family_of(form, label), view=is_view(op, target, label))
+
+
+@lru_cache(maxsize=4096)
+def _captioned(look: Look, caption: str) -> Look:
+    return replace(look, caption=caption)
+
+
+def _named(args: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Printed text only numbers its arguments."""
+    known = {f"arg{index}": name for index, name in enumerate(names)}
+    return {known.get(name, name): value for name, value in args.items()}
+
+
 def family_of(form: Form, label: str) -> str:
-    name = label.lower().replace("_", "").removesuffix("backward")
-    found = (family for family, pattern in _FAMILIES.items() if re.fullmatch(pattern, name))
-    return next(found, "") if form == "op" else ""
+    return operator(label).kind if form == "op" else ""
 
 
 def form_of(target: str, label: str) -> Form:
