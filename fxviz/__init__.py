@@ -7,7 +7,7 @@ fxviz.show(model, example_inputs=(x,))
 
 from typing import TYPE_CHECKING, Any
 
-from . import plugins
+from . import plugins as plugins
 from .api import Recorder, compare, load, record, show
 from .document import Document
 from .schema.change import Change, Link
@@ -34,7 +34,6 @@ __all__ = [
     "Viewer",
     "compare",
     "load",
-    "plugins",
     "record",
     "show",
 ]

@@ -42,14 +42,31 @@ def load(
     dt: float | None = None,
     nir_module_map: Mapping[Any, Any] | None = None,
 ) -> Document:
-    """Read a live graph or a file into a Document. The source is left as it was.
+    """Read a model, a live graph or a file into a Document. The source is left as it was.
 
-    A module or a function needs `example_inputs`, and `capture` says how its graph is got. For a
-    graph that has no shapes, they are used to compute them. `dt` is a NIR graph's time step.
-    `nir_module_map` marks the nodes that nirtorch could not convert with that map.
+    Args:
+        source: A module or function, an FX graph or ExportedProgram, an ExecuTorch program, a NIR
+            or networkx graph, a Document or Graph, or the path of a file.
+        example_inputs: The positional inputs of one call, or a tokenizer's output. A model needs
+            them, and a graph that has no shapes gets its shapes from them.
+        example_kwargs: The keyword inputs of that call.
+        dynamic_shapes: Passed to `torch.export.export`.
+        capture: How a model's graph is got: by `"export"`, `"symbolic"` tracing or a real
+            `"run"`. `"auto"` takes the first of these that works.
+        dt: A NIR graph's time step, in seconds.
+        nir_module_map: Marks the nodes that nirtorch could not convert with this map.
 
+    Returns:
+        The Document. Its `warnings` say what degraded, and which options did not apply.
+
+    Raises:
+        FxvizError: If the source cannot be read, or the inputs do not fit it.
+
+    Example:
+        ```python
         doc = fxviz.load(model, (x,))
         doc.save("model.html")
+        ```
     """
     options = {"dt": dt, "nir_module_map": nir_module_map}
     request = Request(example_inputs, example_kwargs, dynamic_shapes, capture, options)
@@ -82,12 +99,25 @@ def show(
     nir_module_map: Mapping[Any, Any] | None = None,
     **options: Any,
 ) -> Viewer:
-    """Draw a source in a notebook cell. It takes what `load` takes, and options for the view.
+    """Draw a source in a notebook cell, as the cell's last value.
 
-    The options are `stage`, `group`, `depth`, `color`, `baseline` and `height`.
+    Args:
+        source: Anything that `load` takes. The arguments up to `nir_module_map` are `load`'s too.
+        **options: The first view: the `stage` to open, its `baseline`, the `group` ("module",
+            "partition" or "none"), the `depth` to open groups to, the `color`, and the `height`.
 
+    Returns:
+        The Viewer.
+
+    Raises:
+        FxvizError: For what `load` refuses, and for an unknown option or value.
+
+    Example:
+        ```python
         view = fxviz.show(program, depth=2, color="flops")
-        view.on_select(lambda node: print(node))
+        view.on_select(print)
+        view
+        ```
     """
     from .views.widget import Viewer
 
@@ -112,9 +142,23 @@ def compare(
     capture: Capture = "auto",
     dt: float | None = None,
 ) -> Document:
-    """Link the nodes of two or more sources, each to the next. A dict gives them names.
+    """Link the nodes of two or more sources, each to the next.
 
-    doc = fxviz.compare({"exported": program, "core": program.run_decompositions()})
+    Args:
+        *sources: Anything that `load` takes, or one dict of them by name. The keywords are
+            `load`'s, and apply to each source that can use them.
+
+    Returns:
+        A Document with a stage for each source, and the changes between them.
+
+    Raises:
+        FxvizError: For fewer than two sources, and for what `load` refuses.
+
+    Example:
+        ```python
+        doc = fxviz.compare({"exported": program, "core": program.run_decompositions()})
+        print(doc.changes[0])
+        ```
     """
     named: list[tuple[str, Any]]
     if len(sources) == 1 and isinstance(sources[0], Mapping):
@@ -148,13 +192,24 @@ def compare(
 
 
 class Recorder(StageKeeper):
-    """What `record` returns."""
+    """Keeps a stage for each `step`, and links it to the one before. `record` makes one.
+
+    Example:
+        ```python
+        with fxviz.record(program) as rec:
+            rec.step("core", program.run_decompositions())
+        print(rec.document.changes[0])
+        ```
+    """
 
     _mark: object = None
 
     @property
     def document(self) -> Document:
-        """The stages so far. A change made since the last step is a last stage."""
+        """The stages so far. A change made since the last step is a last stage.
+
+        A later step gives a new Document, and leaves this one as it is.
+        """
         self._mark, contents = self._contents(self._mark)
         if contents is not None:
             self._document = Document(contents)
@@ -170,16 +225,28 @@ def record(
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
 ) -> Recorder:
-    """Watch passes rewrite a graph. `source` is the first stage, and is called `name`.
+    """Watch passes rewrite a graph, or watch `torch.compile`.
 
-    with fxviz.record(gm) as rec:
-        my_pass(gm)
-        rec.step("my_pass")
-        rec.step("lowered", lower(gm))
-    rec.document
+    Args:
+        source: The first stage. With none, compiles are watched too.
+        example_inputs: As for `load`, and so are `example_kwargs` and `dynamic_shapes`.
+        name: The first stage's name.
+        provenance: Whether to add Inductor's maps from nodes to kernels. It calls
+            `torch.compiler.reset()`, so everything is compiled again.
 
-    With no source it also watches `torch.compile`. `provenance=True` adds Inductor's maps from
-    nodes to kernels. It calls `torch.compiler.reset()`, so everything is compiled again.
+    Returns:
+        A Recorder, to use in `with`.
+
+    Raises:
+        FxvizError: On entering it, for a source that `load` refuses.
+
+    Example:
+        ```python
+        with fxviz.record(gm) as rec:
+            my_pass(gm)
+            rec.step("my_pass")
+        rec.document
+        ```
     """
     options = {"provenance": provenance}
     request = Request(example_inputs, example_kwargs, dynamic_shapes, options=options)

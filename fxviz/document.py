@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from .matching.outcome import is_lowered, spread_outcome
@@ -14,11 +14,27 @@ from .registry import systems
 from .schema.contents import Contents
 from .schema.copies import copy_contents
 from .schema.errors import FxvizError
-from .schema.graph import Graph
+from .schema.graph import Graph, Node
 from .schema.overlay import Combine
+from .schema.services import services
 from .schema.subsets import picked
 from .views.files import save
 from .views.options import ViewOptions
+
+
+def _search(graph: Graph, query: str) -> list[Node]:
+    from .query.search import search
+
+    return search(graph, query)
+
+
+def _to_dataframe(graph: Graph) -> Any:
+    from .query.tables import to_dataframe
+
+    return to_dataframe(graph)
+
+
+services.search, services.to_dataframe = _search, _to_dataframe
 
 
 def _system(name: str) -> Any:
@@ -26,7 +42,22 @@ def _system(name: str) -> Any:
 
 
 class Document(Contents):
-    """Graphs, the changes between them, and values per node. It displays as a Viewer."""
+    """Graphs, the changes between them, and values per node. It displays as a Viewer.
+
+    A `graph` argument is one of its Graphs, or a name or an index of one.
+
+    Attributes:
+        graphs: The stages, in order.
+        changes: The links between stages. They form a forest, so `changes[i]` need not join
+            graphs i and i + 1.
+        warnings: What degraded or could not be checked.
+
+    Example:
+        ```python
+        doc = fxviz.compare({"exported": program, "core": program.run_decompositions()})
+        doc["core"].search("op:addmm")
+        ```
+    """
 
     def __init__(self, contents: Contents) -> None:
         super().__init__(contents.graphs, contents.changes, contents.warnings, contents.outline)
@@ -37,6 +68,20 @@ class Document(Contents):
                 summarise_delegation(graph)
             else:
                 graph.on_load += [add_costs, self._take_warnings]
+
+    def __getitem__(self, graph: str | int) -> Graph:
+        """Find a graph by its name or index.
+
+        Raises:
+            FxvizError: If there is none. It is a `LookupError` too, and offers the nearest names.
+        """
+        return self.find_graph(graph)
+
+    def __iter__(self) -> Iterator[Graph]:
+        return iter(self.graphs)
+
+    def __contains__(self, graph: object) -> bool:
+        return any(graph is each or graph == each.name for each in self.graphs)
 
     def _take_warnings(self, graph: Graph) -> None:
         self.warnings += [f"{graph.name}: {warning}" for warning in graph.warnings]
@@ -49,10 +94,21 @@ class Document(Contents):
         compiles: Iterable[str] | None = None,
         ranks: Iterable[int] | None = None,
     ) -> None:
-        """Write a `.html`, `.fxviz`, `.svg` or `.dot` file. If that fails, an old one stays whole.
+        """Write a file. If that fails, an old file stays whole.
 
-        `source=False` leaves out source lines, file paths and stack traces.
-        For a trace, `compiles=["0/0"]` and `ranks=[0]` pick what is written.
+        Args:
+            path: Ends in `.html`, `.fxviz`, `.svg` or `.dot`.
+            source: Whether to keep source lines, file paths and stack traces.
+            compiles: For a trace, the compiles to write, such as `["0/0"]`. By default, all.
+            ranks: For a trace, the ranks to write.
+
+        Raises:
+            FxvizError: For another suffix, or a place that cannot be written.
+
+        Example:
+            ```python
+            doc.save("model.html", source=False)
+            ```
         """
         save(picked(self, compiles, ranks), path, ViewOptions(), source)
 
@@ -67,9 +123,20 @@ class Document(Contents):
     ) -> None:
         """Attach numbers or categories to nodes, to colour the graph by. Open viewers follow.
 
-        A closed group shows the `"sum"` of its numbers, or their `"max"`, `"min"` or `"mean"`.
+        Args:
+            name: The overlay's name. No analysis replaces an overlay of yours.
+            values: Numbers or text, by node id.
+            graph: Needed where there are several.
+            unit: Shown beside each number.
+            combine: What a closed group shows: `"sum"`, `"max"`, `"min"` or `"mean"`.
 
+        Raises:
+            FxvizError: For an unknown node, or values that mix numbers and text.
+
+        Example:
+            ```python
             doc.add_overlay("latency", {"linear": 0.41, "relu": 0.02}, unit="ms")
+            ```
         """
         target = self.find_graph(graph)
         target.overlays[name] = custom_overlay(name, values, target, unit, combine)
@@ -99,9 +166,21 @@ class Document(Contents):
         self.notify()
 
     def delegation(self, graph: Graph | str | int | None = None) -> Delegation:
-        """Delegated and fallback counts by op and by module, and the fallbacks ranked.
+        """Count what was delegated, and rank what fell back.
 
-        Without `graph`, it is about the last lowered stage, of `forward` if there is one.
+        Args:
+            graph: By default the last lowered stage, of `forward` if there is one.
+
+        Returns:
+            A report with `partitions`, `total`, `by_op`, `by_module` and `fallbacks`.
+
+        Raises:
+            FxvizError: If nothing was lowered.
+
+        Example:
+            ```python
+            print(doc.delegation())
+            ```
         """
         if graph is not None:
             return delegation_of(self.find_graph(graph))
@@ -122,7 +201,19 @@ class Document(Contents):
     ) -> None:
         """Attach the times and logged outputs of an ExecuTorch run. On an error nothing changes.
 
-        `graph` is needed only if the dump fits several methods. Ticks are nanoseconds on a host.
+        Args:
+            path: The ETDump.
+            debug_buffer: The buffer that holds its logged outputs.
+            graph: Needed only if the dump fits several methods.
+            ticks_per_ms: The dump's time scale. Ticks are nanoseconds on a host.
+
+        Raises:
+            FxvizError: If the dump is damaged or of another program, or no stage was emitted.
+
+        Example:
+            ```python
+            doc.add_etdump("run.etdp", "run.bin")
+            ```
         """
         _system("executorch").add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
         self.notify()
@@ -134,13 +225,42 @@ class Document(Contents):
         method: str | None = None,
         runs: int = 10,
     ) -> None:
-        """Run the program in the host's ExecuTorch runtime, and attach its dump and `run`'s."""
+        """Run the program in the host's ExecuTorch runtime, attach its dump, and call `run`.
+
+        Args:
+            *inputs: The method's positional inputs.
+            kwargs: Its keyword inputs.
+            method: Needed where there are several and none is `forward`.
+            runs: How many runs the times are the median of.
+
+        Raises:
+            FxvizError: If no stage is a live emitted program, or the runtime cannot run it.
+
+        Example:
+            ```python
+            doc = fxviz.load(edge.to_executorch())
+            doc.profile(x)
+            ```
+        """
         self.examples.clear()
         _system("executorch").profile(self, inputs, kwargs or {}, method, runs)
         self.run(*inputs, kwargs=kwargs, method=method)
 
     def add_recording(self, data: Any, *, graph: Graph | str | int | None = None) -> None:
-        """Attach the spikes and voltages of a `NIRGraphData`, live or from a file, to its nodes."""
+        """Attach a simulator's spikes and voltages to a NIR graph, in place of any earlier ones.
+
+        Args:
+            data: A `NIRGraphData`, or the path of one.
+            graph: Needed where there are several NIR graphs.
+
+        Raises:
+            FxvizError: If there is no NIR graph, or the data is malformed. Nothing then changes.
+
+        Example:
+            ```python
+            doc.add_recording("spikes.nir")
+            ```
+        """
         _system("nir").add_recording(self, data, graph)
         self.notify()
 

@@ -1,4 +1,4 @@
-"""The `fxviz` command."""
+"""The `fxviz` command. It calls only the public face, and prints bad input as one line."""
 
 from .commands import main
 

@@ -25,7 +25,7 @@ def spread_outcome(changes: Sequence[Change]) -> None:
 
 
 def partition_names(graph: Graph) -> dict[str, str]:
-    """Such as "XNNPACK 2", by the id of the call. The viewer numbers them in the same way."""
+    """A backend's name and a number, by the id of the call. The viewer numbers them alike."""
     calls = [node for node in graph.by_id.values() if node.partition == node.id]
     return {
         call.id: f"{backend_name(call.backend)} {number}" if call.backend else call.look.label

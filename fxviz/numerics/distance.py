@@ -6,11 +6,14 @@ import math
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    found = (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
+    """The dense tensors in a node's value, with quantised ones as the numbers that they mean."""
+    if isinstance(value, list | tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return [tensor for part in parts for tensor in tensors_in(part)]
+    found = [value] if isinstance(value, torch.Tensor) else []
     plain = (t.dequantize() if t.is_quantized else t for t in found if not t.is_nested)
     return [t for t in plain if t.layout is torch.strided and not t.is_meta]
 

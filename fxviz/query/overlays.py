@@ -43,7 +43,7 @@ def _scalar(name: str, key: Any, value: Any) -> int | float | str:
         return str(value)
     if isinstance(value, numbers.Integral) and abs(int(value)) < 2**63:
         return int(value)
-    if isinstance(value, numbers.Real):
+    if isinstance(value, numbers.Real) and not (isinstance(value, int) and abs(value) > 1e308):
         return float(value)
     kind = type(value).__name__
     raise FxvizError(f"The overlay {name!r} has a {kind} for {key!r}. Use a number or a string.")

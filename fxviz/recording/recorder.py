@@ -73,7 +73,20 @@ class StageKeeper:
             self._pipeline.warnings.append(f"The last graph could not be read: {one_line(ours)}")
 
     def step(self, name: str, source: Any = None) -> None:
-        """Keep the watched graph as a stage. A new `source` is watched from here on."""
+        """Keep the watched graph as a stage.
+
+        Args:
+            name: The stage's name.
+            source: A new graph, which is kept instead and watched from here on.
+
+        Raises:
+            FxvizError: Outside the `with` block, or if nothing is being watched.
+
+        Example:
+            ```python
+            rec.step("lowered", lower(program))
+            ```
+        """
         if self._state in ("new", "closed"):
             raise FxvizError("step() works only inside `with fxviz.record(...) as rec:`.")
         if not isinstance(name, str):
@@ -84,11 +97,22 @@ class StageKeeper:
         self._add(name, source)
 
     def wrap(self, passes: Any) -> Any:
-        """The same passes, or a copy of a PassManager, that take a step after each pass.
+        """Make passes take a step after they run.
 
-        with fxviz.record(gm) as rec:
+        Args:
+            passes: A pass, a list of passes or a PassManager.
+
+        Returns:
+            Stand-ins that behave as the passes do, or a copy of the manager.
+
+        Raises:
+            FxvizError: For something that is not a pass.
+
+        Example:
+            ```python
             for each in rec.wrap([fuse, tidy]):
                 each(gm)
+            ```
         """
         return wrap_passes(passes, self._watch_pass)
 

@@ -7,7 +7,16 @@ from collections.abc import Iterable
 
 
 class FxvizError(Exception):
-    """Bad input. The message names the thing, the cause and the way out."""
+    """Bad input. The message names the thing, the cause and the way out.
+
+    Example:
+        ```python
+        try:
+            fxviz.load("model.pt")
+        except fxviz.FxvizError as error:
+            print(error)
+        ```
+    """
 
 
 class LimitError(FxvizError):

@@ -13,6 +13,7 @@ from .errors import FxvizError, NotFoundError, suggest
 from .overlay import Overlay
 from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
 from .privacy import printable
+from .services import services
 
 if TYPE_CHECKING:
     import networkx
@@ -25,7 +26,33 @@ if TYPE_CHECKING:
 
 
 class Node(Struct, eq=False):
-    """One node, as it was when its graph was read."""
+    """One node, as it was when its graph was read.
+
+    Attributes:
+        id: Its name at the top level, and `caller id/subgraph name/name` inside a subgraph.
+        name: Its name in its own graph.
+        graph: The graph or subgraph that holds it.
+        op: FX's kind of node, such as `"call_function"`.
+        target: What it calls, as text, such as `"aten.linear.default"`.
+        role: `"input"`, `"parameter"`, `"buffer"`, `"constant"`, `"mutation"`, `"output"` or None.
+        args: Its arguments by name, with a `Ref` for each other node's output.
+        users: The ids of the nodes that read it.
+        outputs: A `Value` for each of its results, where they are known.
+        source: The user's frames that made it, outermost first.
+        meta: The rest of its metadata, each entry as bounded text.
+        subgraphs: The bodies that it calls, such as branches or a partition.
+        status: `"delegated"`, `"fallback"`, `"partial"`, `"unknown"`, or None before any lowering.
+        backend: The backend that runs it.
+        partition: The partition that holds it.
+        reason: Why it fell back, where that is known.
+        live: The source's own node, or None for a file.
+
+    Example:
+        ```python
+        node = graph["linear"]
+        node.module, node.outputs[0].shape, node.values["flops"]
+        ```
+    """
 
     id: str
     name: str
@@ -75,7 +102,17 @@ class Node(Struct, eq=False):
         return {name: o.values[self.id] for name, o in overlays.items() if self.id in o.values}
 
     def history(self) -> list[Step]:
-        """What this node was in each earlier stage and became in each later one, in order."""
+        """Follow this node through the Document's stages.
+
+        Returns:
+            A step for each stage, in order, with what the node was there or became there. A step
+            has `graph`, `nodes`, `kind`, `evidence` and `source`.
+
+        Example:
+            ```python
+            doc.graphs[-1]["fused"].history()[0].source
+            ```
+        """
         from .history import history
 
         return history(self)
@@ -86,7 +123,21 @@ class Node(Struct, eq=False):
 
 
 class Graph:
-    """The nodes of one graph, in the source's order. `graph[id]` finds one at any depth."""
+    """The nodes of one graph, in the source's order. `graph[id]` finds one at any depth.
+
+    Attributes:
+        name: Its name in the Document, such as `"lowered"`.
+        path: What it is a stage of, such as `("forward",)` or `("rank 0", "0/0")`.
+        kind: What it was read from, such as `"exported_program"`.
+        nodes: The top-level nodes. Each holds its own subgraphs.
+        ranges: The least and greatest value of each symbolic size. None is unbounded.
+
+    Example:
+        ```python
+        graph = fxviz.load(model, (x,)).graphs[0]
+        graph["linear"].outputs
+        ```
+    """
 
     def __init__(
         self, name: str, kind: str, path: tuple[str, ...] = (), caller: Node | None = None
@@ -161,7 +212,16 @@ class Graph:
         return f"{self.caller.id}/{self.name}/" if self.caller else ""
 
     def walk(self) -> Iterator[Node]:
-        """Every node, each followed by the nodes of its subgraphs."""
+        """Go through every node, nested ones included.
+
+        Yields:
+            Each node, followed by the nodes of its subgraphs.
+
+        Example:
+            ```python
+            fallbacks = [node for node in graph.walk() if node.status == "fallback"]
+            ```
+        """
         for node in self.nodes:
             yield node
             for subgraph in node.subgraphs:
@@ -186,6 +246,11 @@ class Graph:
                     used.users.append(node.id)
 
     def __getitem__(self, id: str) -> Node:
+        """Find a node at any depth by its id.
+
+        Raises:
+            FxvizError: If there is none. It is a `LookupError` too, and offers the nearest ids.
+        """
         if isinstance(id, str):
             node = self.by_id.get(id) or self.by_id.get(self.prefix + id)
             if node is not None:
@@ -210,17 +275,56 @@ class Graph:
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes)
 
+    def search(self, query: str) -> list[Node]:
+        """Find nodes with the language of the viewer's search box.
+
+        Args:
+            query: Terms that must all match, such as `op:mm`, `-is:assert` or `flops>1e6`.
+
+        Returns:
+            The matching nodes, nested ones included, in the graph's order.
+
+        Raises:
+            FxvizError: If the query is malformed. The message says where.
+
+        Example:
+            ```python
+            graph.search("op:mm is:fallback")
+            ```
+        """
+        return services.search(self, query)
+
+    def to_dataframe(self) -> Any:
+        """Make a table of the nodes.
+
+        Returns:
+            A pandas DataFrame with a row for each node, and a column for each member and overlay.
+
+        Raises:
+            FxvizError: If pandas is not installed.
+
+        Example:
+            ```python
+            graph.to_dataframe().groupby("module").flops.sum()
+            ```
+        """
+        return services.to_dataframe(self)
+
     def to_fx(self) -> torch.fx.GraphModule:
-        """A new, runnable GraphModule of this stage.
+        """Make a new, runnable GraphModule of this stage.
 
-        It takes the user's tensors in the order in which they were given, flattened, and returns
-        the user's results. Running it changes nothing in the model that the stage came from.
-
-            module = fxviz.load(model, (x,)).graphs[0].to_fx()
-            module(x)
+        Returns:
+            A module that takes the user's tensors in the order in which they were given,
+            flattened, and returns the user's results. Running it leaves the model as it was.
 
         Raises:
             FxvizError: If the graph was not read from a live model or FX graph.
+
+        Example:
+            ```python
+            module = fxviz.load(model, (x,)).graphs[0].to_fx()
+            module(x)
+            ```
         """
         if self.root.snapshot is None:
             raise FxvizError(
@@ -230,10 +334,17 @@ class Graph:
         return self.root.snapshot.to_fx(self)
 
     def to_networkx(self) -> networkx.MultiDiGraph[str]:
-        """The top-level nodes by id, with an edge for each reference in their arguments.
+        """Convert the top-level nodes to a networkx graph.
 
-        A node's attributes are its members. An edge has the `output` that it carries and the
-        `arg` that takes it, so `x * x` gives two edges.
+        Returns:
+            A `MultiDiGraph` of ids, whose attributes are each node's members. There is an edge for
+            each reference, with the `output` that it carries and the `arg` that takes it, so
+            `x * x` gives two.
+
+        Example:
+            ```python
+            networkx.ancestors(graph.to_networkx(), "linear")
+            ```
         """
         import networkx
 

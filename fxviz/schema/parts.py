@@ -34,7 +34,21 @@ def bytes_per_element(dtype: str) -> int:
 
 
 class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
-    """One output of a node. Symbolic sizes are strings, such as `"s77"` or `"2*s77"`."""
+    """One output of a node.
+
+    Attributes:
+        kind: `"tensor"`, or what else it is, such as `"int"` or `"none"`.
+        dtype: A tensor's type of element, such as `"float32"`.
+        shape: Its sizes. Symbolic ones are strings, such as `"s77"` or `"2*s77"`.
+        stride: Its strides, where the source gives them.
+        device: Its device, where the source gives it.
+        text: What stands for a value that is not a tensor.
+
+    Example:
+        ```python
+        str(graph["linear"].outputs[0])  # "f32[8, 64]"
+        ```
+    """
 
     kind: str
     dtype: str | None = None
@@ -50,7 +64,17 @@ class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
 
 class Ref(Struct, frozen=True):
-    """An argument that is another node's output. `output` is None for all of several."""
+    """An argument that is another node's output.
+
+    Attributes:
+        node: That node's id.
+        output: Which of its outputs, or None for all of several.
+
+    Example:
+        ```python
+        graph[graph["relu"].args["self"].node]
+        ```
+    """
 
     node: str
     output: int | None = 0
@@ -66,7 +90,19 @@ class Text(str):
 
 
 class Frame(Struct, frozen=True, array_like=True):
-    """One line of the program that made a node."""
+    """One line of the program that made a node.
+
+    Attributes:
+        file: The file's path.
+        line: The line's number, from 1.
+        function: The name of the function that holds it.
+        code: The line's text.
+
+    Example:
+        ```python
+        graph["linear"].source[-1].code
+        ```
+    """
 
     file: str
     line: int

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
-import sys
 from collections.abc import Iterator
 
 from ...recording.listener import Listener
@@ -14,6 +13,7 @@ from ...schema.contents import Contents
 from ...schema.outline import Section
 from ...schema.subsets import subset
 from .builder import TraceBuilder
+from .compat import TRACE_LOGGER, interned_strings, with_provenance
 
 NOTHING_COMPILED = (
     "Nothing was compiled or recorded. A function that is already compiled logs nothing: call "
@@ -42,12 +42,10 @@ class TraceListener(Listener):
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        # Strings that were interned earlier are not sent again.
-        interned = getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {})
-        for text, index in list(interned.items()):
+        for text, index in interned_strings().items():
             self._builder.add({"str": [text, index]}, None)
-        provenance = _with_provenance() if self._provenance else contextlib.nullcontext()
-        with provenance, tap("torch.__trace", self._hear, as_it_is=True):
+        provenance = with_provenance() if self._provenance else contextlib.nullcontext()
+        with provenance, tap(TRACE_LOGGER, self._hear, as_it_is=True):
             yield
 
     def extend(self, contents: Contents) -> Contents:
@@ -66,16 +64,3 @@ class TraceListener(Listener):
         outline = [Section(path, "Passes") for path in {g.path: 0 for g in contents.graphs}]
         changes = contents.changes + trace.changes
         return Contents(contents.graphs + trace.graphs, changes, warnings, outline + trace.outline)
-
-
-@contextlib.contextmanager
-def _with_provenance() -> Iterator[None]:
-    """Inductor maps its nodes only as it compiles them, so nothing may come from a cache."""
-    import torch
-    from torch._functorch import config as functorch
-    from torch._inductor import config as inductor
-
-    settings = {"trace.provenance_tracking_level": 1, "fx_graph_cache": False}
-    torch.compiler.reset()
-    with inductor.patch(settings), functorch.patch(enable_autograd_cache=False):
-        yield

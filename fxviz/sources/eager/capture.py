@@ -15,11 +15,12 @@ from ...schema.errors import FxvizError, sentence
 from ...schema.graph import Graph
 from ...schema.request import Request
 from ..fx.bodies import has_graph
-from ..fx.isolation import outside_modes
+from ..fx.compat import outside_modes
 from ..fx.nesting import Convention, flatten
 from ..fx.snapshot import snapshot_of
 from ..fx.sources import mark_failure, read_fx
 from ..fx.tracing import export, trace_symbolically
+from .compat import uncompiled
 from .failures import Cause, cause_of, mark_cause
 from .run import Run, check_fit, name_of, run_once
 
@@ -67,17 +68,10 @@ def capture(source: Any, request: Request) -> Graph:
 
 def _unwrapped(source: Any) -> Any:
     """What `torch.compile` and DDP wrapped. DDP's own `forward` would wait for the other ranks."""
-    while True:
-        if isinstance(source, torch.nn.parallel.DistributedDataParallel):
-            source = source.module
-        elif isinstance(source, torch.nn.Module) and "_orig_mod" in source._modules:
-            source = source._orig_mod
-        elif not isinstance(source, torch.nn.Module) and hasattr(
-            source, "_torchdynamo_orig_callable"
-        ):
-            source = source._torchdynamo_orig_callable
-        else:
-            return source
+    inner = uncompiled(source)
+    if isinstance(inner, torch.nn.parallel.DistributedDataParallel):
+        inner = inner.module
+    return source if inner is source else _unwrapped(inner)
 
 
 def _check_needs_no_examples(model: Any, request: Request) -> None:
@@ -103,7 +97,7 @@ def _refusal(source: Any, model: Any) -> str | None:
     """Why no tracer is worth trying."""
     if not isinstance(model, torch.nn.Module):
         return _not_a_module(model)
-    if isinstance(getattr(source, "_orig_mod", source), torch.nn.parallel.DistributedDataParallel):
+    if isinstance(uncompiled(source), torch.nn.parallel.DistributedDataParallel):
         return "torch.export cannot trace DistributedDataParallel, though it may take its `module`."
     return None
 

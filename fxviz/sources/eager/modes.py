@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
-from ..fx.isolation import outside_modes
+from ..fx.compat import outside_modes, tree_leaves
 from ..fx.targets import is_higher_order, schema_of, short_name
 from ..fx.writes import written_arguments
+from .compat import LeanDispatchMode
 from .places import ModuleStack
 from .tape import Tape
 
@@ -58,14 +57,10 @@ def _facts(op: Any) -> _Facts:
     return _Facts(short_name(op), reshapes, bool(schema) and not schema.returns)
 
 
-class Ops(TorchDispatchMode):
+class Ops(LeanDispatchMode):
     """Runs each op, and then puts it on the tape."""
 
     supports_higher_order_operators = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Nothing is compiled during a run, and the wrapper would cost at each op.
 
     def __init__(self, tape: Tape) -> None:
         super().__init__()

@@ -19,7 +19,7 @@ from torch.nn.modules import module as modules
 from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.parameter import is_lazy
 
-from ..fx.isolation import outside_modes
+from ..fx.compat import outside_modes
 from ..fx.scopes import class_name
 from ..fx.state import State
 

@@ -14,17 +14,18 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import fx
 from torch.nn.parameter import is_lazy
-from torch.utils._pytree import tree_map_only
 
 from ...schema.bulk import old_objects_frozen
 from ...schema.errors import FxvizError, one_line
 from ...schema.limits import check_limit, limit
 from ...schema.parts import Note
 from ...schema.request import Request
+from ..fx.compat import tree_map_only
 from ..fx.holders import hold
 from ..fx.nesting import Convention, flatten
 from ..fx.state import State, restored
 from ..fx.targets import short_name
+from .compat import below_autograd
 from .modes import Functions, Ops
 from .places import is_users, stack_text
 from .tape import Tape, TooManyNodes
@@ -100,7 +101,7 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Run
 
 @contextlib.contextmanager
 def _eagerly(autograd: bool) -> Iterator[None]:
-    below = contextlib.nullcontext() if autograd else torch._C._AutoDispatchBelowAutograd()
+    below = contextlib.nullcontext() if autograd else below_autograd()
     with below, torch.set_grad_enabled(autograd), torch.compiler.set_stance("force_eager"):
         yield
 

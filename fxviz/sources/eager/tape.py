@@ -10,16 +10,16 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from ...schema.limits import limit
 from ...schema.parts import Note
+from ..fx.compat import FakeTensor, FakeTensorMode, handle_of
 from ..fx.frames import parse_frames
 from ..fx.holders import free_target
 from ..fx.snapshot import READ_KEY
 from ..fx.state import State
 from ..fx.weights import checksum_of
-from ..fx.writes import bytes_of, generator_key
+from ..fx.writes import bytes_of
 from .memory import Memory, Origin, Region, may_overlap
 from .places import Lines, Modules, ModuleStack
 
@@ -142,7 +142,7 @@ class Tape:
         if isinstance(value, dict):
             return {key: self.argument(item, only_viewed) for key, item in value.items()}
         if isinstance(value, torch.Generator):
-            if (key := generator_key(value)) not in self._generators:
+            if (key := handle_of(value)) not in self._generators:
                 self._generators[key] = self.constant(value.clone_state(), "generator")
             return self._generators[key]
         # `copy.deepcopy` of a tensor goes through its storage.

@@ -95,8 +95,10 @@ def _is_edge(graph: Graph, node: Node) -> bool:
 
 def _family(target: Any, meta: Any) -> Hashable:
     """The same for a node and its copies, whatever a later retrace calls them."""
+    from ..fx.targets import schema_of
+
     origins = [(source.graph_id, source.name) for source in meta.get("from_node") or ()]
-    name = getattr(getattr(target, "_schema", None), "name", None) or str(target)
+    name = getattr(schema_of(target), "name", None) or str(target)
     return name, tuple(origins), str(getattr(meta.get("val"), "shape", ""))
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from .compat import BUFFERS, MODULES, PARAMETERS, table
+
 
 def free_target(target: str, for_code: bool = False) -> str:
     """The name with `_` after each part that a member of a module would hide.
@@ -25,13 +27,13 @@ def hold(owner: torch.nn.Module, target: str, value: Any, is_buffer: bool = Fals
     """Makes empty modules along the way. It skips `setattr`, whose checks are slow."""
     *path, name = target.split(".")
     for part in path:
-        inner = owner._modules.get(part)
+        inner = table(owner, MODULES).get(part)
         if inner is None:
-            inner = owner._modules[part] = torch.nn.Module()
+            inner = table(owner, MODULES)[part] = torch.nn.Module()
         owner = inner
     if isinstance(value, torch.nn.Parameter):
-        owner._parameters[name] = value
+        table(owner, PARAMETERS)[name] = value
     elif isinstance(value, torch.nn.Module):
-        owner._modules[name] = value
+        table(owner, MODULES)[name] = value
     else:
-        (owner._buffers if is_buffer else vars(owner))[name] = value
+        (table(owner, BUFFERS) if is_buffer else vars(owner))[name] = value

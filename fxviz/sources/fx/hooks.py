@@ -9,8 +9,7 @@ from typing import Any
 from ...matching.rewrites import Move
 from ...recording.listener import Listener
 from ...schema.graph import Graph
-
-HOOK_LISTS = ("_replace_hooks", "_create_node_hooks")
+from .compat import CREATE_HOOKS, REPLACE_HOOKS
 
 
 class _Hook:
@@ -64,7 +63,7 @@ class HookListener(Listener):
         if any(module is attached for attached, _, _ in self._attached):
             return
         listeners: tuple[Any, ...] = (self._replaced, self._created)
-        for name, listener in zip(HOOK_LISTS, listeners, strict=True):
+        for name, listener in zip((REPLACE_HOOKS, CREATE_HOOKS), listeners, strict=True):
             hooks = vars(module).get(name)
             if hooks is None:
                 continue

@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._pytree import tree_map_only
 
 from ...schema.errors import one_line
 from ...schema.request import Request
 from .bodies import has_graph
+from .compat import GUARDS, FakeTensorMode, tree_map_only
 from .inputs import Signature
 from .isolation import quiet_failures, same_random_state
 from .roles import fetch
@@ -68,7 +67,7 @@ class _FakeRun:
             raise LookupError(f"the graph's module has no {target!r}.")
         if node.op == "get_attr":
             return self.fake(found)
-        if target == "_guards_fn":
+        if target == GUARDS:
             return None
         if has_graph(found):
             result = self.graph(found.graph, found, Signature(found.graph).bind(args, kwargs))

@@ -6,9 +6,9 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from torch import fx
-from torch.utils._pytree import tree_leaves
 
 from ...schema.errors import FxvizError
+from .compat import pytree_info, tree_leaves
 from .nesting import Convention, Nest, flatten
 
 
@@ -27,7 +27,7 @@ class Signature:
         self.nodes = [n for n in graph.find_nodes(op="placeholder") if n.name not in lifted]
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
         # Export, make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
-        info: Any = getattr(graph._codegen, "pytree_info", None)
+        info: Any = pytree_info(graph)
         self.program, self.info = program, info
         self.flat = bool(program or info)
 

@@ -1,4 +1,4 @@
-"""Keeps our work apart from the user's random generators, running trace and logs."""
+"""Keeps our work apart from the user's random generators and logs."""
 
 from __future__ import annotations
 
@@ -9,12 +9,8 @@ import sys
 from collections.abc import Iterator
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
-# Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
-outside_modes = _disable_current_modes
-
-_TRACER_LOGGERS = ("torch._subclasses.fake_tensor", "torch.fx.experimental.symbolic_shapes")
+from .compat import TRACER_LOGGERS
 
 
 @contextlib.contextmanager
@@ -40,7 +36,7 @@ def quiet_failures() -> Iterator[None]:
         return record.levelno < logging.WARNING
 
     with contextlib.ExitStack() as stack:
-        for logger in map(logging.getLogger, _TRACER_LOGGERS):
+        for logger in map(logging.getLogger, TRACER_LOGGERS):
             logger.addFilter(is_routine)
             stack.callback(logger.removeFilter, is_routine)
         yield

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils._pytree import TreeSpec, tree_flatten
 
+from .compat import TreeSpec, tree_flatten
 from .objects import attributes_of, is_record, is_shared_with_threads
 
 _SETTINGS = (bool, int, float, str)

@@ -11,6 +11,7 @@ from torch import fx
 
 from ...schema.graph import Graph, Node
 from .bodies import wraps_program
+from .compat import GUARDS
 from .holders import free_target, hold
 from .nesting import Nest
 from .snapshot import snapshot_of
@@ -36,9 +37,9 @@ def _functional_twin(target: Any) -> tuple[Any, tuple[str, ...]]:
         namespace, _, name = schema.name.partition("::")
         packet = getattr(getattr(torch.ops, namespace), name)
         twins = (getattr(packet, overload) for overload in packet.overloads())
-        for twin in sorted(twins, key=lambda twin: len(twin._schema.arguments)):
-            found = [(a.name, str(a.type)) for a in twin._schema.arguments if not a.is_out]
-            if len(found) == len(twin._schema.arguments) and set(wanted) <= set(found):
+        for twin in sorted(twins, key=lambda twin: len(schema_of(twin).arguments)):
+            found = [(a.name, str(a.type)) for a in schema_of(twin).arguments if not a.is_out]
+            if len(found) == len(schema_of(twin).arguments) and set(wanted) <= set(found):
                 return twin, outs
     return target, ()
 
@@ -47,7 +48,7 @@ def without_out(node: Node, target: Any, kwargs: Any) -> tuple[Any, dict[str, An
     """A call that writes into planned memory, as one that returns its results."""
     functional, outs = _functional_twin(target)
     rest = {name: value for name, value in kwargs.items() if name not in outs}
-    if outs and any(a.name == "dtype" for a in functional._schema.arguments if a.kwarg_only):
+    if outs and any(a.name == "dtype" for a in schema_of(functional).arguments if a.kwarg_only):
         # An out variant takes its dtype from the tensor that it writes into.
         rest.setdefault("dtype", getattr(torch, node.outputs[0].dtype or ""))
     return functional, rest
@@ -110,7 +111,7 @@ class _Rebuilder:
         unneeded = node.look.form == "scratch" or wraps_program(
             self.snapshot.attributes.get(node.id)
         )
-        if unneeded or call.target == "_guards_fn":
+        if unneeded or call.target == GUARDS:
             self.made[node.live] = None
         elif node.op in ("placeholder", "get_attr"):
             target = self.inputs[node.live.name].target if node.op == "placeholder" else call.target

@@ -11,8 +11,8 @@ from torch import fx
 from ...schema.graph import Graph, Node
 from ...schema.snapshot import Observer, Snapshot
 from .bodies import has_graph, wraps_program
+from .compat import outside_modes
 from .inputs import Signature
-from .isolation import outside_modes
 from .nesting import Convention, cloned
 from .roles import fetch
 from .targets import schema_of

@@ -13,9 +13,9 @@ from ...schema.graph import Graph, Node
 from ...schema.parts import Note
 from ...schema.request import Request
 from .bodies import has_graph
+from .compat import outside_modes
 from .graph import GraphReader
 from .inference import infer_values
-from .isolation import outside_modes
 from .nesting import Convention
 from .partitions import mark_delegation
 from .snapshot import FxSnapshot, snapshot_of

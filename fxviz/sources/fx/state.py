@@ -18,12 +18,12 @@ from typing import Any
 import torch
 
 from . import undo
+from .compat import BUFFERS, MODULES, PARAMETERS, table
 from .isolation import same_random_state
 from .objects import attributes_of, is_record, is_shared_with_threads
 from .writes import Backups, SavingWrites
 
 _ATOMS = frozenset({type(None), bool, int, float, str, bytes, torch.dtype, torch.device, type})
-_TABLES = ("_parameters", "_buffers", "_modules")
 
 
 class State:
@@ -110,17 +110,20 @@ class State:
             self._seen[id(module)], self.names[id(module)] = module, path
             attributes = dict(vars(module))
             self._undo.append(undo.saved_attributes(module))
-            for table in _TABLES:
-                if not isinstance(held := attributes.pop(table, None), dict):
+            for kind in (PARAMETERS, BUFFERS, MODULES):
+                if not isinstance(held := attributes.pop(kind, None), dict):
                     continue  # A TorchScript module's are views of its C++ object.
                 if held:
                     self._undo.append(undo.saved_items(held))
                 else:
                     self._empty.append(held)
-            for key, tensor in (*module._parameters.items(), *module._buffers.items()):
+            for key, tensor in (
+                *table(module, PARAMETERS).items(),
+                *table(module, BUFFERS).items(),
+            ):
                 if tensor is not None:
                     self._tensor(tensor, _joined(path, key))
-            self.buffers.update(id(tensor) for _, tensor in module._buffers.items())
+            self.buffers.update(id(tensor) for _, tensor in table(module, BUFFERS).items())
             self._follow(attributes.items(), path)
             forward = getattr(type(module), "forward", None)
             if id(forward) not in self._seen:

@@ -11,7 +11,6 @@ from ...schema.graph import Graph
 from ...schema.reading import File, Reader
 from ...schema.request import Request
 from .. import System
-from .hooks import HookListener
 
 
 def _unpacked(source: Any) -> Any:
@@ -38,6 +37,8 @@ class LiveGraph(Reader):
 
 class Fx(System):
     def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
+        from .hooks import HookListener
+
         return [HookListener()]
 
 

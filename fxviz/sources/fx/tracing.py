@@ -14,6 +14,7 @@ import torch
 from torch import fx
 
 from ...schema.request import Request
+from .compat import BUFFERS, import_compiler, table
 from .isolation import quiet_failures
 from .state import restored, traced_safely
 
@@ -28,7 +29,7 @@ class AssignsBuffer(Exception):
 
 def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
     """Raises what `torch.export` raises."""
-    import torch._dynamo  # It takes seconds, which are not this model's.
+    import_compiler()  # Those seconds are not this model's.
 
     args, kwargs = request.args, request.kwargs
     progress = _progress(type(model).__name__)
@@ -48,7 +49,7 @@ def trace_symbolically(model: Any) -> fx.GraphModule:
     with _TRACING, traced_safely(model):
         graph = tracer.trace(model)
         for path, module in tracer.root.named_modules():
-            for name, buffer in module._buffers.items():
+            for name, buffer in table(module, BUFFERS).items():
                 if isinstance(buffer, fx.Proxy):
                     dotted = f"{path}.{name}".lstrip(".")
                     raise AssignsBuffer(f"it assigns to the buffer {dotted!r}.")

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
+from .compat import handle_of
 from .objects import slots_of
 from .writes import storage_of
 
@@ -135,7 +136,7 @@ def _geometry(tensor: torch.Tensor) -> tuple[Any, ...] | None:
     storage = None if tensor.is_nested else storage_of(tensor)
     if storage is None:
         return None
-    return storage._cdata, tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+    return handle_of(storage), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
 def saved_numbers(value: Any) -> Undo | None:

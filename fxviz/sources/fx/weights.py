@@ -10,7 +10,15 @@ from typing import Any
 
 import torch
 
-from .isolation import outside_modes
+from .compat import (
+    BUFFERS,
+    FLAT_WEIGHTS,
+    FORWARD_HOOKS,
+    MODULES,
+    PARAMETERS,
+    outside_modes,
+    version_of,
+)
 
 
 @dataclass(slots=True)
@@ -66,11 +74,6 @@ class Weight:
             return self.place[1:4] == other.place[1:4] and torch.equal(mine, theirs)
 
 
-def version_of(tensor: torch.Tensor) -> int | None:
-    """Counts in-place writes, though not those made through `.data` or NumPy."""
-    return None if tensor.is_inference() else tensor._version
-
-
 @outside_modes()
 def checksum_of(tensor: torch.Tensor) -> int:
     packed = tensor.cpu().contiguous()
@@ -90,13 +93,13 @@ def map_module(module: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> A
     twin = object.__new__(type(module))
     state = vars(twin)
     for name, value in vars(module).items():
-        if name == "_modules":
+        if name == MODULES:
             value = {k: m if m is None else map_module(m, change) for k, m in value.items()}
-        elif name in ("_forward_hooks", "_forward_pre_hooks"):
+        elif name in FORWARD_HOOKS:
             value = {}
-        elif name in ("_parameters", "_buffers"):
+        elif name in (PARAMETERS, BUFFERS):
             value = {key: t if t is None else change(t) for key, t in value.items()}
-        elif name == "_flat_weights":  # A recurrent module's second list of its parameters.
+        elif name == FLAT_WEIGHTS:
             value = [t if t is None else change(t) for t in value]
         elif isinstance(value, torch.Tensor):
             value = change(value)

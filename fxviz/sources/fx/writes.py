@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from .compat import TorchDispatchMode, handle_of, set_version, version_of
 from .targets import schema_of
 
 # Batch norm and instance norm update these, and their schemas do not say so.
@@ -50,11 +50,6 @@ def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     return None if wrapper or tensor.layout is not torch.strided else tensor.untyped_storage()
 
 
-def generator_key(generator: Any) -> int:
-    """The dispatcher wraps a generator in a new Python object at each op, so `id` will not do."""
-    return int(generator._cdata)
-
-
 def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
@@ -69,10 +64,10 @@ class Backups:
     def save(self, value: Any) -> None:
         """Only the first call for a storage or a generator copies it."""
         if isinstance(value, torch.Generator):
-            self._contents.setdefault(generator_key(value), (value, value.get_state()))
+            self._contents.setdefault(handle_of(value), (value, value.get_state()))
         elif isinstance(value, torch.Tensor) and not value.is_meta:
-            if not value.is_inference():
-                self._versions.append((value, value._version))
+            if (version := version_of(value)) is not None:
+                self._versions.append((value, version))
             storage = storage_of(value)
             holder = value if storage is None else storage
             if id(holder) not in self._contents:
@@ -93,7 +88,7 @@ class Backups:
                 bytes_of(holder).copy_(copy)
         # Autograd refuses a pending backward pass once a tensor that it needs has a new version.
         for tensor, version in reversed(self._versions):
-            torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+            set_version(tensor, version)
 
 
 class SavingWrites(TorchDispatchMode):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from ...schema.change import Change
@@ -12,6 +13,14 @@ from ...schema.graph import Graph
 from ...schema.reading import File, Reader
 from ...schema.request import Request
 from .. import System
+
+
+def _module_map(request: Request) -> Any:
+    given = request.option("nir_module_map")
+    if given is not None and not isinstance(given, Collection):
+        kind = type(given).__name__
+        raise FxvizError(f"nir_module_map is a {kind}. Pass the dict that nirtorch would get.")
+    return given
 
 
 class NirFile(Reader):
@@ -55,7 +64,7 @@ class ModelForNir(Reader):
 
     def read(self, source: Any, request: Request) -> Graph | None:
         nir = next((graph for graph in request.beside if graph.kind == "nir"), None)
-        module_map = request.option("nir_module_map")
+        module_map = _module_map(request)
         if nir is None and module_map is None:
             return None
         from ..fx.sources import read_fx
@@ -66,7 +75,7 @@ class ModelForNir(Reader):
 
 class Nir(System):
     def describe(self, contents: Contents, request: Request) -> None:
-        if (module_map := request.option("nir_module_map")) is not None:
+        if (module_map := _module_map(request)) is not None:
             from .conversion import mark_unconvertible
 
             for graph in contents.graphs:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ....schema.arguments import format_argument
 from ....schema.graph import Graph, Node
 from ....schema.parts import Ref
+from ..compat import PREVIOUS_OUTPUT
 
 _PASS_THROUGH = frozenset(
     {"Identity", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "clone", "contiguous", "detach"}
@@ -19,8 +20,6 @@ _PASS_THROUGH = frozenset(
 _NO_SIGNAL = frozenset({"size", "dim", "numel", "zeros_like", "new_zeros", "__setitem__"})
 _DESCRIPTIONS = ("shape", "device", "dtype", "ndim")
 _ZEROS = ("zeros", "zeros_like", "new_zeros")
-# The key under which `nir_to_torch` keeps a node's last output, for a recurrent edge.
-_PREVIOUS = "_prev_output"
 
 
 class Term(NamedTuple):
@@ -99,8 +98,8 @@ class Flow:
                     return {}
                 if self.stepped:
                     return self.signals[source]
-        if label == "get" and len(values) > 1 and str(values[1]).endswith(_PREVIOUS):
-            earlier = self.called.get(values[1].removesuffix(_PREVIOUS), "")
+        if label == "get" and len(values) > 1 and str(values[1]).endswith(PREVIOUS_OUTPUT):
+            earlier = self.called.get(values[1].removesuffix(PREVIOUS_OUTPUT), "")
             return {earlier: Term(1)} if earlier in self.units else {}
         if label in _NO_SIGNAL or (label == "getattr" and values[-1] in _DESCRIPTIONS):
             return {}

@@ -7,6 +7,7 @@ from typing import Any
 from torch import fx, nn
 
 from ...fx.state import traced_safely
+from ..compat import is_marked_leaf
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
@@ -15,7 +16,7 @@ def is_primitive(module: nn.Module) -> bool:
     """Whether no converter looks inside it."""
     home = type(module).__module__
     library = home.startswith(("torch.nn.", "torch.ao.nn.", "snntorch."))
-    marked = bool(getattr(module, "_is_leaf_module", False))
+    marked = is_marked_leaf(module)
     return marked or (library and not isinstance(module, _CONTAINERS))
 
 

@@ -1,0 +1,13 @@
+"""Every private name of nirtorch that checking a conversion needs. Each has a test of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+# `nir_to_torch` keeps each node's last output in its state, under the node's name and this.
+PREVIOUS_OUTPUT = "_prev_output"
+
+
+def is_marked_leaf(module: Any) -> bool:
+    """Whether a module asks nirtorch's tracer not to go inside it."""
+    return bool(getattr(module, "_is_leaf_module", False))
