@@ -51,7 +51,11 @@ def _pair_identical(matching: Matching) -> None:
 
 
 def compose(first: Change, second: Change) -> Change:
-    """The change from the start of `first` to the end of `second`."""
+    """The change from the start of `first` to the end of `second`.
+
+    Links that share a node of the graph in between merge, and are as sure as the least sure of
+    them. The page has the same rule, and `tests/samples/changes.json` holds the two together.
+    """
     links = first.links + second.links
     made = {id: index for index, link in enumerate(first.links) for id in link.after}
     groups = Groups()
@@ -72,6 +76,7 @@ def compose(first: Change, second: Change) -> Change:
             kind = kind if kinds <= {"kept", "modified"} else "replaced"
             result.append(Link(kind, tuple(before), tuple(after), evidence))
         else:
-            result += [Link("removed", (id,), (), evidence) for id in before]
+            kind = "elsewhere" if "elsewhere" in kinds else "removed"
+            result += [Link(kind, (id,), (), evidence) for id in before]
             result += [Link("added", (), (id,), evidence) for id in after]
     return Change(first.before, second.after, result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal
 
 from msgspec import Struct
 
@@ -15,12 +15,31 @@ from .privacy import printable
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
 
+# The kinds of link that count as a change to the later graph.
+CHANGED: tuple[LinkKind, ...] = ("modified", "replaced", "added", "removed")
+
 _OPS = ("op", "quantize", "dequantize")
 _MOST_LINES = 30
 
 
 class Link(Struct, frozen=True):
-    """Nodes of one graph, and the nodes of the next that they became."""
+    """Nodes of one graph, and the nodes of the next that they became.
+
+    Attributes:
+        kind: `"kept"`, `"modified"`, `"replaced"`, `"added"`, `"removed"`, or `"elsewhere"` for
+            a node that went to another graph, such as the other half of a joint graph.
+        before: The ids in the earlier graph. An added node has none.
+        after: The ids in the later graph. A node that was removed or went elsewhere has none.
+        evidence: How the link is known. `"structure"` means that it was inferred, and the viewer
+            marks it with `≈`. The others were recorded.
+
+    Example:
+        ```python
+        for link in change.links:
+            if link.kind == "replaced":
+                print(link.before, "became", link.after)
+        ```
+    """
 
     kind: LinkKind
     before: tuple[str, ...]
@@ -29,7 +48,22 @@ class Link(Struct, frozen=True):
 
 
 class Change:
-    """Two graphs, and links that hold every node of either exactly once."""
+    """Two graphs, and links that hold every node of either exactly once.
+
+    `fxviz.compare` and `fxviz.record` make these. A change prints as a short report. Its first
+    line counts nodes, as the legend and a search for `is:replaced` do, and the lines below count
+    how often each rewrite happened.
+
+    Attributes:
+        before: The earlier Graph.
+        after: The later Graph.
+
+    Example:
+        ```python
+        change = fxviz.compare(program, program.run_decompositions()).changes[0]
+        print(change)
+        ```
+    """
 
     def __init__(
         self,
@@ -40,9 +74,14 @@ class Change:
         provenance: Callable[[], Iterable[tuple[str, str]]] = tuple,
         linker: Callable[[Change], Iterable[Link]] | None = None,
     ) -> None:
-        """Without `links`, they are worked out when first wanted, by `linker`.
+        """Join two graphs.
 
-        `provenance` then gives the (before id, after id) pairs that the source itself records.
+        Args:
+            before: The earlier graph.
+            after: The later graph.
+            links: The links, in any order, if they are known already.
+            provenance: Gives the (before id, after id) pairs that the source itself records.
+            linker: Works the links out when they are first wanted, if `links` is not given.
         """
         self.before = before
         self.after = after
@@ -53,10 +92,21 @@ class Change:
 
     @property
     def linked(self) -> bool:
+        """Whether the links are known already, so that asking for them costs nothing."""
         return "links" in vars(self)
 
     @cached_property
     def links(self) -> list[Link]:
+        """Every link, in the order of the later graph. Those with no node in it come last.
+
+        Raises:
+            FxvizError: If a graph that is read only when first used cannot be read.
+
+        Example:
+            ```python
+            inferred = [link for link in change.links if link.evidence == "structure"]
+            ```
+        """
         assert self.linker is not None
         return self._sorted(self.linker(self))
 
@@ -68,29 +118,76 @@ class Change:
 
     @cached_property
     def by_before(self) -> dict[str, Link]:
+        """The link of each node of the earlier graph, by its id."""
         return {id: link for link in self.links for id in link.before}
 
     @cached_property
     def by_after(self) -> dict[str, Link]:
+        """The link of each node of the later graph, by its id."""
         return {id: link for link in self.links for id in link.after}
 
     def counts(self) -> dict[str, int]:
-        """The number of links of each kind."""
+        """Count links. A rewrite is one link, however many nodes it took away or made.
+
+        Returns:
+            The number of links of each kind that occurs.
+
+        Example:
+            ```python
+            change.counts()  # {"kept": 12, "replaced": 1}
+            ```
+        """
         return dict(Counter(link.kind for link in self.links))
 
-    def rewrites(self) -> dict[str, int]:
-        """How often each kind of rewrite happened, such as `{"mul, add -> addcmul": 2}`."""
-        return dict(Counter(filter(None, map(self._describe, self.links))).most_common())
+    def node_counts(self) -> dict[str, int]:
+        """Count nodes, as the legend, a search and the first line of `print(change)` do.
 
-    def _describe(self, link: Link) -> str:
+        Returns:
+            For each kind of link that occurs, the number of its nodes in the later graph. Nodes
+            that were removed or went elsewhere are counted in the earlier graph.
+
+        Example:
+            ```python
+            change.node_counts()  # {"kept": 12, "replaced": 3}, if one op gave way to three
+            ```
+        """
+        counts: Counter[str] = Counter()
+        for link in self.links:
+            counts[link.kind] += len(link.after or link.before)
+        return dict(counts)
+
+    def rewrites(self) -> dict[str, int]:
+        """Count how often each kind of rewrite happened.
+
+        Returns:
+            The number of links with each text, the commonest first. Kept nodes are left out.
+
+        Example:
+            ```python
+            assert change.rewrites() == {"mul, add -> addcmul": 2, "removed dropout": 1}
+            ```
+        """
+        return dict(Counter(filter(None, map(self.describe, self.links))).most_common())
+
+    def describe(self, link: Link) -> str:
+        """Put one link into words. The page has the same rule.
+
+        Args:
+            link: One of `links`.
+
+        Returns:
+            Its key in `rewrites()`, such as `"mul, add -> addcmul"`. A kept link has no text.
+
+        Example:
+            ```python
+            change.describe(change.by_after["addcmul"])
+            ```
+        """
         if link.kind == "kept":
             return ""
         if not link.before and _is_border(self.after.by_id[link.after[0]]):
             return "added at a subgraph's border"
-        sides = []
-        for graph, ids in ((self.before, link.before), (self.after, link.after)):
-            nodes = [graph.by_id[id] for id in ids]
-            sides.append([node for node in nodes if node.look.form in _OPS] or nodes)
+        sides = ops_among(self.before, link.before), ops_among(self.after, link.after)
         before, after = (", ".join(node.look.label for node in side) for side in sides)
         # Two overloads of an op have one label.
         if link.kind == "replaced" and before == after:
@@ -100,7 +197,16 @@ class Change:
         return f"{link.kind} {before or after}"
 
     def problems(self) -> dict[str, list[str]]:
-        """What is wrong with nodes of the later graph, by id, such as `{"relu": ["Dead"]}`."""
+        """List what is wrong with nodes of the later graph. `is:problem` finds the same nodes.
+
+        Returns:
+            The titles of each node's warnings and errors, by its id.
+
+        Example:
+            ```python
+            change.problems()  # {"relu": ["Dead"]}
+            ```
+        """
         nodes = self.after.by_id.values()
         found = (
             (n.id, [k.title for k in n.notes if k.severity != "info"]) for n in nodes if n.notes
@@ -108,8 +214,13 @@ class Change:
         return {id: titles for id, titles in found if titles}
 
     def __repr__(self) -> str:
-        counts = self.counts()
-        changed = [f"{counts[kind]} {kind}" for kind in get_args(LinkKind)[1:] if kind in counts]
+        nodes, links = self.node_counts(), self.counts()
+        changed = []
+        for kind in (*CHANGED, "elsewhere"):
+            if kind in nodes:
+                rewrites = f"{links[kind]} rewrite{'s' * (links[kind] > 1)}"
+                aside = f" nodes (from {rewrites})" if nodes[kind] != links[kind] else ""
+                changed.append(f"{nodes[kind]} {kind}{aside}")
         head = f"{self.before.name} -> {self.after.name}: {', '.join(changed) or 'no change'}"
         lines = [f"{text} (x{count})" for text, count in self.rewrites().items()]
         if len(lines) > _MOST_LINES:
@@ -119,10 +230,16 @@ class Change:
         return "\n  ".join(map(printable, [head, *lines]))
 
 
+def ops_among(graph: Graph, ids: Iterable[str]) -> list[Node]:
+    """The ops among some nodes, or all of the nodes if none is an op."""
+    nodes = [graph.by_id[id] for id in ids]
+    return [node for node in nodes if node.look.form in _OPS] or nodes
+
+
 def _is_border(node: Node) -> bool:
     """Whether a node only names a subgraph, or hands a value into or out of one."""
     if node.look.form == "pick":
-        source = node.graph.by_id.get(node.refs[0][1].node)
+        source = node.graph.by_id.get(node.refs[0][1].node) if node.refs else None
         return bool(source and source.subgraphs)
     inner = node.graph.caller is not None
     return node.look.form == "body" or (inner and node.look.form in ("input", "output"))

@@ -1,5 +1,11 @@
-/** The links between two graphs, and between graphs that several changes lie between. */
+/**
+ * The links between two graphs, and between graphs that several changes lie between.
+ *
+ * Python has the same rules for composing, counting and describing links. The cases in
+ * `tests/samples/changes.json` hold the two together.
+ */
 
+import type { Graph } from "./graph";
 import type { Links } from "./wire";
 
 export type LinkKind = Links["others"][number][0];
@@ -10,6 +16,50 @@ export interface Link {
   before: number[];
   after: number[];
   evidence: Evidence;
+}
+
+/** The kinds of link that count as a change, in the order in which they are listed. */
+export const CHANGED = ["replaced", "added", "modified", "removed"] as const;
+
+/** From the surest evidence to the least sure. */
+const STRENGTH: Evidence[] = ["identity", "hook", "from_node", "provenance", "debug_handle", "structure"];
+
+/** A link is only as sure as its weakest part. */
+function weaker(a: Evidence, b: Evidence): Evidence {
+  return a === b || STRENGTH.indexOf(a) > STRENGTH.indexOf(b) ? a : b;
+}
+
+/** The ops among some nodes, or all of the nodes if none is an op. */
+export function opsAmong(graph: Graph, nodes: number[]): number[] {
+  const ops = nodes.filter((node) => ["op", "quantize", "dequantize"].includes(graph.look(node).form));
+  return ops.length ? ops : nodes;
+}
+
+/** Whether a node only names a subgraph, or hands a value into or out of one. */
+function isBorder(graph: Graph, node: number): boolean {
+  const { form } = graph.look(node);
+  if (form !== "pick") return form === "body" || (graph.holder[node] >= 0 && /^(in|out)put$/.test(form));
+  const [use] = graph.uses(node);
+  const source = use ? graph.used(node, use) : -1;
+  return source >= 0 && !!graph.nesting(source).bodies;
+}
+
+/** A rewrite's text, such as "mul, add -> addcmul". A link that was kept has none. */
+export function describe(link: Link, before: Graph, after: Graph): string {
+  if (link.kind === "kept") return "";
+  if (!link.before.length && isBorder(after, link.after[0])) return "added at a subgraph's border";
+  const sides = (name: (graph: Graph, node: number) => string) =>
+    [before, after].map((graph, i) =>
+      opsAmong(graph, i ? link.after : link.before)
+        .map((node) => name(graph, node))
+        .join(", "),
+    );
+  let [from, to] = sides((graph, node) => graph.look(node).label);
+  // Two overloads of an op have one label.
+  if (link.kind === "replaced" && from === to) [from, to] = sides((graph, node) => graph.op(node).target);
+  return link.kind === "replaced" || (from && to && from !== to)
+    ? `${from} -> ${to}`
+    : `${link.kind} ${from || to}`;
 }
 
 export class Change {
@@ -62,6 +112,11 @@ export class Change {
     return link?.kind === "kept" ? undefined : link;
   }
 
+  /** How many nodes of the later graph have a link of this kind. Removed ones are of the earlier graph. */
+  count(kind: LinkKind): number {
+    return this.links.reduce((n, k) => (k.kind === kind ? n + (k.after.length || k.before.length) : n), 0);
+  }
+
   /** This change and then `next`, as one. Links that share a node in between merge. */
   followedBy(next: Change): Change {
     const result = new Change(this.beforeSize, next.afterSize);
@@ -69,7 +124,7 @@ export class Change {
     for (let m = 0; m < this.afterSize; m++) {
       if (this.backward[m] >= 0 && next.forward[m] >= 0) {
         const later = next.evidence[next.forward[m]];
-        result.keep(this.backward[m], next.forward[m], later === "identity" ? this.evidence[m] : later);
+        result.keep(this.backward[m], next.forward[m], weaker(this.evidence[m], later));
       } else if (!seen[m]) {
         for (const link of this.merge(next, m, seen)) result.add(link);
       }
@@ -97,10 +152,11 @@ export class Change {
     const ascending = (a: number, b: number) => a - b;
     const before = [...earlier].flatMap((link) => link.before).sort(ascending);
     const after = [...later].flatMap((link) => link.after).sort(ascending);
-    const telling = [...earlier, ...later].filter((link) => link.kind !== "kept");
-    const inferred = telling.find((link) => link.evidence === "structure");
-    const { evidence } = inferred ?? telling[0] ?? [...later][0];
-    if (!after.length) return before.map((b) => ({ kind: "removed", before: [b], after, evidence }));
+    const parts = [...earlier, ...later];
+    const telling = parts.filter((link) => link.kind !== "kept");
+    const evidence = parts.map((link) => link.evidence).reduce(weaker);
+    const gone = parts.some((link) => link.kind === "elsewhere") ? "elsewhere" : "removed";
+    if (!after.length) return before.map((b) => ({ kind: gone, before: [b], after, evidence }));
     if (!before.length) return after.map((a) => ({ kind: "added", before, after: [a], evidence }));
     const onlyModified = telling.every((link) => link.kind === "modified");
     const kind = !telling.length ? "kept" : onlyModified ? "modified" : "replaced";
