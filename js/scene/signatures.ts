@@ -102,9 +102,9 @@ export class Signatures {
     }
     this.byOutputs[outputs] ??= hashText(tables.outputs[outputs][0]?.dtype ?? "");
     const link = this.change?.changed(nodes[op]);
-    const rest =
-      this.byOutputs[outputs] + tables.uses[cells[at + USES]].length * 16 + (link ? link.kind.length : 0);
-    return mix(this.byOp[index] ^ this.byMark[cells[at + MARK]], rest);
+    const rest = this.byOutputs[outputs] + tables.uses[cells[at + USES]].length * 16;
+    const plain = mix(this.byOp[index] ^ this.byMark[cells[at + MARK]], rest);
+    return link ? mix(plain, hashText(link.kind)) : plain;
   }
 
   /** `own` must have seen the op. */
