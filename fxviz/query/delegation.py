@@ -136,7 +136,7 @@ def summarise_delegation(graph: Graph) -> None:
     header = ("op", "borders", "bytes", "ms")[: 3 + timed]
     queries = tuple(f"is:fallback op:{json.dumps(f.op, ensure_ascii=False)}" for f in ranked)
     tables = [Table("Fallbacks to fix first", tuple(rows), header, queries)] if rows else []
-    for what, counts in (("op", report.by_op), ("module", report.by_module)):
+    for what, filter, counts in (("op", "op", report.by_op), ("module", "in", report.by_module)):
         if not any(counts):  # No op has a module path.
             continue
         worst = sorted(counts.items(), key=lambda item: -item[1].fallback - item[1].partial)[
@@ -148,7 +148,10 @@ def summarise_delegation(graph: Graph) -> None:
                 f"Delegation by {what}",
                 tuple((name or "(root)", *(f"{row[i]:,}" for i in shown)) for name, row in worst),
                 ("", *(Counts._fields[i] for i in shown)),
-                tuple(f"{what}:{json.dumps(name, ensure_ascii=False)}" for name, _ in worst),
+                tuple(
+                    f"has:status {filter}:{json.dumps(name, ensure_ascii=False)}"
+                    for name, _ in worst
+                ),
             )
         )
     graph.summary = {table.title: table for table in tables} | {

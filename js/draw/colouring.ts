@@ -5,11 +5,13 @@ import type { Child, Group } from "../scene/group";
 import type { Scene } from "../scene/scene";
 import type { Overlay } from "../schema/document";
 import { shortDtype } from "../schema/format";
+import { type Graph, OUTPUTS, WIDTH } from "../schema/graph";
 import type { Theme } from "./theme";
 
 export interface Swatch {
   label: string;
   color(theme: Theme): string;
+  /** For a category, how many nodes `query` finds, whether or not they have a box. */
   count: number;
   /** The search that finds its nodes. */
   query?: string;
@@ -98,11 +100,15 @@ export function builtInColouring(name: string, { flow, changes }: Scene): Colour
   }
   if (name === "dtype") {
     const dtype = (node: number) => graph.outputs(node)[0]?.dtype;
-    const found = new Set(graph.tables.outputs.flatMap(([value]) => value?.dtype ?? []));
+    const counts = dtypeCounts(graph);
+    const found = new Set(
+      graph.tables.outputs.flatMap((values) => values.flatMap(({ dtype }) => dtype ?? [])),
+    );
     const swatches = palette([...found].sort()).map((s) => ({
       ...s,
       label: shortDtype(s.key),
-      query: `dtype:${s.key}`,
+      query: `dtype:${JSON.stringify(s.key)}`,
+      count: counts.get(s.key) ?? 0,
     }));
     return categorical(name, flow, dtype, swatches);
   }
@@ -115,12 +121,25 @@ export function builtInColouring(name: string, { flow, changes }: Scene): Colour
   const swatches = palette([...new Set([...known, ...found])]).map((s) => ({
     ...s,
     label: capitalised(s.key),
-    query: `kind:${s.key.split(" ")[0]}`,
+    query: `kind:${JSON.stringify(s.key)}`,
   }));
   return categorical(name, flow, (node) => graph.look(node).family, swatches);
 }
 
-type Category = Omit<Swatch, "count"> & { key: string };
+/** How many nodes have an output of each dtype. */
+export function dtypeCounts({ cells, size, tables }: Graph): Map<string, number> {
+  const uses = new Int32Array(tables.outputs.length);
+  for (let node = 0; node < size; node++) uses[cells[node * WIDTH + OUTPUTS]]++;
+  const counts = new Map<string, number>();
+  tables.outputs.forEach((values, index) => {
+    for (const dtype of new Set(values.map((value) => value.dtype)))
+      if (dtype && uses[index]) counts.set(dtype, (counts.get(dtype) ?? 0) + uses[index]);
+  });
+  return counts;
+}
+
+/** Without a `count`, the nodes of this category are counted. */
+type Category = Omit<Swatch, "count"> & { key: string; count?: number };
 
 export function palette(keys: string[]): Category[] {
   return keys.map((key, i) => ({ key, label: key, color: (t) => t.categories[i % t.categories.length] }));
@@ -133,13 +152,15 @@ export function categorical(
   categories: Category[],
   written = false,
 ): Colouring {
-  const swatches = categories.map((category) => ({ ...category, count: 0 }));
   const indexes = new Map<unknown, number>(categories.map(({ key }, i) => [key, i]));
+  const totals = new Int32Array(categories.length);
   const byOp = new Int32Array(flow.nodes.length);
-  for (let op = 0; op < byOp.length; op++) {
-    byOp[op] = indexes.get(categoryOf(flow.nodes[op])) ?? -1;
-    if (byOp[op] >= 0) swatches[byOp[op]].count++;
+  for (let node = 0; node < flow.graph.size; node++) {
+    const index = indexes.get(categoryOf(node)) ?? -1;
+    if (index >= 0) totals[index]++;
+    if (flow.opOf[node] >= 0) byOp[flow.opOf[node]] = index;
   }
+  const swatches = categories.map((category, i) => ({ count: totals[i], ...category }));
   const tints = swatches.map(({ label }, swatch) => ({ swatch, text: written ? label : undefined }));
   const ofGroup = ({ ops }: Group): Tint => {
     const counts = new Int32Array(swatches.length);

@@ -7,11 +7,15 @@ import { BINDINGS } from "./keys";
 const FILTERS = [
   ["/conv\\d/", "A regular expression"],
   ["op:mm", "By operator"],
+  ["kind:attention", "By kind of work"],
   ["module:mlp", "By module path or class"],
   ["dtype:i8", "By dtype"],
   ["shape:2x*x64", "By shape"],
-  ["is:fallback", "By status, change or role"],
+  ["is:fallback", "By status, change, role or category"],
+  ["is:removed", "Nodes of the baseline that are gone"],
+  ["flops>1e6", "By a value in any overlay"],
   ["model.py:42", "By source line"],
+  ["-is:assert", "All but what a term finds"],
 ];
 
 export function Help({ store }: { store: Store }) {

@@ -1,8 +1,11 @@
 /** The bar along the bottom: what the colours mean, how many of each, and what is hidden. */
 
-import { type Colouring, capitalised } from "../draw/colouring";
+import { useSignal } from "@preact/signals";
+import type { ComponentChildren } from "preact";
+import { type Colouring, capitalised, type Swatch } from "../draw/colouring";
 import { blend } from "../draw/theme";
 import { CHECK, QUANTIZER } from "../scene/hiding";
+import { CHANGED } from "../schema/change";
 import { count } from "../schema/format";
 import { problemsOf } from "../schema/graph";
 import type { Staged } from "../state/staging";
@@ -12,7 +15,10 @@ import { focusOn } from "./actions";
 import { Icon } from "./Icon";
 import { painted, useLoaded } from "./inspector/parts";
 
-const MOST_SWATCHES = 12;
+/** The bar has room for this many letters of categories. Each one's swatch and count take about 8. */
+const ROOM = 170;
+const LONGEST_LABEL = 28;
+const CUT = { overflow: "hidden", textOverflow: "ellipsis", whiteSpace: "nowrap" };
 
 function tally({ graph, flow }: Staged): string {
   let [ops, checks, picks, quantizers] = [0, 0, 0, 0];
@@ -29,7 +35,7 @@ function tally({ graph, flow }: Staged): string {
     picks && count(picks, "getitem"),
     quantizers && `${count(quantizers)} quantise ops`,
   ].filter(Boolean);
-  return count(ops, "op") + (hidden.length ? ` · ${hidden.join(", ")} hidden` : "");
+  return `${count(ops, "op")} drawn${hidden.length ? ` · ${hidden.join(", ")} hidden` : ""}`;
 }
 
 export function Legend({ store }: { store: Store }) {
@@ -39,21 +45,28 @@ export function Legend({ store }: { store: Store }) {
   const text = useLoaded(store, async () => shown && painted().then(() => tally(shown)), [shown?.flow]);
   if (!shown) return <footer />;
   const { colouring, scene, graph } = shown;
-  const entry = (label: string, n: number, color: string, query?: string, filled = true) => (
+  const entry = (label: string, n: number, color: string, query?: string, filled = true, whole = false) => (
     <button
       type="button"
       key={label}
       class="entry"
+      title={`${label}: ${count(n, "node")}`}
       disabled={!query}
       onClick={() => query && store.goTo(query)}
     >
-      <i style={{ borderColor: color, background: filled ? blend(color, theme.surface, 0.25) : "none" }} />
-      {label} {count(n)}
+      <i
+        style={{
+          flex: "none",
+          borderColor: color,
+          background: filled ? blend(color, theme.surface, 0.25) : "none",
+        }}
+      />
+      <span style={{ ...CUT, maxWidth: whole ? "60ch" : `${LONGEST_LABEL}ch` }}>{label}</span> {count(n)}
     </button>
   );
-  const kinds = (["replaced", "added", "modified", "removed"] as const)
-    .map((kind) => [kind, scene.changes?.shown.filter(({ link }) => link.kind === kind).length ?? 0] as const)
-    .filter(([, n]) => n);
+  const kinds = CHANGED.map((kind) => [kind, scene.changes?.change.count(kind) ?? 0] as const).filter(
+    ([, n]) => n,
+  );
   const swatches =
     colouring.numeric || colouring.name === "changes"
       ? []
@@ -63,13 +76,17 @@ export function Legend({ store }: { store: Store }) {
     : 0;
   const { warnings } = store.manifest.value;
   return (
-    <footer>
+    <footer style={{ position: "relative" }}>
       <section class="legend" aria-label="Legend">
         {colouring.numeric && <Ramp colouring={colouring} store={store} />}
-        {swatches.slice(0, MOST_SWATCHES).map((s) => entry(s.label, s.count, s.color(theme), s.query))}
-        {swatches.length > MOST_SWATCHES && (
-          <span class="muted">and {swatches.length - MOST_SWATCHES} more</span>
+        {swatches.length + kinds.length + problems > 0 && (
+          <span class="muted" style={{ marginLeft: 4 }}>
+            Nodes:
+          </span>
         )}
+        <Categories key={colouring.name} swatches={swatches}>
+          {(s, whole) => entry(s.label, s.count, s.color(theme), s.query, true, whole)}
+        </Categories>
         {kinds.map(([kind, n]) =>
           entry(
             capitalised(kind),
@@ -91,6 +108,61 @@ export function Legend({ store }: { store: Store }) {
       )}
       <span class="muted">{text}</span>
     </footer>
+  );
+}
+
+interface CategoriesProps {
+  swatches: Swatch[];
+  children(swatch: Swatch, whole: boolean): ComponentChildren;
+}
+
+/** The categories that fit in the bar, and a button that lists them all. */
+function Categories({ swatches, children: entry }: CategoriesProps) {
+  const open = useSignal(false);
+  const fitting = (room: number) => {
+    let used = 0;
+    return swatches.filter(({ label }) => {
+      used += Math.min(label.length, LONGEST_LABEL) + 8;
+      return used <= room;
+    });
+  };
+  const inBar = fitting(ROOM).length < swatches.length ? fitting(ROOM / 2) : swatches;
+  const onKeyDown = (event: KeyboardEvent) => {
+    if (event.key !== "Escape") return;
+    event.stopPropagation();
+    open.value = false;
+    (event.currentTarget as Element).querySelector("button")?.focus();
+  };
+  const onFocusOut = ({ currentTarget, relatedTarget }: FocusEvent) => {
+    if (!(currentTarget as Element).contains(relatedTarget as Node)) open.value = false;
+  };
+  return (
+    <>
+      {inBar.map((swatch) => entry(swatch, false))}
+      {inBar.length < swatches.length && (
+        <span role="none" onKeyDown={onKeyDown} onFocusOut={onFocusOut}>
+          <button
+            type="button"
+            class="plain"
+            aria-expanded={open.value}
+            onClick={() => (open.value = !open.value)}
+          >
+            and {count(swatches.length - inBar.length)} more
+          </button>
+          {open.value && (
+            <div
+              class="popup"
+              role="dialog"
+              aria-label="All categories"
+              tabIndex={-1}
+              style={{ bottom: "100%", left: 8, maxWidth: "90%", maxHeight: 240, overflow: "auto" }}
+            >
+              {swatches.map((swatch) => entry(swatch, true))}
+            </div>
+          )}
+        </span>
+      )}
+    </>
   );
 }
 

@@ -10,9 +10,9 @@ const LINE = 24;
 export function Search({ store }: { store: Store }) {
   const open = useSignal(false);
   const shown = store.main.shown.value;
-  const { nodes, error } = store.current.value;
+  const { nodes, error, graph, stage } = store.current.value;
   const query = store.query.value;
-  const at = nodes.indexOf(shown?.nodes.at(-1) ?? -1);
+  const at = graph === shown?.graph ? nodes.indexOf(shown?.nodes.at(-1) ?? -1) : -1;
   const fresh = useSignal(true);
 
   const onKeyDown = async (event: KeyboardEvent) => {
@@ -27,8 +27,9 @@ export function Search({ store }: { store: Store }) {
       event.preventDefault();
       const restart = fresh.peek();
       fresh.value = false;
-      open.value = event.key !== "Enter";
-      await store.cycle((await store.find(input.value)).nodes, direction, false, restart);
+      const found = await store.find(input.value);
+      open.value = event.key !== "Enter" || !!found.error;
+      await store.cycle(found.nodes, direction, false, restart, found.stage);
     }
   };
   return (
@@ -40,6 +41,7 @@ export function Search({ store }: { store: Store }) {
         placeholder="Search   op:mm   is:fallback   model.py:42"
         spellcheck={false}
         autocomplete="off"
+        aria-invalid={!!error}
         value={query}
         onInput={(event) => {
           open.value = fresh.value = true;
@@ -50,11 +52,15 @@ export function Search({ store }: { store: Store }) {
         onKeyDown={onKeyDown}
       />
       {query.trim() && (
-        <output aria-label="Matches">
-          {at < 0 ? count(nodes.length, "match", "matches") : `${count(at + 1)} of ${count(nodes.length)}`}
+        <output aria-label="Matches" title={error} style={error && { color: "var(--note)" }}>
+          {error
+            ? "Not valid"
+            : at < 0
+              ? count(nodes.length, "match", "matches")
+              : `${count(at + 1)} of ${count(nodes.length)}`}
         </output>
       )}
-      {open.value && shown && (error || nodes.length > 0) && (
+      {open.value && graph && (error || nodes.length > 0) && (
         <div
           class="popup matches"
           role="listbox"
@@ -63,7 +69,7 @@ export function Search({ store }: { store: Store }) {
           onMouseDown={(event) => event.preventDefault()}
         >
           {error ? (
-            <p>{error}</p>
+            <p role="alert">{error}</p>
           ) : (
             <LongList
               count={nodes.length}
@@ -79,12 +85,13 @@ export function Search({ store }: { store: Store }) {
                   aria-selected={index === at}
                   onClick={() => {
                     open.value = fresh.value = false;
-                    store.select([nodes[index]]);
+                    store.select([nodes[index]], stage);
                   }}
                 >
-                  <span>{shown.graph.name(nodes[index])}</span>
+                  <span>{graph.name(nodes[index])}</span>
                   <span class="muted">
-                    {shown.graph.module(nodes[index]) || shown.graph.look(nodes[index]).label}
+                    {graph.module(nodes[index]) || graph.look(nodes[index]).label}
+                    {graph !== shown?.graph && ` · in ${graph.entry.name}`}
                   </span>
                 </button>
               )}

@@ -57,7 +57,7 @@ export function shortModule(path: string): string {
   return path.replace(/^.*\.(?=[^.]*[^.\d])/, "");
 }
 
-/** "torch.nn.Linear" as "Linear". */
+/** "layers.dense.Linear" as "Linear". */
 export function className(type: string | null | undefined): string {
   return type ? type.slice(type.lastIndexOf(".") + 1) : "";
 }

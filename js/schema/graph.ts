@@ -149,7 +149,7 @@ export class Graph {
     return this.usersOf[node] ?? [];
   }
 
-  /** Such as "XNNPACK 2": the backend, and the partition's number in program order. */
+  /** The backend's name, and the partition's number in program order. */
   partitionName(node: number): string | undefined {
     const { partition } = this.mark(node);
     if (!partition) return undefined;

@@ -7,7 +7,7 @@ import { copyFolds, type Folds, foldsAt } from "../scene/folds";
 import type { Archive } from "../schema/archive";
 import { Document } from "../schema/document";
 import { type Intent, Pane } from "./pane";
-import { type Found, needsDetails, search } from "./search";
+import { type Found, holdsFor, marked, search } from "./search";
 import { type Saved, toFragment, type View } from "./view";
 
 export type Tab = "Node" | "Summary" | "Code" | "Source";
@@ -37,14 +37,15 @@ export class Store {
   onMissing: (stage: number) => void = () => {};
   private waiting?: { intent: Intent; timer: number };
 
-  /** What was found, unless the stage has changed since. */
+  /** What was found, unless the stage has changed since. Removed nodes are of the baseline's graph. */
   readonly current = computed<Found>(() =>
-    this.found.value.graph === this.main.shown.value?.graph ? this.found.value : { nodes: [] },
+    holdsFor(this.found.value, this.main.shown.value) ? this.found.value : { nodes: [] },
   );
 
   readonly matches = computed(() => {
-    const flow = this.main.shown.value?.scene.flow;
-    const { nodes } = this.current.value;
+    const shown = this.main.shown.value;
+    const flow = shown?.scene.flow;
+    const nodes = shown ? marked(this.current.value, shown) : [];
     return flow && nodes.length
       ? new OpSet(new Set(nodes.map((node) => flow.opOf[flow.hiding.host(node)])))
       : undefined;
@@ -206,27 +207,38 @@ export class Store {
     return this.change(patch, { fit: true, reveal: depth !== 0 });
   }
 
-  async find(query: string): Promise<Found> {
+  /** Unless `afresh`, a list of removed nodes lasts while the user visits them in their own stage. */
+  async find(query: string, afresh = false): Promise<Found> {
     this.query.value = query;
     const shown = this.main.shown.peek();
-    const details = shown && needsDetails(query) ? await this.document.details(shown.stage) : undefined;
-    if (shown && query === this.query.peek()) this.found.value = search(query, shown, details);
+    const found =
+      shown && (await search(query, this.document, shown, afresh ? undefined : this.found.peek()));
+    if (found && query === this.query.peek() && shown.scene === this.main.shown.peek()?.scene)
+      this.found.value = found;
     return this.found.peek();
   }
 
   /** Runs a search and goes to its first match, as the links of the legend and the summary do. */
   async goTo(query: string): Promise<void> {
     const again = query === this.query.peek();
-    const { nodes } = await this.find(query);
-    await this.cycle(nodes, 1, true, !again);
+    const { nodes, stage } = await this.find(query, true);
+    await this.cycle(nodes, 1, true, !again, stage);
   }
 
-  /** Selects the node of a list that comes after, or before, the selected one. */
-  async cycle(nodes: number[], direction: number, keepTab = false, restart = false): Promise<void> {
-    const last = this.main.shown.peek()?.graph.find(this.view.peek().selected.at(-1) ?? "");
-    const at = restart || last === undefined ? -1 : nodes.indexOf(last);
+  /** Selects the node of a list that comes after, or before, the selected one. The list may be of another `stage`. */
+  async cycle(
+    nodes: number[],
+    direction: number,
+    keepTab = false,
+    restart = false,
+    stage?: number,
+  ): Promise<void> {
+    const shown = this.main.shown.peek();
+    const last = shown?.graph.find(this.view.peek().selected.at(-1) ?? "");
+    const at =
+      restart || last === undefined || (stage ?? shown?.stage) !== shown?.stage ? -1 : nodes.indexOf(last);
     const next = at < 0 && direction < 0 ? nodes.length - 1 : (at + direction + nodes.length) % nodes.length;
-    if (nodes.length) await this.select([nodes[next]], undefined, keepTab);
+    if (nodes.length) await this.select([nodes[next]], stage, keepTab);
   }
 
   nextChange(direction: number): Promise<void> {

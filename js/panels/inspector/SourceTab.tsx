@@ -4,6 +4,7 @@ import { useMemo } from "preact/hooks";
 import type { Details } from "../../schema/details";
 import { baseName, count } from "../../schema/format";
 import type { Frame } from "../../schema/wire";
+import { lineQuery } from "../../state/query";
 import type { NodeProps } from "./NodeTab";
 import { Section, Some } from "./parts";
 
@@ -57,7 +58,7 @@ export function SourceTab({ store, shown, details }: Omit<Required<NodeProps>, "
     return result;
   }, [flow, details]);
   if (!byLine.size)
-    return <p class="muted">This graph has no stack traces. torch.export and torch.compile record them.</p>;
+    return <p class="muted">This graph has no stack traces. Its source kept none, or they were left out.</p>;
 
   const node = shown.nodes.at(-1);
   const own = node === undefined ? [] : [...details.frames(node)].reverse();
@@ -65,7 +66,7 @@ export function SourceTab({ store, shown, details }: Omit<Required<NodeProps>, "
     const { nodes } = byLine.get(`${file}:${line}`) as { nodes: number[] };
     // Every layer ran this line. The nearest is the one that the user is looking at.
     const nearest = nodes.reduce((a, b) => (Math.abs(b - (node ?? 0)) < Math.abs(a - (node ?? 0)) ? b : a));
-    await store.find(`${baseName(file)}:${line}`);
+    await store.find(lineQuery(baseName(file), line));
     store.select([nearest]);
   };
   const all = [...byLine.values()]

@@ -8,15 +8,7 @@ import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
 import { Block } from "./Block";
 import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
-import { rewritesOf, totalsOf } from "./totals";
-
-const WEIGHTS = {
-  parameter: "Parameters",
-  buffer: "Buffers",
-  constant: "Constants",
-  held: "Held by ops",
-  unused: "Tied or unused",
-};
+import { briefly, rewritesOf, totalsOf, WEIGHTS } from "./totals";
 
 export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;
@@ -55,36 +47,34 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
       {!!rewrites?.length && (
         <Section title="Rewrites" aside={`since ${scene.changes?.baseline.entry.name}`}>
           <Some items={rewrites} first={6}>
-            {({ text, link, hosts }) => (
-              <Row
-                key={text}
-                aside={`${link.evidence === "structure" ? "≈ " : ""}${count(hosts.length, "time")}`}
-              >
-                <Link onClick={() => store.cycle(hosts, 1, true)}>{text}</Link>
+            {({ text, query, times, inferred }) => (
+              <Row key={text} aside={`${inferred ? "≈ " : ""}${count(times, "time")}`}>
+                <Link onClick={() => store.goTo(query)}>{briefly(text)}</Link>
               </Row>
             )}
           </Some>
         </Section>
       )}
-      <Section title="Ops" aside={count(totals.ops.reduce((sum, [, n]) => sum + n, 0))}>
+      <Section title="Ops" aside="nodes">
         <Some items={totals.ops}>
           {([label, n]) => counted(label, n, totals.ops[0][1], `op:${JSON.stringify(label)}`)}
         </Some>
       </Section>
       {totals.dtypes.length > 0 && (
-        <Section title="Dtypes">
+        <Section title="Dtypes" aside="nodes with such an output">
           {totals.dtypes.map(([dtype, n]) =>
-            counted(shortDtype(dtype), n, totals.dtypes[0][1], `dtype:${dtype}`),
+            counted(shortDtype(dtype), n, totals.dtypes[0][1], `dtype:${JSON.stringify(dtype)}`),
           )}
         </Section>
       )}
-      {(totals.weights.size > 0 || totals.largest.node >= 0) && (
+      {(totals.weights.length > 0 || totals.largest.node >= 0) && (
         <Section title="Parameters and memory">
-          {[...totals.weights].map(([role, n]) => (
-            <Row key={role} aside={`${quantity(n)} · ${quantity(totals.weightBytes.get(role) ?? 0, "B")}`}>
-              <Link onClick={() => store.goTo(role === "held" ? "is:weighted" : `is:${role}`)}>
-                {WEIGHTS[role as keyof typeof WEIGHTS] ?? role}
-              </Link>
+          {totals.weights.map(([row, { nodes, elements, bytes }]) => (
+            <Row
+              key={row}
+              aside={`${quantity(elements)} · ${quantity(bytes, "B")} in ${count(nodes, "node")}`}
+            >
+              <Link onClick={() => store.goTo(WEIGHTS[row][1])}>{WEIGHTS[row][0]}</Link>
             </Row>
           ))}
           {totals.largest.node >= 0 && (
@@ -99,7 +89,7 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
           <Some items={ranges}>
             {([symbol, [low, high]]) => (
               <Row key={symbol} aside={`${low ?? "-∞"} to ${high ?? "∞"}`}>
-                <Link onClick={() => store.goTo(`shape:${symbol}`)}>{symbol}</Link>
+                <Link onClick={() => store.goTo(`shape:${JSON.stringify(symbol)}`)}>{symbol}</Link>
               </Row>
             )}
           </Some>

@@ -1,12 +1,14 @@
-/** The counts on the Summary tab. */
+/** The counts on the Summary tab. Each is the number of nodes that its row's query finds. */
 
+import { dtypeCounts } from "../../draw/colouring";
 import type { Changes } from "../../scene/changes";
 import type { Flow } from "../../scene/flow";
 import { DRAWN, QUANTIZER } from "../../scene/hiding";
-import type { Link } from "../../schema/change";
+import { describe } from "../../schema/change";
 import { elements } from "../../schema/format";
+import type { Graph } from "../../schema/graph";
 import type { Value } from "../../schema/wire";
-import { isUnused } from "../../state/search";
+import { isCall, isUnused } from "../../state/filters";
 
 export class Tally extends Map<string, number> {
   add(key: string, amount = 1): void {
@@ -22,68 +24,94 @@ export function bytesOf(value: Value): number {
   return ((elements(value) ?? 0) * Math.max(Number(/\d+/.exec(value.dtype ?? "")?.[0] ?? 8), 8)) / 8;
 }
 
+/** The title and the query of each row of weights. */
+export const WEIGHTS = {
+  parameter: ["Parameters", "is:parameter -is:unused"],
+  buffer: ["Buffers", "is:buffer"],
+  constant: ["Constants", "is:constant"],
+  held: ["Held by ops", "is:weighted"],
+  unused: ["Tied or unused", "is:unused"],
+  other: ["Other weights", "is:weight -is:parameter -is:buffer -is:constant"],
+};
+type WeightRow = keyof typeof WEIGHTS;
+
+function weightRow(graph: Graph, node: number): WeightRow | undefined {
+  const { look, role } = graph.op(node);
+  if (role === "parameter" || role === "buffer" || role === "constant")
+    return isUnused(graph, node) ? "unused" : role;
+  return look.form === "weight" ? "other" : undefined;
+}
+
 export function totalsOf({ graph, hiding }: Flow) {
-  const [ops, dtypes, weights, weightBytes] = [new Tally(), new Tally(), new Tally(), new Tally()];
+  const calls = new Tally();
+  const drawn = new Set<string>();
+  const weights = new Map<WeightRow, { nodes: number; elements: number; bytes: number }>();
   const counted = new Set<string>();
   let largest = { node: -1, bytes: 0 };
-  // A weight is counted once, though a module is called twice or two partitions each hold it.
-  const weigh = (role: string, name: string, value: Value | undefined) => {
-    if (!value?.shape || counted.has(name)) return;
-    counted.add(name);
-    weights.add(role, elements(value) ?? 0);
-    weightBytes.add(role, bytesOf(value));
+  const weigh = (row: WeightRow, path: string, values: [string, Value | undefined][]) => {
+    const sum = weights.get(row) ?? { nodes: 0, elements: 0, bytes: 0 };
+    weights.set(row, sum);
+    sum.nodes++;
+    for (const [name, value] of values) {
+      // A weight is weighed once, though a module is called twice or two partitions each hold it.
+      if (!value?.shape || counted.has(`${path}.${name}`)) continue;
+      counted.add(`${path}.${name}`);
+      sum.elements += elements(value) ?? 0;
+      sum.bytes += bytesOf(value);
+    }
   };
   for (let node = 0; node < graph.size; node++) {
-    const { look, role } = graph.op(node);
+    const look = graph.look(node);
     const [value] = graph.outputs(node);
-    if (look.form === "weight")
-      weigh(
-        isUnused(graph, node) ? "unused" : (role ?? "constant"),
-        `${graph.module(node)}.${look.label}`,
-        value,
-      );
-    for (const [name, held] of look.weights ?? [])
-      weigh("held", `${graph.module(node) || graph.id(node)}.${name}`, held);
-    if (
-      (hiding.state[node] !== DRAWN && hiding.state[node] !== QUANTIZER) ||
-      look.form === "input" ||
-      look.form === "output"
-    )
+    const row = weightRow(graph, node);
+    if (row) weigh(row, graph.module(node), [[look.label, value]]);
+    if (look.weights) weigh("held", graph.module(node) || graph.id(node), look.weights);
+    if (!isCall(graph, node)) continue;
+    calls.add(look.label);
+    if ((hiding.state[node] !== DRAWN && hiding.state[node] !== QUANTIZER) || look.form === "output")
       continue;
-    ops.add(look.label);
-    if (value?.dtype) dtypes.add(value.dtype);
+    drawn.add(look.label);
     if (value?.dtype && !look.view && bytesOf(value) > largest.bytes)
       largest = { node, bytes: bytesOf(value) };
   }
-  return { ops: ops.sorted(), dtypes: dtypes.sorted(), weights, weightBytes, largest };
+  return {
+    // Operators that are always hidden, such as asserts, get no row.
+    ops: calls.sorted().filter(([label]) => drawn.has(label)),
+    dtypes: [...dtypeCounts(graph)].sort((a, b) => b[1] - a[1]),
+    weights: [...weights].filter(([, sum]) => sum.elements),
+    largest,
+  };
 }
 
 export interface Rewrite {
+  /** Its key in Python's `Change.rewrites()`, such as "mul, add -> addcmul". */
   text: string;
-  link: Link;
-  hosts: number[];
+  query: string;
+  times: number;
+  inferred: boolean;
+  /** Whether the picture shows it. A rewrite of weights or asserts alone has no box. */
+  visible: boolean;
 }
 
-/** Such as "pow, mean, add, rsqrt, mul → rms_norm", with each place where it happened. */
-export function rewritesOf(changes: Changes, { graph, hiding }: Flow): Rewrite[] {
+/** Each kind of rewrite. Those that the picture shows come first, and then the commonest. */
+export function rewritesOf({ change, baseline, shown }: Changes, { graph }: Flow): Rewrite[] {
   const kinds = new Map<string, Rewrite>();
-  const listed = (labels: string[]) => labels.slice(0, 10).join(", ") + (labels.length > 10 ? ", …" : "");
-  for (const { link, host } of changes.shown) {
-    const gone = changes.replaced(link);
-    const drawn = link.after.filter((node) => [DRAWN, QUANTIZER].includes(hiding.state[node]));
-    let before = listed(gone.map((node) => changes.baseline.look(node).label));
-    let after = listed(drawn.map((node) => graph.look(node).label));
-    // Two overloads of an op have one label.
-    if (link.kind === "replaced" && before === after) {
-      before = listed(gone.map((node) => changes.baseline.op(node).target));
-      after = listed(drawn.map((node) => graph.op(node).target));
-    }
-    const text =
-      link.kind === "replaced" || (before && after && before !== after)
-        ? `${before} → ${after}`
-        : `${link.kind} ${after || before}`;
-    if (!kinds.has(text)) kinds.set(text, { text, link, hosts: [] });
-    kinds.get(text)?.hosts.push(host);
+  const visible = new Set(shown.map(({ link }) => link));
+  for (const link of change.links) {
+    if (link.kind === "kept" || link.kind === "elsewhere") continue;
+    const text = describe(link, baseline, graph);
+    const query = `${link.after.length ? "" : "is:removed "}rewrite:${JSON.stringify(text)}`;
+    const row = kinds.get(text) ?? { text, query, times: 0, inferred: false, visible: false };
+    kinds.set(text, row);
+    row.times++;
+    row.inferred ||= link.evidence === "structure";
+    row.visible ||= visible.has(link);
   }
-  return [...kinds.values()].sort((a, b) => b.hosts.length - a.hosts.length);
+  return [...kinds.values()].sort((a, b) => +b.visible - +a.visible || b.times - a.times);
+}
+
+/** A rewrite's text with an arrow, and with at most ten ops on each side. */
+export function briefly(text: string): string {
+  const sides = text.split(" -> ").map((side) => side.replace(/^((?:[^,]*,){10}).*/, "$1 …"));
+  return sides.join(" → ");
 }

@@ -1,0 +1,73 @@
+"""Finds the nodes for which every term of a query holds, as the viewer's search box does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache, reduce
+
+from ..matching.linking import compose
+from ..schema.change import Change
+from ..schema.errors import FxvizError
+from ..schema.graph import Graph, Node
+from ..schema.privacy import printable
+from .filters import Subject, predicate
+from .terms import parse, unquoted
+
+
+def search(graph: Graph, query: str) -> list[Node]:
+    """Find nodes at any depth of a graph. `docs/search.md` describes the language.
+
+    Args:
+        graph: A stage, or a subgraph of one.
+        query: Terms that must all hold, such as `"op:mm -is:fallback flops>1e6"`.
+
+    Returns:
+        The matches in the order of `walk()`, after any node whose name is the whole query. With
+        `is:removed` they are nodes of the baseline, since this graph no longer has them.
+
+    Raises:
+        FxvizError: If the query is malformed, or names an overlay that the graph lacks.
+    """
+    if not isinstance(query, str):
+        kind = type(query).__name__
+        raise FxvizError(f"The query is a {kind}. Pass text, such as 'op:mm is:fallback'.")
+    name = query.strip()
+    if not name:
+        return []
+    named = [node for node in graph.walk() if name in (node.id, node.name)]
+    named.sort(key=lambda node: node.id != name)
+    try:
+        matches = _matches(graph, query)
+    except FxvizError as error:
+        if named:  # A node's name finds it, whatever characters it holds.
+            return named
+        raise FxvizError(printable(str(error))) from None
+    return list(dict.fromkeys([*named, *matches]))
+
+
+def _matches(graph: Graph, query: str) -> list[Node]:
+    terms = parse(query)
+    since = cache(lambda: _since_baseline(graph.root))
+    words = {unquoted(t.pattern).lower() for t in terms if t.filter == "is" and not t.negated}
+    stage = graph.root
+    nodes: Iterable[Node] = graph.walk()
+    if "removed" in words and (change := since()):
+        stage = change.before
+        nodes = (node for node in stage.walk() if node.id.startswith(graph.prefix))
+    tests = [(predicate(term, Subject(stage, since)), term.negated) for term in terms]
+    return [node for node in nodes if all(test(node) != negated for test, negated in tests)]
+
+
+def _since_baseline(graph: Graph) -> Change | None:
+    """The change that the viewer shows for a stage until another baseline is chosen.
+
+    That is the change from the stage before. A stage with partitions counts from the first stage,
+    so that the user's own passes show too.
+    """
+    if graph.incoming is None:
+        return None
+    changes = [graph.incoming]
+    if not graph.inherits_status and any(node.partition for node in graph.walk()):
+        while earlier := changes[-1].before.incoming:
+            changes.append(earlier)
+    return reduce(compose, reversed(changes))
