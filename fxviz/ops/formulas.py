@@ -157,6 +157,8 @@ def with_statistics(sizes: Callable[[Call], Shape]) -> Callable[[Call], list[Val
     """A normalised tensor, and then two statistics, which have these sizes."""
 
     def results(call: Call) -> list[Value]:
+        if call.outputs[0].dtype not in ("float32", "float64"):
+            raise ValueError("the device decides how wide the statistics are")
         return [call.outputs[0], *[_tensor(call.outputs[0].dtype, sizes(call))] * 2]
 
     return results

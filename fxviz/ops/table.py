@@ -19,7 +19,7 @@ from . import formulas as f
 class Operator(NamedTuple):
     # The kind of work, such as "matrix product", or nothing.
     kind: str = ""
-    # Whether torch's operator of this name always returns an input's memory.
+    # Whether torch's operator of this name returns an input's memory.
     view: bool = False
     # Its first parameters, as far as a formula or a caption needs them.
     parameters: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ _KINDS = {
     r"|to(dimorder)?|clonedimorder|getitem|repeat)(copy)?",
 }
 
-# `to`, `reshape`, `flatten`, `contiguous` and their like may copy, so they are not here.
+# As torch's schemas say, but for `to`, `reshape`, `flatten` and `contiguous`, which often copy.
 _VIEWS = """
     _conj _fw_primal _indices _make_dual _neg_view _nested_get_values _nested_view_from_buffer
     _nested_view_from_jagged _reshape_alias _sparse_broadcast_to _unpack_dual _values adjoint alias
@@ -53,7 +53,8 @@ _VIEWS = """
     narrow numpy_T permute positive real row_indices select slice slice_inverse split
     split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind unflatten unfold
     unsqueeze values view view_as view_as_complex view_as_real vsplit
-    __iand__ __ilshift__ __ior__ __irshift__ __ixor__
+    _autocast_to_full_precision _autocast_to_reduced_precision coalesce pin_memory ravel reshape_as
+    resolve_conj resolve_neg __iand__ __ilshift__ __ior__ __irshift__ __ixor__
     broadcast_in_dim collapse_view split_dim view_of view_of_dtype et_view
 """
 _CONVOLUTION = "stride padding dilation transposed output_padding groups"

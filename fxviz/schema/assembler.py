@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import copy
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from .errors import FxvizError, one_line
@@ -21,6 +22,8 @@ _OUTPUT = Look("output", "output")
 _CONTAINERS = frozenset({list, tuple, dict, slice})
 # Each scope spells out its whole path, so memory grows with the square of the depth.
 _DEEPEST_SCOPE = 64
+# Equal looks are one object, which is hashed once when the graph is saved.
+_look = lru_cache(maxsize=4096)(Look)
 
 
 class Assembler:
@@ -84,7 +87,7 @@ class Assembler:
             node.look = Look("input", node.name)
         else:
             owner, _, name = path.rpartition(".")
-            node.look, node.scope = Look("weight", name or node.name), self.scope(owner)
+            node.look, node.scope = _look("weight", name or node.name), self.scope(owner)
 
     def set_look(self, node: Node, label: str | None = None) -> None:
         """Say how a call is drawn, once it has its target and arguments.
@@ -96,7 +99,7 @@ class Assembler:
     def set_pick(self, node: Node, source: Ref, index: Any) -> None:
         """Make a node the `getitem` that takes `source`, which is its maker's result[index]."""
         node.args, node.refs = {"self": source, "index": index}, [("self", source)]
-        node.look = Look("pick", "getitem", str(index))
+        node.look = _look("pick", "getitem", str(index))
 
     def scope(self, path: str, type: str | None = None) -> Scope | None:
         """The scope of a module that is known by its dotted path alone. The root has none."""

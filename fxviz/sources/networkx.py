@@ -5,17 +5,16 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ..ops.looks import family_of
-from ..schema.contents import unique_name
+from ..ops.builder import GraphBuilder
 from ..schema.errors import FxvizError
 from ..schema.graph import Graph, Node
-from ..schema.limits import check_limit
-from ..schema.parts import Form, Frame, Look, Ref, Scope, Value
+from ..schema.parts import Form, Frame, Look, Ref, Value
 from ..schema.reading import Reader
 from ..schema.request import Request
 from . import System
 
 _FORMS: dict[Any, Form] = {"input": "input", "output": "output"}
+_ROLES = ("input", "output", "parameter", "buffer", "constant")
 _STATUSES = ("delegated", "fallback", "partial", "unknown")
 _READ = {
     "name",
@@ -34,51 +33,35 @@ _READ = {
 def read_networkx(source: Any) -> Graph:
     if not source.is_directed():
         raise FxvizError("This networkx graph is undirected. Pass a DiGraph or a MultiDiGraph.")
-    check_limit("NODES", len(source), "This networkx graph has")
     graph = Graph(str(source.name or "graph"), "networkx", ("forward",))
-    taken: set[str] = set()
-    ids: dict[Any, str] = {}
-    for key in source:  # 1 and "1" are two nodes.
-        taken.add(ids.setdefault(key, unique_name(str(key), taken)))
-    for key, data in source.nodes(data=True):
-        node = _node(ids[key], data, graph)
+    builder = GraphBuilder.filling(graph, "This networkx graph has")
+    builder.expect(len(source))
+    # Edges may form cycles, so they wait until every node has its id.
+    nodes = {key: _node(builder, str(key), data) for key, data in source.nodes(data=True)}
+    for key, node in nodes.items():
         by_arg: dict[str, list[Ref]] = {}
         for maker, _, edge in source.in_edges(key, data=True):
             output = edge.get("output", 0)
-            ref = Ref(ids[maker], output if type(output) is int and output >= 0 else None)
+            ref = Ref(nodes[maker].id, output if type(output) is int and output >= 0 else None)
             by_arg.setdefault(str(edge.get("arg", "input")), []).append(ref)
-        node.args = {arg: refs[0] if len(refs) == 1 else refs for arg, refs in by_arg.items()}
-        node.refs = [(arg, ref) for arg, refs in by_arg.items() for ref in refs]
-        graph.nodes.append(node)
-    graph.link_users()
-    return graph
+        args = {arg: refs[0] if len(refs) == 1 else refs for arg, refs in by_arg.items()}
+        builder.set_arguments(node, args)
+    return builder.close()
 
 
-def _node(id: str, data: dict[Any, Any], graph: Graph) -> Node:
-    target = str(data.get("target", data.get("label", id)))
-    role = (
-        data.get("role")
-        if data.get("role") in ("input", "output", "parameter", "buffer", "constant")
-        else None
-    )
-    form = _FORMS.get(role, "weight") if role else "op"
-    parts = target.split(".")
-    label = id if role else parts[1] if len(parts) == 3 and "target" in data else target
-    node = Node(
-        id,
-        id,
-        graph,
-        str(data.get("op", "node")),
-        target,
-        Look(form, label, family=family_of(form, label)),
-        role,
-    )
+def _node(builder: GraphBuilder, name: str, data: dict[Any, Any]) -> Node:
+    node = builder.add(name, str(data.get("op", "node")), "")
+    node.target = target = str(data.get("target", data.get("label", node.id)))
+    node.role = data.get("role") if data.get("role") in _ROLES else None
+    if node.role:
+        node.look = Look(_FORMS.get(node.role, "weight"), node.id)
+    else:
+        parts = target.split(".")
+        builder.set_look(node, parts[1] if len(parts) == 3 and "target" in data else target)
     node.outputs = _listed(data.get("outputs"), Value)
     node.source = _listed(data.get("source"), Frame)
     node.status = data.get("status") if data.get("status") in _STATUSES else None
-    names = str(data.get("module") or "").split(".")[:64]
-    for depth in range(len(names) if names[0] else 0):
-        node.scope = Scope(node.scope, ".".join(names[: depth + 1]))
+    node.scope = builder.scope(str(data.get("module") or ""))
     node.meta = {str(k): str(v)[:400] for k, v in data.items() if k not in _READ and v is not None}
     return node
 

@@ -1,19 +1,10 @@
-"""What the live reader learns from an operator itself, told here from its saved name."""
+"""A saved call's target and arguments, under the names that the live reader gives them."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
-
-from ...ops.looks import caption_of, family_of, form_of, quantization_caption
-from ...schema.parts import Look
 
 _OPERATOR = re.compile(r"(?:torch\.ops|executorch\.exir\.dialects\.(?:edge|backend)\.ops)\.(.*)")
-_VIEWS = re.compile(
-    r"aten\.(view(_as(_real|_complex)?)?|permute|transpose|t|m?[TH]|expand(_as)?|(un)?squeeze|slice"
-    r"|select|split(_with_sizes)?|tensor_split|chunk|unbind|narrow|alias|detach|unflatten|unfold"
-    r"|diagonal|as_strided|movedim|swapaxes|swapdims|numpy_T|real|imag|\w*[a-z\d]_)\.\w+"
-)
 # The file leaves a higher-order op's arguments unnamed. A last name with * takes the rest.
 _PARAMETERS = {
     "cond": "pred true_fn false_fn operands",
@@ -43,10 +34,3 @@ def argument_name(label: str, position: int) -> str:
     if names and names[-1][0] == "*" and position >= len(names) - 1:
         return f"{names[-1][1:]}[{position - len(names) + 1}]"
     return names[position] if position < len(names) else f"arg{position}"
-
-
-def call_look(target: str, label: str, args: dict[str, Any]) -> Look:
-    form = form_of(target, label)
-    quantizes = form in ("quantize", "dequantize")
-    caption = quantization_caption(args) if quantizes else caption_of(args)
-    return Look(form, label, caption, family_of(form, label), view=bool(_VIEWS.fullmatch(target)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 
+from ...schema.assembler import Assembler
 from ...schema.graph import Node
 from ...schema.parts import Frame, Scope
 from ..fx.frames import parse_frames
@@ -21,16 +22,15 @@ class ContextReader:
         self.origins: dict[str, list[tuple[int, str]]] = {}
         self._frames: dict[str, list[Frame]] = {}
         self._by_stack: dict[str, Scope | None] = {"": None}
-        self._by_path: dict[str, Scope] = {}
 
-    def read(self, node: Node, metadata: Json) -> None:
+    def read(self, node: Node, metadata: Json, builder: Assembler) -> None:
         for key, text in metadata.items():
             if key == "stack_trace":
                 if text not in self._frames:
                     self._frames[text] = parse_frames(text)
                 node.source = self._frames[text]
             elif key == "nn_module_stack":
-                node.scope = self._scope(text)
+                node.scope = self._scope(text, builder)
             else:
                 if key == "torch_fn":
                     text = repr(tuple(text.split(";")))
@@ -38,23 +38,12 @@ class ContextReader:
                     text = self._ancestry(node, json.loads(text) or [])
                 node.meta[key] = str(text) if len(text) <= _LONGEST else text[: _LONGEST - 1] + "…"
 
-    def named(self, path: str) -> Scope | None:
-        """The scope of a module that is known by its path alone, as a weight's owner is."""
-        if not path:
-            return None
-        return self._by_path.get(path) or Scope(self.named(path.rpartition(".")[0]), path)
-
-    def _scope(self, stack: str) -> Scope | None:
+    def _scope(self, stack: str, builder: Assembler) -> Scope | None:
         if stack not in self._by_stack:
             outer, _, entry = stack.rpartition(";")
-            parent = self._scope(outer)
+            parent = self._scope(outer, builder)
             key, path, kind = _COMMA.split(entry, maxsplit=2)
-            call = key.rpartition("@")[2] if "@" in key else ""
-            scope = Scope(parent, path, kind, int(call) if call.isdecimal() else 0)
-            if parent is not None and parent.path == path:
-                scope = parent
-            self._by_stack[stack] = scope
-            self._by_path.setdefault(path, scope)
+            self._by_stack[stack] = builder.called_scope(parent, path, kind, key)
         return self._by_stack[stack]
 
     def _ancestry(self, node: Node, sources: list[Json]) -> str:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from ...ops.builder import GraphBuilder
+from ...schema.assembler import leaves
 from ...schema.contents import unique_name
-from ...schema.errors import one_line
+from ...schema.errors import FxvizError
 from ...schema.graph import Graph, Node
-from ...schema.limits import check_limit
-from ...schema.parts import Look, Note, Ref, Role
-from .calls import argument_name, call_look, describe
+from ...schema.parts import Look, Ref, Role
+from .calls import argument_name, describe
 from .context import ContextReader
-from .values import Json, Name, argument, leaves, value_of, variant
+from .values import Json, Name, argument, value_of, variant
 
 _UNUSED = re.compile(r".*_unused_\d+(_\d+)?")
 _WEIGHTS: dict[str, Role] = {
@@ -28,7 +29,9 @@ def read_program(
 ) -> Graph:
     graph = Graph(name, "exported_program", (method,))
     module = program["graph_module"]
-    _Level(graph, module["graph"], context or ContextReader(), 0).fill(module["signature"])
+    builder = GraphBuilder.filling(graph, "a graph has")
+    _Level(builder, module["graph"], context or ContextReader()).fill(module["signature"])
+    builder.close()
     for symbol, bounds in program.get("range_constraints", {}).items():
         if symbol.isidentifier():
             least, most = (bounds.get(end) for end in ("min_val", "max_val"))
@@ -43,8 +46,9 @@ def _whole(bound: Any) -> int | None:
 class _Level:
     """Reads the nodes of one graph or subgraph."""
 
-    def __init__(self, graph: Graph, saved: Json, context: ContextReader, depth: int) -> None:
-        self.graph, self.saved, self.context, self.depth = graph, saved, context, depth
+    def __init__(self, builder: GraphBuilder, saved: Json, context: ContextReader) -> None:
+        self.builder, self.saved, self.context = builder, saved, context
+        self.unnamed: dict[str, int] = {}
         self.nodes: dict[str, Node] = {}
         self.refs: dict[str, Ref] = {}
 
@@ -52,7 +56,7 @@ class _Level:
         specs = signature.get("input_specs", [])
         for index, saved in enumerate(self.saved["inputs"]):
             self._input(index, saved, specs[index] if index < len(specs) else None)
-        check_limit("NODES", len(self.saved["nodes"]), "a graph has")
+        self.builder.expect(len(self.saved["nodes"]))
         for saved in self.saved["nodes"]:
             self._call(saved)
         self._output()
@@ -60,20 +64,16 @@ class _Level:
             node = self.nodes.get(spec["arg"]["name"]) if kind.endswith("mutation") else None
             if node is not None and node.role is None:
                 node.role = "mutation"
-        self.graph.link_users()
 
-    def _add(self, name: str, op: str, target: str, look: Look) -> Node:
-        name = unique_name(name, self.nodes) if name in self.nodes else str(name)
-        node = Node(self.graph.prefix + name, name, self.graph, op, str(target), look)
-        self.nodes[name] = node
-        self.graph.nodes.append(node)
+    def _add(self, name: str, op: str, target: str) -> Node:
+        node = self.builder.add(str(name), op, str(target))
+        self.nodes[node.name] = node
         return node
 
     def _degrade(self, node: Node, error: Exception) -> None:
-        if not node.notes:
-            text = f"could not be fully described ({one_line(error)})"
-            node.notes = (Note("Not fully read", f"This node {text}."),)
-            self.graph.root.warnings.append(f"Node {node.id!r} {text}.")
+        """One warning for a node is enough."""
+        if not node.notes or isinstance(error, FxvizError):
+            self.builder.degrade(node, error)
 
     def _describe_outputs(self, node: Node, outputs: Any) -> None:
         try:
@@ -85,11 +85,9 @@ class _Level:
         kind, details = variant(spec) if spec else ("user_input", {})
         value = argument(saved)
         name = str(value if isinstance(value, Name) else details.get("name", f"arg{index}"))
-        node = self._add(name, "placeholder", name, Look("input", name))
-        node.role = _WEIGHTS.get(kind, "input")
-        if kind in _WEIGHTS:
-            path, _, last = details[f"{kind}_name"].rpartition(".")
-            node.look, node.scope = Look("weight", last or name), self.context.named(path)
+        node = self._add(name, "placeholder", name)
+        path = details[f"{kind}_name"] if kind in _WEIGHTS else ""
+        self.builder.set_role(node, _WEIGHTS.get(kind, "input"), path)
         self.refs[name] = Ref(node.id)
         self._describe_outputs(node, value)
 
@@ -100,7 +98,8 @@ class _Level:
         def on_graph(body: Json) -> Name:
             name = Name(body["name"])
             if name not in self.refs:
-                holder = self._add(name, "get_attr", name, Look("body", str(name)))
+                holder = self._add(name, "get_attr", name)
+                holder.look = Look("body", str(name))
                 self.refs[name] = Ref(holder.id)
             bodies.append((name, body["graph"]))
             return name
@@ -115,15 +114,16 @@ class _Level:
         target, label = describe(str(saved.get("target")))
         args: Json = {}
         for position, item in enumerate(saved.get("inputs", ())):
-            key = unique_name(str(item.get("name") or argument_name(label, position)), args)
+            key = str(item.get("name") or argument_name(label, position))
+            key = unique_name(key, args) if key in args else key
             args[key] = attempt(argument, item.get("arg"), on_graph)
         outputs = [attempt(argument, output) for output in saved.get("outputs", ())]
         name = saved.get("name") or self._missing_name(target, label, outputs)
-        node = self._add(name, "call_function", target, Look("op", label))
-        for key, value in args.items():
-            node.args[key] = attempt(self._resolve, node, key, value)
-        node.look = attempt(call_look, target, label, node.args) or node.look
-        attempt(self.context.read, node, saved.get("metadata", {}))
+        node = self._add(name, "call_function", target)
+        resolved = {key: attempt(self._resolve, node, value) for key, value in args.items()}
+        self.builder.set_arguments(node, resolved)
+        self.builder.set_look(node, label)
+        attempt(self.context.read, node, saved.get("metadata", {}), self.builder)
         self._describe_outputs(node, outputs or [None])
         self._picks(node, name, outputs)
         for body_name, _ in bodies:
@@ -138,23 +138,23 @@ class _Level:
         single = len(outputs) == 1 and isinstance(outputs[0], Name)
         if single and not target.startswith("higher_order."):
             return str(outputs[0])
-        name, count = label, 0
+        name, count = label, self.unnamed.get(label, 0)
         while name in self.nodes or name in self.saved["tensor_values"]:
             count += 1
             name = f"{label}_{count}"
+        self.unnamed[label] = count
         return name
 
-    def _resolve(self, node: Node, key: str, value: Any) -> Any:
+    def _resolve(self, node: Node, value: Any) -> Any:
         if isinstance(value, Name):
             if value not in self.refs:
                 self._degrade(node, LookupError(f"no earlier node makes {str(value)!r}"))
                 return None
-            node.refs = [*node.refs, (key, self.refs[value])]
             return self.refs[value]
         if isinstance(value, dict):
-            return {k: self._resolve(node, key, item) for k, item in value.items()}
+            return {k: self._resolve(node, item) for k, item in value.items()}
         if isinstance(value, list):
-            return [self._resolve(node, key, item) for item in value]
+            return [self._resolve(node, item) for item in value]
         return value
 
     def _picks(self, node: Node, name: str, outputs: list[Any]) -> None:
@@ -164,9 +164,8 @@ class _Level:
             self.refs[leaf] = ref = Ref(node.id, index)
             if leaf == name or _UNUSED.fullmatch(leaf):
                 continue
-            look = Look("pick", "getitem", str(index), "")
-            pick = self._add(leaf, "call_function", "operator.getitem", look)
-            pick.args, pick.refs = {"self": ref, "index": index}, [("self", ref)]
+            pick = self._add(leaf, "call_function", "operator.getitem")
+            self.builder.set_pick(pick, ref, index)
             pick.outputs = node.outputs[index : index + 1]
             pick.scope, pick.source = node.scope, node.source
             self.refs[leaf] = Ref(pick.id)
@@ -174,28 +173,23 @@ class _Level:
     def _subgraphs(self, node: Node, args: Json, bodies: list[tuple[Name, Json]]) -> None:
         if not bodies:
             return
-        check_limit("NESTING", self.depth + 1, "a graph has")
-        label, flat = node.look.label, list(leaves(args))
+        label, flat = node.look.label, leaves(args)
         after = next(i for i, leaf in enumerate(flat) if leaf is bodies[-1][0]) + 1
-        operands = flat[after + (label == "invoke_subgraph") :]
+        passed = flat[after + (label == "invoke_subgraph") :]
+        operands = [self.refs.get(leaf) if isinstance(leaf, Name) else None for leaf in passed]
         # These take scores and indexes that no outer value stands for.
         scoring = label.startswith("flex_attention")
         for index, (name, saved) in enumerate(bodies):
-            free = unique_name(str(name), (other.name for other in node.subgraphs))
-            graph = Graph(free, "subgraph", self.graph.path, node)
-            _Level(graph, saved, self.context, self.depth + 1).fill({})
-            inputs = [inner for inner in graph.nodes if inner.op == "placeholder"]
-            if len(inputs) == len(operands) and not scoring:
-                for input, operand in zip(inputs, operands, strict=True):
-                    input.outer = self.refs.get(operand) if isinstance(operand, Name) else None
+            builder = self.builder.nest(node, str(name))
+            _Level(builder, saved, self.context).fill({})
+            if not scoring:
+                builder.bind_inputs(operands)
             if not scoring and not (label.startswith("while_loop") and index == 0):
-                returned = leaves(graph.nodes[-1].args)
-                graph.results = [ref if isinstance(ref, Ref) else None for ref in returned]
-            node.subgraphs.append(graph)
+                builder.bind_results()
+            builder.close()
 
     def _output(self) -> None:
-        node = self._add("output", "output", "output", Look("output", "output"))
-        node.role = "output"
-        results = self._resolve(node, "result", [argument(v) for v in self.saved["outputs"]])
+        node = self._add("output", "output", "output")
+        results = self._resolve(node, [argument(value) for value in self.saved["outputs"]])
         single = self.saved.get("is_single_tensor_return") and len(results) == 1
-        node.args = {"result": results[0] if single else tuple(results)}
+        self.builder.set_arguments(node, {"result": results[0] if single else tuple(results)})

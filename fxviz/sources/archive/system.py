@@ -23,7 +23,7 @@ class Pt2File(Reader):
             with zipfile.ZipFile(source.path) as archive:
                 return read_pt2(archive) if programs_in(archive) else None
         except FxvizError as error:
-            raise FxvizError(f"{source.name} is refused: {error}") from None
+            raise type(error)(f"{source.name} is refused: {error}") from None
         except Exception as error:
             raise source.damaged(error) from error
 

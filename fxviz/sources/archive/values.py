@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ...schema.parts import Text, Value
@@ -89,14 +89,6 @@ def argument(union: Json, on_graph: Callable[[Json], Any] | None = None) -> Any:
     if kind == "as_graph" and on_graph:
         return on_graph(content)
     raise ValueError(f"its argument is of the unknown kind {kind}")
-
-
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple | dict):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from leaves(part)
-    else:
-        yield value
 
 
 def value_of(graph: Json, leaf: Any) -> Value:

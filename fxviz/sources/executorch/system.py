@@ -23,7 +23,7 @@ class PteFile(Reader):
     def read(self, source: File, request: Request) -> Contents:
         from .pte import read_pte
 
-        return read_pte(source.path.read_bytes(), source.name)
+        return read_pte(source.path, source.name)
 
 
 class DumpFile(Reader):

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import fx
 
+from ...schema.assembler import Assembler
 from ...schema.parts import Scope
 
 _VARIABLE = re.compile(r"\b[LG]\['(\w+)'\]")
@@ -26,21 +27,13 @@ def class_name(kind: Any) -> str:
 
 
 class ScopeReader:
-    def __init__(self, graph: fx.Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: fx.Graph, builder: Assembler) -> None:
+        self._graph, self._builder = graph, builder
         self._by_stack: dict[Any, Scope | None] = {}
-        self._by_path: dict[str, Scope] = {}
 
     def read(self, meta: Mapping[str, Any]) -> Scope | None:
         stack = module_stack(meta)
         return self._scope(tuple(stack.items())) if stack else None
-
-    def named(self, path: str, kind: str | None = None) -> Scope:
-        """The scope of a module that is known by its path alone, as a weight's owner is."""
-        if kind is None and path in self._by_path:
-            return self._by_path[path]
-        outer = path.rpartition(".")[0]
-        return Scope(self.named(outer) if outer else None, path, kind)
 
     def _scope(self, entries: tuple[Any, ...]) -> Scope | None:
         if not entries:
@@ -49,14 +42,14 @@ class ScopeReader:
         if scope is None:
             parent = self._scope(entries[:-1])
             key, (raw, kind) = entries[-1]
-            path, call = self.path(raw), str(key).rpartition("@")[2]
-            number = int(call) if "@" in str(key) and call.isdigit() else 0
             # A module that is reached through a global or a closure has no path in the model.
             outside = raw.startswith("G[") or ".__closure__" in raw
-            same = parent is not None and (parent.path == path or outside)
-            scope = parent if parent and same else Scope(parent, path, class_name(kind), number)
+            if parent is not None and outside:
+                scope = parent
+            else:
+                path = self.path(raw)
+                scope = self._builder.called_scope(parent, path, class_name(kind), str(key))
             self._by_stack[entries] = scope
-            self._by_path.setdefault(path, scope)
         return scope
 
     def path(self, raw: str) -> str:

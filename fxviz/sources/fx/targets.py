@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+
+from .compat import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 _MODULE_NAMES = {
     "_operator": "operator",
@@ -64,19 +65,16 @@ def returns_several(target: Any) -> bool:
     return len(returns) > 1 or any(isinstance(r.type, torch.ListType) for r in returns)
 
 
-def returns_view(op: str, target: Any) -> bool:
-    """Whether the result always shares an input's memory. `to` and `contiguous` may copy."""
-    if op == "call_method":
-        packet = getattr(torch.ops.aten, target, None) if target.isidentifier() else None
-        target = getattr(packet, "default", None) or getattr(packet, "int", None)
+def is_custom_view(target: Any) -> bool:
+    """Whether another library's operator says that it returns an input's memory.
+
+    torch's own operators are left to the table in `ops/`, so that a file gives the same answer.
+    """
     schema = schema_of(target)
-    if schema is None or schema.name in _MAY_COPY:
+    if schema is None or schema.name.startswith(("aten::", "prims::")):
         return False
     written = any(argument.is_out for argument in schema.arguments)
     return not written and any(result.alias_info is not None for result in schema.returns)
-
-
-_MAY_COPY = {"aten::to", "aten::contiguous", "aten::reshape", "aten::flatten", "aten::type_as"}
 
 
 def argument_names(op: str, target: Any, count: int, keywords: Sequence[str]) -> list[str]:

@@ -46,15 +46,17 @@ def leaves(value: Any) -> list[Any]:
     return [leaf for part in parts for leaf in leaves(part)]
 
 
-def picked_output(value: Any, key: Any) -> int | None:
-    """Which of `leaves(value)` is `value[key]`, or None if it is not exactly one of them."""
-    if isinstance(value, dict):
-        if not isinstance(key, str | int) or key not in value:
-            return None
-        value, key = list(value.values()), list(value).index(key)
-    if type(key) is not int or not -len(value) <= key < len(value) or is_container(value[key]):
-        return None
-    return sum(len(leaves(part)) for part in value[: key % len(value)])
+def output_places(container: Any) -> dict[Any, int]:
+    """For each key whose item is exactly one of `leaves(container)`, which one it is."""
+    is_dict = isinstance(container, dict)
+    places, place = {}, 0
+    for key, item in container.items() if is_dict else enumerate(container):
+        if not is_container(item):
+            places[key] = place
+            if not is_dict:
+                places[key - len(container)] = place
+        place += len(leaves(item))
+    return places
 
 
 def read_range(bounds: Any) -> Range:

@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from numbers import Real
 from typing import Any, Literal
 
-from ...schema.contents import Contents, unique_name
+from ...ops.builder import GraphBuilder
+from ...schema.contents import Contents
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
-from ...schema.limits import check_limit
 from ...schema.parts import Look, Note, Ref, Table, Value
 from .blocks import network_table, node_blocks
 from .edges import Names, connect
 from .fields import Fields, is_graph, metadata_rows, read_fields, type_of
 from .flow import infer_shapes, mark_unreachable, ports
 from .hdf5 import Tree
-from .live import LIVE, check_nesting
+from .live import LIVE
 from .primitives import PRIMITIVES
 from .shapes import Shapes
 
@@ -33,7 +33,7 @@ def build(tree: Tree, dt: float | None) -> Contents:
         tree = {"nodes": {type_of(tree).lower(): tree}, "edges": []}
     graph = Graph("nir", "nir", ("forward",))
     fields: dict[str, Fields] = {}
-    levels = list(_add_nodes(graph, tree, fields, 1))
+    levels = list(_add_nodes(GraphBuilder.filling(graph, "The graph has"), tree, fields))
     names = Names(graph)
     warnings = [problem for level, edges in levels for problem in connect(level, edges, names)]
     shapes = infer_shapes(graph, fields)
@@ -41,7 +41,7 @@ def build(tree: Tree, dt: float | None) -> Contents:
     for node in graph.walk():
         _describe(node, fields[node.id], shapes, None if dt is None else float(dt))
         warnings += [f"{note.title} at {node.id!r}. {note.text}" for note in node.notes]
-    for level, _ in levels:
+    for level, _ in levels:  # Edges may cross levels, so they came after the builders closed.
         level.link_users()
     graph.summary["Network"] = network_table(fields, shapes)
     if rows := metadata_rows(tree.get("metadata")):
@@ -61,23 +61,22 @@ def _members(nodes: Tree, prefix: str = "") -> Iterator[tuple[str, Tree]]:
 
 
 def _add_nodes(
-    graph: Graph, tree: Tree, fields: dict[str, Fields], depth: int
+    builder: GraphBuilder, tree: Tree, fields: dict[str, Fields]
 ) -> Iterator[tuple[Graph, Any]]:
-    """Gives `graph` and each graph in it, with the edges that are still to be made."""
-    check_nesting(depth)
-    check_limit("NODES", len(fields) + len(tree["nodes"]), "The graph has")
-    yield graph, tree.get("edges")
+    """Gives the builder's graph and each graph in it, with the edges that are still to be made."""
+    builder.expect(len(tree["nodes"]))
+    yield builder.graph, tree.get("edges")
     # A file lists nodes by name and forgets any other order. A live graph has to match it.
     for name, member in sorted(_members(tree["nodes"]), key=lambda pair: pair[0]):
-        id = graph.prefix + name
-        id = unique_name(id, fields) if id in fields else id
-        own = fields[id] = _fields(member)
-        node = Node(id, name, graph, "nir", own.type, Look("op", own.type), _ROLES.get(own.type))
+        own = _fields(member)
+        node = builder.add(name, "nir", own.type, Look("op", own.type))
+        fields[node.id] = own
+        # Edges find a node by its NIR name, even where its id had to differ.
+        node.name, node.role = name, _ROLES.get(own.type)
         node.refs, node.notes, node.live = [], tuple(own.problems), member.get(LIVE)
-        graph.nodes.append(node)
         if is_graph(member):
-            node.subgraphs = [Graph(name, "nested", graph.path, node)]
-            yield from _add_nodes(node.subgraphs[0], member, fields, depth + 1)
+            yield from _add_nodes(builder.nest(node, name, "nested"), member, fields)
+    builder.close()
 
 
 def _fields(tree: Tree) -> Fields:

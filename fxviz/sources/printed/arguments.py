@@ -99,11 +99,3 @@ class Arguments:
 
 def _key(key: ast.expr | None) -> str:
     return str(key.value) if isinstance(key, ast.Constant) else ast.unparse(key) if key else "**"
-
-
-def leaves(value: Any) -> list[Any]:
-    """The parts of a nested argument, in pytree order."""
-    if not isinstance(value, list | tuple | dict):
-        return [value]
-    parts = value.values() if isinstance(value, dict) else value
-    return [leaf for part in parts for leaf in leaves(part)]

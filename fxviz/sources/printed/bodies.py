@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ...schema.graph import Graph, Node
+from ...schema.assembler import leaves
+from ...schema.graph import Node
 from ...schema.parts import Ref
-from .arguments import leaves
 
 
 class Body(NamedTuple):
@@ -40,17 +40,3 @@ def passed_bodies(node: Node, count: int, attributes: Mapping[str, str]) -> list
             rest = flat[found[-1][0] + (2 if op == "invoke_subgraph" else 1) :]
             bodies.append(Body(name, rest, not (op.startswith("while_loop") and index == 0)))
     return bodies
-
-
-def connect(graph: Graph, body: Body) -> None:
-    """Tie a subgraph's inputs and results to its caller."""
-    inputs = [node for node in graph.nodes if node.op == "placeholder"]
-    operands = body.operands
-    if body.padded:
-        operands = [None] * (len(inputs) - len(operands)) + operands
-    if len(operands) == len(inputs):
-        for input, operand in zip(inputs, operands, strict=True):
-            input.outer = operand if isinstance(operand, Ref) else None
-    if body.returns:
-        returned = [node.args.get("result", ()) for node in graph.nodes if node.op == "output"]
-        graph.results = [value if isinstance(value, Ref) else None for value in leaves(returned)]

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...schema.assembler import Assembler
 from ...schema.graph import Node
 from ...schema.parts import Ref
-from .targets import look
 from .values import UNKNOWN
 
 _MAX_OUTPUTS = 100_000
 
 
-def resolve_picks(nodes: list[Node], operators: set[str]) -> None:
+def resolve_picks(builder: Assembler, operators: set[str]) -> None:
     """`operators` holds the ids of the calls to `torch.ops`, whose results nothing else indexes."""
+    nodes = builder.graph.nodes
     by_id = {node.id: node for node in nodes}
     items: dict[str, list[tuple[int, Node]]] = {}
     for node in nodes:
@@ -33,9 +34,7 @@ def resolve_picks(nodes: list[Node], operators: set[str]) -> None:
         nested = min((index for index, node in found if node.id in items), default=_MAX_OUTPUTS)
         picks = [(index, node) for index, node in found if index < nested]
         for index, node in picks:
-            node.args["self"] = ref = Ref(id, index)
-            node.refs = [("self", ref)]
-            node.look = look("pick", "getitem", str(index))
+            builder.set_pick(node, Ref(id, index), index)
         if known := {index: node.outputs[0] for index, node in picks if node.outputs}:
             count = max(index for index, _ in found) + 1
             count = max([count, *(len(body.results) for body in source.subgraphs)])

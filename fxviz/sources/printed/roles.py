@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from ...schema.parts import Role, Scope
+from ...schema.parts import Role
 from .inputs import Header
 
 
@@ -28,7 +28,6 @@ _OLD_SPEC = re.compile(
 _AOT = re.compile(r"(Param|Buffer)AOTInput\(target='([^']*)'")
 _DYNAMO = re.compile(r"[LlGg]_(\w+)_(parameters|buffers)_(\w+)_\d*")
 _STATISTICS = {"running_mean", "running_var", "num_batches_tracked"}
-_MAX_DEPTH = 64
 
 
 def signature_bindings(lines: list[str]) -> dict[str, Binding]:
@@ -75,11 +74,3 @@ def attribute_binding(target: str) -> Binding:
         return Binding("buffer", target)
     learned = {"weight", "bias"} & set(name.split("_")) or name.startswith("_param_constant")
     return Binding("parameter" if learned else "constant", target)
-
-
-def named_scope(path: str) -> Scope | None:
-    scope = None
-    parts = path.split(".", _MAX_DEPTH) if path else []
-    for count in range(1, len(parts) + 1):
-        scope = Scope(scope, ".".join(parts[:count]))
-    return scope

@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any
-
-from ...ops.looks import caption_of, family_of, form_of, quantization_caption
-from ...schema.parts import Form, Look
 
 _MODULES = {
     "torch._C._nn.": "torch.nn.functional.",
@@ -34,8 +30,6 @@ _EDGE = re.compile(
     r"(aten|quantized_decomposed|dim_order_ops|torchao|executorch_prim)_(\w+?)"
     r"_(default|(?:Tensor|Scalar|dim|int|self|tensor|out|correction|vec)(?:_(?!default)\w+)?)"
 )
-_PER_TENSOR = ("input", "scale", "zero_point", "quant_min", "quant_max", "dtype")
-_PER_CHANNEL = ("input", "scales", "zero_points", "axis", "quant_min", "quant_max", "dtype")
 
 
 @lru_cache(maxsize=4096)
@@ -50,25 +44,3 @@ def function_target(printed: str) -> tuple[str, str]:
             printed = module + printed[len(start) :]
             break
     return printed, printed.rpartition(".")[2]
-
-
-def call_look(target: str, label: str, args: dict[str, Any]) -> Look:
-    form = form_of(target, label)
-    if form in ("quantize", "dequantize"):
-        names = {"per_tensor": _PER_TENSOR, "per_channel": _PER_CHANNEL}
-        caption = quantization_caption(_named(args, names.get(label.partition("_")[2], ())))
-    elif target.startswith("operator.") and label != "getitem":
-        caption = caption_of(_named(args, ("a", "b")))
-    else:
-        caption = caption_of(_named(args, ("self", "name")) if target == "getattr" else args)
-    return look(form, label, caption)
-
-
-@lru_cache(maxsize=4096)
-def look(form: Form, label: str, caption: str = "") -> Look:
-    return Look(form, label, caption, family_of(form, label))
-
-
-def _named(args: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    known = {f"arg{index}": name for index, name in enumerate(names)}
-    return {known.get(name, name): value for name, value in args.items()}

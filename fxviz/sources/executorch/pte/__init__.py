@@ -1,18 +1,32 @@
-"""A `.pte` file: what the ExecuTorch runtime executes, as one graph for each method."""
+"""A `.pte` file: what the ExecuTorch runtime executes, as one graph for each method.
+
+A method is a list of instructions over a table of slots, with no names and no edges. `file.py`
+reads that without the weights. `method.py` makes a node of each instruction, `slots.py` an edge
+from whoever last wrote a slot to whoever reads it, and `values.py` describes what a slot holds. A
+delegate is opaque, except for XNNPACK's, whose blob `blobs.py` decodes and `xnnpack.py` draws as
+a subgraph.
+
+A view has no instruction, so an edge may carry another shape than its reader sees. FLOPs are
+therefore counted here, from the slots themselves.
+"""
 
 from __future__ import annotations
 
+from pathlib import Path
+
+from ....ops.builder import GraphBuilder
 from ....schema.contents import Contents, unique_name
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
-from ....schema.limits import check_limit
-from .blobs import decode_blobs
+from .. import compat
+from .blobs import XNNPACK, decode_blobs
+from .file import delegate_blobs, read_program
 from .method import MethodReader
 
 
-def read_pte(data: bytes, name: str) -> Contents:
+def read_pte(path: Path, name: str) -> Contents:
     try:
-        from executorch.exir._serialize._program import deserialize_pte_binary
+        deserialize = compat.pte_deserializer()
     except ImportError as error:
         raise FxvizError(
             f"{name} is an ExecuTorch program, and reading it needs the executorch package "
@@ -20,18 +34,17 @@ def read_pte(data: bytes, name: str) -> Contents:
         ) from error
     graphs: list[Graph] = []
     try:
-        file = deserialize_pte_binary(data)
-        # Older releases return the program itself.
-        program = getattr(file, "program", file)
-        for plan in program.execution_plan:
-            steps = sum(len(chain.instructions) for chain in plan.chains)
-            check_limit("NODES", steps, f"{name} has a method of")
-        blobs = decode_blobs(program)
+        program, segments = read_program(path, deserialize)
+        builders = []
         for plan in program.execution_plan:
             method = str(plan.name)
-            graph = Graph(unique_name(method, (g.name for g in graphs)), "pte", (method,))
-            MethodReader(graph, program, plan, blobs).fill()
-            graphs.append(graph)
+            graphs.append(Graph(unique_name(method, (g.name for g in graphs)), "pte", (method,)))
+            builders.append(GraphBuilder.filling(graphs[-1], f"{name} has a method of"))
+            builders[-1].expect(sum(len(chain.instructions) for chain in plan.chains))
+        blobs = [delegate_blobs(program, plan, segments) for plan in program.execution_plan]
+        decoded = decode_blobs([blob for each in blobs for blob in each if blob.backend == XNNPACK])
+        for builder, plan, own in zip(builders, program.execution_plan, blobs, strict=True):
+            MethodReader(builder, plan, own, decoded).fill()
         if not graphs:
             raise ValueError("it has no methods")
     except FxvizError:

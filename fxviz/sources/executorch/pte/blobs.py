@@ -13,6 +13,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from .file import Blob
+
 XNNPACK = "XnnpackBackend"
 _SECONDS = 60
 _BATCH = 200
@@ -20,27 +22,25 @@ _BATCH = 200
 _NOT_FINITE = re.compile(r"(?<=[ \[])(-?inf|-?nan)(?=,?$)", re.MULTILINE)
 
 
-def decode_blobs(program: Any) -> dict[int, Any]:
-    """By index in the program's delegate data: an XNNPACK graph, or the error that it gave."""
-    delegates = (delegate for plan in program.execution_plan for delegate in plan.delegates)
-    indexes = sorted({delegate.processed.index for delegate in delegates if delegate.id == XNNPACK})
-    blobs = [(index, program.backend_delegate_data[index].data) for index in indexes]
-    result: dict[int, Any] = {}
-    for start in range(0, len(blobs), _BATCH):
-        result |= _decode_or_explain(dict(blobs[start : start + _BATCH]))
+def decode_blobs(blobs: list[Blob]) -> dict[Blob, Any]:
+    """For each of XNNPACK's blobs, its graph or the error that it gave."""
+    distinct = list(dict.fromkeys(blobs))
+    result: dict[Blob, Any] = {}
+    for start in range(0, len(distinct), _BATCH):
+        result |= _decode_or_explain(distinct[start : start + _BATCH])
     return result
 
 
-def _decode_or_explain(blobs: dict[int, bytes]) -> dict[int, Any]:
+def _decode_or_explain(blobs: list[Blob]) -> dict[Blob, Any]:
     try:
-        return _decode(blobs)
+        return dict(zip(blobs, _decode(dict(enumerate(blobs))), strict=True))
     except Exception as error:
         if len(blobs) == 1:
             return dict.fromkeys(blobs, error)
-    return {index: _decode_or_explain({index: blob})[index] for index, blob in blobs.items()}
+    return {blob: _decode_or_explain([blob])[blob] for blob in blobs}
 
 
-def _decode(blobs: dict[int, bytes]) -> dict[int, Any]:
+def _decode(blobs: dict[int, Blob]) -> list[Any]:
     from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import XNNHeader
 
     schema = resources.files("executorch.backends.xnnpack.serialization") / "schema.fbs"
@@ -48,15 +48,15 @@ def _decode(blobs: dict[int, bytes]) -> dict[int, Any]:
         folder = Path(temporary)
         (folder / "schema.fbs").write_bytes(schema.read_bytes())
         for index, blob in blobs.items():
-            header = XNNHeader.from_bytes(bytes(blob[: XNNHeader.EXPECTED_LENGTH]))
-            end = header.flatbuffer_offset + header.flatbuffer_size
-            (folder / f"{index}.bin").write_bytes(blob[header.flatbuffer_offset : end])
+            header = XNNHeader.from_bytes(blob.read(0, XNNHeader.EXPECTED_LENGTH))
+            graph = blob.read(header.flatbuffer_offset, header.flatbuffer_size)
+            (folder / f"{index}.bin").write_bytes(graph)
         options = ["--json", "--strict-json", "--defaults-json", "--raw-binary", "schema.fbs"]
         command = [_flatc(), *options, "--", *(f"{index}.bin" for index in blobs)]
         if subprocess.run(command, cwd=folder, capture_output=True, timeout=_SECONDS).returncode:
             raise ValueError("it does not fit the schema of the installed executorch")
-        texts = {index: (folder / f"{index}.json").read_text("utf-8") for index in blobs}
-    return {index: json.loads(_NOT_FINITE.sub(r'"\1"', text)) for index, text in texts.items()}
+        texts = [(folder / f"{index}.json").read_text("utf-8") for index in blobs]
+    return [json.loads(_NOT_FINITE.sub(r'"\1"', text)) for text in texts]
 
 
 def _flatc() -> str:

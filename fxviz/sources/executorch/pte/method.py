@@ -5,21 +5,28 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
+from ....ops.builder import GraphBuilder
+from ....ops.costs import count_flops
 from ....ops.delegation import backend_name
-from ....schema.errors import one_line
-from ....schema.graph import Graph, Node
-from ....schema.parts import Look, Note
-from ...archive.calls import call_look
+from ....ops.table import operator as facts_of
+from ....schema.graph import Node
+from ....schema.parts import Look
+from .. import compat
 from ..delegates import delegate_table
 from ..instructions import Instruction, mark_emitted
 from . import values, xnnpack
+from .file import Blob
 from .slots import Slots
 
 
 class MethodReader:
-    def __init__(self, graph: Graph, program: Any, plan: Any, blobs: dict[int, Any]) -> None:
-        self.graph, self.program, self.plan, self.blobs = graph, program, plan, blobs
-        self.slots = Slots(graph, plan)
+    """`blobs` has one for each delegate of the method, and `decoded` those that are XNNPACK's."""
+
+    def __init__(
+        self, builder: GraphBuilder, plan: Any, blobs: list[Blob], decoded: dict[Blob, Any]
+    ) -> None:
+        self.builder, self.plan, self.blobs, self.decoded = builder, plan, blobs, decoded
+        self.slots = Slots(builder, plan)
         self.steps = [step.instr_args for chain in plan.chains for step in chain.instructions]
         # For each slot, the last instruction that names it.
         self.last_use = {
@@ -29,18 +36,17 @@ class MethodReader:
         } | dict.fromkeys(plan.outputs, len(self.steps))
 
     def fill(self) -> None:
-        slots, graph = self.slots, self.graph
+        slots, graph = self.slots, self.builder.graph
         for index, slot in enumerate(self.plan.inputs):
-            node = slots.add(f"input_{index}", "placeholder", "", Look("input", f"input {index}"))
-            node.role = "input"
+            node = slots.add(f"input_{index}", "placeholder")
+            node.role, node.look = "input", Look("input", f"input {index}")
             slots.write(node, [slot])
         mark_emitted(graph, [self._step(index, step) for index, step in enumerate(self.steps)])
-        output = slots.add("output", "output", "output", Look("output", "output"))
-        output.role = "output"
+        output = slots.add("output", "output", "output")
         slots.read_into(output, {"result": tuple(self.plan.outputs)})
         # A weight's node is made when it is first read, which is after its reader's.
         graph.nodes.sort(key=lambda node: node.op != "placeholder")
-        graph.link_users()
+        self.builder.close()
 
     def _step(self, index: int, step: Any) -> Instruction:
         kind = type(step).__name__
@@ -64,18 +70,24 @@ class MethodReader:
         return Instruction("other", "", (node.id,))
 
     def _control(self, name: str) -> Node:
-        return self.slots.add(name, "call_function", f"executorch.{name}", Look("op", name))
+        node = self.slots.add(name, "call_function", f"executorch.{name}")
+        self.builder.set_look(node, name)
+        return node
 
     def _kernel(self, step: Any) -> Instruction:
         operator = self.plan.operators[step.op_index]
         namespace, _, label = operator.name.rpartition("::")
         overload = operator.overload or "default"
         target = f"{namespace}.{label}.{overload}"
-        arguments, outputs = self._divide(list(step.args), _parameters(namespace, label, overload))
-        node = self.slots.add(label, "call_function", target, Look("op", label))
+        parameters = compat.kernel_parameters(namespace, label, overload)
+        arguments, outputs = self._divide(list(step.args), parameters)
+        node = self.slots.add(label, "call_function", target)
         self.slots.read_into(node, arguments)
         self.slots.write(node, outputs)
-        node.look = call_look(target, label, node.args)
+        self.builder.set_look(node, label)
+        if facts_of(label).flops:
+            seen = {name: self.slots.described(slot) for name, slot in arguments.items()}
+            self.slots.costs.flops[node.id] = count_flops(label, seen, node.outputs)
         node.status = "fallback" if self.plan.delegates else None
         name = f"{label}.{operator.overload}" if operator.overload else label
         return Instruction("kernel", name, (node.id,))
@@ -90,20 +102,21 @@ class MethodReader:
             return {p.name: slot for p, slot in pairs if not p.is_out}, outputs
         *inputs, returned = args
         outputs = flat([returned])
-        while inputs and (last := flat(inputs[-1:])) and set(last) <= set(outputs):
+        returns = set(outputs)
+        while inputs and (last := flat(inputs[-1:])) and returns.issuperset(last):
             inputs.pop()
         return {f"arg{index}": slot for index, slot in enumerate(inputs)}, outputs
 
     def _delegate(self, index: int, step: Any) -> Instruction:
         delegate, args = self.plan.delegates[step.delegate_index], list(step.args)
         backend, target = str(delegate.id), "higher_order.executorch_call_delegate"
-        look = Look("op", backend_name(backend))
-        node = self.slots.add("executorch_call_delegate", "call_function", target, look)
+        node = self.slots.add("executorch_call_delegate", "call_function", target)
+        node.look = Look("op", backend_name(backend))
         node.backend, node.partition, node.status = backend, node.id, "delegated"
-        data = self.program.backend_delegate_data[delegate.processed.index].data
+        data = self.blobs[step.delegate_index]
         lowered = SimpleNamespace(processed_bytes=data, compile_specs=delegate.compile_specs)
         node.blocks = (delegate_table(lowered),)
-        blob = self.blobs.get(delegate.processed.index)
+        blob = self.decoded.get(data)
         try:
             if isinstance(blob, Exception):
                 raise blob
@@ -116,7 +129,8 @@ class MethodReader:
         if blob:
             name, operands = f"lowered_module_{step.delegate_index}", list(node.args.values())
             try:
-                node.subgraphs.append(xnnpack.read_partition(blob, node, name, operands))
+                inner = self.builder.nest(node, name, "partition")
+                xnnpack.read_partition(inner, blob, node, operands, self.slots.costs)
                 node.status = None
             except Exception as error:
                 self._unreadable(node, error)
@@ -141,16 +155,4 @@ class MethodReader:
         return start
 
     def _unreadable(self, node: Node, error: Exception) -> None:
-        text = f"has a blob whose ops cannot be shown ({one_line(error)})"
-        node.notes += (Note("Not fully read", f"This node {text}."),)
-        self.graph.warnings.append(f"Node {node.id!r} {text}.")
-
-
-def _parameters(namespace: str, name: str, overload: str) -> Any:
-    """An operator's arguments, or None if nothing that is imported has registered it."""
-    import torch
-
-    try:
-        return getattr(getattr(getattr(torch.ops, namespace), name), overload)._schema.arguments
-    except (AttributeError, RuntimeError):
-        return None
+        self.builder.degrade(node, error, "has a blob whose ops cannot be shown")

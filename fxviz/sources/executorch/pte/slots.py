@@ -5,31 +5,36 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from ....schema.graph import Graph, Node
+from ....ops.builder import GraphBuilder
+from ....ops.costs import KnownCosts
+from ....schema.graph import Node
 from ....schema.parts import Look, Ref, Role, Table
 from . import values
 
 
+class Namer:
+    """Adds nodes under FX's kind of name, such as `relu` and `relu_1`. The file has no names."""
+
+    def __init__(self, builder: GraphBuilder) -> None:
+        self._builder, self._counts = builder, Counter[str]()
+
+    def add(self, stem: str, op: str, target: str = "") -> Node:
+        name = stem
+        while not self._builder.is_free(name):
+            self._counts[stem] += 1
+            name = f"{stem}_{self._counts[stem]}"
+        return self._builder.add(name, op, target or name)
+
+
 class Slots:
-    def __init__(self, graph: Graph, plan: Any) -> None:
-        self.graph = graph
+    def __init__(self, builder: GraphBuilder, plan: Any) -> None:
+        self.builder, self.add = builder, Namer(builder).add
+        self.costs = builder.graph.extras[KnownCosts] = KnownCosts()
         self.entries = [value.val for value in plan.values]
         self.written: dict[int, Ref] = {}
         # The slot last written at each place in an arena.
         self.occupants: dict[tuple[int, int], int] = {}
         self.consumed: set[Ref] = set()
-        self._names: set[str] = set()
-        self._counts = Counter[str]()
-
-    def add(self, stem: str, op: str, target: str, look: Look) -> Node:
-        name = stem
-        while name in self._names:
-            self._counts[stem] += 1
-            name = f"{stem}_{self._counts[stem]}"
-        self._names.add(name)
-        node = Node(name, name, self.graph, op, target or name, look)
-        self.graph.nodes.append(node)
-        return node
 
     def flat(self, slots: list[int]) -> list[int]:
         """With each list replaced by its members."""
@@ -44,6 +49,7 @@ class Slots:
             self.written[slot] = Ref(node.id, index)
             if getattr(entry, "shape_dynamism", 0):
                 node.meta["shape"] = "dynamic: the sizes shown are upper bounds"
+                self.costs.bounded.add(node.id)
             if place := values.address(entry):
                 self.occupants[place] = slot
             if row := values.memory_row(index, entry):
@@ -53,24 +59,32 @@ class Slots:
 
     def read_into(self, node: Node, arguments: dict[str, Any]) -> None:
         """Give `node` its arguments, from a slot or a tuple of slots under each name."""
-        refs: list[tuple[str, Ref]] = []
 
-        def read(name: str, slot: int, nested: bool = False) -> Any:
+        def read(slot: int, nested: bool = False) -> Any:
             if slot < 0:
                 return None
             items = None if nested else values.members(self.entries[slot])
             if items is not None:
-                return [read(name, item, True) for item in items]
+                return [read(item, True) for item in items]
             if (ref := self._source(slot)) is None:
                 return values.literal(self.entries[slot])
-            refs.append((name, ref))
             self.consumed.add(ref)
             return ref
 
-        for name, slot in arguments.items():
-            several = isinstance(slot, tuple)
-            node.args[name] = tuple(read(name, s) for s in slot) if several else read(name, slot)
-        node.refs = refs
+        args = {
+            name: tuple(map(read, slot)) if isinstance(slot, tuple) else read(slot)
+            for name, slot in arguments.items()
+        }
+        self.builder.set_arguments(node, args)
+
+    def described(self, slot: int, nested: bool = False) -> Any:
+        """An argument as its kernel sees it, with a Value for each tensor."""
+        if slot < 0:
+            return None
+        entry = self.entries[slot]
+        if not nested and (items := values.members(entry)) is not None:
+            return [self.described(item, True) for item in items]
+        return values.describe(entry) if values.is_tensor(entry) else values.literal(entry)
 
     def viewed(self, slot: int) -> int | None:
         """The written slot whose memory an unwritten one would show, if it were a view."""
@@ -103,8 +117,8 @@ class Slots:
         entry = self.entries[slot]
         role: Role = "buffer" if values.address(entry) else "constant"
         name = getattr(entry.extra_tensor_info, "fully_qualified_name", None)
-        node = self.add(role, "placeholder", "", Look("weight", str(name or role).split(".")[-1]))
-        node.role = role
+        node = self.add(role, "placeholder")
+        node.role, node.look = role, Look("weight", str(name or role).split(".")[-1])
         if name:
             node.meta["name"] = str(name)
         self.write(node, [slot])

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from math import prod
 from typing import Any
 
+from ....ops.builder import GraphBuilder
+from ....ops.costs import KnownCosts
 from ....ops.looks import caption_of, family_of
-from ....schema.graph import Graph, Node
+from ....schema.graph import Node
 from ....schema.parts import Look, Ref, Value
+from .slots import Namer
 
 _INPUT, _OUTPUT = 1, 2
 _NO_VALUE = 0xFFFFFFFF
@@ -19,6 +22,7 @@ _LIKE = {
     "FullyConnected": "linear",
     "BatchMatrixMultiply": "bmm",
     "DepthwiseConv2d": "conv2d",
+    "GlobalAvgPooling2d": "mean",
     **{f"Concatenate{count}": "cat" for count in range(2, 6)},
 }
 
@@ -34,18 +38,19 @@ def input_count(blob: dict[str, Any]) -> int:
     return int(min(t["external_id"] for t in _tensors(blob).values() if t["flags"] & _OUTPUT))
 
 
-def read_partition(blob: dict[str, Any], call: Node, name: str, operands: list[Any]) -> Graph:
-    graph = Graph(name, "partition", call.graph.path, call)
-    tensors, made, counts = _tensors(blob), dict[int, Ref](), Counter[str]()
+def read_partition(
+    builder: GraphBuilder, blob: dict[str, Any], call: Node, operands: list[Any], costs: KnownCosts
+) -> None:
+    """Fill the subgraph of `call`, and add what its ops cost to `costs`."""
+    tensors, made, namer = _tensors(blob), dict[int, Ref](), Namer(builder)
+    builder.expect(len(blob["xnodes"]))
 
     def add(stem: str, op: str, target: str, look: Look, ids: list[int]) -> Node:
-        name = f"{stem}_{counts[stem]}" if counts[stem] else stem
-        counts[stem] += 1
-        node = Node(graph.prefix + name, name, graph, op, target or name, look)
+        node = namer.add(stem, op, target)
+        node.look = look
         node.backend, node.partition = call.backend, call.id
         node.outputs = [_value(tensors[id]) for id in ids]
         made.update({id: Ref(node.id, index) for index, id in enumerate(ids)})
-        graph.nodes.append(node)
         return node
 
     for id, tensor in tensors.items():
@@ -71,17 +76,35 @@ def read_partition(blob: dict[str, Any], call: Node, name: str, operands: list[A
         stem = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", label).lower()
         look = Look("op", label, caption_of(args), family)
         node = add(stem, "call_function", f"xnnpack.{label}", look, outputs)
-        node.args, node.status = args, "delegated"
-        node.refs = [(key, ref) for key, ref in args.items() if isinstance(ref, Ref)]
+        builder.set_arguments(node, args)
+        node.status, costs.flops[node.id] = "delegated", _flops(label, fields, tensors)
         if saved["debug_handle"] != _NO_HANDLE:
             node.meta = {"debug_handle": str(saved["debug_handle"])}
     returned = {t["external_id"]: made[id] for id, t in tensors.items() if t["flags"] & _OUTPUT}
-    graph.results = [returned.get(len(operands) + index) for index in range(len(call.outputs))]
+    results = [returned.get(len(operands) + index) for index in range(len(call.outputs))]
     output = add("output", "output", "output", Look("output", "output"), [])
-    output.role, output.args = "output", {"result": tuple(graph.results)}
-    output.refs = [("result", ref) for ref in graph.results if ref]
-    graph.link_users()
-    return graph
+    builder.set_arguments(output, {"result": tuple(results)})
+    builder.bind_results()
+    inside = builder.close().nodes
+    # The blob does not say which of its sizes vary, so any of them may if one outside does.
+    if not costs.bounded.isdisjoint([call.id, *call.inputs]):
+        costs.bounded.update(node.id for node in inside if node.role != "constant")
+
+
+def _flops(label: str, fields: dict[str, Any], tensors: dict[int, dict[str, Any]]) -> int | None:
+    """XNNPACK lays its filters out in its own ways, so a convolution is counted from its fields."""
+
+    def sizes(field: str) -> list[int]:
+        return list(tensors[fields[f"{field}_id"]].get("dims", ()))
+
+    if label in ("FullyConnected", "BatchMatrixMultiply"):
+        return 2 * prod(sizes("output")) * prod(sizes("input1")[-1:])
+    if label not in ("Conv2d", "DepthwiseConv2d", "ConvTranspose2d"):
+        return None
+    window = int(fields["kernel_height"] * fields["kernel_width"])
+    if label == "ConvTranspose2d":
+        return 2 * prod(sizes("input1")) * window * int(fields["group_output_channels"])
+    return 2 * prod(sizes("output")) * window * int(fields["group_input_channels"])
 
 
 def _in_use(label: str, field: str) -> bool:

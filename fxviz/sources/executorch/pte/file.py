@@ -1,0 +1,73 @@
+"""The parts of a `.pte` file, read without its weights.
+
+The file is a flatbuffer that describes the program, and then segments that hold the weights and
+the delegates' blobs. A header inside the flatbuffer says where the one ends and the others start.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+# At this offset: a mark, the header's length, the flatbuffer's size and the segments' start.
+_HEADER, _AT, _MARK = struct.Struct("<4sIQQ"), 8, b"eh00"
+_IN_SEGMENT = 1
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A run of bytes in a file or in memory, which is read only as far as it is asked for."""
+
+    source: Path | bytes
+    start: int
+    size: int
+    backend: str = ""
+
+    def __len__(self) -> int:
+        return self.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        start, size = self.start + offset, max(min(size, self.size - offset), 0)
+        if isinstance(self.source, bytes):
+            return self.source[start : start + size]
+        with self.source.open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+
+def read_program(path: Path, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:
+    """ExecuTorch's `Program`, and its segments, which stay on disk."""
+    whole = Blob(path, 0, path.stat().st_size)
+    mark, length, size, base = _HEADER.unpack(whole.read(_AT, _HEADER.size))
+    if mark == _MARK:
+        # With the segments' start at 0, ExecuTorch does not look for them.
+        end = _AT + _HEADER.size
+        header = _HEADER.pack(mark, length, size, 0)
+        data = whole.read(0, _AT) + header + whole.read(end, size - end)
+        if len(data) != size:
+            raise ValueError("its program ends past the end of the file")
+    else:
+        data, base = whole.read(0, len(whole)), 0
+    file = deserialize(data)
+    # Older releases return the program itself.
+    program = getattr(file, "program", file)
+    segments = [Blob(path, base + each.offset, each.size) for each in program.segments or ()]
+    if any(segment.start + segment.size > len(whole) for segment in segments):
+        raise ValueError("a segment ends past the end of the file")
+    return program, segments
+
+
+def delegate_blobs(program: Any, plan: Any, segments: list[Blob]) -> list[Blob]:
+    """What each delegate of a method is given to run."""
+    blobs = []
+    for delegate in plan.delegates:
+        if delegate.processed.location == _IN_SEGMENT:
+            blob = segments[delegate.processed.index]
+        else:
+            data = bytes(program.backend_delegate_data[delegate.processed.index].data)
+            blob = Blob(data, 0, len(data))
+        blobs.append(replace(blob, backend=str(delegate.id)))
+    return blobs
