@@ -46,6 +46,8 @@ def run(
     method: str | None,
     tolerance: float,
 ) -> None:
+    if not isinstance(kwargs, Mapping):
+        raise FxvizError(f"kwargs is a {type(kwargs).__name__}. Pass a dict from names to values.")
     stages = stages_of(contents, method)
     first, snapshots = stages[0], [graph.snapshot for graph in stages if graph.snapshot]
     snapshots[0].check_inputs(args, kwargs)
