@@ -59,7 +59,9 @@ ZOO ?= ../shared/cases/zoo.txt
 zoo: setup
 	$(BIN)/python tests/sweep.py $(ZOO) $(if $(CAPTURE),--capture $(CAPTURE))
 
-# After a change to fxviz/schema/codec/wire.py.
+# After a change to fxviz/schema/codec/wire.py or fxviz/views/messages.py.
 schema: setup
 	$(BIN)/python -c "import json, fxviz.schema.codec.wire as w; print(json.dumps(w.json_schema(), indent=1))" > docs/format.schema.json
 	node js/generate.mjs docs/format.schema.json > js/schema/wire.ts
+	$(BIN)/python -c "import json, fxviz.views.messages as m; print(json.dumps(m.json_schema()))" \
+		| node js/generate.mjs - fxviz/views/messages.py > js/hosts/messages.ts

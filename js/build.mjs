@@ -42,6 +42,8 @@ for (const [file, text] of Object.entries({
   // Nearly all of it runs before the first picture, so V8 is told to parse each function just once.
   "page.js": `//# allFunctionsCalledOnLoad\n${bundle}bundle().page(bundle);`,
   "widget.js": `${bundle}export default bundle().widget(bundle);`,
+  // A notebook that became a web page has a copy for each output, so it must declare no global.
+  "embedded.js": `{${bundle}bundle().embedded(bundle);}`,
   "headless.js": await bundled("js/hosts/headless.ts"),
   [`labextension/${load}`]: container,
   "labextension/package.json": JSON.stringify({ name, version, description, license, jupyterlab }),

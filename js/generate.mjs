@@ -1,4 +1,5 @@
-// Writes js/schema/wire.ts from the JSON Schema of the Python records. `make schema` runs it.
+// Prints TypeScript types for the JSON Schema of some Python records. `make schema` runs it.
+// Its arguments are the schema's file, or - for stdin, and the Python file to name as the origin.
 import { readFileSync } from "node:fs";
 import { compile } from "json-schema-to-typescript";
 
@@ -8,6 +9,7 @@ const older = (key, value) => {
   const { prefixItems, ...rest } = value;
   return { ...rest, items: prefixItems, maxItems: prefixItems.length };
 };
-const schema = JSON.parse(readFileSync(process.argv[2], "utf8"), older);
-const bannerComment = "// Generated from fxviz/schema/codec/wire.py by `make schema`. Do not edit.";
+const [file, origin = "fxviz/schema/codec/wire.py"] = process.argv.slice(2);
+const schema = JSON.parse(readFileSync(file === "-" ? 0 : file, "utf8"), older);
+const bannerComment = `// Generated from ${origin} by \`make schema\`. Do not edit.`;
 process.stdout.write(await compile(schema, "Wire", { additionalProperties: false, bannerComment }));

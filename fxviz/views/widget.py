@@ -1,20 +1,21 @@
-"""The viewer in a notebook cell. `js/hosts/widget.ts` is its other half."""
+"""The viewer in a notebook cell. `js/hosts/kernel.ts` is its other half."""
 
 from __future__ import annotations
 
-import base64
+import functools
 import os
 import traceback
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from io import StringIO
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import anywidget
 import ipywidgets
 import msgspec
 import traitlets
+from IPython.display import publish_display_data
 
 from ..schema.codec.archive import Archive, Chunks
 from ..schema.codec.encode import encode
@@ -22,34 +23,58 @@ from ..schema.contents import Contents
 from ..schema.errors import FxvizError
 from ..schema.graph import Graph, Node
 from ..schema.history import follow
+from . import messages
 from .bundle import bundle
+from .cells import Lease, is_unattended
 from .files import save
 from .options import ViewOptions, opening_graph
-from .svg import draw
+from .output import callback_output, left_out, paths_that_fit, viewer_output
 
 Callback = TypeVar("Callback", bound=Callable[[Node | None], object])
 
-_MIME = "application/vnd.fxviz+json"
-# A picture that takes longer than this is left out, so that it never holds up a cell.
-_PICTURE_SECONDS = 0.3
-
 
 class Viewer(anywidget.AnyWidget):
-    """An interactive picture of a Document. `fxviz.show` makes one."""
+    """An interactive picture of a Document. `fxviz.show` makes one, and a cell displays it.
+
+    It follows the overlays and results that its Document gains later, and a saved notebook keeps
+    them. It is a Jupyter widget, so it can be observed, or put in an `ipywidgets.VBox`.
+
+    Args:
+        document: The Document to show.
+        options: The view to open with, which `fxviz.show` makes from its keywords.
+
+    Attributes:
+        graph: The name of the graph on show. Set it to a name, an index or a Graph, and the
+            selection moves to the same nodes there.
+        selected: The ids of the selected nodes. Set it to an id, a Node or a live node, to a list
+            of them, or to None. The picture opens the groups round them.
+
+    Raises:
+        FxvizError: If the Document holds no graph, or if an option, `graph` or `selected` names
+            something that it does not have. The view then stays as it was.
+
+    Example:
+        ```python
+        view = fxviz.show(model, (x,))
+        view.selected = "linear"
+        view
+        ```
+    """
 
     graph: Any = traitlets.Any(help="The name of the graph on show.").tag(sync=True)
     selected: Any = traitlets.Any(help="The ids of the selected nodes.").tag(sync=True)
 
     _esm = traitlets.Unicode().tag(sync=True)
-    # The widget's `model_id`, which anywidget does not show to a module.
+    # `messages.Traits` says what each of these holds.
     _id = traitlets.Unicode().tag(sync=True)
     _archive = traitlets.Bytes().tag(sync=True)
-    # The latest manifest, with the chunks that `_archive` lacks.
     _update = traitlets.Bytes().tag(sync=True)
     _options = traitlets.Dict().tag(sync=True)
     _fragment = traitlets.Unicode().tag(sync=True)
-    # What callbacks printed, for hosts that show the widget without its Output.
+    _note = traitlets.Unicode().tag(sync=True)
     _log = traitlets.Unicode().tag(sync=True)
+
+    _lease: Lease | None = None
 
     def __init__(self, document: Contents, options: ViewOptions) -> None:
         self._document = document
@@ -58,101 +83,250 @@ class Viewer(anywidget.AnyWidget):
         self._output: ipywidgets.Output | None = None
         self._from_browser = False
         self._announced: Node | None = None
+        self._unattended = is_unattended()
         self._selection_graph = self._view.stage or opening_graph(document).name
-        # A trace can hold thousands of graphs, so each compile is sent once it is opened.
+        # A trace can hold thousands of graphs, so only some of its compiles are read and sent.
         self._paths = (
             {document.find_graph(self._selection_graph).path} if document.outline else None
         )
-        self._sent = encode(document, self._paths)
-        identity = uuid.uuid4().hex
+        self._begin()
         super().__init__(
-            model_id=identity,
+            model_id=self._id,
             graph=self._selection_graph,
             selected=[],
             _esm=bundle("widget.js"),
-            _id=identity,
-            # Under a Jupyter server our own renderer is there, and reads the cell's output.
-            # Any other view asks for the document.
-            _archive=b"" if "JPY_SESSION_NAME" in os.environ else self._sent.to_bytes(),
             _options=msgspec.to_builtins(self._view),
         )
-        document.watchers.append(self._send_update)
         self.on_msg(self._answer)
 
     @property
     def document(self) -> Any:
-        """The Document on show."""
+        """The Document on show.
+
+        Example:
+            ```python
+            view.document.add_overlay("latency", {"linear": 0.41}, unit="ms")
+            ```
+        """
         return self._document
 
-    def on_select(self, callback: Callback) -> Callback:
-        """Call `callback` with the Node last selected, or None. It works as a decorator too.
+    @overload
+    def on_select(
+        self, callback: Callback, *, only: bool = False, remove: bool = False
+    ) -> Callback: ...
+
+    @overload
+    def on_select(self, *, only: bool) -> Callable[[Callback], Callback]: ...
+
+    def on_select(self, callback: Any = None, *, only: bool = False, remove: bool = False) -> Any:
+        """Add a function to call when the selection changes, or remove one.
 
         What it prints, displays or raises appears under the viewer.
+
+        Args:
+            callback: It is given the Node last selected, or None.
+            only: Remove every other callback, so that running a cell again adds none.
+            remove: Remove this callback. If it was never added, nothing happens.
+
+        Returns:
+            The callback, so that this works as a decorator. With `only` alone, a decorator.
+
+        Raises:
+            FxvizError: If the callback cannot be called, or both `only` and `remove` are set.
+
+        Example:
+            ```python
+            @view.on_select(only=True)
+            def report(node):
+                print(node)
+
+
+            view.on_select(report, remove=True)
+            ```
         """
+        if only and remove:
+            raise FxvizError("on_select() cannot both set and remove a callback. Pass one of them.")
+        if callback is None and only:
+            return functools.partial(self.on_select, only=True)
         if not callable(callback):
             raise FxvizError(f"on_select() needs a function, not a {type(callback).__name__}.")
-        self._callbacks.append(callback)
+        if remove:
+            self._callbacks = [other for other in self._callbacks if other != callback]
+        else:
+            self._callbacks = [callback] if only else [*self._callbacks, callback]
         return callback
 
     def save(self, path: str | os.PathLike[str], *, source: bool = True) -> None:
-        """Like `Document.save`, but a page opens at this viewer's current view."""
+        """Write the Document to a file. A page or an SVG has this viewer's current view.
+
+        Args:
+            path: Where to write. Its suffix is `.html`, `.fxviz`, `.svg` or `.dot`.
+            source: Whether to keep source lines, file paths and stack traces.
+
+        Raises:
+            FxvizError: If the suffix is another, or writing fails. An old file then stays whole.
+
+        Example:
+            ```python
+            view.selected = "linear"
+            view.save("model.html", source=False)
+            ```
+        """
         save(self._document, path, self._current_view(), source)
 
-    def _current_view(self) -> ViewOptions:
-        state = {"stage": self.graph, "selected": self.selected, "fragment": self._fragment}
-        return msgspec.structs.replace(self._view, **state)
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The widget; the document, for when there is no kernel; and a picture and words."""
-        data, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
-        archive = encode(self._document, self._paths) if self._update else self._sent
-        view, text = self._current_view(), base64.b64encode(archive.to_bytes()).decode()
-        data[_MIME] = {"id": self._id, "options": msgspec.to_builtins(view), "archive": text}
-        changes = [str(change) for change in self._document.changes[:5] if change.linked]
-        data["text/plain"] = "\n".join([repr(self._document), *changes])
-        with suppress(FxvizError):
-            data["image/svg+xml"] = draw(archive, view, (800, 600), 900, _PICTURE_SECONDS)
-        return data, metadata
-
     def close(self) -> None:
-        watchers = getattr(getattr(self, "_document", None), "watchers", [])
-        if self._send_update in watchers:
-            watchers.remove(self._send_update)
-        if output := getattr(self, "_output", None):
-            output.close()
-        if getattr(self, "comm", None) is not None:
-            self.send({"closed": True})
-        super().close()
+        """Take the viewer off the page, and stop following its Document.
+
+        Displaying it again opens it again.
+
+        Example:
+            ```python
+            view.close()
+            ```
+        """
+        self.send(msgspec.to_builtins(messages.Closed()))
+        self._disconnect()
+
+    def open(self) -> None:
+        """Connect to the page. ipywidgets calls this, and so does displaying the viewer."""
+        if self._lease is None:
+            self._begin()
+        # nbconvert prefers a widget whose state it has seen, and draws that with code from a CDN.
+        if not self._unattended:
+            self._connect()
+
+    @property
+    def model_id(self) -> Any:
+        """The id by which another widget refers to this one. Asking for it connects the viewer."""
+        if self.comm is None:
+            self._connect()
+        return self.comm.comm_id
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
+        """Take in what the user did on the page. ipywidgets calls this."""
         self._from_browser = True
         try:
             super().set_state(sync_data)
         finally:
             self._from_browser = False
 
-    def _ipython_display_(self) -> None:
-        from IPython.display import display
-
-        # Without an Output, what a callback prints in answer to a click reaches no cell.
-        self._output = self._output or ipywidgets.Output()
-        data, metadata = self._repr_mimebundle_()
-        display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
-        display(self._output)  # type: ignore[no-untyped-call]
-
     def __repr__(self) -> str:
         return f"<Viewer of {self._document!r}>"
 
-    def _send_update(self) -> None:
-        latest = encode(self._document, self._paths)
-        fresh = Chunks({k: v for k, v in latest.chunks.items() if k not in self._sent.chunks})
-        self._update = Archive(latest.manifest, fresh).to_bytes()
+    def __del__(self) -> None:
+        if self._lease is not None:
+            self._lease.abandon()
 
-    def _answer(self, _: Any, message: dict[str, Any], __: Any) -> None:
-        if "graph" in message:
-            self._provide(self._document.find_graph(message["graph"]))
-        else:
-            self._archive = self._sent.to_bytes()
+    def _begin(self) -> Lease:
+        """Encode the Document for a new widget, and follow it from now on."""
+        self._latest = encode(self._document, self._paths)
+        self._first = self._latest.to_bytes()
+        # The chunks that every archive so far has held, which an update need not repeat.
+        self._common = set(self._latest.chunks)
+        # The archive that the cells' outputs hold, once there are outputs that can be rewritten.
+        self._published: Archive | None = None
+        self._id = self._model_id = uuid.uuid4().hex
+        # Under a Jupyter server our own renderer reads the cell's output. Any other view asks.
+        served = "JPY_SESSION_NAME" in os.environ and not self._unattended
+        self._archive, self._update = b"" if served else self._first, b""
+        self._lease = Lease(self)
+        self._document.watchers.append(self._send_update)
+        return self._lease
+
+    def _connect(self) -> None:
+        lease = self._lease or self._begin()
+        if self.comm is None:
+            super().open()
+            lease.take_over(self.comm, self._first)
+
+    def _disconnect(self) -> None:
+        if self._lease is None:
+            return
+        self._document.watchers.remove(self._send_update)
+        if self._output is not None:
+            self._output.layout.close()
+            self._output.close()
+        super().close()
+        # ipywidgets hides this method on closing, but a viewer can be displayed again.
+        self.__dict__.pop("_repr_mimebundle_", None)
+        self._lease.end()
+        self._lease = self._output = None
+        # A widget's layout is a widget too. A viewer that opens again makes a new one.
+        if (layout := self._trait_values.pop("layout", None)) is not None:
+            layout.close()
+
+    def _current_view(self) -> ViewOptions:
+        state = {"stage": self.graph, "selected": self.selected, "fragment": self._fragment}
+        return msgspec.structs.replace(self._view, **state)
+
+    def _as_output(self) -> dict[str, Any]:
+        view, archive = self._current_view(), self._latest
+        return viewer_output(self._id, self._document, archive, view, self._note, self._unattended)
+
+    def _metadata(self) -> dict[str, Any]:
+        """Colab finds its widget manager through anywidget's metadata."""
+        theirs = super()._repr_mimebundle_() if self.comm is not None else None
+        return theirs[1] if theirs else {}
+
+    def _claim(self, keep: bool) -> None:
+        (self._lease or self._begin()).renew(keep)
+        self.open()
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        self._claim(keep=False)
+        self._add_compiles()
+        return self._as_output(), self._metadata()
+
+    def _ipython_display_(self) -> None:
+        self._display(keep=True)
+        # Without an Output, what a callback prints in answer to a click reaches no cell.
+        if not self._unattended:
+            self._output = self._output or ipywidgets.Output()
+            publish_display_data(callback_output(self._id, self._output.model_id))
+
+    def _display(self, keep: bool = False) -> None:
+        """Show it in an output that can be rewritten. With `keep`, that output keeps it alive."""
+        self._claim(keep)
+        self._publish(update=False)
+        # The first picture does not wait for the other compiles to be read.
+        self._add_compiles()
+        self._refresh_outputs()
+
+    def _publish(self, update: bool) -> None:
+        self._published = self._latest
+        where = {"display_id": self._id}
+        publish_display_data(self._as_output(), self._metadata(), transient=where, update=update)
+
+    def _refresh_outputs(self) -> None:
+        if self._published is not None and self._published is not self._latest:
+            self._publish(update=True)
+
+    def _add_compiles(self) -> None:
+        if self._paths is not None:
+            self._paths = paths_that_fit(self._document, self._paths)
+            self._send_update()
+
+    def _send_update(self) -> None:
+        latest = self._latest = encode(self._document, self._paths)
+        self._common &= latest.chunks.keys()
+        fresh = Chunks({k: v for k, v in latest.chunks.items() if k not in self._common})
+        with self.hold_sync():
+            self._note = left_out(self._document, self._paths) if self._paths else ""
+            self._update = Archive(latest.manifest, fresh).to_bytes()
+
+    def _answer(self, _: Any, content: object, __: Any) -> None:
+        try:
+            request = msgspec.convert(content, messages.Request)
+        except msgspec.ValidationError:
+            return  # It is anywidget's own, or comes from another version of the extension.
+        match request:
+            case messages.SendArchive():
+                self._archive = self._first
+            case messages.SendGraph(index):
+                self._provide(self._document.find_graph(index))
+            case messages.SendEverything():
+                whole = encode(self._document).to_bytes()
+                self.send(msgspec.to_builtins(messages.Everything()), [whole])
 
     def _provide(self, graph: Graph) -> None:
         if self._paths is not None and graph.path not in self._paths:

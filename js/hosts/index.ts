@@ -4,5 +4,6 @@
  */
 
 export { lab } from "./lab";
+export { embedded } from "./output";
 export { page } from "./page";
 export { widget } from "./widget";

@@ -3,25 +3,27 @@
 import { type Archive, readArchive } from "../schema/archive";
 import type { Store } from "../state/store";
 import type { Options } from "../state/view";
+import type { Protocol, Traits } from "./messages";
 
-interface Traits {
-  graph: string;
-  selected: string[];
-  _id: string;
-  _archive: DataView;
-  _update: DataView;
-  _options: Options;
-  _fragment: string;
-  _log: string;
+type Listener = (reply: Protocol["reply"], buffers: DataView[]) => void;
+
+/** What we use of `WidgetModel` in `@jupyter-widgets/base`, which anywidget's model stands in for. */
+export interface JupyterModel {
+  _handle_comm_msg(message: unknown): Promise<void>;
+  comm?: { on_msg(handler: (message: unknown) => void): void; send(data: unknown): void };
 }
 
 export interface Model {
   get<K extends keyof Traits>(name: K): Traits[K];
   set<K extends keyof Traits>(name: K, value: Traits[K]): void;
   save_changes(): void;
-  send(message: unknown): void;
-  on(event: string, listener: () => void): void;
-  off(event: string, listener: () => void): void;
+  send(request: Protocol["request"]): void;
+  on(event: string, listener: Listener): void;
+  off(event: string, listener: Listener): void;
+  widget_manager?: {
+    get_model(id: string): Promise<JupyterModel>;
+    create_view(model: JupyterModel): Promise<{ luminoWidget: unknown; remove(): void }>;
+  };
 }
 
 /** Each widget's module is a copy of its own, so they and the extension meet on the page itself. */
@@ -32,6 +34,24 @@ export function registry(): Map<string, Model> {
 }
 
 export const REGISTERED = "fxviz-model";
+
+/** Calls `join` whenever the widget with this id appears. What that returns is called when it goes. */
+export function whileLive(id: string, join: (model: Model) => () => void): () => void {
+  let model: Model | undefined;
+  let part: (() => void) | undefined;
+  const check = () => {
+    if (registry().get(id) === model) return;
+    part?.();
+    model = registry().get(id);
+    part = model && join(model);
+  };
+  addEventListener(REGISTERED, check);
+  check();
+  return () => {
+    removeEventListener(REGISTERED, check);
+    part?.();
+  };
+}
 
 const HEIGHT = 680;
 
@@ -88,7 +108,13 @@ export function connect(
     });
     sending = false;
   };
-  store.onMissing = (stage) => tell(() => model.send({ graph: stage }));
+  store.onMissing = (stage) => tell(() => model.send({ type: "graph", graph: stage }));
+  let receive: ((whole: Archive) => void) | undefined;
+  store.document.fetchWhole = () =>
+    new Promise((resolve) => {
+      receive = resolve;
+      tell(() => model.send({ type: "everything" }));
+    });
   const follow = () => {
     const stage = graphs.findIndex(({ name }) => name === model.get("graph"));
     const [view, selected] = [store.view.peek(), model.get("selected")];
@@ -101,19 +127,21 @@ export function connect(
     log.hidden = !log.textContent;
   };
   const update = () => store.replaceArchive(latestArchive(model, first));
-  const listeners = Object.entries({
+  const listeners = Object.entries<Listener>({
     "change:graph": follow,
     "change:selected": follow,
     "change:_update": update,
     "change:_log": showLog,
+    "msg:custom": (reply, buffers) => reply.type === "everything" && receive?.(readArchive(buffers[0])),
   });
   for (const [event, listener] of listeners) model.on(event, listener);
   // Python may have gone on since the cell's output was made.
-  if (store.document.archive === first && model.get("_update")?.byteLength) update();
+  if (model.get("_update")?.byteLength) update();
   if (ahead) store.onChange();
   else follow();
   showLog();
   return () => {
+    store.document.fetchWhole = undefined;
     for (const [event, listener] of listeners) model.off(event, listener);
   };
 }

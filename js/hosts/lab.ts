@@ -1,23 +1,28 @@
 /** The JupyterLab extension: a renderer for cells' outputs, and a tab for files. */
 
-import { fromBase64, readArchive } from "../schema/archive";
+import { readArchive } from "../schema/archive";
 import { Store } from "../state/store";
-import { fromFragment, fromOptions, type Options } from "../state/view";
-import { cell, connect, type Model, REGISTERED, registry } from "./kernel";
+import { fromFragment, fromOptions } from "../state/view";
+import { whileLive } from "./kernel";
+import type { CallbackOutput, CellOutput } from "./messages";
 import { fail, mount } from "./mount";
+import { OutputViewer } from "./output";
 
 // biome-ignore lint/suspicious/noExplicitAny: JupyterLab hands over its packages at run time
 type Lab = any;
 
 const MIME = "application/vnd.fxviz+json";
+const CALLBACKS_MIME = "application/vnd.fxviz.callbacks+json";
 const FACTORY = "fxviz";
+// The files that a double-click opens. Open With takes any other, such as a plug-in's.
 const SUFFIXES = [".pt2", ".pte", ".nir", ".etrecord", ".fxviz"];
+const SUFFIX_PATTERN = "etrecord.*\\.bin$";
 const POLL_MS = 2000;
 
 /** `need` gives one of the packages that JupyterLab shares with its extensions. */
 export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>) {
   const [
-    { Widget },
+    { Panel, Widget },
     docs,
     { ServerConnection },
     { WidgetTracker },
@@ -34,49 +39,44 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
 
   /** Draws from the output's own data, and joins the kernel's widget if and when there is one. */
   class Output extends Widget {
-    private end = () => {};
+    private viewer?: OutputViewer;
+    private output: Lab;
 
-    async renderModel({ data }: Lab): Promise<void> {
-      const { archive: text, options, id }: { archive: string; options: Options; id: string } = data[MIME];
-      this.end();
-      this.node.replaceChildren();
-      const { host, log } = cell(this.node, options ?? {});
-      try {
-        const archive = readArchive(new DataView(fromBase64(text).buffer));
-        const store = new Store(archive, fromOptions(options, archive.manifest));
-        const unmount = mount(host, store, false, bundle);
-        let [model, part] = [undefined as Model | undefined, () => {}];
-        let ahead = false;
-        store.onChange = () => (ahead = true);
-        const join = () => {
-          if (registry().get(id) === model) return;
-          part();
-          model?.off("msg:custom", closed);
-          model = registry().get(id);
-          part = model ? connect(model, store, archive, log, ahead) : () => {};
-          model?.on("msg:custom", closed);
-        };
-        // Python's one message is that the viewer was closed. A kernel's end leaves the picture.
-        const closed = () => {
-          this.end();
-          this.node.replaceChildren();
-        };
-        addEventListener(REGISTERED, join);
-        join();
-        this.end = () => {
-          this.end = () => {};
-          removeEventListener(REGISTERED, join);
-          model?.off("msg:custom", closed);
-          part();
-          unmount();
-        };
-      } catch (error) {
-        fail(host, error);
-      }
+    async renderModel(output: Lab): Promise<void> {
+      this.output = output;
+      const record: CellOutput = output.data[MIME];
+      if (this.viewer?.take(record)) return;
+      this.viewer?.close();
+      this.viewer = new OutputViewer(this.node, record, bundle, (newer) =>
+        this.output.setData({ data: { ...this.output.data, [MIME]: newer } }),
+      );
     }
 
     dispose(): void {
-      this.end();
+      this.viewer?.close();
+      super.dispose();
+    }
+  }
+
+  /** Shows the Output widget that callbacks print to, for as long as their viewer has a kernel. */
+  class Callbacks extends Panel {
+    private end?: () => void;
+
+    async renderModel({ data }: Lab): Promise<void> {
+      const { id, output }: CallbackOutput = data[CALLBACKS_MIME];
+      this.end?.();
+      this.end = whileLive(id, ({ widget_manager: manager }) => {
+        const view = manager
+          ?.get_model(output)
+          .then((model) => manager.create_view(model))
+          .catch(() => undefined);
+        view?.then((made) => made && !this.isDisposed && this.addWidget(made.luminoWidget));
+        return () => view?.then((made) => made?.remove());
+      });
+    }
+
+    dispose(): void {
+      this.end?.();
       super.dispose();
     }
   }
@@ -98,10 +98,17 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
     /** Reads the file again if it has changed, and keeps the view. */
     private async follow(): Promise<void> {
       const { contents, serverSettings } = this.services;
-      const info = await contents.get(this.context.path, { content: false }).catch(() => undefined);
-      const stamp = info ? `${info.last_modified} ${info.size}` : this.stamp || "missing";
-      if (stamp === this.stamp) return;
+      const stamp = await contents.get(this.context.path, { content: false }).then(
+        (info: Lab) => `${info.last_modified} ${info.size}`,
+        // A server that cannot be reached says nothing about the file.
+        (error: Lab) => (error.response?.status === 404 ? "gone" : this.stamp || "unknown"),
+      );
+      if (stamp === this.stamp || this.isDisposed) return;
       this.stamp = stamp;
+      if (stamp === "gone") {
+        const text = `${this.context.path} was deleted or moved. It will be drawn again if it comes back.`;
+        return this.show((host) => fail(host, text, ""));
+      }
       if (!this.store) this.show((host) => host.append("Reading the file…"));
       try {
         const url = `${serverSettings.baseUrl}fxviz/document?path=${encodeURIComponent(this.context.localPath)}`;
@@ -150,25 +157,21 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
   function activate(app: Lab, renderers: Lab, restorer: Lab): void {
     // Ahead of the widget renderer at -10, which shows nothing without a kernel.
     renderers.addFactory({ safe: true, mimeTypes: [MIME], createRenderer: () => new Output() }, -20);
+    renderers.addFactory(
+      { safe: true, mimeTypes: [CALLBACKS_MIME], createRenderer: () => new Callbacks() },
+      -20,
+    );
 
     class Factory extends docs.ABCWidgetFactory {
       createNewWidget(context: Lab) {
+        // Save All saves even a read-only tab, and this one holds none of its file to write.
+        context.save = async () => {};
         return new docs.DocumentWidget({ context, content: new FileView(context, app.serviceManager) });
       }
     }
-    const named = {
-      name: "fxviz-etrecord",
-      displayName: "ETRecord",
-      extensions: [],
-      pattern: "etrecord.*\\.bin$",
-      fileFormat: "base64",
-    };
-    const suffixed = {
-      name: "fxviz-graph",
-      displayName: "Graph",
-      extensions: SUFFIXES,
-      fileFormat: "base64",
-    };
+    const graph = { displayName: "Graph", fileFormat: "base64" };
+    const named = { ...graph, name: "fxviz-named-graph", extensions: [], pattern: SUFFIX_PATTERN };
+    const suffixed = { ...graph, name: "fxviz-graph", extensions: SUFFIXES };
     const types = [named.name, suffixed.name];
     const factory = new (Factory as Lab)({
       name: FACTORY,

@@ -3,24 +3,12 @@
  * message from Python, for good. This hands them to the widget model underneath instead.
  */
 
-import type { Model } from "./kernel";
-
-type Handler = (this: JupyterModel, message: unknown) => Promise<void>;
-
-/** What we use of `WidgetModel` in `@jupyter-widgets/base`. */
-interface JupyterModel {
-  _handle_comm_msg: Handler;
-  comm?: { on_msg(handler: (message: unknown) => void): void; send(data: unknown): void };
-}
-
-interface Managed {
-  widget_manager?: { get_model(id: string): Promise<JupyterModel> };
-}
+import type { JupyterModel, Model } from "./kernel";
 
 const NOTHING = { content: { data: {} } };
 
 export async function listenEvenIfLate(model: Model): Promise<void> {
-  const real = await (model as Managed).widget_manager?.get_model(model.get("_id"));
+  const real = await model.widget_manager?.get_model(model.get("_id"));
   if (!real?.comm) return;
   try {
     await real._handle_comm_msg(NOTHING);

@@ -5,6 +5,7 @@ import { render } from "preact";
 import { themeFor } from "../draw/theme";
 import { App } from "../panels/App";
 import type { Shell } from "../panels/Canvas";
+import { isForHost } from "../panels/keys";
 import type { Store } from "../state/store";
 
 declare const STYLES: string;
@@ -20,7 +21,11 @@ function isDark(system: MediaQueryList): boolean {
 /** Returns the function that takes the viewer out again, and frees all that it holds. */
 export function mount(host: HTMLElement, store: Store, standalone: boolean, bundle: unknown): () => void {
   const shell: Shell = { standalone, bundle, surfaces: new Set() };
-  host.dataset.lmSuppressShortcuts = "true";
+  // JupyterLab looks for this mark at each key, and may do so before the key reaches the host.
+  const shield = (event: KeyboardEvent) => {
+    if (event.target === host) host.toggleAttribute("data-lm-suppress-shortcuts", !isForHost(event));
+  };
+  addEventListener("keydown", shield, true);
   // Open, so that a notebook can see that the keyboard is in a text box.
   const root = host.attachShadow({ mode: "open" });
 
@@ -50,6 +55,7 @@ export function mount(host: HTMLElement, store: Store, standalone: boolean, bund
 
   return () => {
     stop();
+    removeEventListener("keydown", shield, true);
     observer.disconnect();
     system.removeEventListener("change", followTheme);
     store.close();

@@ -37,7 +37,7 @@ export function widget(bundle: unknown) {
     // The kernel held the document back, expecting our renderer to find it in the cell's output.
     if (model.get("_archive")?.byteLength) start();
     else model.on("change:_archive", start);
-    if (!model.get("_archive")?.byteLength) tell(() => model.send({}));
+    if (!model.get("_archive")?.byteLength) tell(() => model.send({ type: "archive" }));
     return () => {
       model.off("change:_archive", start);
       for (const end of endings) end();

@@ -97,14 +97,22 @@ export const BINDINGS: Binding[] = [
   { keys: ["?"], help: "This help", run: (s) => (s.help.value = !s.help.peek()) },
 ];
 
+/** Whether a key is left to the notebook round the viewer, as those that save it and run a cell are. */
+export function isForHost(event: KeyboardEvent): boolean {
+  const inSearch = (event.composedPath()[0] as Element).matches("[role=searchbox]");
+  const runs = event.key === "Enter" && (event.shiftKey || event.altKey) && !inSearch;
+  return event.ctrlKey || event.metaKey || runs;
+}
+
 export function handleKey(event: KeyboardEvent, store: Store, root: HTMLElement): void {
+  if (isForHost(event)) return;
   // A notebook would take `x` to cut the cell, and `d d` to delete it.
   event.stopPropagation();
   const target = event.target as HTMLElement;
   const key = event.shiftKey && ARROWS.includes(event.key) ? `Shift+${event.key}` : event.key;
   const typing = target.matches("input:not([type=checkbox]), select");
   const theirs = target.tagName !== "CANVAS" && /Arrow|Enter|^ $|Backspace/.test(key);
-  if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || typing || theirs) return;
+  if (event.defaultPrevented || event.altKey || typing || theirs) return;
   const binding = BINDINGS.find(({ keys }) => keys.includes(key));
   if (!binding) return;
   event.preventDefault();

@@ -3,6 +3,7 @@
 import { paint } from "../draw/paint";
 import { CanvasPen } from "../draw/pen";
 import { type Looks, toSvg, wholeOf } from "../draw/svg";
+import { type Archive, chunksOf, toBase64 } from "../schema/archive";
 import type { Shown } from "../state/pane";
 import type { Store } from "../state/store";
 
@@ -11,6 +12,8 @@ declare const PAGE: string;
 /** Browsers refuse canvases much larger than this. */
 const MOST_PIXELS = 16_000_000;
 const LONGEST_SIDE = 16_000;
+/** How long the kernel has to send the rest of a trace before the user is asked. */
+const PATIENCE_MS = 5000;
 
 export type Format = "svg" | "png" | "html";
 
@@ -24,6 +27,7 @@ export async function saveView(store: Store, format: Format, source: string): Pr
     format === "svg"
       ? toSvg(picture, looks)
       : await (format === "png" ? toPng(shown, looks) : toPage(store, source));
+  if (!content) return;
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([content]));
   link.download = `${graph.entry.name.replace(/[^\p{L}\p{N}._-]+/gu, "_")}.${format}`;
@@ -51,25 +55,33 @@ function toPng({ picture }: Shown, looks: Looks): Promise<Blob> {
   return new Promise((resolve) => canvas.toBlob((blob) => resolve(blob as Blob)));
 }
 
-function toPage(store: Store, source: string): string {
-  const { manifest, chunk } = store.document.archive;
+/** A notebook may hold only some of a trace. Gives nothing if the user will not have it without the rest. */
+async function archiveToSave({ document }: Store): Promise<Archive | undefined> {
+  const { archive } = document;
+  const { graphs, warnings } = archive.manifest;
+  const missing = graphs.filter((_, stage) => !document.holds(stage)).length;
+  if (!missing) return archive;
+  const whole = document.fetchWhole?.();
+  const late = new Promise<undefined>((resolve) => setTimeout(resolve, whole ? PATIENCE_MS : 0));
+  const prompt = whole && (await Promise.race([whole, late]));
+  if (prompt) return prompt;
+  const part = `${missing} of the trace's ${graphs.length} graphs`;
+  const question = whole
+    ? `The kernel has not yet sent ${part}. Save without them? Cancel to wait for them.`
+    : `This notebook lacks ${part}, and no kernel has them. Save without them?`;
+  if (!confirm(question)) return whole;
+  const manifest = { ...archive.manifest, warnings: [`This page was saved without ${part}.`, ...warnings] };
+  return { ...archive, manifest };
+}
+
+async function toPage(store: Store, source: string): Promise<string | undefined> {
+  const archive = await archiveToSave(store);
+  if (!archive) return undefined;
+  const { manifest } = archive;
   const { stage, selected } = store.view.peek();
-  const keys = new Set([
-    manifest.outline,
-    ...manifest.changes.map((change) => change.chunk),
-    ...manifest.graphs.flatMap((g) => [
-      g.structure,
-      g.details,
-      g.summary,
-      ...g.overlays.map((overlay) => overlay.chunk),
-    ]),
-  ]);
-  const chunks: string[] = [];
-  for (const key of keys) {
-    const bytes = key && /^\w+$/.test(key) && (chunk(key) as Uint8Array | undefined);
-    const text = bytes && btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
-    if (text) chunks.push(`<script type="text/plain" id="chunk-${key}">${text}</script>`);
-  }
+  const chunks = chunksOf(archive).map(
+    ([key, bytes]) => `<script type="text/plain" id="chunk-${key}">${toBase64(bytes)}</script>`,
+  );
   const embedded = (record: unknown) => JSON.stringify(record).replaceAll("<", "\\u003c");
   const { name } = manifest.graphs[stage];
   const fields: Record<string, string> = {

@@ -8,13 +8,13 @@ export interface Archive {
   chunk(key: string): Uint8Array | string | undefined;
 }
 
-const SIGNATURE_LENGTH = 8;
+const SIGNATURE = "\x89FXVIZ\r\n";
 
 /** Reads the bytes of a `.fxviz` file. Chunks that they lack are asked of `earlier`. */
 export function readArchive(view: DataView, earlier?: Archive): Archive {
   const bytes = new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
-  const start = SIGNATURE_LENGTH + 4;
-  let at = start + view.getUint32(SIGNATURE_LENGTH, true);
+  const start = SIGNATURE.length + 4;
+  let at = start + view.getUint32(SIGNATURE.length, true);
   const header: Header = JSON.parse(new TextDecoder().decode(bytes.subarray(start, at)));
   const chunks = new Map<string, Uint8Array>();
   for (const [key, size] of header.chunks) {
@@ -22,6 +22,39 @@ export function readArchive(view: DataView, earlier?: Archive): Archive {
     at += size;
   }
   return { manifest: header.manifest, chunk: (key) => chunks.get(key) ?? earlier?.chunk(key) };
+}
+
+/** The compressed chunks that an archive's manifest names. */
+export function chunksOf({ manifest, chunk }: Archive): [string, Uint8Array][] {
+  const keys = new Set([
+    manifest.outline,
+    ...manifest.changes.map((change) => change.chunk),
+    ...manifest.graphs.flatMap((g) => [g.structure, g.details, g.summary, ...g.overlays.map((o) => o.chunk)]),
+  ]);
+  return [...keys].flatMap((key) => {
+    const bytes = key && /^\w+$/.test(key) && chunk(key);
+    return bytes ? [[key, bytes] as [string, Uint8Array]] : [];
+  });
+}
+
+/** The bytes of a `.fxviz` file. */
+export function writeArchive(archive: Archive): Uint8Array {
+  const chunks = chunksOf(archive);
+  const header: Header = {
+    manifest: archive.manifest,
+    chunks: chunks.map(([key, { length }]) => [key, length]),
+  };
+  const text = new TextEncoder().encode(JSON.stringify(header));
+  const parts = [text, ...chunks.map(([, bytes]) => bytes)];
+  let at = SIGNATURE.length + 4;
+  const bytes = new Uint8Array(parts.reduce((sum, { length }) => sum + length, at));
+  bytes.set(Array.from(SIGNATURE, (letter) => letter.charCodeAt(0)));
+  new DataView(bytes.buffer).setUint32(SIGNATURE.length, text.length, true);
+  for (const part of parts) {
+    bytes.set(part, at);
+    at += part.length;
+  }
+  return bytes;
 }
 
 export async function inflate(bytes: Uint8Array): Promise<unknown> {
@@ -37,6 +70,11 @@ export async function inflate(bytes: Uint8Array): Promise<unknown> {
     text += decoder.decode(part.value, { stream: true });
   }
   return JSON.parse(text);
+}
+
+export function toBase64(bytes: Uint8Array): string {
+  const native = (bytes as { toBase64?(): string }).toBase64?.();
+  return native ?? btoa(Array.from(bytes, (byte) => String.fromCharCode(byte)).join(""));
 }
 
 export function fromBase64(text: string): Uint8Array {

@@ -14,6 +14,8 @@ export interface Overlay extends OverlayEntry {
 
 export class Document {
   private readonly cache = new Map<string, Promise<unknown>>();
+  /** Asks the kernel, while there is one, for an archive that leaves out no graph. */
+  fetchWhole?: () => Promise<Archive>;
 
   /** A newer archive may take this one's place: chunks are named by their content. */
   constructor(public archive: Archive) {}

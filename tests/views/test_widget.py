@@ -1,10 +1,22 @@
 """The Python half of the widget."""
 
+import gc
+import json
+import subprocess
+import weakref
+from pathlib import Path
+
+import anywidget
+import ipywidgets
 import models
 import pytest
 import torch
 
 import fxviz
+from fxviz.views import messages
+
+ROOT = Path(__file__).parents[2]
+MIME = "application/vnd.fxviz+json"
 
 
 @pytest.fixture(scope="module")
@@ -59,3 +71,52 @@ def test_a_closed_viewer_lets_go_of_its_document(doc):
     before = len(doc.watchers)
     fxviz.show(doc).close()
     assert len(doc.watchers) == before
+
+
+def test_a_callback_can_be_removed_or_made_the_only_one(doc):
+    view, first, second = fxviz.show(doc), [], []
+    view.on_select(first.append)
+    view.on_select(second.append)
+    view.selected = "x"
+    view.on_select(first.append, remove=True)
+    view.selected = None
+    assert (len(first), len(second)) == (1, 2)
+
+    @view.on_select(only=True)
+    def report(node):
+        first.append(node.id)
+
+    view.selected = "addmm"
+    assert (first[1:], len(second), report.__name__) == (["addmm"], 2, "report")
+    with pytest.raises(fxviz.FxvizError, match="needs a function"):
+        view.on_select(None)
+    with pytest.raises(fxviz.FxvizError, match="both set and remove"):
+        view.on_select(report, only=True, remove=True)
+
+
+def test_a_displayed_document_is_followed_while_it_lives_and_then_frees_its_model():
+    model = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.ReLU()))
+    doc, alive = fxviz.load(model), weakref.ref(model)
+    id = doc._repr_mimebundle_()[0][MIME]["id"]
+    gc.collect()
+    doc.add_overlay("heat", {"_0": 1.0})
+    assert b'"heat"' in ipywidgets.Widget.widgets[id].get_state()["_update"]
+    del model, doc
+    gc.collect()
+    assert alive() is None and id not in ipywidgets.Widget.widgets
+
+
+def test_a_closed_viewer_can_be_displayed_again(doc):
+    view = fxviz.show(doc)
+    view.close()
+    assert view._repr_mimebundle_()[0][MIME]["id"] == view.model_id
+    assert view._send_update in doc.watchers
+
+
+def test_the_traits_and_the_pages_types_are_those_of_the_messages(doc):
+    inherited = anywidget.AnyWidget().keys
+    assert set(fxviz.show(doc).keys) - set(inherited) == set(messages.Traits.__struct_fields__)
+    command = ["node", "js/generate.mjs", "-", "fxviz/views/messages.py"]
+    schema = json.dumps(messages.json_schema())
+    types = subprocess.check_output(command, input=schema, cwd=ROOT, text=True)
+    assert types == (ROOT / "js" / "hosts" / "messages.ts").read_text(), "Run `make schema`."

@@ -1,0 +1,117 @@
+"""How long a viewer's widget lives.
+
+ipywidgets holds each widget until it is closed, and a Viewer holds its Document, which holds the
+model. So a `Lease` makes the references of ipywidgets weak. A Viewer then lives as long as the user
+holds it or its Document, or a cell shows it for its own sake.
+
+IPython's `Out` holds every result, so that alone would end few of them. A lease also notes each
+cell that made or showed its viewer, and closes the widget once they have all been run again.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.getipython import get_ipython
+from ipywidgets.widgets.widget import _instances
+
+if TYPE_CHECKING:
+    from .widget import Viewer
+
+_leases: list[Lease] = []
+
+
+def _request() -> dict[str, Any]:
+    """The message that the kernel is working on. Outside a kernel there is none."""
+    shell: Any = get_ipython()  # type: ignore[no-untyped-call]
+    return shell.get_parent() if hasattr(shell, "get_parent") else {}
+
+
+def _current_run() -> tuple[str | None, str | None]:
+    """The id of the cell, which not every host sends, and the id of this run of it."""
+    request = _request()
+    return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
+
+
+def is_unattended() -> bool:
+    """Whether the notebook is run with no page to talk to, as nbconvert and papermill do."""
+    # Voilà runs a notebook in the same way, but its page joins the kernel afterwards.
+    served = os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
+    return _request().get("content", {}).get("allow_stdin") is False and not served
+
+
+class Lease:
+    """The ties of one Viewer to the kernel. It outlives a Viewer that nobody holds."""
+
+    def __init__(self, viewer: Viewer) -> None:
+        self._viewer = weakref.ref(viewer)
+        self._id = viewer._id
+        self._kept: Viewer | None = None
+        self._comm: Any = None
+        self._archive = b""
+        self._runs: dict[str | None, str | None] = {}
+        if _request():
+            events = get_ipython().events  # type: ignore[no-untyped-call, union-attr]
+            if _after_cell not in events.callbacks["post_run_cell"]:
+                events.register("post_run_cell", _after_cell)
+            _leases.append(self)
+            self.renew()
+
+    def renew(self, keep: bool = False) -> None:
+        """Note that the running cell uses the viewer. With `keep`, that keeps it alive."""
+        cell, run = _current_run()
+        self._runs[cell] = run
+        if keep:
+            self._kept = self._viewer()
+
+    def take_over(self, comm: Any, archive: bytes) -> None:
+        """Stand between ipywidgets and the viewer, whose comm has just been opened."""
+        self._comm, self._archive = comm, archive
+        _instances[self._id] = weakref.proxy(self._viewer())
+        comm.on_msg(self._pass_on)
+
+    def _pass_on(self, message: dict[str, Any]) -> None:
+        if (viewer := self._viewer()) is not None:
+            viewer._handle_msg(message)
+        elif message["content"]["data"].get("content") == {"type": "archive"}:
+            # A Document that was displayed and dropped can be gone before its page has loaded.
+            update = {"method": "update", "state": {}, "buffer_paths": [["_archive"]]}
+            self._comm.send(update, buffers=[self._archive])
+
+    def abandon(self) -> None:
+        """The viewer is garbage. In a kernel its comm stays open, or its picture would vanish."""
+        _instances.pop(self._id, None)
+        if self not in _leases:
+            self.end()
+
+    def end(self) -> None:
+        """Let go of the viewer and its comm."""
+        if self in _leases:
+            _leases.remove(self)
+        if self._comm is not None:
+            self._comm.close()
+        self._kept = self._comm = None
+
+    def _after(self, cell: str | None, run: str | None) -> None:
+        if cell is not None and self._runs.get(cell, run) != run:
+            del self._runs[cell]
+        viewer = self._viewer()
+        if viewer is None:
+            if not self._runs:
+                self.end()
+        elif self._runs or _is_in_a_box(viewer):
+            viewer._refresh_outputs()
+        else:
+            viewer._disconnect()
+
+
+def _is_in_a_box(viewer: Viewer) -> bool:
+    children = (getattr(widget, "children", None) for widget in list(_instances.values()))
+    return any(isinstance(each, list | tuple) and viewer in each for each in children)
+
+
+def _after_cell(_: object) -> None:
+    for lease in _leases[:]:
+        lease._after(*_current_run())
