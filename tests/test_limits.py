@@ -3,12 +3,15 @@
 import gzip
 import hashlib
 import json
+import sys
+import tracemalloc
 from pathlib import Path
 
 import h5py
 import nir
 import numpy as np
 import pytest
+import torch
 from lowering import lowered
 
 import fxviz
@@ -109,3 +112,77 @@ def test_a_graph_that_holds_itself_is_refused_under_any_limit(monkeypatch):
     monkeypatch.setenv("FXVIZ_MAX_NESTING", "100000")
     with pytest.raises(fxviz.FxvizError, match="holds itself"):
         fxviz.load(graph)
+
+
+class Branch(torch.nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+
+@pytest.mark.parametrize(("name", "most"), [("NESTING", 1), ("NODES", 14)])
+def test_a_limit_inside_a_subgraph_refuses_a_program_and_its_pt2(name, most, tmp_path, monkeypatch):
+    program = torch.export.export(Branch(), (torch.ones(2),))
+    torch.export.save(program, tmp_path / "a.pt2")
+    for each in (program, tmp_path / "a.pt2"):
+        monkeypatch.setenv(f"FXVIZ_MAX_{name}", str(most))
+        assert len(list(fxviz.load(each).graphs[0].walk())) == 14
+        monkeypatch.setenv(f"FXVIZ_MAX_{name}", str(most - 1))
+        with pytest.raises(fxviz.FxvizError, match=f"FXVIZ_MAX_{name}"):
+            fxviz.load(each)
+
+
+def test_a_limit_inside_a_blob_refuses_the_pte(lower, tmp_path, monkeypatch):
+    (tmp_path / "a.pte").write_bytes(lowered("small").emitted.buffer)
+    monkeypatch.setenv("FXVIZ_MAX_NESTING", "0")
+    with pytest.raises(fxviz.FxvizError, match="FXVIZ_MAX_NESTING"):
+        fxviz.load(tmp_path / "a.pte")
+
+
+class Rows(torch.nn.Module):
+    def forward(self, x):
+        return torch.stack(x.unbind())
+
+
+def work(source):
+    """The lines of fxviz that a load runs, and the bytes that they allocate, even briefly."""
+    lines = allocated = held = 0
+    package = str(Path(fxviz.__file__).parent)
+
+    def count(frame, event, _):
+        nonlocal lines, allocated, held
+        now, peak = tracemalloc.get_traced_memory()
+        lines, allocated, held = lines + 1, allocated + max(peak - held - 256, 0), now
+        tracemalloc.reset_peak()
+        return count if frame.f_code.co_filename.startswith(package) else None
+
+    fxviz.load(source)  # Imports are not counted.
+    before = sys.gettrace()
+    tracemalloc.start()
+    sys.settrace(count)
+    try:
+        fxviz.load(source)
+    finally:
+        sys.settrace(before)
+        tracemalloc.stop()
+    return np.array([lines, allocated])
+
+
+@pytest.mark.parametrize("kind", ["live", "pt2", "printed", "pte"])
+def test_work_grows_in_step_with_the_outputs_of_one_op(kind, request, tmp_path):
+    def saved(outputs):
+        program, path = torch.export.export(Rows(), (torch.ones(outputs, 1),)), tmp_path / "a.pt2"
+        if kind == "pt2":
+            torch.export.save(program, path)
+        elif kind == "printed":
+            path.write_text(str(program))
+        elif kind == "pte":
+            request.getfixturevalue("lower")
+            from executorch.exir import to_edge
+
+            split = type("Split", (Rows,), {"forward": lambda _, x: torch.cat(x.split(1))})
+            program = torch.export.export(split(), (torch.ones(outputs, 1),))
+            path.write_bytes(to_edge(program).to_executorch().buffer)
+        return program if kind == "live" else path
+
+    few = 25 if kind == "pte" else 100
+    assert max(work(saved(4 * few)) / work(saved(few))) < 5

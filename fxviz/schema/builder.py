@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, Literal, TypeVar
 
-from .assembler import Assembler
+from .assembler import Assembler, leaves
 from .errors import FxvizError, shortened
 from .graph import Graph, Node
 from .parts import Ref, Text, Value
@@ -52,10 +52,12 @@ class GraphBuilder(Assembler):
     def __init__(self, name: str, kind: str = "plugin") -> None:
         graph = Graph(_name(name, "A graph's name"), _name(kind, "A graph's kind"), ("forward",))
         super().__init__(graph, f"The graph {name!r} has")
-        self._start()
+        self._start({})
 
-    def _start(self) -> None:
-        self._nodes: dict[str, Node] = {}
+    def _start(self, enclosing: Mapping[int, Any]) -> None:
+        self._enclosing = enclosing
+        # By the identity of each reference that was handed out, since ids repeat across graphs.
+        self._given: dict[int, tuple[Ref, Node]] = {}
         self._inner: list[GraphBuilder] = []
         self._finished = self._has_output = False
 
@@ -83,18 +85,15 @@ class GraphBuilder(Assembler):
             x = builder.input("x", shape=("batch", 4), dtype="float32")
             ```
         """
-        caller = self.graph.caller
-        if outer is not None:
-            siblings = self._outer_nodes if caller else {}
-            if not isinstance(outer, Ref) or outer.node not in siblings:
-                raise FxvizError(
-                    f"The input {name!r} has outer={outer!r}, which is no value of an enclosing "
-                    "graph. Pass a reference from the builder whose subgraph() made this one."
-                )
+        if outer is not None and id(outer) not in self._enclosing:
+            raise FxvizError(
+                f"The input {name!r} has outer={_shown(outer)}, which is no value of an enclosing "
+                "graph. Pass a reference from the builder whose subgraph() made this one."
+            )
         node = self._add(name, "placeholder", name, _outputs(name, shape, dtype))
         self.set_role(node, "input")
         node.outer = outer
-        return Ref(node.id)
+        return self._give(node)
 
     def weight(
         self,
@@ -124,7 +123,7 @@ class GraphBuilder(Assembler):
             raise FxvizError(f"The weight {name!r} has the role {role!r}. Use one of {_WEIGHTS}.")
         node = self._add(name, "placeholder", name, _outputs(name, shape, dtype))
         self.set_role(node, role, name)
-        return Ref(node.id)
+        return self._give(node)
 
     def call(
         self,
@@ -177,7 +176,7 @@ class GraphBuilder(Assembler):
         self.set_arguments(node, plain)
         self.set_look(node)
         node.scope = self.scope(module)
-        return Ref(node.id, 0 if len(outputs) <= 1 else None)
+        return self._give(node, 0 if len(outputs) <= 1 else None)
 
     def pick(self, results: Ref, index: int) -> Ref:
         """Refer to one of a call's several results. It adds no node.
@@ -202,7 +201,7 @@ class GraphBuilder(Assembler):
                 f"{node.name!r} has no result {index!r}. Pick one from 0 to {count - 1}, or give "
                 "the call more shapes."
             )
-        return Ref(node.id, index)
+        return self._give(node, index)
 
     def output(self, *results: Any) -> None:
         """Say what the graph returns. Call it at most once.
@@ -220,6 +219,9 @@ class GraphBuilder(Assembler):
                 f"The graph {self.graph.name!r} has an output already. Pass all of its results "
                 "to one call of output()."
             )
+        for result in leaves(results):
+            if result is not None:
+                self._maker(result, "output()")
         args = self._plain({"result": results}, "output")
         self.set_arguments(self._add("output", "output", "output", []), args)
         self._has_output = True
@@ -246,8 +248,7 @@ class GraphBuilder(Assembler):
         if caller.op != "call_function":
             raise FxvizError(f"{caller.name!r} is not a call. Pass subgraph() what call() gave.")
         inner = self.nest(caller, _name(name, "A subgraph's name"))
-        inner._start()
-        inner._outer_nodes = self._nodes
+        inner._start(self._given)
         # Its caller gets it now, so that subgraphs keep their order and their names differ.
         caller.subgraphs.append(inner.graph)
         self._inner.append(inner)
@@ -273,7 +274,10 @@ class GraphBuilder(Assembler):
                 self.bind_results()
         return self.graph
 
-    _outer_nodes: Mapping[str, Node]
+    def _give(self, node: Node, output: int | None = 0) -> Ref:
+        ref = Ref(node.id, output)
+        self._given[id(ref)] = (ref, node)
+        return ref
 
     def _check_open(self) -> None:
         if self._finished:
@@ -285,17 +289,16 @@ class GraphBuilder(Assembler):
         self._check_open()
         node = self.add(_name(name, "A node's name"), op, target)
         node.outputs = outputs
-        self._nodes[node.id] = node
         return node
 
     def _maker(self, ref: Any, user: str) -> Node:
-        if not isinstance(ref, Ref) or ref.node not in self._nodes:
+        if id(ref) not in self._given:
             raise FxvizError(
                 f"{user} was given {_shown(ref)}, which is no value of the graph "
                 f"{self.graph.name!r}. Pass what this builder returned. A subgraph takes an outer "
                 "value through input(outer=...)."
             )
-        return self._nodes[ref.node]
+        return self._given[id(ref)][1]
 
     def _plain(self, value: Any, user: str, depth: int = 0) -> Any:
         """A copy of an argument in the types that a Document can save."""

@@ -38,6 +38,14 @@ FLAT_WEIGHTS = "_flat_weights"
 GUARDS = "_guards_fn"
 # They log a traceback before a fake tensor's op raises.
 TRACER_LOGGERS = ("torch._subclasses.fake_tensor", "torch.fx.experimental.symbolic_shapes")
+# The private modules that builtins say they are from, and the public ones that users know.
+PUBLIC_MODULES = {
+    "_operator": "operator",
+    "torch._C._nn": "torch.nn.functional",
+    "torch._C._linalg": "torch.linalg",
+    "torch._C._fft": "torch.fft",
+    "torch._C._special": "torch.special",
+}
 
 # Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
 outside_modes = _disable_current_modes
@@ -70,3 +78,13 @@ def set_version(tensor: torch.Tensor, version: int) -> None:
 def handle_of(holder: Any) -> int:
     """The same for every Python wrapper of one generator or storage."""
     return int(holder._cdata)
+
+
+def own_schema(target: Any) -> Any:
+    """Where an ATen, custom or Edge operator keeps its schema. Most other things give None."""
+    return getattr(target, "_schema", None)
+
+
+def overload_schemas(packet: Any) -> list[Any]:
+    """The schema of each overload of an OpOverloadPacket."""
+    return list(packet._schemas.values())

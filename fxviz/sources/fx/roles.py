@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from ...schema.parts import Role
+from .compat import BUFFERS
 from .text import graph_argument
 from .values import traced_value
 
@@ -51,7 +52,7 @@ def placeholder_binding(node: fx.Node) -> Binding:
     source = graph_argument(node.meta.get("grapharg"))
     if isinstance(traced_value(node.meta), torch.nn.Parameter):
         return Binding("parameter", source)
-    if "._buffers[" in source:
+    if f".{BUFFERS}[" in source:
         return Binding("buffer", source)
     return INPUT
 
@@ -72,5 +73,5 @@ def attribute_binding(owner: torch.nn.Module | None, target: str, prefix: str) -
     holder = fetch(owner, path) if path else owner
     # Tracers register the constants that they lift as buffers too.
     lifted = name.startswith(("_tensor_constant", "lifted_tensor"))
-    is_buffer = name in getattr(holder, "_buffers", ()) and not lifted
+    is_buffer = name in getattr(holder, BUFFERS, ()) and not lifted
     return Binding("buffer" if is_buffer else "constant", prefix + target)

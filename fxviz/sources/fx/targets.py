@@ -9,22 +9,15 @@ from typing import Any
 
 import torch
 
+from . import compat
 from .compat import HigherOrderOperator, OpOverload, OpOverloadPacket
-
-_MODULE_NAMES = {
-    "_operator": "operator",
-    "torch._C._nn": "torch.nn.functional",
-    "torch._C._linalg": "torch.linalg",
-    "torch._C._fft": "torch.fft",
-    "torch._C._special": "torch.special",
-}
 
 
 def schema_of(target: Any) -> Any:
     """The schema of an ATen, custom or Edge operator, or None."""
     if isinstance(target, str | OpOverloadPacket):
         return None
-    schema = getattr(target, "_schema", None)
+    schema = compat.own_schema(target)
     return schema if hasattr(schema, "arguments") else None
 
 
@@ -45,7 +38,7 @@ def target_text(target: Any) -> str:
     if schema_of(target):  # An Edge operator's own str() spells out its schema.
         return name
     module = getattr(target, "__module__", None) or ""
-    module = _MODULE_NAMES.get(module, module)
+    module = compat.PUBLIC_MODULES.get(module, module)
     if module in ("torch.linalg", "torch.fft", "torch.special"):
         name = name.removeprefix(f"{module[6:]}_")
     return f"{module}.{name}" if module not in ("", "builtins") else name
@@ -137,7 +130,7 @@ def _overload_names(name: str, count: int, keywords: Sequence[str]) -> list[str]
 
 def _agreed_names(packet: Any, count: int, keywords: Sequence[str]) -> list[str]:
     candidates = []
-    for schema in packet._schemas.values():
+    for schema in compat.overload_schemas(packet):
         names, rest = _positional(schema), schema.arguments[count:]
         fits = (
             count <= len(names)

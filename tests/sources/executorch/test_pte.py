@@ -2,6 +2,7 @@
 
 import random
 import sys
+import tracemalloc
 
 import networkx
 import pytest
@@ -137,3 +138,40 @@ def test_without_executorch_the_error_gives_the_install_command(small, monkeypat
     monkeypatch.setitem(sys.modules, "executorch.exir._serialize._program", None)
     with pytest.raises(fxviz.FxvizError, match=r'pip install "fxviz\[executorch\]"'):
         fxviz.load(small[0])
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+def test_the_weights_are_not_read(delegated, lower, tmp_path):
+    from executorch.exir import to_edge
+
+    program = torch.export.export(torch.nn.Linear(2048, 1024), (torch.ones(1, 2048),))
+    path = tmp_path / "a.pte"
+    path.write_bytes((lower if delegated else to_edge)(program).to_executorch().buffer)
+    fxviz.load(path)  # Imports are not counted.
+    tracemalloc.start()
+    try:
+        graph = fxviz.load(path).graphs[0]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < path.stat().st_size / 10
+    assert sum(node.values.get("flops", 0) for node in graph.walk()) == 2 * 2048 * 1024
+
+
+def test_blobs_that_are_kept_inside_the_program_are_read_too(lower, tmp_path):
+    from executorch.exir import ExecutorchBackendConfig
+
+    program = lower(torch.export.export(torch.nn.Linear(4, 3), (torch.ones(1, 4),)))
+    inline = ExecutorchBackendConfig(extract_delegate_segments=False)
+    (tmp_path / "a.pte").write_bytes(program.to_executorch(inline).buffer)
+    targets = [node.target for node in fxviz.load(tmp_path / "a.pte").graphs[0].walk()]
+    assert "xnnpack.FullyConnected" in targets
+
+
+def test_executorchs_private_names_do_what_we_rely_on(small):
+    from fxviz.sources.executorch import compat
+
+    assert compat.pte_deserializer()(small[1].buffer).program.execution_plan[0].name == "forward"
+    parameters = compat.kernel_parameters("aten", "mm", "out")
+    assert [(p.name, p.is_out) for p in parameters][1:] == [("mat2", False), ("out", True)]
+    assert compat.kernel_parameters("aten", "no_such_op", "out") is None
