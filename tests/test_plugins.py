@@ -153,7 +153,7 @@ def test_the_manuals_subgraph_is_wired_and_survives_saving(own_registry, tmp_pat
 
 def test_arguments_become_plain_and_keep_their_edges():
     builder = GraphBuilder("g")
-    x = builder.input("x", shape=np.array([2, 3]))
+    x = builder.input("x", shape=[np.int64(2), "3"])
     builder.call("f", {"n": np.int64(2), "eps": np.float32(0.5), "deep": {1: [x]}, "set": {1}})
     graph = builder.finish()
     assert repr(graph["f"].args) == f"{{'n': 2, 'eps': 0.5, 'deep': {{'1': [{x}]}}, 'set': {{1}}}}"

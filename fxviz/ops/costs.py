@@ -90,8 +90,14 @@ def _described(node: Node) -> dict[str, Any]:
         outputs = by_id[ref.node].outputs if ref.node in by_id else []
         return None if ref.output is None or ref.output >= len(outputs) else outputs[ref.output]
 
-    args = {k: value(v) if type(v) is Ref else map_refs(v, value) for k, v in node.args.items()}
-    return args | dict(node.look.weights)
+    args = dict(node.args)
+    for name, ref in node.refs:
+        if (given := args.get(name)) is ref:
+            args[name] = value(ref)
+        elif given is node.args.get(name):  # A list has several references, and is mapped once.
+            args[name] = map_refs(given, value)
+    args.update(node.look.weights)
+    return args
 
 
 def _results(node: Node, facts: Operator) -> Sequence[Value]:

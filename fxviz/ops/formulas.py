@@ -34,9 +34,10 @@ class Call:
         self, names: Sequence[str], args: Mapping[str, Any], outputs: Sequence[Value]
     ) -> None:
         self.args, self.outputs = args, outputs
-        placed = zip(names, args.items(), strict=False)
-        self._named = {name: value for name, (key, value) in placed if key not in names}
-        self._named.update(args)
+        self._named = named = dict(args)
+        for name, key in zip(names, args, strict=False):
+            if name not in args and key not in names:
+                named[name] = args[key]
 
     def __getitem__(self, name: str) -> Any:
         return self._named[name]
@@ -97,7 +98,7 @@ def recurrent(*weights: str) -> Callable[[Call], int]:
     """
 
     def count(call: Call) -> int:
-        found = [call[name] for name in weights]
+        found: Sequence[Any] = [call[name] for name in weights]
         found = found or [v for key, v in call.args.items() if key.startswith("weight_")]
         found = found or [v for v in call.args.values() if isinstance(v, list | tuple)][-1]
         matrices = [shape for shape in map(_shape, leaves(found)) if len(shape) == 2]

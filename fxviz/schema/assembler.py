@@ -51,12 +51,15 @@ class Assembler:
 
     def add(self, name: str, op: str, target: str, look: Look = _OUTPUT) -> Node:
         """Append a node. A name that is taken becomes `name (2)`, `name (3)` and so on."""
-        id, free = self._prefix + name, name
-        while self._prefix + free in self._ids:
-            count = self._repeats[id] = self._repeats.get(id, 1) + 1
-            free = f"{name} ({count})"
+        id = self._prefix + name
+        if id in self._ids:
+            wanted, stem = id, name
+            while id in self._ids:
+                count = self._repeats[wanted] = self._repeats.get(wanted, 1) + 1
+                name = f"{stem} ({count})"
+                id = self._prefix + name
         role: Role | None = "output" if op == "output" else None
-        return self.adopt(Node(self._prefix + free, free, self.graph, op, target, look, role))
+        return self.adopt(Node(id, name, self.graph, op, target, look, role))
 
     def is_free(self, name: str) -> bool:
         """Whether `add` would keep this name as it is."""

@@ -338,15 +338,22 @@ def _outputs(name: str, shape: Any, dtype: Any) -> list[Value]:
     return [] if shape is None and dtype is None else [_tensor(name, shape, dtype)]
 
 
+def _size(size: Any) -> int | str:
+    """A string of digits is a number, since it would otherwise pass for a size that varies."""
+    if isinstance(size, str):
+        return int(size) if size.isdecimal() else str(size)
+    return operator.index(size)
+
+
 def _tensor(name: str, shape: Any, dtype: Any) -> Value:
     if not isinstance(dtype, str | None):
         raise FxvizError(f"The dtype of {name!r} is {_shown(dtype)}. Pass a name, as 'float32'.")
     if shape is None:
         return Value("tensor", dtype)
     try:
-        sizes = tuple(str(s) if isinstance(s, str) else operator.index(s) for s in shape)
+        sizes = tuple(map(_size, shape))
         valid = all(isinstance(size, str) or 0 <= size < 2**63 for size in sizes)
-    except TypeError:
+    except (TypeError, ValueError):
         valid = False
     if not valid or isinstance(shape, str | Mapping):
         raise FxvizError(

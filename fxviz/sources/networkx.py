@@ -38,14 +38,14 @@ def read_networkx(source: Any) -> Graph:
     builder.expect(len(source))
     # Edges may form cycles, so they wait until every node has its id.
     nodes = {key: _node(builder, str(key), data) for key, data in source.nodes(data=True)}
-    for key, node in nodes.items():
-        by_arg: dict[str, list[Ref]] = {}
-        for maker, _, edge in source.in_edges(key, data=True):
-            output = edge.get("output", 0)
-            ref = Ref(nodes[maker].id, output if type(output) is int and output >= 0 else None)
-            by_arg.setdefault(str(edge.get("arg", "input")), []).append(ref)
+    edges: dict[Any, dict[str, list[Ref]]] = {}
+    for maker, key, edge in source.in_edges(data=True):
+        output = edge.get("output", 0)
+        ref = Ref(nodes[maker].id, output if type(output) is int and output >= 0 else None)
+        edges.setdefault(key, {}).setdefault(str(edge.get("arg", "input")), []).append(ref)
+    for key, by_arg in edges.items():
         args = {arg: refs[0] if len(refs) == 1 else refs for arg, refs in by_arg.items()}
-        builder.set_arguments(node, args)
+        builder.set_arguments(nodes[key], args)
     return builder.close()
 
 
