@@ -213,6 +213,7 @@ EXPORTED = {
     "kind:activation": calls(aten.silu, aten.relu),
     # Modules
     "module:layers.1": lambda n: f"{path(n)}.".startswith("layers.1."),
+    "module:Layers.10 op:silu": "silu_10",
     "module:SiLU": calls(aten.silu),
     "module:Block op:add": lambda n: calls(aten.add)(n) and path(n),
     'module:"layers.3.fc"': lambda n: path(n) == "layers.3.fc",
@@ -230,6 +231,7 @@ EXPORTED = {
     "shape:1x*x16": lambda n: shaped(1, 16, 16)(n) or shaped(1, 128, 16)(n),
     "shape:f16[16, 64]": both(shaped(16, 64), typed(torch.float16)),
     "shape:[128]": shaped(128),
+    "shape:128,": shaped(128),
     "shape:(128,)": shaped(128),
     "shape:64": lambda n: any("64" in map(str, t.shape) for t in tensors(n)),
     "shape:scalar": shaped(),

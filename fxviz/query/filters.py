@@ -170,7 +170,9 @@ def _module_test(pattern: str, matches: _Matcher) -> Test:
     def inside(scope: Scope | None) -> bool:
         if scope is None:
             return False
-        named = f"{pattern}." in f"{scope.path}." if numbered else matches(scope.path)
+        named = (
+            f"{pattern}.".lower() in f"{scope.path}.".lower() if numbered else matches(scope.path)
+        )
         typed = bool(scope.path) and matches((scope.type or "").rpartition(".")[2])
         return named or typed or inside(scope.parent)
 
@@ -213,7 +215,7 @@ def _shape_test(pattern: str) -> Test:
         if value.shape is None or (dtype and not _has_dtype(value, dtype, True)):
             return False
         shape = [_packed(size) for size in value.shape]
-        if not bracketed and len(sizes) == 1 and text != "*":
+        if sizes == [text] and text != "*":
             return sizes[0] in shape
         pairs = zip(shape, sizes, strict=False)
         return len(shape) == len(sizes) and all(wanted in ("*", size) for size, wanted in pairs)

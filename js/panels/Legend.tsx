@@ -18,7 +18,11 @@ import { painted, useLoaded } from "./inspector/parts";
 /** The bar has room for this many letters of categories. Each one's swatch and count take about 8. */
 const ROOM = 170;
 const LONGEST_LABEL = 28;
-const CUT = { overflow: "hidden", textOverflow: "ellipsis", whiteSpace: "nowrap" };
+
+/** Long names, such as those of kernels, often differ only at their ends. */
+function cut(label: string, most: number): string {
+  return label.length > most ? `${label.slice(0, most - 10)}…${label.slice(-9)}` : label;
+}
 
 function tally({ graph, flow }: Staged): string {
   let [ops, checks, picks, quantizers] = [0, 0, 0, 0];
@@ -61,7 +65,7 @@ export function Legend({ store }: { store: Store }) {
           background: filled ? blend(color, theme.surface, 0.25) : "none",
         }}
       />
-      <span style={{ ...CUT, maxWidth: whole ? "60ch" : `${LONGEST_LABEL}ch` }}>{label}</span> {count(n)}
+      {cut(label, whole ? 3 * LONGEST_LABEL : LONGEST_LABEL)} <b>{count(n)}</b>
     </button>
   );
   const kinds = CHANGED.map((kind) => [kind, scene.changes?.change.count(kind) ?? 0] as const).filter(

@@ -179,7 +179,7 @@ function moduleTest(graph: Graph, pattern: string, matches: Matcher): Test {
   const numbered = /^[\w.]*\d$/.test(pattern);
   const found: boolean[] = [];
   for (const [parent, path, type] of graph.tables.scopes) {
-    const named = numbered ? `${path}.`.includes(`${pattern}.`) : matches(path);
+    const named = numbered ? `${path}.`.toLowerCase().includes(`${pattern}.`.toLowerCase()) : matches(path);
     found.push(named || (!!path && matches(className(type))) || !!found[parent ?? -1]);
   }
   return (node) => !!found[graph.scope(node)];
@@ -200,7 +200,7 @@ function shapeTest(graph: Graph, pattern: string): Test {
   const sizes = (square ?? round ?? text).split(/(?:[×,]|(?<!Ma)x)(?![^(]*\))/).filter(Boolean);
   const same = (size: number | string, wanted: string) => wanted === "*" || packed(size) === wanted;
   const fits = ({ shape }: Value) =>
-    !bracketed && sizes.length === 1 && text !== "*"
+    sizes[0] === text && text !== "*"
       ? shape?.some((size) => same(size, sizes[0]))
       : shape?.length === sizes.length && shape.every((size, i) => same(size, sizes[i]));
   return (node) =>

@@ -10,6 +10,9 @@ import { Block } from "./Block";
 import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { briefly, rewritesOf, totalsOf, WEIGHTS } from "./totals";
 
+/** A long category, such as a kernel's name, wraps and leaves room for the node's name. */
+const CATEGORY = { width: "55%", whiteSpace: "normal", overflowWrap: "anywhere" };
+
 export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;
   const totals = useMemo(() => totalsOf(flow), [flow]);
@@ -151,7 +154,11 @@ function OverlayTable({
                 <NodeLink store={store} graph={graph} node={node} keepTab />{" "}
                 <span class="muted small">{graph.module(node).split(".").slice(-3).join(".")}</span>
               </td>
-              <td>{typeof value === "number" ? quantity(value, overlay.unit) : value}</td>
+              {typeof value === "number" ? (
+                <td>{quantity(value, overlay.unit)}</td>
+              ) : (
+                <td style={CATEGORY}>{value}</td>
+              )}
             </tr>
           )}
         </Some>
