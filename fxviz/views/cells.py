@@ -50,6 +50,8 @@ class Lease:
         self._id = viewer._id
         self._kept: Viewer | None = None
         self._comm: Any = None
+        # A widget's layout is a widget too, which ipywidgets does not close with it.
+        self._layout: Any = None
         self._archive = b""
         self._runs: dict[str | None, str | None] = {}
         if _request():
@@ -66,11 +68,11 @@ class Lease:
         if keep:
             self._kept = self._viewer()
 
-    def take_over(self, comm: Any, archive: bytes) -> None:
+    def take_over(self, viewer: Viewer, archive: bytes) -> None:
         """Stand between ipywidgets and the viewer, whose comm has just been opened."""
-        self._comm, self._archive = comm, archive
-        _instances[self._id] = weakref.proxy(self._viewer())
-        comm.on_msg(self._pass_on)
+        self._comm, self._layout, self._archive = viewer.comm, viewer.layout, archive
+        _instances[self._id] = weakref.proxy(viewer)
+        self._comm.on_msg(self._pass_on)
 
     def _pass_on(self, message: dict[str, Any]) -> None:
         if (viewer := self._viewer()) is not None:
@@ -92,7 +94,8 @@ class Lease:
             _leases.remove(self)
         if self._comm is not None:
             self._comm.close()
-        self._kept = self._comm = None
+            self._layout.close()
+        self._kept = self._comm = self._layout = None
 
     def _after(self, cell: str | None, run: str | None) -> None:
         if cell is not None and self._runs.get(cell, run) != run:

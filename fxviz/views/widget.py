@@ -236,8 +236,9 @@ class Viewer(anywidget.AnyWidget):
     def _connect(self) -> None:
         lease = self._lease or self._begin()
         if self.comm is None:
+            self.layout.open()
             super().open()
-            lease.take_over(self.comm, self._first)
+            lease.take_over(self, self._first)
 
     def _disconnect(self) -> None:
         if self._lease is None:
@@ -251,9 +252,6 @@ class Viewer(anywidget.AnyWidget):
         self.__dict__.pop("_repr_mimebundle_", None)
         self._lease.end()
         self._lease = self._output = None
-        # A widget's layout is a widget too. A viewer that opens again makes a new one.
-        if (layout := self._trait_values.pop("layout", None)) is not None:
-            layout.close()
 
     def _current_view(self) -> ViewOptions:
         state = {"stage": self.graph, "selected": self.selected, "fragment": self._fragment}

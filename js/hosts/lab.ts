@@ -18,6 +18,8 @@ const FACTORY = "fxviz";
 const SUFFIXES = [".pt2", ".pte", ".nir", ".etrecord", ".fxviz"];
 const SUFFIX_PATTERN = "etrecord.*\\.bin$";
 const POLL_MS = 2000;
+// The first release put a plain Output widget after each viewer. With no kernel it is a bare error.
+const HIDE_DEAD_WIDGET = `<style class="fxviz-old">.jp-OutputArea-child:has(.fxviz-old) + * [data-mime-type$="widget-view+json"]:not(:has(*)) {display:none}</style>`;
 
 /** `need` gives one of the packages that JupyterLab shares with its extensions. */
 export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>) {
@@ -50,6 +52,7 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
       this.viewer = new OutputViewer(this.node, record, bundle, (newer) =>
         this.output.setData({ data: { ...this.output.data, [MIME]: newer } }),
       );
+      if (record.note === undefined) this.node.insertAdjacentHTML("beforeend", HIDE_DEAD_WIDGET);
     }
 
     dispose(): void {
