@@ -19,7 +19,7 @@ const SUFFIXES = [".pt2", ".pte", ".nir", ".etrecord", ".fxviz"];
 const SUFFIX_PATTERN = "etrecord.*\\.bin$";
 const POLL_MS = 2000;
 // The first release put a plain Output widget after each viewer. With no kernel it is a bare error.
-const HIDE_DEAD_WIDGET = `<style class="fxviz-old">.jp-OutputArea-child:has(.fxviz-old) + * [data-mime-type$="widget-view+json"]:not(:has(*)) {display:none}</style>`;
+const HIDE_DEAD_WIDGET = `<style class="fxviz-old">.jp-OutputArea-child:has(.fxviz-old) + * .lm-Panel.jp-OutputArea-output:not(:has(*)) {display:none}</style>`;
 
 /** `need` gives one of the packages that JupyterLab shares with its extensions. */
 export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>) {

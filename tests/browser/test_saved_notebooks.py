@@ -4,6 +4,7 @@ The tests of JupyterLab share one server, one kernel and one notebook, and each 
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from fxviz.schema.outline import Section
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SIZE = {"width": 1400, "height": 1300}
+DEAD_WIDGET = re.compile("Loading widget|Error displaying widget")
 START = """
 import gc, warnings, fxviz, fxviz.views.output, ipywidgets, networkx
 warnings.simplefilter("ignore", DeprecationWarning)
@@ -124,8 +126,7 @@ def test_a_saved_notebook_keeps_later_overlays_and_shows_no_error(lab, shown):
     copy.choose("Colour", "heat")
     copy.click("op", "b")
     expect(copy.inspector).to_contain_text("7.5")
-    expect(copy.page.locator("[data-mime-type*='widget-view']")).to_have_count(0)
-    expect(copy.page.locator(".jp-Notebook")).not_to_contain_text("widget")
+    expect(copy.page.get_by_text(DEAD_WIDGET)).to_have_count(0)
 
 
 def test_after_a_reload_callbacks_still_display_and_overlays_are_still_kept(lab):
@@ -179,8 +180,8 @@ def test_past_the_limit_it_says_what_is_left_out_and_a_page_has_it_or_asks(
 
 def test_a_notebook_of_the_first_release_opens(lab):
     copy = lab.open_copy((SAMPLES / "format-1.ipynb").read_text(), trusted=True)
-    dead = copy.page.locator("[data-mime-type*='widget-view']")
-    expect(dead).to_contain_text("widget")
+    dead = copy.page.get_by_text(DEAD_WIDGET)
+    expect(dead).to_be_attached()
     expect(dead).to_be_hidden()
     copy.choose("Colour", "latency")
     copy.click("op", "relu")
