@@ -14,6 +14,7 @@ from .schema.change import Change, Link
 from .schema.errors import FxvizError
 from .schema.graph import Graph, Node
 from .schema.parts import Frame, Ref, Value
+from .schema.verdict import Verdict
 
 if TYPE_CHECKING:
     from .views.widget import Viewer
@@ -31,6 +32,7 @@ __all__ = [
     "Recorder",
     "Ref",
     "Value",
+    "Verdict",
     "Viewer",
     "compare",
     "load",

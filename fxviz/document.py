@@ -8,9 +8,12 @@ from typing import Any
 
 from .matching.outcome import is_lowered, spread_outcome
 from .ops.costs import add_costs
+from .ops.precision import precision_of
 from .query.delegation import Delegation, delegation_of, summarise_delegation
 from .query.overlays import custom_overlay
+from .query.quantization import Layers, layers_of
 from .registry import systems
+from .schema.annotations import annotate
 from .schema.contents import Contents
 from .schema.copies import copy_contents
 from .schema.errors import FxvizError
@@ -18,6 +21,7 @@ from .schema.graph import Graph, Node
 from .schema.overlay import Combine
 from .schema.services import services
 from .schema.subsets import picked
+from .schema.verdict import Verdict
 from .views.files import save
 from .views.options import ViewOptions
 
@@ -34,7 +38,13 @@ def _to_dataframe(graph: Graph) -> Any:
     return to_dataframe(graph)
 
 
-services.search, services.to_dataframe = _search, _to_dataframe
+def _extract(*arguments: Any) -> None:
+    from .query.reproducer.script import extract
+
+    extract(*arguments)
+
+
+services.search, services.to_dataframe, services.extract = _search, _to_dataframe, _extract
 
 
 def _system(name: str) -> Any:
@@ -66,6 +76,8 @@ class Document(Contents):
             if graph.loaded:
                 add_costs(graph)
                 summarise_delegation(graph)
+                if "quantization" not in graph.overlays and (found := precision_of(graph)):
+                    annotate(self, [(graph, found)])
             else:
                 graph.on_load += [add_costs, self._take_warnings]
 
@@ -149,21 +161,68 @@ class Document(Contents):
         kwargs: Mapping[str, Any] | None = None,
         method: str | None = None,
         tolerance: float = 1e-4,
-    ) -> None:
-        """Run each stage as it was captured, on copies of the inputs and weights.
+        rtol: float = 0.0,
+        batches: Iterable[Any] | None = None,
+        baseline: Graph | str | int | None = None,
+    ) -> Verdict:
+        """Run each stage as it was captured, and say whether the pipeline kept the numbers.
 
-        Nodes gain `nan_count`, `min`, `max`, and `max_abs_error` against the first stage. The
-        viewer offers the first node whose error is above `tolerance`.
+        Nodes gain `max_abs_error`, `local_error`, `nan_count`, `min`, `max`, `eager_ms` and
+        statistics of their weights. The model and the inputs are left as they were.
 
-            doc.run(x)
-            doc.graphs[-1]["fused"].values["max_abs_error"]
+        Args:
+            *inputs: The positional inputs of one call.
+            kwargs: Its keyword inputs.
+            method: Needed where there are several and none is `forward`.
+            tolerance: How far a result may be from the reference's.
+            rtol: How much further it may be, as a share of the reference's value.
+            batches: Tuples of inputs, to run in place of one call.
+            baseline: The reference stage. By default, the first.
+
+        Returns:
+            The Verdict, which names the first stage that disagrees and the node to blame.
+
+        Raises:
+            FxvizError: If no stage is live, the inputs do not fit, or a tolerance is negative.
+
+        Example:
+            ```python
+            verdict = doc.run(x)
+            assert verdict.ok, verdict
+            ```
         """
+        from .numerics.results import Tolerance
         from .numerics.run import run
+        from .numerics.selection import batches_of, select
 
-        run(self, inputs, kwargs or {}, method, tolerance)
+        allowed, stages = Tolerance(tolerance, rtol), select(self, method, baseline)
+        verdict = run(self, stages, batches_of(inputs, kwargs or {}, batches), allowed)
         for system in systems().values():
             system.after_run(self)
         self.notify()
+        return verdict
+
+    def quantization(self, graph: Graph | str | int | None = None) -> Layers:
+        """Rank the quantised layers by their own noise in the last `run`.
+
+        Args:
+            graph: By default the first quantised stage that was run against a float one.
+
+        Returns:
+            A list of records, worst first, with `node`, `module`, `local_sqnr_db`,
+            `total_sqnr_db`, `clipped`, `scale`, `zero_point` and `range_used`.
+
+        Raises:
+            FxvizError: Before a run, and if nothing is quantised.
+
+        Example:
+            ```python
+            doc = fxviz.compare(float_model, quantised_model)
+            doc.run(x)
+            doc.quantization()[0].module
+            ```
+        """
+        return layers_of(self, graph)
 
     def delegation(self, graph: Graph | str | int | None = None) -> Delegation:
         """Count what was delegated, and rank what fell back.
@@ -268,6 +327,11 @@ class Document(Contents):
         from .views.widget import Viewer
 
         return Viewer(self, ViewOptions())._repr_mimebundle_(**kwargs)
+
+    def _ipython_display_(self) -> None:
+        from .views.widget import Viewer
+
+        Viewer(self, ViewOptions())._display()
 
     def __deepcopy__(self, memo: Any) -> Document:
         return Document(copy_contents(self))

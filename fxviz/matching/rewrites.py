@@ -86,7 +86,10 @@ class RewriteFinder:
                 self.skips.update((old[source], a) for a, bypass in found.items() if bypass)
             elif source in new:
                 self.apart.update(~a for a in found)
-        self.matching.moved.update((b, a) for b, a, _ in anchors)
+        # A node that still has other users was not replaced. One of its users was rewired.
+        survivors = (live for live in heirs if live in old and live in new)
+        in_use = {old[live] for live in survivors if self.after.nodes[new[live]].users}
+        self.matching.moved.update((b, a) for b, a, _ in anchors if b not in in_use)
         return anchors
 
     @cached_property

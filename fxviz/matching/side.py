@@ -53,6 +53,11 @@ class Side:
             ref = inner
         return ref
 
+    def maker(self, id: str) -> str:
+        """The node that makes a node's value, which may only be carried across a border."""
+        ref = self.carried.get(id)
+        return self._resolve(ref).node if ref else id
+
     def is_border(self, index: int) -> bool:
         """Whether a node exists only because a partition does."""
         node = self.nodes[index]

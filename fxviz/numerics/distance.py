@@ -7,15 +7,28 @@ from typing import Any
 
 import torch
 
+# In these, a difference of two close numbers is exact, so they need no wider copy.
+_EXACT_ENOUGH = (torch.float32, torch.float64)
+
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
     """The dense tensors in a node's value, with quantised ones as the numbers that they mean."""
+    if type(value) is torch.Tensor and value.dtype in _EXACT_ENOUGH:  # Nearly every value is.
+        plain = value.layout is torch.strided and not value.is_meta and not value.is_nested
+        return [value] if plain else []
     if isinstance(value, list | tuple | dict):
         parts = value.values() if isinstance(value, dict) else value
         return [tensor for part in parts for tensor in tensors_in(part)]
-    found = [value] if isinstance(value, torch.Tensor) else []
-    plain = (t.dequantize() if t.is_quantized else t for t in found if not t.is_nested)
-    return [t for t in plain if t.layout is torch.strided and not t.is_meta]
+    if not isinstance(value, torch.Tensor) or value.is_nested or value.is_meta:
+        return []
+    if value.is_quantized or is_packed(value):
+        return [value.dequantize()]
+    return [value] if value.layout is torch.strided else []
+
+
+def is_packed(tensor: torch.Tensor) -> bool:
+    """Whether it is a subclass that holds a quantised weight, and knows how to unpack it."""
+    return type(tensor).dequantize is not torch.Tensor.dequantize
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
@@ -24,6 +37,11 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
 
 def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     """Equal infinities and NaNs in the same place agree. Another shape is infinitely wrong."""
+    alike = actual.dtype == expected.dtype and actual.dtype in _EXACT_ENOUGH
+    if alike and actual.shape == expected.shape and actual.numel():
+        quick = float((actual - expected).abs_().max())
+        if math.isfinite(quick):
+            return quick
     a, b = widened(actual), widened(expected)
     if a.shape != b.shape:
         return math.inf
@@ -35,11 +53,35 @@ def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
 def statistics(tensors: list[torch.Tensor]) -> dict[str, float]:
     """`nan_count`, and the `min` and `max` of what is not NaN."""
     result: dict[str, float] = {"nan_count": 0}
-    for tensor in map(widened, tensors):
-        nans = int(tensor.isnan().sum())
-        result["nan_count"] += nans
-        numbers = tensor[~tensor.isnan()] if nans else tensor
-        if numbers.numel():
-            result["min"] = min(result.get("min", math.inf), float(numbers.min()))
-            result["max"] = max(result.get("max", -math.inf), float(numbers.max()))
+    for tensor in tensors:
+        numbers = tensor if tensor.dtype in _EXACT_ENOUGH else widened(tensor)
+        low, high = map(float, torch.aminmax(numbers)) if numbers.numel() else (math.nan, math.nan)
+        if math.isnan(low):
+            numbers = numbers[~numbers.isnan()]
+            result["nan_count"] += tensor.numel() * (1 + tensor.is_complex()) - numbers.numel()
+            if not numbers.numel():
+                continue
+            low, high = map(float, torch.aminmax(numbers))
+        result["min"] = min(result.get("min", math.inf), low)
+        result["max"] = max(result.get("max", -math.inf), high)
     return result
+
+
+def weight_statistics(tensor: torch.Tensor) -> dict[str, float]:
+    """`statistics`, with the `count` of elements and their root mean square, `rms`."""
+    tensors = tensors_in(tensor)
+    found = statistics(tensors)
+    if "min" in found:
+        numbers = tensors[0] if tensors[0].dtype in _EXACT_ENOUGH else widened(tensors[0])
+        found["count"] = numbers.numel()
+        found["rms"] = float(torch.linalg.vector_norm(numbers)) / math.sqrt(numbers.numel())
+    return found
+
+
+def sqnr_db(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The ratio of the expected signal's power to that of the difference, in decibels."""
+    if actual.shape != expected.shape:
+        return -math.inf
+    signal = widened(expected)
+    noise = (widened(actual) - signal).square().sum()
+    return math.inf if noise == 0 else float(10 * torch.log10(signal.square().sum() / noise))

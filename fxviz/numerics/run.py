@@ -1,158 +1,200 @@
-"""`Document.run`: each stage's value ranges and NaNs, and its error against the first."""
+"""`Document.run`: takes each stage through a trial for each batch, and gives the verdict."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable
 from typing import Any
 
-from ..matching.linking import compose
-from ..matching.side import Side
 from ..schema.annotations import Annotations, annotate
-from ..schema.change import Change, Link
 from ..schema.contents import Contents
-from ..schema.errors import FxvizError, one_line
+from ..schema.errors import FxvizError, one_line, sentence
 from ..schema.graph import Graph, Node
-from ..schema.overlay import Overlay
-from ..schema.parts import Note
-from ..schema.snapshot import NodeFailure
-from .distance import max_abs_error, statistics, tensors_in
+from ..schema.parts import Block, Note
+from ..schema.verdict import Ruling, Verdict
+from . import counterparts
+from .blame import blame, blame_failure, evidence
+from .distance import weight_statistics
+from .findings import Findings
+from .quantization import Noise
+from .results import Comparison, Tolerance, compare
+from .selection import Batch, Selection
+from .trial import Trial
 
-_FAILED = "Failed to run"
-_PREFIX = "run(): "
-# Past this many results of one rewrite, each is compared only with the one that it replaced.
-_MOST_RIVALS = 16
+_AUTHOR = "run"
 
 
-def stages_of(contents: Contents, method: str | None) -> list[Graph]:
-    live = [graph for graph in contents.graphs if graph.snapshot]
-    if not live:
-        raise FxvizError(
-            "This document was read from a file, which holds no weights and cannot be run. "
-            "Call run() on a document made from live graphs."
-        )
-    methods = list(dict.fromkeys("/".join(graph.path) for graph in live))
-    if method is None:
-        method = methods[0] if len(methods) == 1 else "forward"
-    if method not in methods:
-        raise FxvizError(f"There is no method {method!r}. Pass method= one of {methods}.")
-    return [graph for graph in live if "/".join(graph.path) == method]
+class _Stage:
+    """All that is known of one stage after the batches so far. It holds no tensor."""
+
+    def __init__(self, graph: Graph, reference: Graph) -> None:
+        self.graph, self.is_reference = graph, graph is reference
+        self.findings, self.extra = Findings(), Annotations(_AUTHOR)
+        self.noise = Noise()
+        self.ruling: Ruling | None = None
+        self.blocks: list[Block] = []
+        self.error = 0.0
+        self.unchecked: dict[str, None] = {}
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.ruling is not None and self.ruling.state in ("failed", "skipped")
+
+    def skip(self, why: str, warn: bool = True) -> None:
+        self.ruling = Ruling("skipped", why)
+        if warn:
+            self.extra.warnings.append(f"run(): {self.graph.name!r} was not run. {why}")
+
+    def annotations(self, tolerance: Tolerance, reference: Graph) -> Annotations:
+        found = self.extra
+        found.overlays[:0] = self.findings.overlays(tolerance.absolute)
+        self.noise.annotate(found)
+        if self.ruling is None and self.is_reference:
+            self.ruling = Ruling("reference", "The other stages are compared with this one.")
+        elif self.ruling is None:
+            text = f"It agrees with {reference.name!r} to within {self.error:.3g}."
+            self.ruling = Ruling("agrees", text)
+        found.ruling, found.leads = self.ruling, True
+        if self.ruling.node and self.ruling.state == "differs":
+            text = f"The stage differs from {reference.name!r} because of this node."
+            found.notes.append((self.ruling.node, Note("Wrong numbers", text, "error")))
+        found.blocks += [(self.ruling.node, block) for block in self.blocks if self.ruling.node]
+        return found
 
 
 def run(
-    contents: Contents,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    method: str | None,
-    tolerance: float,
-) -> None:
-    if not isinstance(kwargs, Mapping):
-        raise FxvizError(f"kwargs is a {type(kwargs).__name__}. Pass a dict from names to values.")
-    stages = stages_of(contents, method)
-    first, snapshots = stages[0], [graph.snapshot for graph in stages if graph.snapshot]
-    snapshots[0].check_inputs(args, kwargs)
-    reference: dict[str, Any] = {}
-    since_first: dict[str, Change] = {}
-    checksums: dict[Any, int] = {}
-    findings = [(graph, Annotations("run")) for graph in stages]
-    for (graph, found), snapshot in zip(findings, snapshots, strict=True):
-        step = graph.incoming
-        if step and step.before is first:
-            since_first[graph.name] = step
-        elif step and step.before.name in since_first:
-            since_first[graph.name] = compose(since_first[step.before.name], step)
-        if changed := snapshot.changed_weight(checksums, last=graph is stages[-1]):
-            found.warnings.append(
-                f"{_PREFIX}{graph.name!r} was not run. The weights of {changed!r} were changed in "
-                "place after it was captured, so it can no longer be run as it was."
-                + (" No errors were measured against it." if graph is first else "")
+    contents: Contents, selection: Selection, batches: Iterable[Batch], tolerance: Tolerance
+) -> Verdict:
+    """On an error, or Ctrl + C, the Document is left as it was."""
+    pipelines = [_Pipeline(graphs, tolerance) for graphs in selection.pipelines]
+    for batch in batches:
+        for pipeline in pipelines:
+            pipeline.run(batch)
+    stages = [(stage, each.stages[0].graph) for each in pipelines for stage in each.stages]
+    findings = [(stage.graph, stage.annotations(tolerance, first)) for stage, first in stages]
+    annotate(contents, [*findings, *((g, Annotations(_AUTHOR)) for g in selection.earlier)])
+    first = pipelines[0].stages[0].graph
+    assert first.snapshot is not None
+    args, kwargs = first.snapshot.copied(batch)
+    contents.examples[first.path] = (args, kwargs, tolerance.absolute)
+    return _verdict([stage for stage, _ in stages], selection.unchecked)
+
+
+def _verdict(stages: list[_Stage], unchecked: list[str]) -> Verdict:
+    rulings = [(stage.graph, stage.ruling) for stage in stages if stage.ruling]
+    bad = [(graph, r) for graph, r in rulings if r.state not in ("reference", "agrees")]
+    notes = [f"{g.name!r} was not compared. {r.text}" for g, r in bad if r.state != "differs"]
+    notes += [f"{stage.graph.name!r}: {text}" for stage in stages for text in stage.unchecked]
+    if len(stages) == 1:
+        notes.append("There is only one stage, so nothing was compared.")
+    graph, ruling = bad[0] if bad else (None, None)
+    node = graph[ruling.node] if graph and ruling and ruling.node else None
+    error = max(stage.error for stage in stages)
+    named = [(each.name, found) for each, found in rulings]
+    return Verdict(not bad, graph, node, error, notes + unchecked, named)
+
+
+class _Pipeline:
+    """A reference, and the stages that were made from it."""
+
+    def __init__(self, graphs: list[Graph], tolerance: Tolerance) -> None:
+        self.stages, self.tolerance = [_Stage(graph, graphs[0]) for graph in graphs], tolerance
+        checksums: dict[Any, int] = {}
+        weights: dict[Any, dict[str, float]] = {}
+        last = next(graph for graph in reversed(graphs) if graph.snapshot)
+        for stage in self.stages:
+            snapshot = stage.graph.snapshot
+            if snapshot is None:
+                stage.skip("It is not a live FX graph, so it cannot be run.", warn=False)
+            elif changed := snapshot.changed_weight(checksums, last=stage.graph is last):
+                stage.skip(
+                    f"The weights of {changed!r} were changed in place after it was captured, so "
+                    "it can no longer be run as it was."
+                )
+            else:
+                for id, held in snapshot.weights_read(stage.graph):
+                    for key in held.keys() - weights.keys():
+                        weights[key] = weight_statistics(held[key])
+                    stage.findings.add_weights(id, [weights[key] for key in held])
+                if any(n.subgraphs and n.subgraphs[0].kind == "partition" for n in stage.graph):
+                    stage.unchecked["Its partitions ran as their graphs, not on a backend."] = None
+
+    def run(self, batch: Batch) -> None:
+        first = self.stages[0]
+        assert first.graph.snapshot is not None
+        first.graph.snapshot.check_inputs(*batch)
+        known = {first.graph: counterparts.of_reference(first.graph)}
+        reference = earlier = None
+        for stage in self.stages:
+            graph = stage.graph
+            if graph.incoming and not stage.is_reference:
+                before = graph.incoming.before
+                is_last = before.outgoing[-1].after is graph
+                theirs = known.pop(before) if is_last else known[before]
+                known[graph] = counterparts.advance(theirs, graph.incoming)
+            if stage.is_stopped:
+                continue
+            try:
+                trial = Trial(graph, known[graph], reference, earlier)
+                earlier = trial.run(*batch, keep=len(self.stages) > 1)
+            except FxvizError as error:
+                stage.skip(str(error))
+                continue
+            reference = trial if stage.is_reference else reference
+            self._judge(stage, trial, batch)
+
+    def _judge(self, stage: _Stage, trial: Trial, batch: Batch) -> None:
+        expected = trial.reference.outcome if trial.reference else None
+        found = (
+            compare(trial.outcome, expected, self.tolerance) if trial.outcome and expected else None
+        )
+        stage.findings.add(trial, found.error if found else None)
+        if found and "quantization" in stage.graph.overlays:
+            stage.noise.add(trial)
+        if trial.failure:
+            failed, text = trial.failure.node, sentence(one_line(trial.failure.cause))
+            stage.extra.notes.append((failed.id, Note("Failed to run", text, "error")))
+            stage.extra.warnings.append(
+                f"run(): {stage.graph.name!r} failed at {failed.id!r}: {text}"
             )
-            continue
-        keep = graph is first and len(stages) > 1
-        watcher = _Watcher(reference, since_first.get(graph.name), keep)
-        try:
-            snapshot.run(graph, args, kwargs, watcher)
-        except NodeFailure as failure:
-            text = one_line(failure.cause)
-            found.notes.append((failure.node.id, Note(_FAILED, text, "error")))
-            found.warnings.append(f"{_PREFIX}{graph.name!r} failed at {failure.node.id!r}: {text}")
-        except FxvizError as error:
-            found.warnings.append(f"{_PREFIX}{graph.name!r} was not run. {error}")
-        values = watcher.values
-        found.overlays += [
-            Overlay("nan_count", values["nan_count"], alarm=0),
-            Overlay("min", values["min"], combine="min"),
-            Overlay("max", values["max"], combine="max"),
-            Overlay("max_abs_error", values["max_abs_error"], combine="max", alarm=tolerance),
-        ]
-    annotate(contents, findings)
-    args, kwargs = snapshots[0].copied((tuple(args), dict(kwargs)))
-    contents.examples[first.path] = (args, kwargs, tolerance)
+            cause = blame_failure(trial, failed)
+            stage.ruling = Ruling("failed", f"It failed at {failed.id!r} with {text}", cause.id)
+        elif found:
+            stage.unchecked |= dict.fromkeys(found.unchecked)
+            if found.faults and (stage.ruling is None or found.error > stage.error):
+                self._disagrees(stage, trial, found, batch)
+            stage.error = max(stage.error, found.error)
+        elif not stage.is_reference:
+            stage.skip("It ran, but its reference did not.", warn=False)
 
-
-class _Watcher:
-    """Keeps statistics of each value. Only the first stage's values are kept, until the end."""
-
-    def __init__(self, reference: dict[str, Any], change: Change | None, keep: bool) -> None:
-        self.reference, self.change, self.keep = reference, change, keep
-        self.values: dict[str, dict[str, Any]] = defaultdict(dict)
-        self.sides = (Side(change.before), Side(change.after)) if change else ()
-        self.exits: dict[int, tuple[list[Node], set[str]]] = {}
-        self.slots: dict[str, dict[str, str]] = {}
-
-    def __call__(self, node: Node, value: Any) -> None:
-        tensors = tensors_in(value)
-        if not tensors:
+    def _disagrees(self, stage: _Stage, trial: Trial, found: Comparison, batch: Batch) -> None:
+        faults = sorted(found.faults, key=lambda fault: -fault.error)
+        more = (
+            f" So are {len(faults) - 1} more of its results and writes." if len(faults) > 1 else ""
+        )
+        text = faults[0].text + more.replace("So are 1 more of", "So is another of")
+        first_bad = next((each for each in self.stages if each.ruling), stage)
+        if self.stages.index(first_bad) < self.stages.index(stage):
+            stage.ruling = Ruling("differs", text)  # Its error may be only that stage's.
             return
-        # A value that only passes through a node is counted where it was made.
-        if not (node.subgraphs and node.subgraphs[0].kind != "subgraph") and not node.outer:
-            for name, number in statistics(tensors).items():
-                if name != "nan_count" or node.look.form != "pick":
-                    self.values[name][node.id] = number
-        if self.keep:
-            self.reference[node.id] = [tensor.clone() for tensor in tensors]
-        elif self.change and (error := self._error(node, tensors, self.change)) is not None:
-            self.values["max_abs_error"][node.id] = error
+        node = self._cause(trial, found, batch)
+        reading, values = trial.readings.get(node.id), faults[0].values
+        if reading and reading.expected and reading.actual.tensors:
+            pairs = zip(reading.actual.tensors, reading.expected.tensors, strict=False)
+            values = next(
+                (p for p in pairs if p[0].shape != p[1].shape or not p[0].equal(p[1])), values
+            )
+        stage.ruling, stage.blocks = (
+            Ruling("differs", text, node.id),
+            evidence(*values) if values else [],
+        )
 
-    def _error(self, node: Node, tensors: list[Any], change: Change) -> float | None:
-        link = change.by_after[node.id]
-        expected = [
-            self.reference[n.id] for n in self._twins(node, link, change) if n.id in self.reference
-        ]
-        if len(expected) == 1 and len(expected[0]) == len(tensors):
-            return max(map(max_abs_error, tensors, expected[0]))
-        # A rewrite with several results: each must agree with one of the old ones.
-        pool = [tensor for group in expected for tensor in group]
-        nearest = [
-            min(errors)
-            for tensor in tensors
-            if (errors := [max_abs_error(tensor, t) for t in pool if t.shape == tensor.shape])
-        ]
-        return max(nearest, default=None)
+    def _cause(self, trial: Trial, found: Comparison, batch: Batch) -> Node:
+        def error_without(id: str) -> float:
+            again = Trial(trial.graph, trial.counterparts, trial.reference, trial, id).run(*batch)
+            expected = trial.reference.outcome if trial.reference else None
+            if not again.outcome or not expected:
+                return math.inf
+            return compare(again.outcome, expected, self.tolerance).error
 
-    def _twins(self, node: Node, link: Link, change: Change) -> list[Node]:
-        """The nodes of the first stage that this one should agree with."""
-        if len(link.before) == len(link.after) == 1:
-            return [change.before[link.before[0]]]
-        if id(link) not in self.exits:
-            old, new = map(Side.exits, self.sides, (link.before, link.after))
-            # Any more than there were results are steps on the way, which other ops share.
-            results = sum(len(self.reference.get(exit.id, ())) for exit in old)
-            self.exits[id(link)] = (old, {exit.id for exit in new[-results:]})
-        twins, compared = self.exits[id(link)]
-        if node.id not in compared:
-            return []
-        return twins if len(twins) <= _MOST_RIVALS else self._replaced_by(node, change)
-
-    def _replaced_by(self, node: Node, change: Change) -> list[Node]:
-        """What the first of its users that was kept read in its place."""
-        for user in node.users:
-            link = change.by_after[user]
-            if len(link.before) == len(link.after) == 1:
-                if user not in self.slots:
-                    old, new = change.before[link.before[0]].refs, change.after[user].refs
-                    pairs = zip(new, old, strict=True) if len(old) == len(new) else ()
-                    self.slots[user] = {now.node: then.node for (_, now), (_, then) in pairs}
-                if earlier := self.slots[user].get(node.id):
-                    return [change.before[earlier]]
-        return []
+        return blame(trial, found, error_without)

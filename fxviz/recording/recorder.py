@@ -198,7 +198,9 @@ class StageKeeper:
         stage = self._read(self._watched)
         longer.add(name, stage, lambda old, new: self._link(old, new, self._watched, moves))
         fresh = longer.changes[len(self._pipeline.changes) :]
-        changed = any(link.kind != "kept" for change in fresh for link in change.links)
+        changed = bool(moves) or any(
+            link.kind != "kept" for change in fresh for link in change.links
+        )
         return longer if changed else self._pipeline
 
     def _contents(self, known: object) -> tuple[object, Contents | None]:

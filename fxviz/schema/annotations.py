@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from .overlay import Overlay
 from .parts import Block, Note
+from .verdict import Ruling
 
 if TYPE_CHECKING:
     from .contents import Contents
@@ -32,6 +33,8 @@ class Annotations:
     # For the Summary tab.
     tables: list[Block] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # For a run: whether this stage kept the numbers.
+    ruling: Ruling | None = None
     # Whether its blocks stand before a node's others.
     leads: bool = False
     # A saved file keeps no authors. This knows the author's notes and blocks in one.
@@ -64,6 +67,8 @@ def _withdraw(contents: Contents, graph: Graph, found: Annotations) -> None:
         graph[id].notes = _without(graph[id].notes, note)
     for id, block in earlier.blocks:
         graph[id].blocks = _without(graph[id].blocks, block)
+    if earlier.ruling:
+        graph.ruling = None
     for table in earlier.tables:
         graph.summary.pop(table.title, None)
     for warning in earlier.warnings:
@@ -85,6 +90,7 @@ def _apply(contents: Contents, graph: Graph, found: Annotations) -> None:
         node = graph[id]
         node.blocks = (block, *node.blocks) if found.leads else (*node.blocks, block)
     graph.summary.update((table.title, table) for table in found.tables)
+    graph.ruling = found.ruling or graph.ruling
     contents.warnings += found.warnings
     graph.annotations[found.author] = found
 

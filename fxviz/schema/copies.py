@@ -56,6 +56,7 @@ def copy_graph(graph: Graph) -> Graph:
     if not cut:
         result.extras = {kind: shallow_copy(record) for kind, record in graph.extras.items()}
         result.annotations = dict(graph.annotations)
+        result.ruling = graph.ruling
     result.inherits_status = graph.inherits_status
     result.summary = dict(graph.summary)
     for name, overlay in root.overlays.items():

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from .change import Change
     from .history import Step
     from .snapshot import Snapshot
+    from .verdict import Ruling
 
 
 class Node(Struct, eq=False):
@@ -168,6 +170,8 @@ class Graph:
         # What each analysis has added, by its name, and the names of the user's own overlays.
         self.annotations: dict[str, Annotations] = {}
         self.user_overlays: set[str] = set()
+        # What the last run found about this stage.
+        self.ruling: Ruling | None = None
         # How long the pass took that made this stage, if it was timed.
         self.seconds: float | None = None
         # The changes of its Document that lead to this graph, and away from it.
@@ -309,6 +313,37 @@ class Graph:
             ```
         """
         return services.to_dataframe(self)
+
+    def extract(
+        self,
+        ids: Iterable[str | Node] | str | Node,
+        path: str | os.PathLike[str],
+        *,
+        inputs: Sequence[Any] | None = None,
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Write some nodes as a short script that needs only torch, to attach to a bug report.
+
+        Where the nodes replaced others, the script has both sides and prints their difference.
+
+        Args:
+            ids: The nodes, or their ids.
+            path: The script's path, which ends in `.py`.
+            inputs: The model's inputs. With them, the nodes' real inputs and weights are saved in
+                a `.pt` file beside the script. Without them, they are seeded random tensors.
+            kwargs: The model's keyword inputs, to the same end.
+
+        Raises:
+            FxvizError: For an unknown node, one that calls anything but torch's operators and
+                layers, or an input whose shape is not known.
+
+        Example:
+            ```python
+            verdict = doc.run(x)
+            verdict.stage.extract([verdict.node], "repro.py")
+            ```
+        """
+        services.extract(self, ids, path, inputs, kwargs)
 
     def to_fx(self) -> torch.fx.GraphModule:
         """Make a new, runnable GraphModule of this stage.

@@ -18,6 +18,7 @@ class Services:
 
     search: Callable[[Graph, str], list[Node]]
     to_dataframe: Callable[[Graph], Any]
+    extract: Callable[..., None]
 
 
 services = Services()

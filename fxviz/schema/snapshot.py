@@ -6,16 +6,52 @@ was, and aliases of the weights. Matching reads that record and numerics runs it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
 
     from .graph import Graph, Node
 
-# Called with each node and its value, as soon as the node has run.
-Observer = Callable[["Node", Any], None]
+
+class Step(NamedTuple):
+    """What is known of a node before it runs."""
+
+    # The ids of the nodes that it reads, each once.
+    inputs: tuple[str, ...]
+    # Calls with equal keys and equal inputs give equal values, and do nothing else. None if unsure.
+    key: Hashable | None
+    # Whether its value's memory may be written to, by itself or by a later node.
+    exposed: bool
+
+
+class Compute(Protocol):
+    def __call__(self, inputs: Sequence[Any], aside: bool = False, /) -> Any:
+        """Makes a node's call on these inputs. `aside` makes it so that it leaves no trace."""
+
+
+# Gives a node's value, from the values of its inputs. It may call `Compute`, or know the answer.
+Evaluate = Callable[["Node", Step, list[Any], Compute], Any]
+
+
+class Written(NamedTuple):
+    """A buffer or an input that a stage has, as it was before the run and after it."""
+
+    before: Any
+    after: Any
+    # The id of the node that stands for it and, in a functional graph, of its new value's.
+    holder: str | None
+    maker: str | None = None
+
+
+class Outcome(NamedTuple):
+    """All that a run of a stage gives its caller."""
+
+    # The user's results, flattened, each with the id of the node that made it.
+    results: list[tuple[str | None, Any]]
+    # By its name in the model, or by its place among the inputs, such as "input 1".
+    state: dict[str, Written]
 
 
 class NodeFailure(Exception):
@@ -28,6 +64,10 @@ class NodeFailure(Exception):
 
 class Call(Protocol):
     """One node's call, as it was."""
+
+    @property
+    def args(self) -> Sequence[Any]:
+        """Its positional arguments."""
 
     @property
     def from_node(self) -> tuple[Any, ...]:
@@ -66,9 +106,15 @@ class Snapshot(Protocol):
         """A nested value with copies of its tensors, which a later write cannot reach."""
 
     def run(
-        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
-    ) -> None:
+        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
+    ) -> Outcome:
         """Runs on copies, and from one seed. Raises NodeFailure, or FxvizError for the inputs."""
+
+    def weights_read(self, graph: Graph) -> Iterator[tuple[str, dict[Hashable, Any]]]:
+        """Each op's id and its weights, by a key that is the same in stages that share them."""
+
+    def called_module(self, id: str) -> Any:
+        """The module that a node calls, as it was. It shares the model's weights."""
 
     def to_fx(self, graph: Graph) -> GraphModule:
         """A new module that computes what the stage, or one of its subgraphs, computed."""

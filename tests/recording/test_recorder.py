@@ -325,7 +325,11 @@ def test_weights_changed_in_place_are_reported(write):
     doc.run(torch.randn(1, 4))
     (warning,) = doc.warnings
     assert "'original' was not run" in warning and "changed in place" in warning
-    assert [set(graph["_0"].values) for graph in doc.graphs] == [set(), {"nan_count", "min", "max"}]
+    ran, weights = (
+        {"nan_count", "min", "max", "eager_ms"},
+        {"weight_min", "weight_max", "weight_rms"},
+    )
+    assert [set(graph["_0"].values) for graph in doc.graphs] == [set(), ran | weights]
 
 
 def test_an_earlier_stage_runs_on_the_weights_that_it_had():
@@ -335,3 +339,14 @@ def test_an_earlier_stage_runs_on_the_weights_that_it_had():
         rec.step("shift")
     rec.document.run(x)
     assert rec.document.graphs[1]["_0"].values["max_abs_error"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("rewired", ["add", "mul"])
+def test_an_input_that_is_rewired_to_another_old_node_is_a_stage(rewired):
+    gm = fx.symbolic_trace(lambda x, y: (x.sin() + y) * y)
+    nodes = {node.name: node for node in gm.graph.nodes}
+    with fxviz.record(gm) as rec:
+        nodes[rewired].replace_input_with(nodes["sin" if rewired == "add" else "y"], nodes["x"])
+    (change,) = rec.document.changes
+    expected = ({"sin": ["Dead"]}, "kept") if rewired == "add" else ({}, "modified")
+    assert (change.problems(), change.by_after[rewired].kind) == expected

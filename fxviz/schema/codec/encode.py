@@ -228,7 +228,7 @@ def _settings(node: Node) -> _Settings:
 
 def _counts(change: Change) -> dict[str, int]:
     problems = len(change.problems())
-    return change.counts() | ({"problems": problems} if problems else {})
+    return change.node_counts() | ({"problems": problems} if problems else {})
 
 
 def _links(change: Change) -> wire.Links:

@@ -88,3 +88,8 @@ def own_schema(target: Any) -> Any:
 def overload_schemas(packet: Any) -> list[Any]:
     """The schema of each overload of an OpOverloadPacket."""
     return list(packet._schemas.values())
+
+
+def is_annotated(annotation: Any) -> bool:
+    """Whether a quantiser has taken a node, by its `meta["quantization_annotation"]`."""
+    return bool(annotation._annotated)

@@ -17,6 +17,7 @@ from ...schema.parts import Form, Frame, Look, Ref, Text
 from . import bodies, roles, targets
 from .compat import GUARDS
 from .frames import parse_frames, surrounding_lines
+from .observers import is_observer, observer_look
 from .reuse import Reuse
 from .scopes import ScopeReader, class_name
 from .snapshot import snapshot_of
@@ -177,6 +178,10 @@ class _Level:
     def _module(self, node: Node, live: fx.Node, module: Any) -> None:
         if module is None:
             node.look = Look("op", str(live.target))
+            return
+        if is_observer(module):  # It belongs with the op that it watches.
+            node.scope = self.read[live.args[0]].scope  # type: ignore[index]
+            node.look = observer_look(module)
             return
         if not live.meta.get("nn_module_stack"):
             node.scope = self.builder.scope(f"{self.path}{live.target}", class_name(type(module)))

@@ -1,7 +1,9 @@
-"""Runs a stage as it was when it was captured, on copies of its inputs and weights."""
+"""Runs a stage as it was when it was captured. Whatever it may write to is a copy."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,12 +12,17 @@ import torch
 from torch import fx
 
 from ...schema.graph import Graph, Node
-from ...schema.snapshot import NodeFailure, Observer
+from ...schema.snapshot import Evaluate, NodeFailure, Outcome, Step, Written
+from .compat import GUARDS, outside_modes
+from .effects import plan
 from .isolation import same_random_state
-from .nesting import cloned
+from .nesting import cloned, flatten
+from .observers import is_observer
 from .rebuild import without_out
-from .snapshot import FxSnapshot, snapshot_of
+from .snapshot import snapshot_of
+from .values import leaves
 from .weights import map_module
+from .writes import storage_of
 
 # The bodies of other control flow run many times or under vmap, so a node has no one value.
 _RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation_checkpoint")
@@ -24,99 +31,195 @@ _UNSET = re.compile(r"_?(new_)?empty(_like|_strided|_permuted|_dim_order)?")
 
 
 def run_stage(
-    graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
-) -> None:
+    graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
+) -> Outcome:
     """Raises NodeFailure, or FxvizError if the inputs do not fit. Every stage gets one seed."""
-    inputs = snapshot_of(graph).levels[""].signature.bind(*cloned((tuple(args), dict(kwargs))))
-    with same_random_state(), torch.no_grad():
+    with outside_modes(), same_random_state(), torch.no_grad():
         torch.default_generator.manual_seed(0)
-        _Run(snapshot_of(graph)).graph(graph, inputs, observe)
+        run = _Run(graph)
+        given, nest = flatten((tuple(args), dict(kwargs)))
+        copies = [tensor.detach().clone() for tensor in given]
+        inputs = run.snapshot.levels[""].signature.bind(*nest.fill(copies))
+        holders = {id(inputs[node.live]): node.id for node in graph.nodes if node.live in inputs}
+        for number, (tensor, copy) in enumerate(zip(given, copies, strict=True), 1):
+            run.state[f"input {number}"] = Written(tensor, copy, holders.get(id(copy)))
+        results = run.graph(graph, inputs, evaluate)
+        makers = leaves(fx.map_arg(run.returned, lambda live: graph.find(live).id))
+        return Outcome(_flat(makers, leaves(results)), run.state)
+
+
+def _flat(makers: list[Any], values: list[Any]) -> list[tuple[str | None, Any]]:
+    """One node may return several tensors, or an object that holds some."""
+    ids = makers if len(makers) == len(values) else [None] * len(values)
+    return [
+        (id if isinstance(id, str) else None, part)
+        for id, value in zip(ids, values, strict=True)
+        for part in ([value] if isinstance(value, int | float) else flatten(value)[0])
+    ]
+
+
+def _shares_memory(made: Any, inputs: Sequence[Any]) -> bool:
+    mine, theirs = (
+        {id(storage_of(each)) for each in leaves(values) if isinstance(each, torch.Tensor)}
+        for values in (made, inputs)
+    )
+    return bool(mine & theirs)
+
+
+def _just_compute(node: Node, step: Step, inputs: list[Any], compute: Any) -> Any:
+    return compute(inputs)
 
 
 class _Run:
-    def __init__(self, snapshot: FxSnapshot) -> None:
-        self.snapshot = snapshot
+    def __init__(self, root: Graph) -> None:
+        self.snapshot, self.steps = snapshot_of(root), plan(root)
+        self.state: dict[str, Written] = {}
+        # A lifted weight's name in the model, which is the same in every stage.
+        self.names = {
+            prefix + spec.arg.name: str(spec.target)
+            for prefix, level in self.snapshot.levels.items()
+            for spec in (level.program.graph_signature.input_specs if level.program else ())
+        }
         # A module that is called twice sees what its first call did to its buffers.
         self.modules: dict[str, Any] = {}
+        # The arguments of the outermost `output` that are the user's results.
+        self.returned: Any = ()
 
-    def graph(self, graph: Graph, inputs: dict[Any, Any], observe: Observer | None) -> Any:
-        env = dict(inputs)
-        by_live = {node.live: node for node in graph.nodes}
-        last_user = {ref.node: node for node in graph.nodes for _, ref in node.refs}
-
-        def value_of(live: fx.Node) -> Any:
-            # A weight is copied when it is first wanted, so few copies are alive at once.
-            if live not in env:
-                env[live] = cloned(self.snapshot.attributes[by_live[live].id])
-            return env[live]
-
+    def graph(self, graph: Graph, given: dict[Any, Any], evaluate: Evaluate) -> Any:
+        env: dict[str, Any] = {}
+        steps = self.steps
+        last_user = {id: node for node in graph.nodes for id in steps[node.id][0].inputs}
         for node in graph.nodes:
-            call: Any = self.snapshot.calls.get(node.id)
+            step = steps[node.id][0]
             try:
+                inputs = [env[id] for id in step.inputs]
                 if node.op == "output":
-                    return fx.map_arg(call.args[0], value_of)
-                if node.op not in ("placeholder", "get_attr"):
-                    args, kwargs = fx.map_arg((call.args, call.kwargs), value_of)
-                    made = env[node.live] = self._call(node, call, args, kwargs, observe)
-                    if _UNSET.fullmatch(node.look.label) and isinstance(made, torch.Tensor):
-                        made.zero_()
-                    for _, ref in node.refs if node.look.form != "pick" else ():
-                        # Where memory is planned, a getitem reads what an op wrote into.
-                        if (used := graph.by_id.get(ref.node)) and used.look.form == "scratch":
-                            env[used.live] = env[node.live]
+                    return self._results(node, inputs)
+                if node.look.form == "scratch":
+                    env[node.id] = None
+                elif node.op in ("placeholder", "get_attr"):
+                    value = given[node.live] if node.live in given else self._held(node, step)
+                    env[node.id] = evaluate(node, step, inputs, lambda *_, value=value: value)
+                else:
+                    compute = functools.partial(self._compute, node, evaluate)
+                    env[node.id] = evaluate(node, step, inputs, compute)
             except NodeFailure:
                 raise
             except Exception as error:
                 # Control flow wraps what its bodies raise.
                 inner = error.__cause__ or error.__context__
-                raise (
-                    inner if isinstance(inner, NodeFailure) else NodeFailure(node, error)
-                ) from None
-            if observe and node.live in env and node.look.form not in ("scratch", "check"):
-                observe(node, env[node.live])
-            for _, ref in node.refs:
-                if last_user[ref.node] is node and ref.node in graph.by_id:
-                    env.pop(graph.by_id[ref.node].live, None)
+                failure = inner if isinstance(inner, NodeFailure) else NodeFailure(node, error)
+                raise failure from None
+            for id in step.inputs:
+                if last_user[id] is node:
+                    env.pop(id, None)
         return None
 
-    def _call(self, node: Node, call: Any, args: Any, kwargs: Any, observe: Observer | None) -> Any:
+    def _held(self, node: Node, step: Step) -> Any:
+        value = self.snapshot.attributes[node.id]
+        if not isinstance(value, torch.Tensor | torch.Generator):
+            return value
+        name = self.names.get(node.id, node.target)
+        known = self.state.get(name)  # Several nodes may name one buffer.
+        if known is None or known.after is known.before:
+            known = self.state[name] = Written(
+                value, cloned(value) if step.exposed else value, node.id
+            )
+        return known.after
+
+    def _results(self, output: Node, inputs: list[Any]) -> Any:
+        """A functional program returns the new values of its state before the user's results."""
+        graph, returned = output.graph, self.snapshot.calls[output.id].args[0]
+        values = dict(zip(self.steps[output.id][1].reads, inputs, strict=True))
+        program = self.snapshot.levels[graph.prefix].program
+        specs = program.graph_signature.output_specs if program else []
+        if specs and len(specs) == len(returned):
+            for spec, live in zip(specs, returned, strict=True):
+                if spec.kind.name.endswith("MUTATION"):
+                    self._write(graph, program, spec.target, values[live], graph.find(live).id)
+            pairs = zip(specs, returned, strict=True)
+            returned = [live for spec, live in pairs if spec.kind.name.endswith("OUTPUT")]
+        if graph.caller is None:
+            self.returned = returned
+        return fx.map_arg(returned, values.__getitem__)
+
+    def _write(self, graph: Graph, program: Any, target: str, value: Any, maker: str) -> None:
+        specs = program.graph_signature.input_specs
+        holder = graph[next(s.arg.name for s in specs if target in (s.target, s.arg.name))]
+        if holder.id in self.snapshot.attributes:
+            self.state[target] = Written(
+                self.snapshot.attributes[holder.id], value, holder.id, maker
+            )
+        for name, written in self.state.items():
+            if written.holder == holder.id:
+                self.state[name] = written._replace(after=value, maker=maker)
+
+    def _compute(
+        self, node: Node, evaluate: Evaluate, inputs: Sequence[Any], aside: bool = False
+    ) -> Any:
+        """`aside` makes the call so that it leaves no trace: on copies, and unobserved."""
+        call, (step, effects) = self.snapshot.calls[node.id], self.steps[node.id]
+        if not aside or effects.key:
+            made = self._call(node, call, dict(zip(effects.reads, inputs, strict=True)), evaluate)
+            # An op may return its input unannounced, and no later write may reach that input.
+            unannounced = step.exposed and effects.key and not effects.aliases
+            return cloned(made) if unannounced and _shares_memory(made, inputs) else made
+        kept = self.state, self.modules
+        self.state, self.modules = {}, {}
+        try:
+            with torch.random.fork_rng(devices=[]):
+                values = dict(zip(effects.reads, map(cloned, inputs), strict=True))
+                return self._call(node, call, values, _just_compute)
+        finally:
+            self.state, self.modules = kept
+
+    def _call(self, node: Node, call: Any, values: dict[Any, Any], evaluate: Evaluate) -> Any:
+        target, kwargs = call.target, call.kwargs
+        if self.snapshot.is_planned and node.op == "call_function":
+            target, kwargs = without_out(node, target, kwargs)
+        args, kwargs = fx.map_arg((call.args, kwargs), values.__getitem__)
         if node.subgraphs:
-            return self._with_bodies(node, call, args, kwargs, observe)
+            return self._with_bodies(node, target, args, kwargs, evaluate)
         if node.op == "call_method":
-            return getattr(args[0], call.target)(*args[1:], **kwargs)
+            return getattr(args[0], target)(*args[1:], **kwargs)
         if node.op == "call_module":
-            key = node.graph.prefix + node.target
-            if key not in self.modules:
-                self.modules[key] = map_module(self.snapshot.attributes[node.id], torch.clone)
-            module = self.modules[key]
-            if not any(True for _ in module.buffers()):
-                del self.modules[key]
-            return module.forward(*args, **kwargs)
-        if node.look.form == "scratch":
-            return None
-        if not self.snapshot.is_planned:
-            return call.target(*args, **kwargs)
-        functional, kwargs = without_out(node, call.target, kwargs)
-        return functional(*args, **kwargs)
+            return self._module(node).forward(*args, **kwargs)
+        made = target(*args, **kwargs)
+        if "empty" in node.target and _UNSET.fullmatch(node.look.label):
+            with contextlib.suppress(AttributeError):
+                made.zero_()
+        return made
+
+    def _module(self, node: Node) -> Any:
+        key, original = node.graph.prefix + node.target, self.snapshot.attributes[node.id]
+        if node.target == GUARDS:
+            return original
+        module = self.modules.get(key) or map_module(original, torch.clone)
+        if is_observer(original):  # What it keeps is the quantiser's, and no state of the model.
+            return module
+        for (name, before), after in zip(original.named_buffers(), module.buffers(), strict=True):
+            self.modules[key] = module
+            self.state[f"{node.target}.{name}"] = Written(before, after, node.id)
+        return module
 
     def _with_bodies(
-        self, node: Node, call: Any, args: Any, kwargs: Any, observe: Observer | None
+        self, node: Node, target: Any, args: Any, kwargs: Any, evaluate: Evaluate
     ) -> Any:
-        def runner(body: Graph, watch: Observer | None) -> Callable[..., Any]:
+        def runner(body: Graph, inner: Evaluate) -> Callable[..., Any]:
             signature = self.snapshot.levels[body.prefix].signature
-            return lambda *a, **k: self.graph(body, signature.bind(a, k), watch)
+            return lambda *a, **k: self.graph(body, signature.bind(a, k), inner)
 
         first = node.subgraphs[0]
         if first.kind == "module":
-            return runner(first, observe)(*args, **kwargs)
+            return runner(first, evaluate)(*args, **kwargs)
         if first.kind == "partition":
-            return runner(first, observe)(*args[1:])
-        watch = observe if node.look.label.startswith(_RUN_ONCE) else None
+            return runner(first, evaluate)(*args[1:])
+        inner = evaluate if node.look.label.startswith(_RUN_ONCE) else _just_compute
         bodies = iter(node.subgraphs)
         args, kwargs = fx.node.map_aggregate(
             (args, kwargs),
-            lambda a: runner(next(bodies), watch) if isinstance(a, fx.GraphModule) else a,
+            lambda a: runner(next(bodies), inner) if isinstance(a, fx.GraphModule) else a,
         )
         if node.look.label == "cond":
             return args[1 if args[0] else 2](*args[3])
-        return call.target(*args, **kwargs)
+        return target(*args, **kwargs)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
 from ...schema.graph import Graph, Node
-from ...schema.snapshot import Observer, Snapshot
+from ...schema.snapshot import Evaluate, Outcome, Snapshot
 from .bodies import has_graph, wraps_program
 from .compat import outside_modes
 from .inputs import Signature
 from .nesting import Convention, cloned
+from .observers import is_observer
 from .roles import fetch
 from .targets import schema_of
-from .weights import Weight, alias_module, program_weights
+from .weights import Weight, alias_module, map_module, program_weights
 
 # In the `meta` of a node whose value Python read. Such a node is not dead, though it has no users.
 READ_KEY = "read_by_python"
@@ -34,6 +35,8 @@ class Call(NamedTuple):
     # Whether it has no users, and does nothing but make its result.
     unused: bool
     meta: dict[str, Any]
+    # What a run has worked out about this call.
+    memo: dict[Any, Any]
 
     def defaults(self) -> dict[str, Any]:
         schema = schema_of(self.target)
@@ -99,6 +102,7 @@ class FxSnapshot:
             "val" in meta or "example_value" in meta,
             not live.users and READ_KEY not in meta and _is_pure(node, live),
             dict(meta),
+            {},
         )
         if live.op == "placeholder" and live.name in self._lifted[prefix]:
             self._keep(node, self._lifted[prefix][live.name])
@@ -109,6 +113,8 @@ class FxSnapshot:
         if isinstance(found, torch.Tensor):
             self.weights[node.id] = [Weight.of(found)]
             found = self.weights[node.id][0].tensor
+        elif is_observer(found):  # Calibration goes on to write to it, and it is small.
+            found = map_module(found, torch.clone)
         elif isinstance(found, torch.nn.Module) and not (has_graph(found) or wraps_program(found)):
             found = alias_module(found, self.weights.setdefault(node.id, []))
         if found is not None:
@@ -131,12 +137,20 @@ class FxSnapshot:
             return cloned(inputs)
 
     def run(
-        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], observe: Observer
-    ) -> None:
+        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
+    ) -> Outcome:
         from .interpreter import run_stage
 
-        with outside_modes():
-            run_stage(graph, args, kwargs, observe)
+        return run_stage(graph, args, kwargs, evaluate)
+
+    def weights_read(self, graph: Graph) -> Iterator[tuple[str, dict[Hashable, Any]]]:
+        users = {user for id in self.weights for user in graph.by_id[id].users}
+        for id in users | {id for id in self.weights if graph.by_id[id].op == "call_module"}:
+            held = self._held(graph.by_id[id])
+            yield id, {weight.place: weight.tensor for weight in held if weight.is_real}
+
+    def called_module(self, id: str) -> Any:
+        return self.attributes.get(id)
 
     def is_of(self, source: Any) -> bool:
         return any(level.source is getattr(source, "graph", None) for level in self.levels.values())

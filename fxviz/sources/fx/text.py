@@ -14,6 +14,7 @@ import torch
 from torch import fx
 
 from ...schema.parts import Text
+from .observers import annotation_text
 from .targets import target_text
 from .values import ValueReader
 
@@ -126,4 +127,9 @@ def graph_argument(argument: Any) -> str:
     return str(name() if callable(name) else name)
 
 
-_SPECIAL: dict[str, Any] = {"from_node": _origins, "torch_fn": _pair, "grapharg": graph_argument}
+_SPECIAL: dict[str, Any] = {
+    "from_node": _origins,
+    "torch_fn": _pair,
+    "grapharg": graph_argument,
+    "quantization_annotation": annotation_text,
+}

@@ -148,7 +148,10 @@ def profile(
 
     inputs = list(snapshot_of(graph).levels[""].signature.bind(args, kwargs).values())
     # Logging tensors slows each instruction, so times come from runs that log none.
-    timed, _ = _execute(graph, inputs, max(runs, 1), 0)
+    # A loaded method keeps what it writes to its buffers, so it is then loaded for each run.
+    has_state = snapshot_of(graph).levels[""].program.graph_signature.buffers_to_mutate
+    loads = [1] * max(runs, 1) if has_state else [max(runs, 1)]
+    timed = [run for count in loads for run in _execute(graph, inputs, count, 0)[0]]
     loops = any(
         body.kind == "subgraph"
         for n in graph.nodes

@@ -11,14 +11,14 @@ import torch
 
 from ....matching.linking import compose
 from ....matching.side import Side
-from ....numerics.distance import max_abs_error, statistics, tensors_in, widened
+from ....numerics.distance import max_abs_error, sqnr_db, statistics, tensors_in
 from ....schema.annotations import Annotations
 from ....schema.change import Change
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
 from ....schema.parts import Table, Value
-from ....schema.snapshot import NodeFailure
+from ....schema.snapshot import Compute, NodeFailure, Step
 from ...fx.snapshot import snapshot_of
 from ..instructions import emitted
 from ..pte.values import SCALAR_TYPES
@@ -149,20 +149,13 @@ def _measure(
     errors = Overlay("runtime_abs_error", {}, combine="max", alarm=tolerance)
     ratios = Overlay("sqnr_db", {}, "dB", "min")
 
-    def observe(node: Node, value: Any) -> None:
-        id = wanted.get(node.id)
+    def observe(node: Node, step: Step, inputs: list[Any], compute: Compute) -> Any:
+        id, value = wanted.get(node.id), compute(inputs)
         expected = tensors_in(value)
         if id and len(expected) == len(actual := logged[id]):
             errors.values[id] = max(map(max_abs_error, actual, expected))
-            ratios.values[id] = min(map(_sqnr, actual, expected))
+            ratios.values[id] = min(map(sqnr_db, actual, expected))
+        return value
 
     snapshot_of(stage).run(stage, args, kwargs, observe)
     return [errors, ratios]
-
-
-def _sqnr(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    if actual.shape != expected.shape:
-        return -math.inf
-    signal = widened(expected)
-    noise = (widened(actual) - signal).square().sum()
-    return math.inf if noise == 0 else float(10 * torch.log10(signal.square().sum() / noise))

@@ -1,0 +1,158 @@
+"""Each quantised layer's noise: its own, and all that has built up by then.
+
+A layer is an op that reads quantised weights, or whose output goes through a quantise and
+dequantise pair. Its own noise is what its weights and its pair add to the reference's inputs.
+Powers are summed over batches, and turned into decibels at the end.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from ..ops.precision import is_narrow
+from ..schema.annotations import Annotations
+from ..schema.overlay import Combine, Overlay
+from ..schema.parts import Table
+from .distance import is_packed, widened
+from .samples import Sample
+from .trial import Reading, Trial
+
+_OVERLAYS: dict[str, tuple[str, Combine]] = {
+    "local_sqnr_db": ("dB", "min"),
+    "total_sqnr_db": ("dB", "min"),
+    "clipped": ("", "max"),
+    "scale": ("", "max"),
+    "zero_point": ("", "mean"),
+    "range_used": ("", "max"),
+}
+
+
+@dataclass
+class _Layer:
+    signal: float = 0
+    local_noise: float = 0
+    total_noise: float = 0
+    values: int = 0
+    clipped: int = 0
+    # The reference's range, and the range that the integers can stand for.
+    low: float = math.inf
+    high: float = -math.inf
+    limits: tuple[float, float] | None = None
+    scale: float | None = None
+    zero_point: float | None = None
+
+    def numbers(self) -> dict[str, float | None]:
+        width = self.limits[1] - self.limits[0] if self.limits else 0
+        return {
+            "local_sqnr_db": _decibels(self.signal, self.local_noise),
+            "total_sqnr_db": _decibels(self.signal, self.total_noise),
+            "clipped": self.clipped / self.values if self.values else 0.0,
+            "scale": self.scale,
+            "zero_point": self.zero_point,
+            "range_used": (self.high - self.low) / width if width else None,
+        }
+
+    def table(self) -> Table:
+        rows = [("float range", f"{self.low:.4g} … {self.high:.4g}")]
+        if self.limits:
+            rows.append(("quantised range", f"{self.limits[0]:.4g} … {self.limits[1]:.4g}"))
+        return Table("Quantisation", tuple(rows))
+
+
+class Noise:
+    """The layers of one stage, by the id of the op that makes each one's output."""
+
+    def __init__(self) -> None:
+        self.layers: dict[str, _Layer] = {}
+
+    def add(self, trial: Trial) -> None:
+        # For each layer, the reading that has its output as the next layer gets it.
+        outputs: dict[str, Reading] = {}
+        # The nodes that a quantised weight has reached, and that are not yet a layer's output.
+        reached: set[str] = set()
+        for id, reading in trial.readings.items():
+            if reading.node.look.form == "weight":
+                reached.update([id] if _is_quantised(reading) else [])
+            elif reached and reached.intersection(trial.makers(reading)):
+                if reading.expected is None or reading.is_weight:
+                    reached.add(id)
+                elif reading.local_error:
+                    outputs[id] = reading
+            if (
+                (pair := trial.pair_of(reading))
+                and reading.expected
+                and not trial.is_requantised(reading)
+            ):
+                outputs[pair[0].node.id] = reading
+        for id, reading in outputs.items():
+            if (
+                reading.expected
+                and reading.isolated
+                and reading.expected.shapes == reading.actual.shapes
+            ):
+                layer = self.layers.setdefault(id, _Layer())
+                _add_powers(layer, reading.expected, reading.isolated, reading.actual)
+                if pair := trial.pair_of(reading):
+                    _add_clipping(layer, trial, *pair, reading)
+
+    def annotate(self, found: Annotations) -> None:
+        numbers = {id: layer.numbers() for id, layer in self.layers.items()}
+        for name, (unit, combine) in _OVERLAYS.items():
+            known = ((id, each[name]) for id, each in numbers.items())
+            values: dict[str, int | float | str] = {id: v for id, v in known if v is not None}
+            found.overlays.append(Overlay(name, values, unit, combine))
+        found.blocks += [(id, layer.table()) for id, layer in self.layers.items()]
+
+
+def _is_quantised(weight: Reading) -> bool:
+    data = weight.actual.data
+    return isinstance(data, torch.Tensor) and (
+        is_packed(data) or is_narrow(str(data.dtype).removeprefix("torch."))
+    )
+
+
+def _add_powers(layer: _Layer, expected: Sample, isolated: Sample, actual: Sample) -> None:
+    for wanted, alone, real in zip(
+        expected.tensors, isolated.tensors, actual.tensors, strict=False
+    ):
+        signal = widened(wanted)
+        layer.signal += float(signal.square().sum())
+        layer.local_noise += float((widened(alone) - signal).square().sum())
+        layer.total_noise += float((widened(real) - signal).square().sum())
+    layer.low = min(layer.low, expected.statistics.get("min", math.inf))
+    layer.high = max(layer.high, expected.statistics.get("max", -math.inf))
+
+
+def _add_clipping(
+    layer: _Layer, trial: Trial, maker: Reading, quantise: Reading, dequantise: Reading
+) -> None:
+    scales, zeros = (trial.argument(quantise, *names) for names in _PARAMETERS)
+    if (
+        scales is None
+        or not maker.actual.tensors
+        or maker.actual.shapes != dequantise.actual.shapes
+    ):
+        return
+    layer.scale = float(scales.max())
+    # Rounding moves a value by half a step at most, so one that moved further was clipped.
+    moved = (widened(dequantise.actual.tensors[0]) - widened(maker.actual.tensors[0])).abs()
+    layer.clipped += int((moved > 0.501 * layer.scale).sum())
+    layer.values += moved.numel()
+    low, high = (quantise.node.args.get(name) for name in ("quant_min", "quant_max"))
+    if zeros is not None and scales.numel() == zeros.numel() == 1:
+        layer.zero_point = zero = int(zeros)
+        if isinstance(low, int) and isinstance(high, int):
+            layer.limits = (low - zero) * layer.scale, (high - zero) * layer.scale
+
+
+_PARAMETERS = (("scale", "scales"), ("zero_point", "zero_points"))
+
+
+def _decibels(signal: float, noise: float) -> float:
+    if not noise:
+        return math.inf
+    ratio = signal / noise
+    return 10 * math.log10(ratio) if ratio > 0 else -math.inf

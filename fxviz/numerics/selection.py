@@ -1,0 +1,88 @@
+"""Which stages a run takes, against which reference, and on which inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..schema.contents import Contents
+from ..schema.errors import FxvizError
+from ..schema.graph import Graph
+
+Batch = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Selection(NamedTuple):
+    # Each starts with its reference. A stage comes after the one that it was made from.
+    pipelines: list[list[Graph]]
+    # The stages of the same method that come before the baseline.
+    earlier: list[Graph]
+    unchecked: list[str]
+
+
+def select(contents: Contents, method: str | None, baseline: Graph | str | int | None) -> Selection:
+    live = [graph for graph in contents.graphs if graph.snapshot]
+    if not live:
+        raise FxvizError(
+            "This document was read from a file, which holds no weights and cannot be run. "
+            "Call run() on a document made from live graphs."
+        )
+    start = None if baseline is None else contents.find_graph(baseline)
+    if start and not start.snapshot:
+        raise FxvizError(f"The baseline {start.name!r} is from a file. Pick a live stage.")
+    methods = list(dict.fromkeys("/".join(graph.path) for graph in live))
+    if method is None:
+        method = "/".join(start.path) if start else methods[0] if len(methods) == 1 else "forward"
+    if method not in methods or (start and "/".join(start.path) != method):
+        choices = ["/".join(start.path)] if start else methods
+        raise FxvizError(f"There is no method {method!r}. Pass method= one of {choices}.")
+    own = [graph for graph in live if "/".join(graph.path) == method]
+    pipelines: list[list[Graph]] = []
+    taken: set[Graph] = set()
+    for graph in [start] if start else own:
+        if graph not in taken:
+            pipelines.append(stages := [graph])
+            for stage in stages:
+                stages += [change.after for change in stage.outgoing]
+            taken.update(stages)
+    earlier = [graph for graph in own if graph not in taken]
+    unchecked = []
+    if earlier:
+        unchecked.append(f"{_listed(earlier)} did not come from the baseline, and did not run.")
+    if others := [g for g in contents.graphs if g not in taken and g not in earlier]:
+        unchecked.append(
+            f"{_listed(others)} did not run: not live, or not made from the method {method!r}."
+        )
+    return Selection(pipelines, earlier, unchecked)
+
+
+def _listed(graphs: list[Graph]) -> str:
+    more = f" and {len(graphs) - 3} more" if len(graphs) > 3 else ""
+    return ", ".join(repr(graph.name) for graph in graphs[:3]) + more
+
+
+def batches_of(args: Sequence[Any], kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Batch]:
+    """One at a time, so that a data loader is never held in memory."""
+    if not isinstance(kwargs, Mapping):
+        raise FxvizError(f"kwargs is a {type(kwargs).__name__}. Pass a dict from names to values.")
+    if batches is None:
+        yield tuple(args), dict(kwargs)
+        return
+    if args or hasattr(batches, "shape") or isinstance(batches, Mapping | str):
+        raise FxvizError(
+            "Pass either inputs or batches=, which is an iterable of tuples of inputs."
+        )
+    try:
+        items = iter(batches)
+    except TypeError:
+        kind = type(batches).__name__
+        raise FxvizError(f"batches is a {kind}. Pass an iterable of tuples of inputs.") from None
+    is_empty = True
+    for item in items:
+        is_empty = False
+        if isinstance(item, Mapping):
+            yield (), {**item, **kwargs}
+        else:
+            yield tuple(item) if isinstance(item, tuple | list) else (item,), dict(kwargs)
+    if is_empty:
+        raise FxvizError("batches is empty, or is an iterator that was used up. Pass a new one.")

@@ -1,0 +1,87 @@
+"""Ranks a quantised stage's layers by the noise that a run found in each."""
+
+from __future__ import annotations
+
+import html
+from typing import NamedTuple
+
+from ..schema.contents import Contents
+from ..schema.errors import FxvizError
+from ..schema.graph import Graph, Node
+from ..schema.privacy import printable
+
+_MOST_LINES = 12
+_HEADER = ("node", "module", "own SQNR", "total SQNR", "clipped")
+
+
+class Layer(NamedTuple):
+    """One quantised layer. `node` is the op that makes its output."""
+
+    node: Node
+    module: str
+    # Signal to noise, in decibels: with the reference's inputs, and with its real ones.
+    local_sqnr_db: float
+    total_sqnr_db: float
+    # The share, from 0 to 1, of its output values that are outside their quantised range.
+    clipped: float
+    # None where its output is not quantised. With a scale for each channel, the largest.
+    scale: float | None
+    zero_point: int | None
+    # The width of the float range, as a share of the quantised one. Over 1, values are clipped.
+    range_used: float | None
+
+
+class Layers(list[Layer]):
+    """Worst first. It prints as a table."""
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                x.node.id,
+                x.module,
+                f"{x.local_sqnr_db:.1f} dB",
+                f"{x.total_sqnr_db:.1f} dB",
+                f"{x.clipped:.1%}",
+            )
+            for x in self[:_MOST_LINES]
+        ]
+
+    @property
+    def _more(self) -> list[str]:
+        return [f"and {len(self) - _MOST_LINES} more layers"] * (len(self) > _MOST_LINES)
+
+    def __repr__(self) -> str:
+        rows = [_HEADER, *self._rows()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join(map(printable, lines + self._more))
+
+    def _repr_html_(self) -> str:
+        head = "".join(f"<th>{name}</th>" for name in _HEADER)
+        rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in self._rows())
+        body = "".join(f"<tr>{row}</tr>" for row in (head, *rows))
+        return f"<table>{body}</table>{''.join(self._more)}"
+
+
+def layers_of(contents: Contents, which: Graph | str | int | None) -> Layers:
+    graphs = contents.graphs if which is None else [contents.find_graph(which)]
+    # The first is nearest to the user's own ops.
+    graph = next((each for each in graphs if "local_sqnr_db" in each.overlays), None)
+    if graph is None:
+        raise FxvizError(_why_none(graphs))
+    found = ((graph[id], graph[id].values) for id in graph.overlays["local_sqnr_db"].values)
+    layers = (Layer(node, node.module, *map(v.get, Layer._fields[2:])) for node, v in found)  # type: ignore[arg-type]
+    return Layers(sorted(layers, key=lambda layer: layer.local_sqnr_db))
+
+
+def _why_none(graphs: list[Graph]) -> str:
+    quantised = [graph for graph in graphs if graph.loaded and "quantization" in graph.overlays]
+    advice = "doc = fxviz.compare(float_model, quantised_model), and then doc.run(x)."
+    if not quantised:
+        return f"Nothing here is quantised, so there are no layers to rank. Use {advice}"
+    ruling = quantised[0].ruling
+    if ruling is None:
+        return "quantization() needs the values of a run. Call doc.run(x) first."
+    if ruling.state in ("failed", "skipped"):
+        return f"{quantised[0].name!r} has no values to rank, since its run failed. {ruling.text}"
+    return f"The last run had no float stage before {quantised[0].name!r}. Use {advice}"
