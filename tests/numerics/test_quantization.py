@@ -1,0 +1,195 @@
+"""Which layer quantisation hurt, and which ops it left in float."""
+
+import copy
+import functools
+
+import models
+import pytest
+import torch
+from torch import nn
+from torch.export import export
+
+import fxviz
+from fxviz import FxvizError
+
+pytestmark = pytest.mark.usefixtures("lower")
+
+
+class Cnn(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
+        self.middle, self.last = nn.Conv2d(4, 4, 1), nn.Conv2d(4, 4, 1)
+        self.head = nn.Linear(36, 5)
+
+    def forward(self, x):
+        return self.head(self.last(self.middle(self.stem(x))).flatten(1)).cumsum(-1)
+
+
+@functools.cache
+def exported(name):
+    torch.manual_seed(0)
+    model, (x,) = (Cnn().eval(), (torch.randn(4, 2, 8, 8),)) if name == "cnn" else models.bert(2)
+    return export(model, (x,)), x
+
+
+def quantised(name, spoil=None, steps=True, **options):
+    """`spoil` is the module whose output is calibrated to a tenth of its range."""
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    program, x = exported(name)
+    gm = copy.deepcopy(program.module())
+    quantiser = xnnpack.XNNPACKQuantizer().set_global(
+        xnnpack.get_symmetric_quantization_config(**options)
+    )
+    with fxviz.record(program.module()) as rec:
+        gm = prepare_pt2e(gm, quantiser)
+        gm(x)
+        for node in gm.graph.find_nodes(op="call_module"):
+            stack = (
+                node.args[0].meta.get("nn_module_stack")
+                if node.args[0].op == "call_function"
+                else None
+            )
+            if stack and list(stack.values())[-1][0] == spoil:
+                observer = gm.get_submodule(node.target)
+                observer.min_val.div_(10)
+                observer.max_val.div_(10)
+        if steps:
+            rec.step("prepared", gm)
+        rec.step("converted", gm := convert_pt2e(gm))
+    return rec.document, gm, x
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize(
+    ("name", "module"),
+    [("cnn", "middle"), ("cnn", "stem.2"), ("bert", "encoder.layer.1.intermediate.dense")],
+)
+def test_a_layer_with_spoiled_calibration_comes_first(name, module, per_channel):
+    doc, _, x = quantised(name, module, steps=per_channel, is_per_channel=per_channel)
+    verdict = doc.run(x)
+    first, second, *_ = layers = doc.quantization()
+    assert first.module == module and first.local_sqnr_db < second.local_sqnr_db - 10
+    assert first.clipped > 0.2 and first.range_used > 5 and module in str(layers)
+    assert verdict.stage.name == "converted"
+    assert first.node.id in {verdict.node.id, *doc["converted"][verdict.node.inputs[0]].inputs}
+    assert not any("changed" in t for c in doc.changes for ts in c.problems().values() for t in ts)
+
+
+def test_the_figures_agree_with_torchao_and_with_the_graph_itself():
+    from torchao.quantization.pt2e import compare_results
+
+    doc, gm, x = quantised("cnn", "middle")
+    doc.run(x)
+    layer = next(each for each in doc.quantization() if each.module == "middle")
+    floats, integers = (torch.fx.Interpreter(g, False) for g in (doc[0].to_fx(), gm))
+    floats.run(x), integers.run(x)
+    wanted = next(v for n, v in floats.env.items() if n.name == "conv2d_1").detach()
+    conv = next(n for n in gm.graph.nodes if n.name == "conv2d_1")
+    (quantise,) = conv.users
+    (dequantise,) = quantise.users
+
+    def torchaos(result):
+        # It takes its second side for the signal.
+        found = compare_results({1: ("", {}, [result.detach()])}, {1: ("", {}, [wanted])})
+        return pytest.approx(float(found[1].results[0].sqnr), abs=0.01)
+
+    assert layer.total_sqnr_db == torchaos(integers.env[dequantise])
+
+    _, scale, zero, low, high, _ = quantise.args
+    steps = (integers.env[conv] / scale + zero).round()
+    assert (layer.scale, layer.zero_point) == (scale, zero)
+    assert layer.clipped == pytest.approx(
+        float(((steps < low) | (steps > high)).float().mean()), abs=0.005
+    )
+    given = next(v for n, v in floats.env.items() if n.name == "max_pool2d")
+    alone = nn.functional.conv2d(given, *(integers.env[n] for n in conv.args[1:3]))
+    alone = torch.fake_quantize_per_tensor_affine(alone, scale, zero, low, high).detach()
+    assert layer.local_sqnr_db == torchaos(alone)
+    assert (
+        doc[2][dequantise.name].values["max_abs_error"]
+        == doc[2][quantise.name].values["max_abs_error"]
+    )
+
+
+@pytest.mark.parametrize("name", ["cnn", "bert"])
+def test_dynamic_quantisation(name):
+    doc, _, x = quantised(name, steps=False, is_dynamic=True, is_per_channel=True)
+    doc.run(batches=[(x,), (x.flip(0),)])
+    layers = doc.quantization()
+    assert any("linear" in each.node.target for each in layers)
+    assert all(20 < each.local_sqnr_db < 80 and each.clipped < 0.01 for each in layers)
+    assert not any("changed" in t for c in doc.changes for ts in c.problems().values() for t in ts)
+
+
+@pytest.mark.parametrize("capture", ["export", "run"])
+@pytest.mark.parametrize(
+    "config", ["Int8WeightOnlyConfig", "Int8DynamicActivationInt8WeightConfig"]
+)
+def test_quantize_in_place_ranks_the_layer_with_an_outlier_first(config, capture):
+    from torchao import quantization
+
+    model, x = nn.Sequential(*(nn.Linear(32, 32) for _ in range(3))), torch.randn(8, 32)
+    model[0].weight.data[0] = model[0].bias.data[0] = 0
+    model[1].weight.data[:, 0] = 50  # It reads only zeros, and it coarsens every other weight.
+    quantization.quantize_(packed := copy.deepcopy(model), getattr(quantization, config)())
+    doc = fxviz.compare(model, packed, example_inputs=(x,), capture=capture)
+    doc.run(x)
+    layers = doc.quantization()
+    assert (layers[0].module, {each.module for each in layers}) == ("1", {"0", "1", "2"})
+    last = next(each for each in layers if each.module == "2")
+    assert last.total_sqnr_db == pytest.approx(
+        float(quantization.utils.compute_error(model(x), packed(x))), abs=0.01
+    )
+
+
+def test_ops_left_in_float_say_whether_they_were_annotated(lower, tmp_path):
+    doc, gm, x = quantised("cnn")
+    program = export(gm, (x,))
+    doc = fxviz.compare(doc, program, lower(program))
+    for graph in doc.graphs[2:]:
+        assert [node.look.label for node in graph.search("is:float")] == ["cumsum"]
+        (cumsum,) = graph.search("is:float")
+        assert "did not annotate" in str(cumsum.blocks)
+        assert {n.values["compute_dtype"] for n in graph.search("kind:convolution")} == {"int8"}
+    alone = fxviz.load(program)[0]
+    assert (
+        "Unknown" in str(alone["cumsum"].blocks)
+        and alone["relu"].values["quantization"] == "quantized"
+    )
+    assert doc[0].search("is:float") == []
+
+
+def test_observers_show_their_range_and_stay_in_their_ops_module():
+    doc, _, x = quantised("cnn")
+    graph = doc["prepared"]
+    observer = graph[graph["conv2d_1"].users[0]]
+    assert doc.run(x).stage.name == "converted"
+    low, high = (graph["conv2d_1"].values[end] for end in ("min", "max"))
+    assert (observer.module, observer.look.caption) == ("middle", f"{low:.3g} … {high:.3g}")
+
+
+def test_a_baseline_finds_a_fault_under_the_noise():
+    doc, gm, x = quantised("cnn", steps=False)
+    with fxviz.record(doc[0].to_fx()) as rec:
+        rec.step("converted", gm)
+        next(
+            n for n in gm.graph.nodes if n.name == "cumsum"
+        ).target = torch.ops.aten.cumprod.default
+    assert rec.document.run(x).stage.name == "converted"
+    assert rec.document.run(x, baseline="converted").node.id == "cumsum"
+
+
+def test_it_says_what_to_do_before_a_run_and_on_a_float_model():
+    doc, gm, x = quantised("cnn")
+    with pytest.raises(FxvizError, match=r"Call doc.run\(x\) first"):
+        doc.quantization()
+    for source, message in (
+        (gm, "no float stage"),
+        (exported("cnn")[0], "Nothing here is quantised"),
+    ):
+        (alone := fxviz.load(source)).run(x)
+        with pytest.raises(FxvizError, match=message):
+            alone.quantization()
