@@ -11,6 +11,9 @@ export interface Paint {
 
 export interface Pen {
   alpha: number;
+  /** The point of the picture that is at the top left corner of the paper. */
+  x: number;
+  y: number;
   move(x: number, y: number): void;
   line(x: number, y: number): void;
   bend(cx: number, cy: number, x: number, y: number): void;
@@ -31,8 +34,8 @@ export class CanvasPen implements Pen {
   /** Coordinates are moved by hand: a canvas keeps its transform in single precision. */
   constructor(
     private readonly context: CanvasRenderingContext2D,
-    private readonly x: number,
-    private readonly y: number,
+    public x: number,
+    public y: number,
   ) {
     context.beginPath();
     context.setLineDash([]);

@@ -1,12 +1,8 @@
 /** The painter's strokes as SVG. It needs no DOM, so Python runs it too. */
 
-import type { Frame } from "../scene/picture";
 import { FONT, type Font } from "../scene/text";
-import { paint } from "./paint";
 import { BASELINE, type Paint, type Pen } from "./pen";
-import type { Sight } from "./sight";
-
-const MARGIN = 20;
+import type { Sheet } from "./sheet";
 
 const short = (n: number) => Math.round(n * 10) / 10;
 
@@ -19,19 +15,21 @@ function escaped(text: string): string {
 
 class SvgPen implements Pen {
   alpha = 1;
+  x = 0;
+  y = 0;
   readonly parts: string[] = [];
   private path = "";
 
   move(x: number, y: number): void {
-    this.path += `M${short(x)} ${short(y)}`;
+    this.path += `M${short(x - this.x)} ${short(y - this.y)}`;
   }
 
   line(x: number, y: number): void {
-    this.path += `L${short(x)} ${short(y)}`;
+    this.path += `L${short(x - this.x)} ${short(y - this.y)}`;
   }
 
   bend(cx: number, cy: number, x: number, y: number): void {
-    this.path += `Q${short(cx)} ${short(cy)} ${short(x)} ${short(y)}`;
+    this.path += `Q${short(cx - this.x)} ${short(cy - this.y)} ${short(x - this.x)} ${short(y - this.y)}`;
   }
 
   finish(style: Paint): void {
@@ -40,7 +38,7 @@ class SvgPen implements Pen {
   }
 
   box(x: number, y: number, width: number, height: number, radius: number, style: Paint): void {
-    const place = `x="${short(x)}" y="${short(y)}" width="${short(width)}" height="${short(height)}"`;
+    const place = `x="${short(x - this.x)}" y="${short(y - this.y)}" width="${short(width)}" height="${short(height)}"`;
     this.parts.push(`<rect ${place} rx="${radius}"${this.styled(style)}/>`);
   }
 
@@ -49,7 +47,7 @@ class SvgPen implements Pen {
     const type = `font-size="${font.size}"${font.bold ? ' font-weight="bold"' : ""}${anchor}`;
     if (text)
       this.parts.push(
-        `<text x="${short(x)}" y="${short(y + font.size * BASELINE)}" ${type}${this.styled({ fill })}>${escaped(text)}</text>`,
+        `<text x="${short(x - this.x)}" y="${short(y - this.y + font.size * BASELINE)}" ${type}${this.styled({ fill })}>${escaped(text)}</text>`,
       );
   }
 
@@ -61,24 +59,9 @@ class SvgPen implements Pen {
   }
 }
 
-export type Looks = Omit<Sight, "window" | "scale">;
-
-export function wholeOf(picture: Frame): Sight["window"] {
-  return {
-    x: -MARGIN,
-    y: -MARGIN,
-    width: Math.ceil(picture.width) + 2 * MARGIN,
-    height: Math.ceil(picture.height) + 2 * MARGIN,
-  };
-}
-
-/** All of a picture, or with `limit` as much of its top as that many units. */
-export function toSvg(picture: Frame, looks: Looks, limit = Number.POSITIVE_INFINITY): string {
-  const whole = wholeOf(picture);
-  const window = { ...whole, height: Math.min(whole.height, limit) };
+export function toSvg({ width, height, draw }: Sheet): string {
   const pen = new SvgPen();
-  pen.box(window.x, window.y, window.width, window.height, 0, { fill: looks.theme.canvas });
-  paint(pen, { ...looks, window, scale: 1 }, picture);
-  const size = `width="${window.width}" height="${window.height}" viewBox="${window.x} ${window.y} ${window.width} ${window.height}"`;
+  draw(pen, 1);
+  const size = `width="${width}" height="${height}" viewBox="0 0 ${width} ${height}"`;
   return `<svg xmlns="http://www.w3.org/2000/svg" ${size} font-family="${escaped(FONT)}">\n${pen.parts.join("\n")}\n</svg>\n`;
 }

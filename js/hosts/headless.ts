@@ -1,14 +1,13 @@
 /** Paints an SVG in an engine that has no browser behind it. `fxviz/views/svg.py` calls this. */
 
-import { OpSet } from "../draw/sight";
+import { sheetOf } from "../draw/sheet";
 import { toSvg } from "../draw/svg";
 import { themeFor } from "../draw/theme";
-import { revealed } from "../scene/folds";
-import { openingView } from "../scene/opening";
 import { buildNow } from "../scene/scene";
 import { Document } from "../schema/document";
 import type { Manifest } from "../schema/wire";
-import { stageOf } from "../state/staging";
+import { highlighted, searchAgain } from "../state/highlights";
+import { picturesOf } from "../state/showing";
 import { fromOptions, type Options } from "../state/view";
 
 interface Job {
@@ -23,22 +22,22 @@ async function draw(
   { manifest, options, room, limit }: Job,
   chunk: (key: string) => string,
 ): Promise<string> {
-  const { view, folds } = fromOptions(options, manifest);
-  const { scene, colouring, graph } = await stageOf(new Document({ manifest, chunk }), view.stage, view);
-  const { flow } = scene;
-  const ops = view.selected
-    .flatMap((id) => graph.find(id) ?? [])
-    .map((node) => flow.opOf[flow.hiding.host(node)]);
-  const opening = folds ? { folds, picture: undefined } : buildNow(openingView(scene, ...room));
-  const opened = revealed(
-    opening.folds,
-    ops.map((op) => scene.tree.around(op)),
-  );
-  const picture = (opened === opening.folds && opening.picture) || buildNow(scene.build(opened));
+  const saved = fromOptions(options, manifest);
+  const document = new Document({ manifest, chunk });
+  // Of a trace, only the stage's own compile is here.
+  if (!document.holds(saved.view.split ?? saved.view.stage)) saved.view.split = undefined;
+  const { panes = [] } =
+    (await picturesOf(document, saved.view, {
+      folds: saved.folds,
+      reveal: !saved.windows,
+      last: [],
+      room: async () => room,
+      run: async (building) => buildNow(building),
+    })) ?? {};
+  // A search by source line needs the nodes' details, which may have been left out.
+  const found = await searchAgain(document, saved, panes[0]).catch(() => ({ nodes: [] }));
   return toSvg(
-    picture,
-    { flow, colouring, theme: themeFor(false), selected: new OpSet(new Set(ops)) },
-    limit ?? undefined,
+    sheetOf(highlighted(panes, found, saved.cone), themeFor(false), saved.query, limit ?? undefined),
   );
 }
 

@@ -27,6 +27,13 @@ export function page(bundle: unknown): void {
     };
     addEventListener("hashchange", () => store.restore(wanted()));
     mount(host, store, true, bundle);
+    // Nothing has the focus in a new page, or once a button has gone. Such a key is meant for the picture.
+    addEventListener("keydown", (event) => {
+      const canvas = host.shadowRoot?.querySelector<HTMLElement>(".pane:last-child .picture");
+      if (event.target !== document.body || event.key === "Tab" || !canvas) return;
+      canvas.focus();
+      if (!canvas.dispatchEvent(new KeyboardEvent("keydown", event))) event.preventDefault();
+    });
   } catch (error) {
     fail(host, error);
   }

@@ -5,6 +5,7 @@ import { valueText } from "../schema/format";
 import type { Store } from "../state/store";
 import { Canvas, type Shell } from "./Canvas";
 import { Help } from "./Help";
+import { Icon } from "./Icon";
 import { Inspector } from "./inspector/Inspector";
 import { handleKey } from "./keys";
 import { Legend } from "./Legend";
@@ -18,6 +19,11 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
   const { dark, categories: _, ramp: __, ...colors } = store.theme.value;
   const style = Object.fromEntries(Object.entries(colors).map(([name, color]) => [`--${name}`, color]));
   const error = store.error.value;
+  // The end of a gesture is reported without delay, so that a reload right after it loses nothing.
+  const acted = () => {
+    store.touched = true;
+    store.report();
+  };
   return (
     <div
       class={shell.standalone ? "app" : "app framed"}
@@ -26,6 +32,10 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
       tabIndex={-1}
       style={{ ...style, colorScheme: dark ? "dark" : "light" }}
       onKeyDown={(event) => handleKey(event, store, event.currentTarget)}
+      onKeyUp={acted}
+      onClick={acted}
+      onInput={acted}
+      onPointerUp={acted}
     >
       <Toolbar store={store} bundle={shell.bundle} />
       <div class="middle">
@@ -37,6 +47,12 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
             )}
             <Canvas key="main" store={store} pane={store.main} shell={shell} />
           </div>
+          {store.notice.value && (
+            <div class="popup notice" role="alert">
+              {store.notice}
+              <Icon name="close" label="Dismiss" onClick={() => (store.notice.value = undefined)} />
+            </div>
+          )}
           <Legend store={store} />
           {error && (
             <div class="popup failure" role="alert">
@@ -54,7 +70,7 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
 
 /** Tells a screen reader what was selected or opened. */
 function Announcer({ store }: { store: Store }) {
-  const shown = store.main.shown.value;
+  const shown = store.inspected.value;
   const node = shown?.nodes.at(-1);
   let selected = "";
   if (shown && node !== undefined) {

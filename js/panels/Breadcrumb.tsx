@@ -44,7 +44,7 @@ export function Breadcrumb({ store }: { store: Store }) {
   const { focus } = store.view.value;
   const go = (spot: Spot) => {
     const camera = fitted(spot, main.size.peek(), spot.width / 2);
-    main.look({ ...camera, x: camera.x + spot.x, y: camera.y + spot.y - 24 });
+    store.screen.look(main, { ...camera, x: camera.x + spot.x, y: camera.y + spot.y - 24 });
   };
   const name = ({ box }: Spot) => box.frame?.group.layers[box.frame.layer ?? -1]?.title ?? box.face.title;
   return (
@@ -71,7 +71,9 @@ export function Breadcrumb({ store }: { store: Store }) {
               max={99}
               value={focus.steps}
               aria-label="Steps"
-              onInput={(e) => focusOn(store, focus.ids, e.currentTarget.valueAsNumber || 0)}
+              onInput={(e) =>
+                focusOn(store, focus.ids, Math.max(Math.round(e.currentTarget.valueAsNumber) || 0, 0))
+              }
             />
             steps
           </label>

@@ -23,6 +23,11 @@ export interface Shell {
 export function Canvas({ store, pane, shell }: { store: Store; pane: Pane; shell: Shell }) {
   const canvas = useRef<HTMLCanvasElement>(null);
   const hints = useSignal(0);
+  const split = store.view.value.split !== undefined;
+  const measure = () => {
+    const { clientWidth: width, clientHeight: height } = canvas.current as HTMLCanvasElement;
+    store.screen.resize(pane, { width, height });
+  };
   useLayoutEffect(() => {
     const element = canvas.current as HTMLCanvasElement;
     const surface = new Surface(element, store, pane);
@@ -30,10 +35,10 @@ export function Canvas({ store, pane, shell }: { store: Store; pane: Pane; shell
     const { signal } = ending;
     const ownsWheel = () => shell.standalone || !!document.fullscreenElement;
     listen(surface, store, ownsWheel, () => (hints.value ||= 1), signal);
-    const measure = () => pane.resize({ width: element.clientWidth, height: element.clientHeight });
     const observer = new ResizeObserver(measure);
     observer.observe(element);
-    measure();
+    shell.surfaces.add(surface);
+    store.screen.runner.bundle = shell.bundle;
     // The window may move to a screen of another density.
     const watchDensity = () => {
       surface.draw();
@@ -43,7 +48,6 @@ export function Canvas({ store, pane, shell }: { store: Store; pane: Pane; shell
       });
     };
     watchDensity();
-    shell.surfaces.add(surface);
     return () => {
       ending.abort();
       observer.disconnect();
@@ -51,13 +55,15 @@ export function Canvas({ store, pane, shell }: { store: Store; pane: Pane; shell
       shell.surfaces.delete(surface);
     };
   }, [store, pane, shell]);
+  // The observer would tell of a split too late for the picture that is being chosen.
+  useLayoutEffect(measure, [split]);
 
   const isMain = pane === store.main;
   return (
     <div class="pane">
       <canvas ref={canvas} class="picture" tabIndex={0} aria-label="Graph. Press ? for the keys." />
       <div class="over top">
-        {store.view.value.split !== undefined && <StagePicker store={store} pane={pane} />}
+        {split && <StagePicker store={store} pane={pane} />}
         {isMain && <Breadcrumb store={store} />}
       </div>
       {isMain && (
@@ -73,14 +79,14 @@ export function Canvas({ store, pane, shell }: { store: Store; pane: Pane; shell
         </div>
       )}
       <Minimap store={store} pane={pane} />
-      <Progress pane={pane} />
+      {isMain && <Progress store={store} />}
       {hints.value > 0 && <div class="over hint">Drag to pan. Ctrl + scroll to zoom.</div>}
     </div>
   );
 }
 
-function Progress({ pane }: { pane: Pane }) {
-  const done = pane.progress.value;
+function Progress({ store }: { store: Store }) {
+  const done = store.screen.progress.value;
   if (done === undefined) return null;
   return (
     <label class="over progress">

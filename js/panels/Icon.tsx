@@ -7,6 +7,8 @@ const PATHS = {
   full: "M2.5 6V2.5H6M10 2.5h3.5V6M13.5 10v3.5H10M6 13.5H2.5V10",
   up: "M4 10l4-4 4 4",
   down: "M4 6l4 4 4-4",
+  previous: "M10 4L6 8l4 4",
+  next: "M6 4l4 4-4 4",
   close: "M4 4l8 8M12 4l-8 8",
   more: "M3 8h.5M7.75 8h.5M12.5 8h.5",
 };

@@ -18,7 +18,7 @@ export function Minimap({ store, pane }: { store: Store; pane: Pane }) {
     pane.size.value,
     store.theme.value,
   ];
-  const matches = pane === store.main ? store.matches.value : undefined;
+  const matches = pane === store.main ? store.matches.value : store.leftMatches.value;
   const picture = shown?.picture ?? { width: 1, height: 1 };
   const window = {
     x: camera.x,
@@ -58,6 +58,7 @@ export function Minimap({ store, pane }: { store: Store; pane: Pane }) {
       store,
       (window.x + window.width / 2 - x) * camera.scale,
       (window.y + window.height / 2 - y) * camera.scale,
+      pane,
     );
   };
   const span = (start: number, length: number, factor: number, limit: number) => {

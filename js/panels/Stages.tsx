@@ -1,4 +1,9 @@
-/** The stage bar. Passes that changed nothing are collapsed. */
+/**
+ * The stage bar. Passes that changed nothing are collapsed.
+ *
+ * Where the stages do not fit, only the current one keeps its counts. Where they still do not, they
+ * scroll, and the bar gains arrows and a list of them all.
+ */
 
 import { useSignal } from "@preact/signals";
 import { Fragment } from "preact";
@@ -7,6 +12,7 @@ import { count, quantity } from "../schema/format";
 import type { ChangeEntry, GraphEntry } from "../schema/wire";
 import type { Pane } from "../state/pane";
 import type { Store } from "../state/store";
+import { Icon } from "./Icon";
 
 const KINDS = ["replaced", "added", "modified", "removed", "problems"];
 
@@ -25,6 +31,17 @@ function time({ seconds }: GraphEntry): string {
   return seconds == null ? "" : quantity(seconds * 1000, "ms");
 }
 
+/** Tries each of the bar's forms, from the fullest, and brings the current stage into view. */
+function fit(bar: HTMLElement): void {
+  const strip = bar.firstElementChild as HTMLElement;
+  for (const form of ["", "tight", "tight crowded"]) {
+    bar.dataset.form = form;
+    if (strip.scrollWidth <= strip.clientWidth) return;
+  }
+  const pill = strip.querySelector("[aria-current=true]") as HTMLElement;
+  strip.scrollLeft = pill.offsetLeft - (strip.clientWidth - pill.offsetWidth) / 2;
+}
+
 export function Stages({ store }: { store: Store }) {
   const { document } = store;
   const { graphs, outline } = store.manifest.value;
@@ -34,10 +51,18 @@ export function Stages({ store }: { store: Store }) {
   const expanded = useSignal(false);
   const bar = useRef<HTMLElement>(null);
   useLayoutEffect(() => {
-    const pill = graphs.length > 3 ? bar.current?.querySelector<HTMLElement>("[aria-current=true]") : null;
-    if (pill && bar.current)
-      bar.current.scrollLeft = pill.offsetLeft - (bar.current.clientWidth - pill.offsetWidth) / 2;
-  }, [stage, graphs.length]);
+    if (graphs.length < 2) return;
+    const element = bar.current as HTMLElement;
+    // Fitting changes sizes, which an observer's own callback may not do.
+    let frame = 0;
+    const observer = new ResizeObserver(() => (frame = requestAnimationFrame(() => fit(element))));
+    observer.observe(element);
+    fit(element);
+    return () => {
+      observer.disconnect();
+      cancelAnimationFrame(frame);
+    };
+  }, [stage, graphs.length, expanded.value]);
 
   const idle = (index: number) => {
     const change = document.incoming(index);
@@ -50,37 +75,58 @@ export function Stages({ store }: { store: Store }) {
     if (last && idle(index) && idle(last[0])) last.push(index);
     else runs.push([index]);
   });
+  const all = runs.flat();
+  const at = all.indexOf(stage);
+  const go = (by: number) => all[at + by] !== undefined && store.step(all[at + by]);
   return (
     <nav class="stages" aria-label="Stages" ref={bar}>
-      {runs.map(([index, ...rest]) => {
-        const change = document.incoming(index);
-        const names = [index, ...rest].map((i) => graphs[i].name.replace(prefix, ""));
-        return (
-          <Fragment key={index}>
-            {index > runs[0][0] && <span class="muted">{change?.before === index - 1 ? "›" : "·"}</span>}
-            {idle(index) ? (
-              <button
-                type="button"
-                class="stage idle"
-                title={names.join(", ")}
-                onClick={() => (expanded.value = true)}
-              >
-                {count(names.length, "pass", "passes")}, no change
-              </button>
-            ) : (
-              <button
-                type="button"
-                class="stage"
-                aria-current={index === stage}
-                title={[...countsOf(change), time(graphs[index])].filter(Boolean).join(", ")}
-                onClick={() => store.step(index)}
-              >
-                <b>{names[0]}</b> <small>{outline ? "" : note(graphs[index], change)}</small>
-              </button>
-            )}
-          </Fragment>
-        );
-      })}
+      <div class="strip">
+        {runs.map(([index, ...rest]) => {
+          const change = document.incoming(index);
+          const names = [index, ...rest].map((i) => graphs[i].name.replace(prefix, ""));
+          return (
+            <Fragment key={index}>
+              {index > runs[0][0] && <span class="muted">{change?.before === index - 1 ? "›" : "·"}</span>}
+              {idle(index) ? (
+                <button
+                  type="button"
+                  class="stage idle"
+                  title={names.join(", ")}
+                  onClick={() => (expanded.value = true)}
+                >
+                  {count(names.length, "pass", "passes")}, no change
+                </button>
+              ) : (
+                <button
+                  type="button"
+                  class="stage"
+                  aria-current={index === stage}
+                  title={[...countsOf(change), time(graphs[index])].filter(Boolean).join(", ")}
+                  onClick={() => store.step(index)}
+                >
+                  <b>{names[0]}</b> <small>{outline ? "" : note(graphs[index], change)}</small>
+                </button>
+              )}
+            </Fragment>
+          );
+        })}
+      </div>
+      <div class="steps">
+        <Icon name="previous" label="Previous stage" onClick={() => go(-1)} />
+        <label>
+          {at + 1} of {all.length} ▾
+          <select aria-label="Stage" value={stage} onChange={(e) => store.step(+e.currentTarget.value)}>
+            {all.map((index) => (
+              <option key={index} value={index}>
+                {[graphs[index].name.replace(prefix, ""), note(graphs[index], document.incoming(index))]
+                  .filter(Boolean)
+                  .join(": ")}
+              </option>
+            ))}
+          </select>
+        </label>
+        <Icon name="next" label="Next stage" onClick={() => go(1)} />
+      </div>
     </nav>
   );
 }

@@ -19,7 +19,9 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const partitioned = group === "partition" || !!shown?.graph.tables.marks.some((mark) => mark.partition);
   return (
     <header>
-      <Stages store={store} />
+      <div class="pipeline">
+        <Stages store={store} />
+      </div>
       <div class="tools">
         <Search store={store} />
         <label class="choice">

@@ -5,9 +5,10 @@ import { farUsers } from "../scene/chips";
 import type { Group } from "../scene/group";
 import type { Spot } from "../scene/picture";
 import { count } from "../schema/format";
-import { fitted, zoomed } from "../state/camera";
+import { zoomed } from "../state/camera";
 import type { Pane } from "../state/pane";
 import type { Store } from "../state/store";
+import type { Cone } from "../state/view";
 
 export function activate(store: Store, pane: Pane, target: Target | undefined, adding = false): void {
   const shown = pane.shown.peek();
@@ -17,9 +18,10 @@ export function activate(store: Store, pane: Pane, target: Target | undefined, a
     const others = adding ? shown.nodes.filter((other) => other !== node) : [];
     store.select(adding && shown.nodes.includes(node) ? others : [...others, node], shown.stage);
   };
-  pane.cursor.value = undefined;
+  store.cursor.value = undefined;
+  store.screen.lead = pane;
   if (!target || target.kind === "frame") {
-    if (store.view.peek().selected.length) store.select([]);
+    if (store.inspected.peek()?.nodes.length) store.select([]);
     return;
   }
   const { spot, chip, value = 0 } = target;
@@ -36,11 +38,13 @@ export function activate(store: Store, pane: Pane, target: Target | undefined, a
 
 export function toggle(store: Store, { box }: Spot): void {
   store.announcement.value = `${box.frame ? "Closed" : "Opened"} ${box.face.title}`;
+  store.cursor.value = box.key;
   // A group's name, which is what was clicked, is at its left.
   store.fold((folds) => folds.open.set(box.key, !box.frame), { anchor: box.key, along: 0 });
 }
 
 export function spread(store: Store, { box }: Spot): void {
+  store.cursor.value = box.key;
   const folded = !box.frame || box.frame.layer !== undefined;
   store.fold(
     (folds) => {
@@ -52,6 +56,7 @@ export function spread(store: Store, { box }: Spot): void {
 }
 
 export function turnTo(store: Store, { box }: Spot, layer: number): void {
+  store.cursor.value = box.key;
   const { layers } = box.child as Group;
   store.announcement.value = `${layers[layer].title}, ${layer + 1} of ${count(layers.length, "layer")}`;
   store.fold(
@@ -63,31 +68,25 @@ export function turnTo(store: Store, { box }: Spot, layer: number): void {
   );
 }
 
-/** The two sides of a split view move together. */
-export function pan(store: Store, dx: number, dy: number): void {
-  for (const pane of store.panes) {
-    const { x, y, scale } = pane.camera.peek();
-    pane.look({ x: x - dx / scale, y: y - dy / scale, scale });
-  }
+export function pan(store: Store, dx: number, dy: number, pane = store.screen.lead): void {
+  const { x, y, scale } = pane.camera.peek();
+  store.screen.look(pane, { x: x - dx / scale, y: y - dy / scale, scale });
 }
 
 /** About a point of the screen, or else its middle. */
-export function zoom(store: Store, factor: number, x?: number, y?: number): void {
-  for (const pane of store.panes) {
-    const [size, picture] = [pane.size.peek(), pane.shown.peek()?.picture];
-    if (picture)
-      pane.look(zoomed(pane.camera.peek(), factor, x ?? size.width / 2, y ?? size.height / 2, picture, size));
-  }
+export function zoom(store: Store, factor: number, pane = store.screen.lead, x?: number, y?: number): void {
+  const [{ screen }, size] = [store, pane.size.peek()];
+  screen.look(
+    pane,
+    zoomed(pane.camera.peek(), factor, x ?? size.width / 2, y ?? size.height / 2, screen.extent, size),
+  );
 }
 
 export function fitAll(store: Store): void {
-  for (const pane of store.panes) {
-    const picture = pane.shown.peek()?.picture;
-    if (picture) pane.look(fitted(picture, pane.size.peek()));
-  }
+  store.screen.fitAll();
 }
 
-export function toggleCone(store: Store, cone: "ancestors" | "descendants"): void {
+export function toggleCone(store: Store, cone: Cone): void {
   store.cone.value = store.cone.peek() === cone ? undefined : cone;
 }
 
@@ -103,7 +102,7 @@ export function toggleSplit(store: Store): void {
     store.main.shown.peek()?.baseline ??
     changes.find((c) => c.before === stage)?.after ??
     (stage + 1) % graphs.length;
-  store.side.folds = store.main.folds ??= store.main.shown.peek()?.folds;
+  store.screen.folds ??= store.main.shown.peek()?.folds;
   if (graphs.length > 1)
     store.change({ split: split === undefined ? other : undefined }, { fit: true, reveal: true });
 }

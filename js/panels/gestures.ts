@@ -14,7 +14,7 @@ export function listen(
   onWheelPassed: () => void,
   signal: AbortSignal,
 ): void {
-  const { canvas } = surface;
+  const { canvas, pane } = surface;
   const pointers = new Map<number, { x: number; y: number }>();
   let travelled = 0;
   const at = (event: MouseEvent) => {
@@ -47,35 +47,37 @@ export function listen(
     if (travelled <= CLICK_SLOP && Math.hypot(dx, dy) <= CLICK_SLOP) return;
     travelled = CLICK_SLOP + 1;
     pointers.set(event.pointerId, now);
-    pan(store, dx / pointers.size, dy / pointers.size);
+    pan(store, dx / pointers.size, dy / pointers.size, pane);
     const other = [...pointers].find(([id]) => id !== event.pointerId)?.[1];
     if (other) {
       const apart = (point: typeof now) => Math.hypot(point.x - other.x, point.y - other.y) || 1;
-      zoom(store, apart(now) / apart(before), (now.x + other.x) / 2, (now.y + other.y) / 2);
+      zoom(store, apart(now) / apart(before), pane, (now.x + other.x) / 2, (now.y + other.y) / 2);
     }
   });
   on("pointerup", (event) => {
     if (!pointers.delete(event.pointerId) || travelled > CLICK_SLOP || event.button) return;
     const { x, y } = at(event);
-    activate(store, surface.pane, surface.targetAt(x, y), event.ctrlKey || event.metaKey || event.shiftKey);
+    activate(store, pane, surface.targetAt(x, y), event.ctrlKey || event.metaKey || event.shiftKey);
   });
   on("pointercancel", (event) => pointers.delete(event.pointerId));
   on("pointerleave", () => {
     surface.hover.value = undefined;
   });
   on("wheel", (event) => {
+    store.touched ||= event.ctrlKey || event.metaKey || ownsWheel();
     const unit = event.deltaMode ? 32 : 1;
     // A pinch on a touchpad arrives as the wheel with Ctrl.
     if (event.ctrlKey || event.metaKey) {
       const { x, y } = at(event);
-      zoom(store, Math.exp(-Math.max(-24, Math.min(event.deltaY * unit, 24)) / 100), x, y);
+      zoom(store, Math.exp(-Math.max(-24, Math.min(event.deltaY * unit, 24)) / 100), pane, x, y);
     } else if (ownsWheel()) {
       const sideways = event.shiftKey && !event.deltaX;
-      pan(store, -unit * (sideways ? event.deltaY : event.deltaX), sideways ? 0 : -unit * event.deltaY);
+      pan(store, -unit * (sideways ? event.deltaY : event.deltaX), sideways ? 0 : -unit * event.deltaY, pane);
     } else {
       onWheelPassed();
       return;
     }
     event.preventDefault();
   });
+  on("focus", () => (store.screen.lead = pane));
 }

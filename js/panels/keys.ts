@@ -1,9 +1,7 @@
 /** The keyboard. The help panel is written from the same table. */
 
-import type { Group } from "../scene/group";
-import { allSpots, type Frame, readingOrder, type Spot, spotByKey, spotOf } from "../scene/picture";
-import { showing } from "../state/camera";
-import type { Store, Tab } from "../state/store";
+import type { Store } from "../state/store";
+import { TABS } from "../state/view";
 import {
   fitAll,
   focusOn,
@@ -13,9 +11,9 @@ import {
   toggleCone,
   toggleFullScreen,
   toggleSplit,
-  turnTo,
   zoom,
 } from "./actions";
+import { alongEdge, atGroup, inOrder, isStack, move, page } from "./cursor";
 
 interface Binding {
   keys: string[];
@@ -25,7 +23,6 @@ interface Binding {
   run(store: Store, which: number, root: HTMLElement): void;
 }
 
-export const TABS: Tab[] = ["Node", "Summary", "Code", "Source"];
 const ARROWS = ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"];
 const sign = (which: number) => (which % 2 ? 1 : -1);
 
@@ -111,18 +108,23 @@ export function handleKey(event: KeyboardEvent, store: Store, root: HTMLElement)
   const target = event.target as HTMLElement;
   const key = event.shiftKey && ARROWS.includes(event.key) ? `Shift+${event.key}` : event.key;
   const typing = target.matches("input:not([type=checkbox]), select");
-  const theirs = target.tagName !== "CANVAS" && /Arrow|Enter|^ $|Backspace/.test(key);
+  // A button has a use for Enter and Space, and a panel or a list for the arrows as well.
+  const ownKeys = target.closest(".inspector, .navigator, .popup")
+    ? /Arrow|Enter|^ $|Backspace/
+    : /Enter|^ $/;
+  const theirs = !target.matches("canvas, .app") && ownKeys.test(key);
   if (event.defaultPrevented || event.altKey || typing || theirs) return;
   const binding = BINDINGS.find(({ keys }) => keys.includes(key));
   if (!binding) return;
   event.preventDefault();
+  store.touched = true;
   binding.run(store, binding.keys.indexOf(key), root);
 }
 
 function dismiss(store: Store): void {
   if (store.help.peek()) store.help.value = false;
   else if (store.cone.peek()) store.cone.value = undefined;
-  else if (store.view.peek().selected.length) store.select([]);
+  else if (store.inspected.peek()?.nodes.length) store.select([]);
   else store.find("");
 }
 
@@ -135,95 +137,4 @@ function stepStage(store: Store, direction: number): void {
       : changes.find((c) => c.after === stage)?.before;
   const next = linked ?? stage + direction;
   if (graphs[next]) store.step(next);
-}
-
-function cursorOf({ main }: Store): Spot | undefined {
-  const [shown, key] = [main.shown.peek(), main.cursor.peek()];
-  if (!shown) return undefined;
-  const op = [...shown.selected.ops].at(-1);
-  return (
-    (key ? spotByKey(shown.picture, key) : undefined) ??
-    (op === undefined ? undefined : shown.scene.locate(shown.picture, op))
-  );
-}
-
-function move(
-  store: Store,
-  next: (spot: Spot, direction: number) => Spot | undefined,
-  direction: number,
-): void {
-  const { main } = store;
-  const shown = main.shown.peek();
-  if (!shown) return;
-  const here = cursorOf(store);
-  const spot = here ? next(here, direction) : end(shown.picture, undefined, 1);
-  if (!spot) return;
-  const { child, key, face, frame } = spot.box;
-  main.cursor.value = typeof child === "number" ? undefined : key;
-  if (typeof child === "number") {
-    store.select([shown.scene.flow.nodes[child]]);
-    return;
-  }
-  store.announcement.value = `${frame ? "Open" : "Closed"} group ${face.title}, ${face.caption}`;
-  main.look(showing(main.camera.peek(), spot, main.size.peek()));
-}
-
-function end(frame: Frame, parent: Spot | undefined, direction: number): Spot {
-  return spotOf(frame, readingOrder(frame).at(direction > 0 ? 0 : -1) as number, parent);
-}
-
-function inOrder(spot: Spot, direction: number): Spot | undefined {
-  if (direction > 0 && spot.box.frame) return end(spot.box.frame, spot, 1);
-  for (let at: Spot | undefined = spot; at; at = at.parent) {
-    const order = readingOrder(at.siblings);
-    const index = order[order.indexOf(at.index) + direction];
-    if (index === undefined && direction < 0) return at.parent;
-    if (index === undefined) continue;
-    let found = spotOf(at.siblings, index, at.parent);
-    while (direction < 0 && found.box.frame) found = end(found.box.frame, found, -1);
-    return found;
-  }
-  return undefined;
-}
-
-/** To the nearest box at the other end of an edge, out of and into open groups. */
-function alongEdge(spot: Spot, direction: number): Spot | undefined {
-  if (direction > 0 && spot.box.frame) return end(spot.box.frame, spot, 1);
-  for (let at: Spot | undefined = spot; at; at = at.parent) {
-    const { siblings, index, parent } = at;
-    const [found] = siblings.edges
-      .flatMap(({ from, to }) => ((direction > 0 ? from : to) === index ? [direction > 0 ? to : from] : []))
-      .filter((other) => other < siblings.boxes.length)
-      .map((other) => spotOf(siblings, other, parent))
-      .sort((a, b) => direction * (a.y - b.y));
-    let inner = found;
-    while (inner?.box.frame) inner = end(inner.box.frame, inner, direction);
-    if (inner) return inner;
-  }
-  return undefined;
-}
-
-function isStack({ box }: Spot): boolean {
-  return typeof box.child !== "number" && box.child.layers.length > 0;
-}
-
-/** Acts on the nearest fitting group at or round the cursor. With no cursor, on the first stack. */
-function atGroup(
-  store: Store,
-  fits: (spot: Spot) => boolean,
-  act: (store: Store, spot: Spot) => void,
-  climb = true,
-): void {
-  let spot = cursorOf(store);
-  while (spot && (typeof spot.box.child === "number" || !fits(spot))) spot = climb ? spot.parent : undefined;
-  const picture = store.main.shown.peek()?.picture;
-  if (!spot && fits === isStack && picture) spot = [...allSpots(picture)].find(isStack);
-  if (!spot) return;
-  store.main.cursor.value = spot.box.key;
-  act(store, spot);
-}
-
-function page(store: Store, spot: Spot, direction: number): void {
-  const { length } = (spot.box.child as Group).layers;
-  turnTo(store, spot, ((spot.box.frame?.layer ?? -direction) + direction + length) % length);
 }

@@ -1,10 +1,10 @@
 /** Saves the current view as a file, from the browser. */
 
-import { paint } from "../draw/paint";
 import { CanvasPen } from "../draw/pen";
-import { type Looks, toSvg, wholeOf } from "../draw/svg";
+import { type Sheet, sheetOf } from "../draw/sheet";
+import { toSvg } from "../draw/svg";
 import { type Archive, chunksOf, toBase64 } from "../schema/archive";
-import type { Shown } from "../state/pane";
+import { highlighted } from "../state/highlights";
 import type { Store } from "../state/store";
 
 declare const PAGE: string;
@@ -19,14 +19,17 @@ export type Format = "svg" | "png" | "html";
 
 /** `source` is the text of the function that holds this whole viewer. */
 export async function saveView(store: Store, format: Format, source: string): Promise<void> {
-  const shown = store.main.shown.peek();
-  if (!shown) return;
-  const { scene, colouring, selected, picture, graph } = shown;
-  const looks = { flow: scene.flow, colouring, selected, theme: store.theme.peek() };
+  const panes = store.screen.panes.flatMap((pane) => pane.shown.peek() ?? []);
+  if (!panes.length) return;
+  const [{ graph }] = panes;
+  const sheet = () =>
+    sheetOf(
+      highlighted(panes, store.current.peek(), store.cone.peek()),
+      store.theme.peek(),
+      store.query.peek(),
+    );
   const content =
-    format === "svg"
-      ? toSvg(picture, looks)
-      : await (format === "png" ? toPng(shown, looks) : toPage(store, source));
+    format === "svg" ? toSvg(sheet()) : await (format === "png" ? toPng(sheet()) : toPage(store, source));
   if (!content) return;
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([content]));
@@ -35,23 +38,14 @@ export async function saveView(store: Store, format: Format, source: string): Pr
   setTimeout(() => URL.revokeObjectURL(link.href), 10_000);
 }
 
-function toPng({ picture }: Shown, looks: Looks): Promise<Blob> {
-  const window = wholeOf(picture);
-  const scale = Math.min(
-    2,
-    Math.sqrt(MOST_PIXELS / window.width / window.height),
-    LONGEST_SIDE / Math.max(window.width, window.height),
-  );
+function toPng({ width, height, draw }: Sheet): Promise<Blob> {
+  const scale = Math.min(2, Math.sqrt(MOST_PIXELS / width / height), LONGEST_SIDE / Math.max(width, height));
   const canvas = document.createElement("canvas");
-  canvas.width = Math.ceil(window.width * scale);
-  canvas.height = Math.ceil(window.height * scale);
+  canvas.width = Math.ceil(width * scale);
+  canvas.height = Math.ceil(height * scale);
   const context = canvas.getContext("2d") as CanvasRenderingContext2D;
   context.scale(scale, scale);
-  const pen = new CanvasPen(context, window.x, window.y);
-  pen.box(window.x, window.y, window.width + 1 / scale, window.height + 1 / scale, 0, {
-    fill: looks.theme.canvas,
-  });
-  paint(pen, { ...looks, window, scale }, picture);
+  draw(new CanvasPen(context, 0, 0), scale);
   return new Promise((resolve) => canvas.toBlob((blob) => resolve(blob as Blob)));
 }
 

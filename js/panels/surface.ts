@@ -3,8 +3,9 @@
 import { computed, effect, signal } from "@preact/signals";
 import { paint, paintLongEdges } from "../draw/paint";
 import { CanvasPen } from "../draw/pen";
-import { OpSet, type Sight, type Target } from "../draw/sight";
+import type { Sight, Target } from "../draw/sight";
 import type { Frame, Rect } from "../scene/picture";
+import { coneIn } from "../state/highlights";
 import type { Pane } from "../state/pane";
 import type { Store } from "../state/store";
 
@@ -25,13 +26,7 @@ export class Surface {
     store: Store,
     readonly pane: Pane,
   ) {
-    const lit = computed(() => {
-      const [shown, cone] = [pane.shown.value, store.cone.value];
-      if (!shown?.selected.ops.size || !cone) return undefined;
-      return new OpSet(
-        shown.scene.flow.reach([...shown.selected.ops], cone === "ancestors", cone === "descendants"),
-      );
-    });
+    const lit = computed(() => coneIn(pane.shown.value, store.cone.value));
     this.stop = effect(() => {
       const shown = pane.shown.value;
       if (!shown) return;
@@ -45,10 +40,10 @@ export class Surface {
         scale,
         selected: shown.selected,
         selectedNodes: shown.nodes,
-        matches: pane === store.main ? store.matches.value : undefined,
+        matches: pane === store.main ? store.matches.value : store.leftMatches.value,
         lit: lit.value,
         hover: this.hover.value,
-        cursor: pane.cursor.value,
+        cursor: store.cursor.value,
       };
       // A new picture is painted at once, so that "ready" is true as soon as it is said.
       if (shown.picture !== this.picture) this.begin(shown.picture);

@@ -14,9 +14,12 @@ export interface Size {
   height: number;
 }
 
+/** A camera, with the size in pixels of the pane that it was in. */
+export type Window = Camera & Size;
+
 export const MARGIN = 16;
 const UNDER_BREADCRUMB = 40;
-const LARGEST = 3;
+export const LARGEST = 3;
 /** A picture that is a little too wide shrinks as far as this, so that its side is not cut off. */
 const NARROWEST = 0.6;
 

@@ -47,6 +47,7 @@ export class Fields {
     return this.pairs
       .map((pair) => pair.map(encodeURIComponent).join("="))
       .join("&")
-      .replaceAll("%2F", "/");
+      .replaceAll("%2F", "/")
+      .replaceAll("%2C", ",");
   }
 }

@@ -1,15 +1,20 @@
-/** One stage on one canvas: what is open in it, its picture, and its camera. */
+/** One stage on one canvas: its picture, and its camera. */
 
-import { batch, signal } from "@preact/signals";
-import { OpSet } from "../draw/sight";
-import { type Folds, revealed } from "../scene/folds";
-import { openingView } from "../scene/opening";
-import { allSpots, type Frame, type Rect, readingOrder, spotByKey, spotOf } from "../scene/picture";
-import type { Document } from "../schema/document";
-import { bounded, type Camera, fitted, MARGIN, type Size, showing } from "./camera";
-import { Runner } from "./runner";
-import { type Staged, stageOf } from "./staging";
-import type { View } from "./view";
+import { type Signal, signal } from "@preact/signals";
+import type { OpSet } from "../draw/sight";
+import type { Folds } from "../scene/folds";
+import {
+  allSpots,
+  CHIP_GAP,
+  type Frame,
+  type Rect,
+  readingOrder,
+  type Spot,
+  spotByKey,
+  spotOf,
+} from "../scene/picture";
+import { bounded, type Camera, fitted, type Size, showing, type Window } from "./camera";
+import type { Staged } from "./staging";
 
 export interface Shown extends Staged {
   folds: Folds;
@@ -27,44 +32,36 @@ export interface Intent {
   /** Open the groups round the selection, and bring it into view. */
   reveal?: boolean;
   fit?: boolean;
+  /** Put each camera back where it once was. */
+  windows?: Window[];
 }
 
 export class Pane {
   readonly shown = signal<Shown | undefined>(undefined);
   readonly camera = signal<Camera>({ x: 0, y: 0, scale: 1 });
   readonly size = signal<Size>({ width: 0, height: 0 });
-  readonly busy = signal(true);
-  /** How far a long layout has come. NaN if that is not known. */
-  readonly progress = signal<number | undefined>(undefined);
-  /** The key of the box that the keyboard is on. */
-  readonly cursor = signal<string | undefined>(undefined);
   /** How far the picture's origin moved to keep a box still. The canvas animates from there. */
   shift?: { x: number; y: number };
-  /** None while the viewer chooses what to open. */
-  folds?: Folds;
   /** Whether the user has placed the camera. Until then it fits each new picture. */
   moved = false;
-  private turn = 0;
-  private pending: Intent = {};
-  private sized?: () => void;
-  private readonly runner = new Runner((done) => {
-    this.progress.value = done;
-  });
 
-  constructor(private readonly document: Document) {}
+  constructor(readonly busy: Signal<boolean>) {}
 
-  resize(size: Size): void {
-    const old = this.size.peek();
+  /** The box of the op that was selected last. */
+  get selection(): Spot | undefined {
+    const shown = this.shown.peek();
+    const op = [...(shown?.selected.ops ?? [])].at(-1);
+    return op === undefined ? undefined : shown?.scene.locate(shown.picture, op);
+  }
+
+  /** Keeps the middle of the top edge still. Says whether the size was a new one. */
+  resize(size: Size): boolean {
+    const [old, camera] = [this.size.peek(), this.camera.peek()];
     // A notebook sizes a cell to nothing while it is off the screen.
-    if (!size.width || !size.height || (size.width === old.width && size.height === old.height)) return;
-    batch(() => {
-      this.size.value = size;
-      const shown = this.shown.peek();
-      const camera = this.camera.peek();
-      if (shown && !this.moved) this.camera.value = this.opening(shown);
-      else this.camera.value = { ...camera, x: camera.x - (size.width - old.width) / 2 / camera.scale };
-    });
-    this.sized?.();
+    if (!size.width || !size.height || (size.width === old.width && size.height === old.height)) return false;
+    this.size.value = size;
+    this.camera.value = { ...camera, x: camera.x - (size.width - old.width) / 2 / camera.scale };
+    return true;
   }
 
   look(camera: Camera): void {
@@ -73,86 +70,45 @@ export class Pane {
     if (shown) this.camera.value = bounded(camera, shown.picture, this.size.peek());
   }
 
-  close(): void {
-    this.turn++;
-    this.runner.cancel();
-    this.sized?.();
+  /** Shows what a pane of any size once showed. A selection that was in sight there is so here. */
+  place(window: Window): void {
+    const [size, spot] = [this.size.peek(), this.selection];
+    const { y, scale } = window;
+    const camera = { x: window.x - (size.width - window.width) / 2 / scale, y, scale };
+    const sees = (from: Window, box: Rect) =>
+      box.x < from.x + from.width / scale && box.x + box.width > from.x && box.y < y + from.height / scale;
+    const lost = spot && sees(window, spot) && !sees({ ...camera, ...size }, spot);
+    this.look(lost ? showing(camera, spot, size) : camera);
   }
 
-  /** A later call takes over from one that is under way, and keeps its intent. */
-  async refresh(stage: number, view: View, wanted: Intent): Promise<void> {
-    this.close();
-    const { turn } = this;
-    const current = () => turn === this.turn;
-    const intent = Object.assign(this.pending, wanted);
-    this.busy.value = true;
-    const last = this.shown.peek();
-    const staged = await stageOf(this.document, stage, view, last);
-    const source = view.selected.length ? await this.document.graph(view.stage) : undefined;
-    const nodes = await this.document.follow(
-      view.selected.flatMap((id) => source?.find(id) ?? []),
-      view.stage,
-      stage,
-    );
-    if (!this.size.peek().width && current()) await new Promise<void>((resolve) => (this.sized = resolve));
-    if (!current()) return;
-
-    const { scene } = staged;
-    const ops = nodes.map((node) => scene.flow.opOf[scene.flow.hiding.host(node)]).filter((op) => op >= 0);
-    let folds = this.folds;
-    let picture =
-      last?.scene === scene && (!folds || last.folds === folds) && !intent.fit ? last.picture : undefined;
-    if (!folds && picture) folds = last?.folds;
-    if (!folds) {
-      const { width, height } = this.size.peek();
-      const opening = await this.runner.run(
-        openingView(scene, width - 2 * MARGIN, height - 2 * MARGIN),
-        current,
-      );
-      if (!opening) return;
-      ({ folds, picture } = opening);
-    }
-    const opened = intent.reveal
-      ? revealed(
-          folds,
-          ops.slice(-50).map((op) => scene.tree.around(op)),
-        )
-      : folds;
-    if (opened !== folds) this.folds = opened;
-    if (!picture || opened !== folds) picture = await this.runner.run(scene.build(opened), current);
-    if (!picture || !current()) return;
-
-    const shown = { ...staged, folds: opened, picture, nodes, selected: new OpSet(new Set(ops)) };
-    this.pending = {};
-    batch(() => {
-      this.camera.value = this.cameraFor(shown, last, intent, ops.at(-1));
-      this.shown.value = shown;
-      this.progress.value = undefined;
-      this.busy.value = false;
-    });
-  }
-
-  private opening({ picture, scene }: Shown): Camera {
+  /** Goes to the top of the picture, at a scale that suits one as large as `extent`. */
+  open(extent: Size): void {
+    const shown = this.shown.peek();
+    if (!shown) return;
+    const { picture, scene } = shown;
     const [top] = readingOrder(picture);
     const spot = top === undefined ? undefined : spotOf(picture, top);
     const inner = spot?.box.frame && [...allSpots(spot.box.frame, spot)].find(({ box }) => !box.frame);
     const first = inner ?? spot;
-    const camera = fitted(picture, this.size.peek(), first ? first.x + first.width / 2 : 0);
+    const spare = (extent.width - picture.width) / 2;
+    const camera = fitted(extent, this.size.peek(), spare + (first ? first.x + first.width / 2 : 0));
+    camera.x -= spare;
     const { graph, hiding, opOf } = scene.flow;
     const op = graph.errors().map((node) => opOf[hiding.host(node)])[0] ?? -1;
     const failed = op < 0 ? undefined : scene.locate(picture, op);
-    return failed ? showing(camera, failed, this.size.peek()) : camera;
+    this.moved = false;
+    this.camera.value = failed ? showing(camera, failed, this.size.peek()) : camera;
   }
 
-  private cameraFor(shown: Shown, last: Shown | undefined, intent: Intent, op?: number): Camera {
-    const size = this.size.peek();
+  /** Moves the camera for a new picture, which has taken the place of `last`. */
+  aim(last: Shown | undefined, intent: Intent, extent: Size): void {
+    const [shown, size, target] = [this.shown.peek() as Shown, this.size.peek(), this.selection];
     const { picture, scene } = shown;
-    const target = op === undefined ? undefined : scene.locate(picture, op);
     let camera = this.camera.peek();
     this.shift = undefined;
     if (!last || intent.fit || (!this.moved && !intent.anchor && last.scene !== scene && !target)) {
-      this.moved = false;
-      camera = this.opening(shown);
+      this.open(extent);
+      camera = this.camera.peek();
     } else if (last.picture !== picture) {
       const lastOp =
         last.stage === shown.stage && last.scene === scene ? undefined : [...last.selected.ops].at(-1);
@@ -170,9 +126,9 @@ export class Pane {
       if (last.scene === scene) this.shift = shift;
       this.moved = true;
     }
-    if (!intent.reveal || !target) return camera;
-    const final = showing(camera, target, size);
+    const width = target?.box.chips.reduce((sum, chip) => sum + CHIP_GAP + chip.width, target.width) ?? 0;
+    const final = intent.reveal && target ? showing(camera, { ...target, width }, size) : camera;
     if (final.x !== camera.x || final.y !== camera.y) this.moved = true;
-    return final;
+    this.camera.value = final;
   }
 }

@@ -2,15 +2,16 @@
 
 import type { Layout, Problem } from "../layout/problem";
 import { solve } from "../layout/solve";
+import "../layout/worker";
 import type { Building } from "../scene/scene";
-
-declare const WORKER_SOURCE: string;
 
 /** A smaller problem is solved before a worker would have started. */
 const WORKER_SIZE = 8000;
 const SLICE_MS = 40;
 
 export class Runner {
+  /** The function that holds all of the viewer's code. A worker runs it, so the solver is shipped once. */
+  bundle: unknown;
   private stop?: () => void;
 
   /** `progress` gets the share that is done, or NaN while that is not known. */
@@ -41,7 +42,7 @@ export class Runner {
 
   private inWorker(problem: Problem): Promise<Layout | undefined> {
     return new Promise((resolve) => {
-      const url = URL.createObjectURL(new Blob([WORKER_SOURCE], { type: "text/javascript" }));
+      const url = URL.createObjectURL(new Blob([`(${this.bundle})()`], { type: "text/javascript" }));
       let worker: Worker | undefined;
       const finish = (layout?: Layout) => {
         worker?.terminate();

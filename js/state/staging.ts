@@ -1,11 +1,13 @@
 /** Prepares one stage for drawing, reusing whatever the last preparation still fits. */
 
-import { builtInColouring, type Colouring } from "../draw/colouring";
+import { builtInColouring, type Colouring, capitalised, categorical } from "../draw/colouring";
 import { overlayColouring } from "../draw/overlays";
+import type { Theme } from "../draw/theme";
 import { Changes } from "../scene/changes";
 import { Flow } from "../scene/flow";
 import { Hiding } from "../scene/hiding";
 import { Scene } from "../scene/scene";
+import { CHANGED } from "../schema/change";
 import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import { breathe } from "./runner";
@@ -24,10 +26,13 @@ export interface Staged {
 
 const LARGE = 20000;
 
-/** The stage before. A lowered stage counts from the first, so that the user's passes show too. */
+/**
+ * The stage that the user chose, or the left one of a split, or else the stage before. A lowered
+ * stage counts from the first, so that the user's passes show too.
+ */
 export function baselineOf(document: Document, stage: number, view: View): number | undefined {
   const earlier = document.ancestors(stage);
-  const chosen = [view.split, view.baseline].find((other) => other !== undefined && earlier.includes(other));
+  const chosen = [view.baseline, view.split].find((other) => other !== undefined && earlier.includes(other));
   return chosen ?? (document.manifest.graphs[stage].partitions ? earlier.at(-1) : earlier[0]);
 }
 
@@ -67,7 +72,7 @@ export async function stageOf(document: Document, stage: number, view: View, las
   if (
     !scene ||
     same?.baseline !== baseline ||
-    same?.focus !== view.focus ||
+    JSON.stringify(same?.focus) !== JSON.stringify(view.focus) ||
     scene.tree.grouping !== view.group
   ) {
     if (graph.size > LARGE) await breathe();
@@ -86,11 +91,43 @@ export async function stageOf(document: Document, stage: number, view: View, las
   return { stage, graph, baseline, focus: view.focus, flow, scene, colouring };
 }
 
-function focused(flow: Flow, { ids, steps }: Focus, changes?: Changes): Flow {
-  const nodes =
-    ids === "changes"
-      ? (changes?.shown.flatMap(({ link, host }) => [host, ...link.after]) ?? [])
-      : ids.flatMap((id) => flow.graph.find(id) ?? []).map((node) => flow.hiding.host(node));
+/** The left pane of a split: the counterparts of the main pane's focus, in the colours of its legend. */
+export async function leftOf(
+  document: Document,
+  main: Staged,
+  stage: number,
+  view: View,
+  last?: Staged,
+): Promise<Staged> {
+  const { changes } = main.scene;
+  const graph = await document.graph(stage);
+  const direct = stage === main.baseline ? changes : undefined;
+  let { focus } = view;
+  if (focus) {
+    const nodes = await document.follow(seedsOf(main.graph, focus, changes), main.stage, stage);
+    const gone = focus.ids === "changes" ? direct?.shown.flatMap(({ link }) => link.before) : undefined;
+    focus = { ...focus, ids: nodes.concat(gone ?? []).map((node) => graph.id(node)) };
+  }
+  const { name } = main.colouring;
+  const left = await stageOf(document, stage, { ...view, focus, color: name }, last);
+  if (name === "changes" && direct) {
+    // The baseline is coloured by what is about to happen to each node.
+    const kinds = CHANGED.map((key) => ({ key, label: capitalised(key), color: (t: Theme) => t[key] }));
+    left.colouring = categorical("fate", left.scene.flow, (node) => direct.change.from(node).kind, kinds);
+  } else if (left.colouring.name !== name) left.colouring = builtInColouring("none", left.scene);
+  return left;
+}
+
+function seedsOf(graph: Graph, { ids }: Focus, changes?: Changes): number[] {
+  return ids === "changes"
+    ? (changes?.shown.flatMap(({ link, host }) => [host, ...link.after]) ?? [])
+    : ids.flatMap((id) => graph.find(id) ?? []);
+}
+
+function focused(flow: Flow, focus: Focus, changes?: Changes): Flow {
+  const { steps, ids } = focus;
+  const named = seedsOf(flow.graph, focus, changes);
+  const nodes = ids === "changes" ? named : named.map((node) => flow.hiding.host(node));
   const seeds = nodes.map((node) => flow.opOf[node]).filter((op) => op >= 0);
   if (!seeds.length) return flow;
   return new Flow(

@@ -1,33 +1,43 @@
 /** The state of one viewer, and everything that the user can do to it. */
 
-import { batch, computed, signal } from "@preact/signals";
-import { OpSet } from "../draw/sight";
+import { batch, computed, effect, signal } from "@preact/signals";
 import { themeFor } from "../draw/theme";
 import { copyFolds, type Folds, foldsAt } from "../scene/folds";
 import type { Archive } from "../schema/archive";
 import { Document } from "../schema/document";
-import { type Intent, Pane } from "./pane";
-import { type Found, holdsFor, marked, search } from "./search";
-import { type Saved, toFragment, type View } from "./view";
+import type { Graph } from "../schema/graph";
+import { matchesIn, searchAgain } from "./highlights";
+import type { Intent, Pane } from "./pane";
+import { Screen } from "./screen";
+import { type Found, holdsFor, search } from "./search";
+import { nodesOf, opsFor } from "./showing";
+import { type Cone, insteadOf, type Saved, type Tab, tabFor, toFragment, type View } from "./view";
 
-export type Tab = "Node" | "Summary" | "Code" | "Source";
-
+/** Browsers limit how often a page may rewrite its URL, and a drag moves the camera at every frame. */
+const REPORT_MS = 250;
 const PATIENCE_MS = 5000;
 const NOT_HERE =
   "It is not saved in this notebook, and the kernel has not sent it. It will appear if the kernel is only busy. Otherwise run the cell again.";
 
 export class Store {
   readonly document: Document;
+  readonly screen: Screen;
   readonly main: Pane;
   readonly side: Pane;
   readonly view;
   readonly manifest;
   readonly theme = signal(themeFor(false));
   readonly error = signal<string | undefined>(undefined);
+  /** Why the view is not the one that a link asked for. */
+  readonly notice = signal<string | undefined>(undefined);
   readonly tab = signal<Tab>("Summary");
   readonly query = signal("");
   private readonly found = signal<Found>({ nodes: [] });
-  readonly cone = signal<"ancestors" | "descendants" | undefined>(undefined);
+  readonly cone = signal<Cone | undefined>(undefined);
+  /** The key of the group that the keyboard is on. With none, it is on the selection. */
+  readonly cursor = signal<string | undefined>(undefined);
+  /** The inspector's width in pixels, once the user has set it. */
+  readonly inspector = signal<number | undefined>(undefined);
   readonly help = signal(false);
   /** What a screen reader is told. */
   readonly announcement = signal("");
@@ -35,43 +45,118 @@ export class Store {
   onChange: () => void = () => {};
   /** Called for a graph that the archive lacks. */
   onMissing: (stage: number) => void = () => {};
+  /** Whether the user has done anything. Until then the host hears of no change. */
+  touched = false;
   private waiting?: { intent: Intent; timer: number };
+  /** The saved view that is on its way to the screen. */
+  private restoring?: Saved;
+  private reported?: string;
+  private reporting?: number;
+  private readonly stopWatching: () => void;
 
   /** What was found, unless the stage has changed since. Removed nodes are of the baseline's graph. */
   readonly current = computed<Found>(() =>
     holdsFor(this.found.value, this.main.shown.value) ? this.found.value : { nodes: [] },
   );
 
-  readonly matches = computed(() => {
-    const shown = this.main.shown.value;
-    const flow = shown?.scene.flow;
-    const nodes = shown ? marked(this.current.value, shown) : [];
-    return flow && nodes.length
-      ? new OpSet(new Set(nodes.map((node) => flow.opOf[flow.hiding.host(node)])))
-      : undefined;
+  readonly matches = computed(() => matchesIn(this.main.shown.value, this.current.value, true));
+  readonly leftMatches = computed(() => matchesIn(this.side.shown.value, this.current.value, false));
+
+  /** What the inspector describes: the main pane, unless only the left one has the selection. */
+  readonly inspected = computed(() => {
+    const [shown, left] = [this.main.shown.value, this.side.shown.value];
+    return left?.nodes.length && !shown?.nodes.length ? left : shown;
   });
 
-  constructor(archive: Archive, { view, folds }: Saved) {
+  constructor(archive: Archive, saved: Saved) {
     this.document = new Document(archive);
     this.manifest = signal(archive.manifest);
-    this.main = new Pane(this.document);
-    this.side = new Pane(this.document);
-    this.view = signal(view);
-    this.restore({ view, folds });
-  }
-
-  get panes(): Pane[] {
-    return this.view.peek().split === undefined ? [this.main] : [this.main, this.side];
+    this.screen = new Screen(this.document);
+    this.main = this.screen.main;
+    this.side = this.screen.side;
+    this.view = signal(saved.view);
+    this.restore(saved);
+    const { main, side, query, found, cone, cursor, tab, inspector } = this;
+    this.stopWatching = effect(() => {
+      for (const part of [main.busy, main.camera, side.camera, query, found, cone, cursor, tab, inspector])
+        part.value;
+      this.reportSoon(0);
+    });
   }
 
   get fragment(): string {
-    return toFragment({ view: this.view.peek(), folds: this.main.folds }, this.manifest.peek());
+    const { screen } = this;
+    const view = this.view.peek();
+    const shown = screen.busy.peek() ? undefined : this.main.shown.peek();
+    const { origin } = this.current.peek();
+    // A camera that was never moved fits the reader's screen, unless a selection would draw it away.
+    const placed = shown && screen.panes.some((pane) => pane.moved || pane.shown.peek()?.nodes.length);
+    const saved = {
+      view,
+      folds: shown?.folds ?? screen.folds,
+      windows: placed ? screen.panes.map((pane) => ({ ...pane.camera.peek(), ...pane.size.peek() })) : [],
+      query: this.query.peek(),
+      searched: origin && origin !== shown?.graph ? this.stageOf(origin) : undefined,
+      cone: this.cone.peek(),
+      cursor: this.cursor.peek(),
+      tab: this.tab.peek(),
+      inspector: this.inspector.peek(),
+    };
+    return toFragment(this.restoring ?? saved, this.manifest.peek());
   }
 
-  restore({ view, folds }: Saved): void {
-    this.main.folds = this.side.folds = folds;
-    if (view.selected.length) this.tab.value = "Node";
-    this.apply(view, { fit: true, reveal: true });
+  stageOf(graph: Graph): number {
+    return this.manifest.peek().graphs.findIndex(({ name }) => name === graph.entry.name);
+  }
+
+  /** Tells the host at once, if the user has changed the view since it was last told. */
+  report(): boolean {
+    const fragment = this.touched ? this.fragment : this.reported;
+    if (fragment === this.reported) return false;
+    this.reported = fragment;
+    this.onChange();
+    return true;
+  }
+
+  private reportSoon(delay: number): void {
+    if (!this.touched) return;
+    this.reporting ??= setTimeout(() => {
+      this.reporting = undefined;
+      if (this.report()) this.reportSoon(REPORT_MS);
+    }, delay);
+  }
+
+  async restore(saved: Saved): Promise<void> {
+    const { view, windows, fallback } = saved;
+    const { document, screen } = this;
+    screen.close();
+    screen.folds = saved.folds;
+    this.restoring = saved;
+    this.touched = false;
+    this.reported = undefined;
+    batch(() => {
+      screen.busy.value = true;
+      this.view.value = view;
+      this.notice.value = saved.notice;
+      this.query.value = saved.query ?? "";
+      this.cone.value = saved.cone;
+      this.tab.value = saved.tab ?? tabFor(view);
+      this.inspector.value = saved.inspector;
+    });
+    const { stage, split = stage, selected, left = [], focus } = view;
+    const named = [...selected, ...(typeof focus?.ids === "object" ? focus.ids : [])];
+    for (const [at, ids] of [[stage, named] as const, [split, left] as const]) {
+      if (!fallback || !ids.length || !document.holds(at)) continue;
+      // A damaged graph is reported when it is drawn.
+      const graph = await document.graph(at).catch(() => undefined);
+      if (this.restoring !== saved) return;
+      const lost = graph && ids.find((id) => graph.find(id) === undefined);
+      if (graph && lost !== undefined)
+        return this.restore(insteadOf(`The stage “${graph.entry.name}” has no node “${lost}”`, fallback));
+    }
+    const applied = this.apply(view, { fit: true, reveal: !windows, windows }, saved);
+    this.cursor.value = saved.cursor;
+    await applied;
   }
 
   /** Takes in overlays that were added since. */
@@ -87,26 +172,40 @@ export class Store {
     this.apply(added && !this.waiting ? { color: added.name } : {});
   }
 
-  async apply(patch: Partial<View>, intent: Intent = {}): Promise<void> {
+  /** Changes the view without telling the host. `saved` is given when all of a view is put back. */
+  async apply(patch: Partial<View>, intent: Intent = {}, saved?: Saved): Promise<void> {
+    const { screen, document } = this;
     const view = { ...this.view.peek(), ...patch };
+    if (patch.selected || "split" in patch) {
+      view.left = patch.left;
+      screen.lead = view.left ? this.side : this.main;
+      this.cursor.value = undefined;
+    }
+    if (Object.keys(patch).length) this.restoring = saved;
     const last = this.main.shown.peek();
     clearTimeout(this.waiting?.timer);
     const wanted = { ...this.waiting?.intent, ...intent };
+    if (!this.restoring) wanted.windows = undefined;
     this.waiting = undefined;
     const missing = [view.stage, view.split ?? view.stage].find((stage) => !this.document.holds(stage));
     if (missing !== undefined) return this.waitFor(view, missing, wanted);
-    const refreshes = batch(() => {
+    batch(() => {
       this.view.value = view;
       this.error.value = undefined;
-      return this.panes.map((pane) =>
-        pane.refresh(pane === this.main ? view.stage : (view.split as number), view, wanted),
-      );
     });
     try {
-      await Promise.all(refreshes);
-      const shown = this.main.shown.peek();
-      if (shown?.scene !== last?.scene || shown?.colouring !== last?.colouring)
-        await this.find(this.query.peek());
+      await screen.refresh(view, wanted, async (shown) => {
+        const query = this.query.peek();
+        const stale = shown.scene !== last?.scene || shown.colouring !== last?.colouring;
+        const found = this.restoring
+          ? await searchAgain(document, { ...this.restoring, query }, shown)
+          : stale && (await search(query, document, shown, this.found.peek()));
+        return () => {
+          this.restoring = undefined;
+          if (query !== this.query.peek()) this.find(this.query.peek());
+          else if (found) this.found.value = found;
+        };
+      });
     } catch (error) {
       this.error.value = error instanceof Error ? error.message : String(error);
     }
@@ -117,7 +216,7 @@ export class Store {
     batch(() => {
       this.view.value = view;
       this.error.value = undefined;
-      this.main.close();
+      this.screen.close();
       this.main.busy.value = true;
     });
     const timer = setTimeout(() => {
@@ -129,54 +228,56 @@ export class Store {
 
   /** `apply`, for what the user did. */
   async change(patch: Partial<View>, intent: Intent = {}): Promise<void> {
-    const applied = this.apply(patch, intent);
-    const { folds } = this.main;
-    this.onChange();
+    const { split } = this.view.peek();
+    // A left pane that shows the baseline goes on doing so.
+    const along =
+      patch.baseline !== undefined && split !== undefined && split === this.main.shown.peek()?.baseline;
+    this.restoring = this.notice.value = undefined;
+    const applied = this.apply(along ? { split: patch.baseline, ...patch } : patch, intent);
+    this.touched = true;
+    this.report();
     await applied;
-    if (this.main.folds !== folds) this.onChange();
+    this.report();
   }
 
-  /** Selects nodes of any stage, and goes to that stage unless it is on show already. */
+  /** Selects nodes of any stage, and goes to that stage unless a pane shows it already. */
   async select(nodes: number[], stage = this.view.peek().stage, keepTab = false): Promise<void> {
     const view = this.view.peek();
-    const target = stage === view.split ? view.stage : stage;
-    const shown = this.main.shown.peek();
+    const onLeft = stage === view.split && stage !== view.stage;
+    const shown = (onLeft ? this.side : this.main).shown.peek();
     const here = stage === shown?.stage;
-    const graph = here ? shown.graph : await this.document.graph(target);
-    const ids = (here ? nodes : await this.document.follow(nodes, stage, target)).map((node) =>
-      graph.id(node),
-    );
+    const graph = here ? shown.graph : await this.document.graph(stage);
+    const ids = nodes.map((node) => graph.id(node));
+    const selected = onLeft ? await this.carry(ids, stage, view.stage) : ids;
     if (!keepTab && this.tab.peek() === "Summary" && ids.length) this.tab.value = "Node";
     if (!ids.length) this.cone.value = undefined;
-    const outside =
-      view.focus && here && nodes.some((node) => shown.scene.flow.opOf[shown.flow.hiding.host(node)] < 0);
-    const focus =
-      outside && view.focus?.ids !== "changes"
-        ? { ids, steps: view.focus?.steps ?? 1 }
-        : outside
-          ? undefined
-          : view.focus;
-    await this.change({ stage: target, selected: ids, focus }, { reveal: true, fit: !!outside });
+    let { focus } = view;
+    const outside = !!focus && here && opsFor(shown, nodes).length < nodes.length;
+    if (focus?.ids === "changes") focus = outside ? undefined : focus;
+    else if (focus && (outside || !here)) focus = selected.length ? { ...focus, ids: selected } : undefined;
+    await this.change(
+      { stage: onLeft ? view.stage : stage, selected, left: onLeft && ids.length ? ids : undefined, focus },
+      { reveal: true, fit: outside },
+    );
+  }
+
+  /** The ids of some nodes' counterparts in another stage. */
+  private async carry(ids: string[], from: number, to: number): Promise<string[]> {
+    const { document } = this;
+    if (!ids.length || !document.holds(from) || !document.holds(to)) return [];
+    const [source, target] = await Promise.all([document.graph(from), document.graph(to)]);
+    return (await document.follow(nodesOf(source, ids), from, to)).map((node) => target.id(node));
   }
 
   /** Goes to another stage, and takes the selection along. */
   async step(stage: number): Promise<void> {
     const view = this.view.peek();
-    const { document } = this;
-    const carry = async (ids: string[]) => {
-      if (!ids.length || !document.holds(stage) || !document.holds(view.stage)) return [];
-      const [from, to] = await Promise.all([document.graph(view.stage), document.graph(stage)]);
-      const nodes = await document.follow(
-        ids.flatMap((id) => from.find(id) ?? []),
-        view.stage,
-        stage,
-      );
-      return nodes.map((node) => to.id(node));
-    };
+    const { document, screen } = this;
+    const carry = (ids: string[]) => this.carry(ids, view.stage, stage);
     const related =
       [stage, ...document.ancestors(stage)].at(-1) === [view.stage, ...document.ancestors(view.stage)].at(-1);
-    if (!related) this.main.folds = undefined;
-    else if (this.main.moved || view.selected.length) this.main.folds ??= this.main.shown.peek()?.folds;
+    if (!related) screen.folds = undefined;
+    else if (this.main.moved || view.selected.length) screen.folds ??= this.main.shown.peek()?.folds;
     this.main.busy.value = true;
     try {
       const focus =
@@ -184,7 +285,7 @@ export class Store {
           ? { ...view.focus, ids: await carry(view.focus.ids) }
           : view.focus;
       await this.change(
-        { stage, focus, selected: await carry(view.selected) },
+        { stage, focus: focus?.ids.length ? focus : undefined, selected: await carry(view.selected) },
         { reveal: true, fit: !related },
       );
     } catch (error) {
@@ -192,18 +293,18 @@ export class Store {
     }
   }
 
-  /** Changes what is open. The two sides of a split view open alike. */
+  /** Changes what is open. */
   fold(edit: (folds: Folds) => void, intent: Intent): Promise<void> {
-    for (const pane of this.panes) {
-      pane.folds = copyFolds(pane.folds ?? pane.shown.peek()?.folds ?? foldsAt(0));
-      edit(pane.folds);
-    }
+    const { screen } = this;
+    screen.folds = copyFolds(screen.folds ?? this.main.shown.peek()?.folds ?? foldsAt(0));
+    edit(screen.folds);
     return this.change({}, intent);
   }
 
   /** Starts afresh: with every group open to `depth`, or as the viewer thinks best. */
   refold(depth: number | undefined, patch: Partial<View> = {}): Promise<void> {
-    this.main.folds = this.side.folds = depth === undefined ? undefined : foldsAt(depth);
+    this.cursor.value = undefined;
+    this.screen.folds = depth === undefined ? undefined : foldsAt(depth);
     return this.change(patch, { fit: true, reveal: depth !== 0 });
   }
 
@@ -233,8 +334,10 @@ export class Store {
     restart = false,
     stage?: number,
   ): Promise<void> {
-    const shown = this.main.shown.peek();
-    const last = shown?.graph.find(this.view.peek().selected.at(-1) ?? "");
+    const view = this.view.peek();
+    const onLeft = stage !== undefined && stage !== view.stage && stage === view.split;
+    const shown = (onLeft ? this.side : this.main).shown.peek();
+    const last = shown?.graph.find((onLeft ? view.left : view.selected)?.at(-1) ?? "");
     const at =
       restart || last === undefined || (stage ?? shown?.stage) !== shown?.stage ? -1 : nodes.indexOf(last);
     const next = at < 0 && direction < 0 ? nodes.length - 1 : (at + direction + nodes.length) % nodes.length;
@@ -248,7 +351,8 @@ export class Store {
 
   close(): void {
     clearTimeout(this.waiting?.timer);
-    this.main.close();
-    this.side.close();
+    clearTimeout(this.reporting);
+    this.stopWatching();
+    this.screen.close();
   }
 }

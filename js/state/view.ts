@@ -3,6 +3,7 @@
 import { type Folds, foldsAt } from "../scene/folds";
 import type { Grouping } from "../scene/places";
 import type { Manifest } from "../schema/wire";
+import { LARGEST, type Window } from "./camera";
 import { Fields } from "./fields";
 
 /** Shows only the nodes near some others, or near the changes. */
@@ -22,6 +23,8 @@ export interface View {
   focus?: Focus;
   /** Ids of nodes of `stage`. */
   selected: string[];
+  /** Ids of nodes of `split`, where the selection was made there. They may have no counterpart. */
+  left?: string[];
 }
 
 /** `fxviz/views/options.py` writes these. */
@@ -36,47 +39,105 @@ export interface Options {
   fragment?: string;
 }
 
-/** With no folds, the viewer chooses what to open. */
-export interface Saved {
-  view: View;
-  folds?: Folds;
-}
-
+export const TABS = ["Node", "Summary", "Code", "Source"] as const;
+export type Tab = (typeof TABS)[number];
+const CONES = ["ancestors", "descendants"] as const;
+export type Cone = (typeof CONES)[number];
 const GROUPINGS: Grouping[] = ["module", "partition", "none"];
 
+/** All that is needed to put the same picture on the screen again. */
+export interface Saved {
+  view: View;
+  /** With none, the viewer chooses what to open. */
+  folds?: Folds;
+  /** One for each pane. With none, the viewer opens the groups round the selection and goes there. */
+  windows?: Window[];
+  query?: string;
+  /** The stage that the search was made in, while the user visits the nodes that it removed. */
+  searched?: number;
+  cone?: Cone;
+  cursor?: string;
+  tab?: Tab;
+  /** The inspector's width in pixels. */
+  inspector?: number;
+  /** What to show if this names a node that the graph lacks. That is known once the graph is decoded. */
+  fallback?: Saved;
+  /** Why this is not the view that was asked for. */
+  notice?: string;
+}
+
+export function tabFor({ selected, left }: View): Tab {
+  return selected.length || left?.length ? "Node" : "Summary";
+}
+
+/** The default view, in the place of one that names something which is missing. */
+export function insteadOf(lack: string, defaults: Saved): Saved {
+  return { ...defaults, notice: `${lack}, so this is the default view.` };
+}
+
 export function fromOptions(options: Options, manifest: Manifest): Saved {
-  const { stage, group, depth, color, baseline, selected, fragment } = options;
+  const { stage, group, depth, color, baseline, selected = [], fragment } = options;
   const given = new Fields(fragment);
+  // Python may have moved on since the fragment was written.
+  const stepped = stage !== undefined && stage !== given.get("stage");
+  if (stepped || String(selected) !== String(given.getAll("select")))
+    for (const key of ["camera", "cursor", "focus", "only", "left"]) given.delete(key);
   const chosen = { group, color, baseline, [depth === "all" ? "expand" : "depth"]: depth };
   for (const [key, value] of fragment ? [] : Object.entries(chosen)) {
     if (value !== undefined) given.set(key, String(value));
   }
   if (stage !== undefined) given.set("stage", stage);
   given.delete("select");
-  for (const id of selected ?? []) given.append("select", id);
+  for (const id of selected) given.append("select", id);
   const view: View = { stage: manifest.graphs.length - 1, group: "module", selected: [] };
   return fromFragment(given.toString(), manifest, { view });
 }
 
-/** What a fragment leaves out is as in `defaults`. What it gets wrong is ignored. */
+/** What a fragment leaves out is as in `defaults`. A value that makes no sense is ignored. */
 export function fromFragment(fragment: string, manifest: Manifest, defaults: Saved): Saved {
   const given = new Fields(fragment.replace(/^#/, ""));
   const stageOf = (key: string) => {
     const index = manifest.graphs.findIndex(({ name }) => name === given.get(key));
     return index < 0 ? undefined : index;
   };
+  const lost = ["stage", "split", "baseline"].find((key) => given.has(key) && stageOf(key) === undefined);
+  if (lost) return insteadOf(`This document has no stage “${given.get(lost)}”`, defaults);
+  if (!String(given)) return defaults;
+  const whole = (key: string) => (/^\d+$/.test(given.get(key) ?? "") ? Number(given.get(key)) : undefined);
+  const ids = given.get("only") === "changes" ? "changes" : given.getAll("focus");
   const view: View = {
     stage: stageOf("stage") ?? defaults.view.stage,
     split: stageOf("split") ?? (given.has("stage") ? undefined : defaults.view.split),
     baseline: stageOf("baseline") ?? defaults.view.baseline,
     group: GROUPINGS.find((group) => group === given.get("group")) ?? defaults.view.group,
     color: given.get("color") ?? defaults.view.color,
-    focus: undefined,
+    focus: ids.length ? { ids, steps: whole("steps") ?? (ids === "changes" ? 1 : 2) } : undefined,
     selected: given.has("stage") || given.has("select") ? given.getAll("select") : defaults.view.selected,
   };
+  view.left = view.split !== undefined && given.has("left") ? given.getAll("left") : undefined;
+  const windows = given.getAll("camera").flatMap((text) => {
+    const [x, y, scale, width, height] = text.split(",").map(Number);
+    const sound = Number.isFinite(x + y + width + height) && scale > 1e-9 && scale <= LARGEST;
+    return sound ? { x, y, scale, width, height } : [];
+  });
+  return {
+    view,
+    folds: foldsOf(given) ?? defaults.folds,
+    windows: windows.length ? windows : undefined,
+    query: given.get("search"),
+    searched: stageOf("searched"),
+    cone: CONES.find((cone) => cone === given.get("light")),
+    cursor: given.get("cursor"),
+    tab: TABS.find((tab) => tab === given.get("tab")),
+    inspector: whole("inspector"),
+    fallback: defaults,
+  };
+}
+
+function foldsOf(given: Fields): Folds | undefined {
   const depth =
     given.get("expand") === "all" ? Number.POSITIVE_INFINITY : Number.parseInt(given.get("depth") ?? "", 10);
-  if (Number.isNaN(depth)) return { view, folds: defaults.folds };
+  if (Number.isNaN(depth)) return undefined;
   const folds = foldsAt(depth);
   for (const key of given.getAll("open")) folds.open.set(key, true);
   for (const key of given.getAll("close")) folds.open.set(key, false);
@@ -86,10 +147,11 @@ export function fromFragment(fragment: string, manifest: Manifest, defaults: Sav
     const [, layer, key] = /^(\d+)(.*)$/s.exec(entry) ?? [];
     if (key) folds.page.set(key, Number(layer));
   }
-  return { view, folds };
+  return folds;
 }
 
-export function toFragment({ view, folds }: Saved, manifest: Manifest): string {
+export function toFragment(saved: Saved, manifest: Manifest): string {
+  const { view, folds } = saved;
   const parts: [string, string | number | undefined][] = [
     ["stage", manifest.graphs[view.stage].name],
     ["split", manifest.graphs[view.split ?? -1]?.name],
@@ -104,6 +166,21 @@ export function toFragment({ view, folds }: Saved, manifest: Manifest): string {
     for (const [key, layer] of folds.page) parts.push(["layer", layer + key]);
   }
   for (const id of view.selected) parts.push(["select", id]);
+  for (const id of view.left ?? []) parts.push(["left", id]);
+  if (view.focus?.ids === "changes") parts.push(["only", "changes"]);
+  else for (const id of view.focus?.ids ?? []) parts.push(["focus", id]);
+  parts.push(
+    ["steps", view.focus?.steps],
+    ["search", saved.query || undefined],
+    ["searched", manifest.graphs[saved.searched ?? -1]?.name],
+    ["light", saved.cone],
+    ["cursor", saved.cursor],
+    ["tab", saved.tab === tabFor(view) ? undefined : saved.tab],
+    ["inspector", saved.inspector],
+  );
+  // With fewer digits, edges and letters would be smoothed differently.
+  for (const { x, y, scale, width, height } of saved.windows ?? [])
+    parts.push(["camera", String([x, y, scale, width, height].map((n) => +n.toPrecision(12)))]);
   const given = new Fields();
   for (const [key, value] of parts) if (value !== undefined) given.append(key, String(value));
   return given.toString();

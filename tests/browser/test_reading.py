@@ -203,7 +203,16 @@ def test_a_long_layout_runs_in_a_worker_and_shows_progress(open_page):
     viewer.host.evaluate("""(host) => new MutationObserver(() => {
       window.progressShown ||= !!host.shadowRoot.querySelector("progress");
     }).observe(host.shadowRoot, { childList: true, subtree: true })""")
+    # A worker that fails leaves the work to the page, which would hide the failure.
+    viewer.page.evaluate("""() => {
+      const { postMessage } = Worker.prototype;
+      Worker.prototype.postMessage = function (problem) {
+        this.addEventListener("message", ({ data }) => (window.answered ||= !!data.segments));
+        postMessage.call(this, problem);
+      };
+    }""")
     viewer.choose("Group", "None")
+    assert viewer.page.evaluate("window.answered")
     assert len(workers) == 1 and viewer.page.evaluate("window.progressShown")
     assert "x" in viewer.names("op") and viewer.page.workers == []
 

@@ -8,7 +8,7 @@ import { Link, Row, Section, Some } from "./parts";
 interface Props {
   store: Store;
   block: Summary["tables"][number];
-  /** A node's tables are lists of facts. A graph's are columns of figures. */
+  /** A node's tables are lists of facts, unless they have a header. A graph's are columns of figures. */
   ofNode?: boolean;
 }
 
@@ -16,7 +16,8 @@ export function Block({ store, block, ofNode }: Props) {
   return (
     <Section title={block.title}>
       {block.type === "code" && <pre class="lines">{block.text}</pre>}
-      {block.type === "table" && (ofNode ? <Facts table={block} /> : <Figures store={store} table={block} />)}
+      {block.type === "table" &&
+        (ofNode && !block.header?.length ? <Facts table={block} /> : <Figures store={store} table={block} />)}
       {block.type === "histogram" && <HistogramPlot block={block} />}
       {block.type === "series" && <SeriesPlot block={block} colors={store.theme.value.categories} />}
       {block.type === "raster" && <RasterPlot block={block} />}

@@ -31,7 +31,7 @@ export function CodeTab({ store, shown, details }: Omit<Required<NodeProps>, "no
           type="button"
           class="line"
           aria-current={nodes.includes(node)}
-          onClick={() => store.select([node])}
+          onClick={() => store.select([node], shown.stage)}
         >
           {"    ".repeat(depthOf(node))}
           {graph.op(node).op !== "output" && <b>{graph.name(node)}</b>}

@@ -1,8 +1,9 @@
 /** The panel on the right, and its tabs. */
 
 import type { Store } from "../../state/store";
-import { TABS } from "../keys";
+import { TABS } from "../../state/view";
 import { CodeTab } from "./CodeTab";
+import { Grip, NARROWEST, WIDEST } from "./Grip";
 import { NodeTab } from "./NodeTab";
 import { painted, useLoaded } from "./parts";
 import { SourceTab } from "./SourceTab";
@@ -10,7 +11,8 @@ import { SummaryTab } from "./SummaryTab";
 
 export function Inspector({ store }: { store: Store }) {
   const tab = store.tab.value;
-  const shown = store.main.shown.value;
+  const shown = tab === "Summary" ? store.main.shown.value : store.inspected.value;
+  const width = store.inspector.value;
   // The first picture does not wait for the summary.
   const settled = useLoaded(store, async () => shown && painted().then(() => true), [!shown]);
   const wanted = shown && tab !== "Summary" ? shown.stage : -1;
@@ -25,7 +27,13 @@ export function Inspector({ store }: { store: Store }) {
     ((event.currentTarget as Element).children[next] as HTMLElement).focus();
   };
   return (
-    <section class="inspector" role="region" aria-label="Inspector">
+    <section
+      class="inspector"
+      role="region"
+      aria-label="Inspector"
+      style={width ? { "--width": `clamp(${NARROWEST}px, ${width}px, ${WIDEST * 100}%)` } : {}}
+    >
+      <Grip store={store} />
       <div role="tablist" onKeyDown={onKeyDown}>
         {TABS.map((name) => (
           <button

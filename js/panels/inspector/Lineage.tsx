@@ -111,6 +111,8 @@ async function historyOf({ document }: Store, start: number, node: number): Prom
       if (later.length) pending.push({ stage, nodes: later });
     }
   }
+  // Branches were walked side by side.
+  steps.sort((a, b) => a.stage - b.stage);
   // A long pipeline leaves most nodes alone in most passes.
   return steps.length > 8
     ? steps.filter(({ link, stage }) => link?.kind !== "kept" || stage === start)

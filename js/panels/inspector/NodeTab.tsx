@@ -10,7 +10,7 @@ import type { Store } from "../../state/store";
 import { focusOn, toggleCone } from "../actions";
 import { Block } from "./Block";
 import { History, WhatChanged } from "./Lineage";
-import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
+import { breakable, Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { Lines } from "./SourceTab";
 
 export interface NodeProps {
@@ -28,13 +28,15 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   const { op, target, role, look } = graph.op(node);
   const module = graph.module(node);
   const type = className(graph.tables.scopes[graph.scope(node)]?.[2]);
+  const main = store.main.shown.value;
   const cone = store.cone.value;
+  const removed = main?.baseline === shown.stage && main.scene.changes?.change.from(node).kind === "removed";
   const meta = Object.entries(details?.meta(node) ?? {});
   return (
     <div key={`${shown.stage} ${node}`}>
-      <h2>{op === "call_module" ? look.label : target}</h2>
+      <h2>{breakable(op === "call_module" ? look.label : target, 26)}</h2>
       <p class="muted subtitle">
-        {graph.name(node)} · {role ?? op}
+        {breakable(graph.name(node))} · {role ?? op}
         {module && " · "}
         {module && <Link onClick={() => store.find(`module:${module}`)}>{module}</Link>}
         {module && type && ` (${type})`}
@@ -45,6 +47,11 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
             {(other) => [<NodeLink key={other} store={store} graph={graph} node={other} />, " "]}
           </Some>
         </Row>
+      )}
+      {main && main !== shown && (
+        <Callout tone="removed" title={removed ? "Removed" : "Only on the left"}>
+          <div>{`It is in ${graph.entry.name}, and has no counterpart in ${main.graph.entry.name}.`}</div>
+        </Callout>
       )}
       <Status {...props} />
       <WhatChanged {...props} />
@@ -64,9 +71,11 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
         >
           Descendants
         </button>
-        <button type="button" onClick={() => focusOn(store, store.view.peek().selected)}>
-          Neighbours
-        </button>
+        {main === shown && (
+          <button type="button" onClick={() => focusOn(store, store.view.peek().selected)}>
+            Neighbours
+          </button>
+        )}
       </div>
       <Inputs {...props} />
       <Outputs {...props} />
@@ -89,7 +98,7 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   );
 }
 
-function Status({ store, shown: { graph, flow }, node }: NodeProps) {
+function Status({ store, shown: { graph, flow, stage }, node }: NodeProps) {
   const { status, backend, partition, reason, notes } = graph.mark(node);
   const call = partition ? graph.find(partition) : undefined;
   const name = graph.partitionName(node);
@@ -100,7 +109,7 @@ function Status({ store, shown: { graph, flow }, node }: NodeProps) {
     <div>
       {backend}
       {backend && name && ", partition "}
-      {call === undefined ? name : <Link onClick={() => store.select([call])}>{name}</Link>}
+      {call === undefined ? name : <Link onClick={() => store.select([call], stage)}>{name}</Link>}
     </div>
   );
   const titles = {
@@ -124,7 +133,7 @@ function Status({ store, shown: { graph, flow }, node }: NodeProps) {
       )}
       {notes?.map(({ title, text, severity }) => (
         <Callout key={title} tone={severity === "info" ? "unknown" : "note"} title={title}>
-          <div>{text}</div>
+          <div>{breakable(text)}</div>
         </Callout>
       ))}
     </>
@@ -218,7 +227,7 @@ function facts(graph: Graph, value: Value): string {
     .join(" · ");
 }
 
-function Outputs({ store, shown: { graph, flow }, node }: NodeProps) {
+function Outputs({ store, shown: { graph, flow, stage }, node }: NodeProps) {
   const outputs = graph.outputs(node);
   const op = flow.opOf[node];
   const hidden = graph.users(node).some((user) => flow.opOf[user] < 0);
@@ -255,7 +264,7 @@ function Outputs({ store, shown: { graph, flow }, node }: NodeProps) {
             <Row key={first} aside={count(body.size, "node")}>
               <Link
                 onClick={() =>
-                  store.select([flow.nodes.find((n) => n >= first && n < first + body.size) ?? first])
+                  store.select([flow.nodes.find((n) => n >= first && n < first + body.size) ?? first], stage)
                 }
               >
                 {body.name}

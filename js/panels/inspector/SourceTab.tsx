@@ -67,7 +67,7 @@ export function SourceTab({ store, shown, details }: Omit<Required<NodeProps>, "
     // Every layer ran this line. The nearest is the one that the user is looking at.
     const nearest = nodes.reduce((a, b) => (Math.abs(b - (node ?? 0)) < Math.abs(a - (node ?? 0)) ? b : a));
     await store.find(lineQuery(baseName(file), line));
-    store.select([nearest]);
+    store.select([nearest], shown.stage);
   };
   const all = [...byLine.values()]
     .map(({ frame }) => frame)

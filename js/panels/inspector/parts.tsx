@@ -30,6 +30,21 @@ export function useLoaded<T>(store: Store, load: () => Promise<T>, keys: unknown
   return loaded.value?.keys.every((key, i) => key === keys[i]) ? loaded.value.value : undefined;
 }
 
+/** Lets a long name break after a dot, and a part of more than a line's `letters` after an underscore. */
+export function breakable(text: ComponentChildren, letters = 33): ComponentChildren {
+  if (Array.isArray(text)) return text.map((part) => breakable(part, letters));
+  if (typeof text !== "string") return text;
+  const split = (word: string, after: RegExp, longest: number) =>
+    word.length > longest ? word.split(after) : [word];
+  return text.split(/(\S{25,})/).map((word, index) =>
+    index % 2
+      ? split(word, /(?<=[./:,(])(?!\d)/, 0)
+          .flatMap((part) => split(part, /(?<=_)/, letters))
+          .map((part, i) => [i > 0 && <wbr key={i} />, part])
+      : word,
+  );
+}
+
 export function Section({
   title,
   aside,
@@ -61,9 +76,9 @@ export function Row({
 }) {
   return (
     <div class="row">
-      {name !== undefined && <span class="name">{name}</span>}
-      <span class="value">{children}</span>
-      {aside ? <span class="aside">{aside}</span> : null}
+      {name !== undefined && <span class="name">{breakable(name)}</span>}
+      <span class="value">{breakable(children)}</span>
+      {aside ? <span class="aside">{breakable(aside)}</span> : null}
     </div>
   );
 }
@@ -86,7 +101,7 @@ export function Link({
   return (
     // biome-ignore lint/a11y/useValidAnchor: it leads to a place in the graph, and wraps as text does
     <a href="#node" class="link" title={title} onClick={follow}>
-      {children}
+      {breakable(children)}
     </a>
   );
 }
@@ -106,7 +121,10 @@ export function NodeLink({
 }) {
   if (node < 0) return <span class="muted">missing</span>;
   return (
-    <Link title={graph.op(node).target} onClick={() => store.select([node], stage, keepTab)}>
+    <Link
+      title={graph.op(node).target}
+      onClick={() => store.select([node], stage ?? store.stageOf(graph), keepTab)}
+    >
       {graph.name(node)}
     </Link>
   );
@@ -148,7 +166,7 @@ export function Callout({
 }) {
   return (
     <div class="callout" style={{ "--tone": `var(--${tone})` }}>
-      <b>{title}</b>
+      <b>{breakable(title)}</b>
       {children}
     </div>
   );

@@ -1,0 +1,84 @@
+/**
+ * Turns a view into a picture for each pane: the main one first, then the left one of a split.
+ *
+ * Both have the same groups open, and show the counterparts of one selection and one focus.
+ * Nothing here needs a browser, so Python's SVGs are made by the same code as the screen.
+ */
+
+import { OpSet } from "../draw/sight";
+import { type Folds, revealed } from "../scene/folds";
+import { openingView } from "../scene/opening";
+import type { Frame } from "../scene/picture";
+import type { Building } from "../scene/scene";
+import type { Document } from "../schema/document";
+import type { Graph } from "../schema/graph";
+import type { Shown } from "./pane";
+import { leftOf, type Staged, stageOf } from "./staging";
+import type { View } from "./view";
+
+export interface Request {
+  /** Left out, the groups stay as they last were, or the viewer chooses. */
+  folds?: Folds;
+  /** Opens the groups round the selection. */
+  reveal?: boolean;
+  /** Chooses what to open anew, even for the scene that was last shown. */
+  fit?: boolean;
+  /** What each pane showed last. What still fits is used again. */
+  last: (Shown | undefined)[];
+  /** The width and height that a first view is to fill. */
+  room(): Promise<[number, number]>;
+  /** Gives nothing if the picture is no longer wanted. */
+  run<T>(building: Building<T>): Promise<T | undefined>;
+}
+
+export function nodesOf(graph: Graph, ids: string[] = []): number[] {
+  return ids.flatMap((id) => graph.find(id) ?? []);
+}
+
+/** The ops that stand for some nodes in a scene. */
+export function opsFor({ scene: { flow } }: Staged, nodes: number[]): number[] {
+  return nodes.map((node) => flow.opOf[flow.hiding.host(node)]).filter((op) => op >= 0);
+}
+
+/** `revealed` says whether groups were opened for the selection's sake. */
+export async function picturesOf(
+  document: Document,
+  view: View,
+  { folds: given, reveal, fit, last, room, run }: Request,
+): Promise<{ panes: Shown[]; revealed: boolean } | undefined> {
+  const select = (staged: Staged, nodes: number[], picked: number[] = []) => {
+    // The keys go on from the last op of the set.
+    const ordered = [...nodes.filter((node) => !picked.includes(node)), ...picked];
+    return { ...staged, nodes, selected: new OpSet(new Set(opsFor(staged, ordered))) };
+  };
+  const main = await stageOf(document, view.stage, view, last[0]);
+  const sides = [select(main, nodesOf(main.graph, view.selected))];
+  if (view.split !== undefined) {
+    const left = await leftOf(document, main, view.split, view, last[1]);
+    const picked = nodesOf(left.graph, view.left);
+    const followed = await document.follow(sides[0].nodes, main.stage, left.stage);
+    sides.push(select(left, [...new Set([...followed, ...picked])], picked));
+  }
+
+  const size = await room();
+  const first: { folds: Folds; picture?: Frame } | undefined = given
+    ? { folds: given }
+    : last[0]?.scene === main.scene && !fit
+      ? last[0]
+      : await run(openingView(main.scene, ...size));
+  if (!first) return undefined;
+  const paths = (reveal ? sides : []).flatMap(({ scene, selected }) =>
+    [...selected.ops].slice(-50).map((op) => scene.tree.around(op)),
+  );
+  const folds = revealed(first.folds, paths);
+  const panes: Shown[] = [];
+  for (const [i, side] of sides.entries()) {
+    const known = [last[i], { ...first, scene: main.scene }].find(
+      (other) => other?.picture && other.scene === side.scene && other.folds === folds,
+    );
+    const picture = known?.picture ?? (await run(side.scene.build(folds)));
+    if (!picture) return undefined;
+    panes.push({ ...side, folds, picture });
+  }
+  return { panes, revealed: folds !== first.folds };
+}
