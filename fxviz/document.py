@@ -9,7 +9,8 @@ from typing import Any
 from .matching.outcome import is_lowered, spread_outcome
 from .ops.costs import add_costs
 from .ops.precision import precision_of
-from .query.delegation import Delegation, delegation_of, summarise_delegation
+from .query.delegation.report import Delegation, delegation_of
+from .query.delegation.summary import summarise_delegation
 from .query.overlays import custom_overlay
 from .query.quantization import Layers, layers_of
 from .registry import systems
@@ -231,7 +232,7 @@ class Document(Contents):
             graph: By default the last lowered stage, of `forward` if there is one.
 
         Returns:
-            A report with `partitions`, `total`, `by_op`, `by_module` and `fallbacks`.
+            A report with `partitions`, `total`, `by_op`, `by_module`, `fallbacks` and `fixes`.
 
         Raises:
             FxvizError: If nothing was lowered.

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
+import msgspec
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -21,9 +22,13 @@ from rich.text import Text
 from .. import __version__
 from ..api import compare, load
 from ..document import Document
+from ..query.delegation.gate import WORDS, checked_words, difference
+from ..query.delegation.report import delegation_of
+from ..schema.contents import unique_name
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
 from ..schema.privacy import printable
+from .diffs import as_markdown, as_text
 
 app = typer.Typer(
     help="Draw PyTorch FX and NIR graphs. `fxviz FILE` is short for `fxviz show FILE`.",
@@ -38,6 +43,11 @@ Output = Annotated[
 Source = Annotated[bool, typer.Option(help="Keep source lines, file paths and stack traces.")]
 Dump = Annotated[str | None, typer.Option(help="Attach the times of this ETDump.")]
 Buffer = Annotated[str | None, typer.Option(help="The ETDump's debug buffer.")]
+Ticks = Annotated[float, typer.Option(help="The ETDump's ticks in a millisecond.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# Bad input exits with 1, and many tools give 2 that meaning too.
+_FAILED = 3
 
 
 def _print_version(wanted: bool) -> None:
@@ -62,30 +72,56 @@ def show(
     source: Source = True,
     etdump: Dump = None,
     debug_buffer: Buffer = None,
+    ticks_per_ms: Ticks = 1e6,
 ) -> None:
     """Open a file's graphs in the browser, or write them."""
-    _deliver(_working("Reading", lambda: _read(file, etdump, debug_buffer)), output, source)
+    _deliver(
+        _working("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms)), output, source
+    )
 
 
 @app.command()
-def diff(before: File, after: File, output: Output = None, source: Source = True) -> None:
-    """Show what changed between two files."""
-    doc = _working("Comparing", lambda: compare(before, after))
-    for change in doc.changes:
-        if change.linked:
-            print(change)
-    _deliver(doc, output, source)
+def diff(
+    before: File,
+    after: File,
+    output: Output = None,
+    source: Source = True,
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(help=f"Exit with {_FAILED} if any got worse: {', '.join(WORDS)}."),
+    ] = None,
+    as_json: Json = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
+) -> int:
+    """Show what changed between two files, and fail a build on a regression."""
+    words = checked_words(fail_on or ())
+    if as_json and markdown:
+        raise FxvizError("Pass either --json or --markdown.")
+    sides = _working("Reading", lambda: [load(before), load(after)])
+    old, new = (Path(name).name for name in (before, after))
+    doc = _working("Comparing", lambda: compare({old: sides[0], unique_name(new, [old]): sides[1]}))
+    olds = set(doc.graphs[: len(sides[0].graphs)])
+    across = [c for c in doc.changes if c.before in olds and c.after not in olds]
+    found = difference(sides[0], sides[1], across, words)
+    if as_json:
+        print(json.dumps({**msgspec.to_builtins(found), "warnings": doc.warnings}, indent=1))
+    else:
+        print(as_markdown(found) if markdown else as_text(found))
+    if output or not (as_json or markdown):
+        _deliver(doc, output, source)
+    return _FAILED if found.failed else 0
 
 
 @app.command()
 def summary(
     file: File,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
     etdump: Dump = None,
     debug_buffer: Buffer = None,
+    ticks_per_ms: Ticks = 1e6,
 ) -> None:
     """Print each graph's ops, and its delegation and times."""
-    doc = _working("Reading", lambda: _read(file, etdump, debug_buffer))
+    doc = _working("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms))
     graphs = _working("Counting", lambda: [_facts(graph) for graph in doc.graphs])
     if as_json:
         print(json.dumps({"graphs": graphs, "warnings": doc.warnings}, indent=1))
@@ -94,7 +130,10 @@ def summary(
     for facts in graphs:
         console.print(Text(printable(f"{facts['name']}: {facts['nodes']:,} nodes"), "bold"))
         ops = {"title": "Ops", "header": ["op", "count"], "rows": facts["ops"].items()}
-        for each in (ops, *facts["tables"]):
+        why = [(" + ".join(fix["ops"]), text) for fix in facts["fixes"] for text in fix["reasons"]]
+        reasons = [{"title": "Reasons", "header": ["op", "reason"], "rows": why}] * bool(why)
+        each: Any
+        for each in (ops, *facts["tables"], *reasons):
             headers = (Text(printable(text)) for text in each["header"])
             table = Table(title=Text(printable(each["title"])), show_header=bool(each["header"]))
             for header in headers:
@@ -109,6 +148,16 @@ def _facts(graph: Graph) -> dict[str, Any]:
     nodes = graph.by_id.values()
     calls = (n.target for n in nodes if n.op not in ("placeholder", "get_attr", "output"))
     tables: list[Any] = [block for block in graph.summary.values() if hasattr(block, "header")]
+    report = delegation_of(graph)
+    fixes = [
+        {
+            "ops": f.ops,
+            "nodes": len(f.nodes),
+            "partitions_saved": f.partitions_saved,
+            "reasons": f.reasons,
+        }
+        for f in report.fixes
+    ]
     return {
         "name": graph.name,
         "kind": graph.kind,
@@ -116,16 +165,18 @@ def _facts(graph: Graph) -> dict[str, Any]:
         "nodes": len(nodes),
         "ops": dict(Counter(calls).most_common()),
         "status": dict(Counter(node.status for node in nodes if node.status)),
+        "partitions": report.partitions if sum(report.total) else None,
+        "fixes": fixes,
         "tables": [{"title": t.title, "header": t.header, "rows": t.rows} for t in tables],
     }
 
 
-def _read(file: str, etdump: str | None, debug_buffer: str | None) -> Document:
+def _read(file: str, etdump: str | None, debug_buffer: str | None, ticks: float) -> Document:
     if debug_buffer and not etdump:
         raise FxvizError("--debug-buffer belongs to a dump. Pass --etdump too.")
     doc = load(file)
     if etdump:
-        doc.add_etdump(etdump, debug_buffer)
+        doc.add_etdump(etdump, debug_buffer, ticks_per_ms=ticks)
     return doc
 
 

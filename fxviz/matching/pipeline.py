@@ -10,6 +10,7 @@ from ..schema.contents import Contents, unique_name
 from ..schema.graph import Graph
 from .checks import flag_problems
 from .linking import match
+from .outcome import is_lowered
 
 # Gives a change and its warnings for two graphs that the general matcher cannot link.
 SpecialLinker = Callable[[Graph, Graph], tuple[Change, list[str]] | None]
@@ -22,6 +23,8 @@ class Pipeline(Contents):
         super().__init__([])
         self.special = special
         self.latest: list[Graph] = []
+        # The name of the first stage of the last source, if that was a pipeline itself.
+        self._start: str | None = None
 
     def copy(self) -> Pipeline:
         twin = Pipeline(self.special)
@@ -38,8 +41,15 @@ class Pipeline(Contents):
         self, name: str, stage: Contents, link: Callable[[Graph, Graph], Change] = match
     ) -> None:
         """The stage's graphs become ours, and are renamed."""
+        if self._is_rival(stage):
+            # A graph has one stage before it, and a last stage's is now the other pipeline's last.
+            stage.changes = [change for change in stage.changes if change.after.outgoing]
+            ends = [graph for graph in stage.graphs if not graph.outgoing]
+        else:
+            ends = None
+        self._start = stage.graphs[0].name.partition(":")[0] if stage.changes or ends else None
         continued = {id(change.after) for change in stage.changes}
-        firsts = [graph for graph in stage.graphs if id(graph) not in continued]
+        firsts = ends or [graph for graph in stage.graphs if id(graph) not in continued]
         for graph in firsts:
             earlier = [old for old in self.latest if old.path == graph.path]
             # Two ranks' logs differ in the first part of each path.
@@ -60,7 +70,15 @@ class Pipeline(Contents):
         superseded = {id(change.before) for change in stage.changes}
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
-        self.latest = firsts if stage.outline else leaves
+        self.latest = firsts if stage.outline or ends else leaves
+
+    def _is_rival(self, stage: Contents) -> bool:
+        """Whether a pipeline is another try at the one before it, and does not go on from it."""
+        if not stage.changes or stage.outline or not self.latest:
+            return False
+        first = stage.graphs[0]
+        starts_over = any(map(is_lowered, self.latest)) and not is_lowered(first)
+        return starts_over or first.name.partition(":")[0] == self._start
 
     def _link(self, before: Graph, after: Graph, link: Callable[[Graph, Graph], Change]) -> Change:
         if special := self.special(before, after):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import keyword
 import math
-import operator
 import re
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ import torch
 from ...schema.errors import FxvizError
 from ...schema.graph import Node
 from ...schema.parts import Ref, Text, Value
+from ...schema.sizes import size_of
 
 _NAME = r"(?!__)[A-Za-z_][A-Za-z0-9_]*|__[ir]?(?:and|or|xor|lshift|rshift)__"
 _OPERATOR = re.compile(rf"([a-z][a-z0-9_]*)\.({_NAME})(\.(?:{_NAME}))?")
@@ -32,13 +32,6 @@ _REGISTERED_BY = {
     "dim_order_ops": "executorch.exir",
     "executorch_prim": "executorch.exir",
     "torchao": "torchao.quantization",
-}
-_ARITHMETIC: dict[type, Callable[[int, int], int]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
 }
 _SYMBOL_SIZE = 4
 
@@ -139,18 +132,14 @@ def random_value(value: Value, node: Node, is_positive: bool) -> str:
 def _size(expression: str, node: Node) -> int:
     """Each symbol is given one small size within its range."""
 
-    def value(tree: ast.expr) -> int:
-        if isinstance(tree, ast.Name):
-            low, high = node.graph.root.ranges.get(tree.id, (None, None))
-            return min(max(_SYMBOL_SIZE, low or 0), math.inf if high is None else high)  # type: ignore[return-value]
-        if isinstance(tree, ast.BinOp):
-            return _ARITHMETIC[type(tree.op)](value(tree.left), value(tree.right))
-        return int(ast.literal_eval(tree))
+    def symbol(name: str) -> int:
+        low, high = node.graph.root.ranges.get(name, (None, None))
+        size = max(_SYMBOL_SIZE, low or 0)
+        return size if high is None else min(size, high)
 
-    try:
-        return value(ast.parse(expression, mode="eval").body)
-    except (SyntaxError, ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
-        raise refusal(node, f"its size {expression[:80]!a} cannot be worked out") from None
+    if (found := size_of(expression, symbol)) is None:
+        raise refusal(node, f"its size {expression[:80]!a} cannot be worked out")
+    return found
 
 
 def constructor(module: Any, node: Node) -> str:

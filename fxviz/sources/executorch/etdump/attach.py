@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....query.delegation import summarise_delegation
+from ....query.delegation.summary import summarise_delegation
 from ....schema.annotations import Annotations, annotate
 from ....schema.contents import Contents
 from ....schema.errors import FxvizError, one_line

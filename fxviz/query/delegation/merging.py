@@ -1,0 +1,115 @@
+"""How many partitions there would be, if a backend also took some of the ops that fell back.
+
+torch's and ExecuTorch's partitioners start at a graph's end, and merge supported nodes unless that
+would make a cycle. Two nodes are thus apart just where a path between them leaves the backend, and
+there are as many partitions as the most times that any one path enters it. One backward sweep
+counts that: a node's *level* is odd inside the backend and even outside, and goes up by one at
+each border. The sweep carries a level for each set of ops that is asked about, all at once.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ...matching.side import Side, runs_in_place
+from ...schema.graph import Graph, Node
+
+Levels = tuple[int, ...]
+
+
+class Merge(NamedTuple):
+    """What would follow if a backend took some nodes."""
+
+    saved: int
+    # Sets of today's partitions that would become one.
+    partitions: list[list[str]]
+
+
+class Merger:
+    """For the backend that has most of a lowered graph's ops. Any other counts as outside it."""
+
+    def __init__(self, graph: Graph) -> None:
+        side = Side(graph)
+        self.nodes = side.nodes
+        backends = Counter(n.backend for n in self.nodes if n.status == "delegated")
+        backend = backends.most_common(1)[0][0] if backends else None
+        # True inside the backend, False outside it, and None for what only passes values on.
+        self.inside = [_is_inside(node, backend) for node in self.nodes]
+        self.users = [list(dict.fromkeys(users)) for users in side.users]
+        for index, node in enumerate(self.nodes):
+            if node.look.form == "scratch":  # A getitem reads the memory that an op wrote into.
+                picks = [u for u in self.users[index] if self.nodes[u].look.form == "pick"]
+                for user in set(self.users[index]).difference(picks):
+                    self.users[user] += picks
+        # The body of control flow is partitioned by itself.
+        self.regions = [_region(node.graph) for node in self.nodes]
+
+    def _sweep(self, taken: Sequence[Collection[str]]) -> list[Levels]:
+        """Each node's level as it is today, and then with each set of ids inside the backend."""
+        asked: dict[str, set[int]] = defaultdict(set)
+        for column, ids in enumerate(taken, 1):
+            for name in ids:
+                asked[name].add(column)
+        zeros = (0,) * (len(taken) + 1)
+        levels: list[Levels] = [zeros] * len(self.nodes)
+        odd: set[int] = set()  # The id() of each tuple whose levels are all odd already.
+        for index in reversed(range(len(self.nodes))):
+            later = list({id(levels[u]): levels[u] for u in self.users[index]}.values())
+            level = tuple(map(max, *later)) if len(later) > 1 else later[0] if later else zeros
+            inside = self.inside[index]
+            if inside and id(level) not in odd:
+                level = tuple([each | 1 for each in level])
+                odd.add(id(level))
+            elif inside is False:
+                columns = asked.get(self.nodes[index].id, ())
+                level = tuple([x | 1 if c in columns else x + (x & 1) for c, x in enumerate(level)])
+            levels[index] = level
+        return levels
+
+    def merges(self, taken: Sequence[Collection[str]]) -> list[Merge]:
+        """One for each set of ids."""
+        if not taken:
+            return []
+        by_region: dict[Graph, dict[int, Levels]] = defaultdict(dict)
+        by_partition: dict[tuple[Graph, str], dict[int, Levels]] = defaultdict(dict)
+        for index, level in enumerate(self._sweep(taken)):
+            region, partition = self.regions[index], self.nodes[index].partition
+            by_region[region][id(level)] = level
+            if self.inside[index] and partition:
+                by_partition[region, partition][id(level)] = level
+        deepest = (_deepest(levels) for levels in by_region.values())
+        counts = [sum((x + 1) // 2 for x in column) for column in zip(*deepest, strict=True)]
+        places = {key: _deepest(levels) for key, levels in by_partition.items()}
+        found = []
+        for column in range(1, len(taken) + 1):
+            together: dict[tuple[Graph, int], list[str]] = defaultdict(list)
+            for (region, partition), level in places.items() if counts[column] < counts[0] else ():
+                together[region, level[column]].append(partition)
+            merged = [names for names in together.values() if len(names) > 1]
+            found.append(Merge(counts[0] - counts[column], merged))
+        return found
+
+    def gaps(self) -> list[list[Node]]:
+        """For each gap between two partitions, the fallbacks that stand in it."""
+        found: dict[tuple[Graph, int], list[Node]] = defaultdict(list)
+        for index, (level,) in enumerate(self._sweep([])):
+            if self.nodes[index].status == "fallback" and level:
+                found[self.regions[index], level].append(self.nodes[index])
+        return list(found.values())
+
+
+def _deepest(levels: dict[int, Levels]) -> Levels:
+    return tuple(map(max, zip(*levels.values(), strict=True)))
+
+
+def _is_inside(node: Node, backend: str | None) -> bool | None:
+    is_closed_delegate = node.partition == node.id and not node.subgraphs
+    if node.status == "delegated" or is_closed_delegate:
+        return backend is None or node.backend == backend
+    return False if node.status else None
+
+
+def _region(graph: Graph) -> Graph:
+    return _region(graph.caller.graph) if graph.caller and runs_in_place(graph) else graph

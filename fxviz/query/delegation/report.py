@@ -1,0 +1,280 @@
+"""Counts what was delegated, and ranks the fallbacks by what fixing them would gain."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from ...matching.side import Side
+from ...schema.graph import Graph, Node
+from ...schema.history import follow
+from ...schema.parts import Value, bytes_per_element
+from ...schema.privacy import printable
+from ...schema.sizes import size_of
+from .merging import Merge, Merger
+from .origins import origin_of
+
+# Of the sets of ops that fill a gap between partitions, how many of the commonest are tried.
+_MOST_GAPS = 24
+
+
+class Counts(NamedTuple):
+    delegated: int
+    fallback: int
+    partial: int
+    unknown: int
+
+
+class Fallback(NamedTuple):
+    """All the fallbacks of one operator, counted as if it alone were fixed."""
+
+    op: str
+    nodes: list[Node]
+    # How many tensors pass between these nodes and a partition, and their sizes. Bytes are None
+    # where a size has no bound.
+    borders: int
+    bytes: int | None
+    time_ms: float | None
+    reasons: list[str]
+    # It is negative where delegating these nodes would make new partitions.
+    partitions_saved: int
+    # The op that the user wrote, or several with commas between them.
+    origin: str
+    # Whether `bytes` takes symbolic sizes at their upper bounds.
+    bytes_at_most: bool
+
+
+class Fix(NamedTuple):
+    """Ops that the user wrote, and what delegating all of their fallbacks would gain."""
+
+    ops: tuple[str, ...]
+    partitions_saved: int
+    nodes: list[Node]
+    time_ms: float | None
+    reasons: list[str]
+    # Sets of today's partitions that would become one.
+    merges: list[list[str]]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(self.ops)
+
+
+class Delegation(NamedTuple):
+    graph: Graph
+    partitions: int
+    total: Counts
+    by_op: dict[str, Counts]
+    by_module: dict[str, Counts]
+    # Both have the best first: by time once it is measured, and then by the partitions saved.
+    fallbacks: list[Fallback]
+    fixes: list[Fix]
+
+    @property
+    def _headline(self) -> str:
+        where = f" in {self.partitions} partitions" if self.partitions else ""
+        text = f"{self.total.delegated} ops delegated{where}, {self.total.fallback} fell back"
+        others = zip(self.total[2:], ("partly delegated", "unknown"), strict=True)
+        return ", ".join(
+            [f"{self.graph.name}: {text}", *(f"{n} {what}" for n, what in others if n)]
+        )
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        rows = []
+        for fix in self.fixes:
+            count = abs(fix.partitions_saved)
+            verb = "adds" if fix.partitions_saved < 0 else "saves"
+            time = "" if fix.time_ms is None else f", {fix.time_ms:.3g} ms"
+            gain = f"{verb} {count} partition{'s' * (count != 1)}{time}"
+            rows.append((f"{fix.name} (x{len(fix.nodes)})", gain, " ".join(fix.reasons)))
+        return rows
+
+    def __repr__(self) -> str:
+        lines = [f"  {name}: {gain}. {why}".rstrip() for name, gain, why in self._rows()]
+        return "\n".join(map(printable, [self._headline, *lines]))
+
+    def _repr_html_(self) -> str:
+        cells = (
+            "".join(f'<td style="text-align: left">{html.escape(c)}</td>' for c in row)
+            for row in self._rows()
+        )
+        body = "".join(f"<tr>{row}</tr>" for row in cells)
+        return f"<p><b>{html.escape(self._headline)}</b></p><table>{body}</table>"
+
+
+def delegation_of(graph: Graph) -> Delegation:
+    ops = [node for node in graph.by_id.values() if node.status]
+
+    def counted(key: Callable[[Node], str]) -> dict[str, Counts]:
+        tallies: dict[str, Counter[str | None]] = defaultdict(Counter)
+        for node in ops:
+            tallies[key(node)][node.status] += 1
+        return {
+            name: Counts(*(tally[f] for f in Counts._fields)) for name, tally in tallies.items()
+        }
+
+    total = counted(lambda _: "").get("", Counts(0, 0, 0, 0))
+    by_op, by_module = counted(lambda n: n.target), counted(lambda n: n.module)
+    ranking = _Ranking(graph, [node for node in ops if node.status in ("fallback", "partial")])
+    placed = (node.partition for node in ranking.lowered.by_id.values() if node.partition)
+    partitions = {name for names in placed for name in names.split(", ")}
+    return Delegation(graph, len(partitions), total, by_op, by_module, *ranking.ranked())
+
+
+def _grouped(nodes: list[Node], key: Callable[[Node], str]) -> dict[str, list[Node]]:
+    found: dict[str, list[Node]] = defaultdict(list)
+    for node in nodes:
+        found[key(node)].append(node)
+    return found
+
+
+class _Ranking:
+    """An earlier stage's ops are judged by what they became in the stage that was lowered."""
+
+    def __init__(self, graph: Graph, fallen: list[Node]) -> None:
+        self.graph, self.fallen, self.lowered = graph, fallen, graph
+        while self.lowered.inherits_status and (later := _next_with_status(self.lowered)):
+            self.lowered = later
+        self.origins = {node.id: origin_of(node) for node in fallen}
+        self.by_origin = _grouped(fallen, lambda node: self.origins[node.id])
+
+    def heirs(self, nodes: Iterable[Node]) -> list[str]:
+        ids = [node.id for node in nodes]
+        return ids if self.lowered is self.graph else follow(ids, self.graph, self.lowered)
+
+    def ranked(self) -> tuple[list[Fallback], list[Fix]]:
+        if not self.fallen:
+            return [], []
+        merger, by_op = Merger(self.lowered), _grouped(self.fallen, lambda node: node.target)
+        alone = {origin: self.heirs(nodes) for origin, nodes in self.by_origin.items()}
+        merges = merger.merges([*map(self.heirs, by_op.values()), *alone.values()])
+        crossing = _crossings(self.graph)
+        fallbacks = [
+            self._fallback(op, nodes, crossing[op], merge)
+            for (op, nodes), merge in zip(by_op.items(), merges, strict=False)
+        ]
+        fallbacks.sort(
+            key=lambda f: (
+                -(f.time_ms or 0),
+                -f.partitions_saved,
+                -f.borders,
+                -(f.bytes or 0),
+                -len(f.nodes),
+            )
+        )
+        singles = dict(zip(alone, merges[len(by_op) :], strict=True))
+        joint = _joint(merger, alone, singles)
+        joined = {origin for ops in joint for origin in ops}
+        kept = {(o,): m for o, m in singles.items() if o not in joined or m.saved > 0}
+        fixes = [self._fix(ops, merge) for ops, merge in (kept | joint).items()]
+        fixes.sort(
+            key=lambda f: (-(f.time_ms or 0), -f.partitions_saved, len(f.ops), -len(f.nodes))
+        )
+        return fallbacks, fixes
+
+    def _time(self, nodes: list[Node]) -> float | None:
+        for graph, ids in ((self.graph, [n.id for n in nodes]), (self.lowered, self.heirs(nodes))):
+            if times := graph.overlays.get("time_ms"):
+                own = (id for id in ids if graph.by_id[id].status != "delegated")
+                return sum(float(times.values.get(id, 0)) for id in own)
+        return None
+
+    def _fallback(
+        self, op: str, nodes: list[Node], values: list[Value | None], merge: Merge
+    ) -> Fallback:
+        sizes = [_most_bytes(value, self.graph) for value in values]
+        size = None if None in sizes else sum(filter(None, sizes))
+        is_bound = any(isinstance(n, str) for value in values if value for n in value.shape or ())
+        origin = ", ".join(dict.fromkeys(self.origins[node.id] for node in nodes))
+        return Fallback(
+            op,
+            nodes,
+            len(values),
+            size,
+            self._time(nodes),
+            _reasons(nodes),
+            merge.saved,
+            origin,
+            is_bound,
+        )
+
+    def _fix(self, ops: tuple[str, ...], merge: Merge) -> Fix:
+        nodes = [node for node in self.fallen if self.origins[node.id] in ops]
+        return Fix(ops, merge.saved, nodes, self._time(nodes), _reasons(nodes), merge.partitions)
+
+
+def _next_with_status(graph: Graph) -> Graph | None:
+    later = (change.after for change in graph.outgoing)
+    return next((each for each in later if any(n.status for n in each.by_id.values())), None)
+
+
+def _reasons(nodes: list[Node]) -> list[str]:
+    return list(dict.fromkeys(node.reason for node in nodes if node.reason))
+
+
+def _joint(
+    merger: Merger, ids: dict[str, list[str]], singles: dict[str, Merge]
+) -> dict[tuple[str, ...], Merge]:
+    """The sets of origins that save more together than apart, with no member that adds nothing."""
+    origin = {id: name for name, own in ids.items() for id in own}
+    gaps = Counter(
+        tuple(name for name in ids if name in names)
+        for names in ({origin.get(node.id) for node in gap} for gap in merger.gaps())
+    )
+
+    def tried(sets: list[tuple[str, ...]]) -> dict[tuple[str, ...], Merge]:
+        taken = [[id for name in ops for id in ids[name]] for ops in sets]
+        return dict(zip(sets, merger.merges(taken), strict=True))
+
+    def apart(ops: tuple[str, ...]) -> int:
+        return sum(max(singles[name].saved, 0) for name in ops)
+
+    found: dict[tuple[str, ...], Merge] = {}
+    pending = tried([ops for ops, _ in gaps.most_common(_MOST_GAPS) if len(ops) > 1])
+    while pending := {ops: merge for ops, merge in pending.items() if merge.saved > apart(ops)}:
+        smaller = {ops: [ops[:i] + ops[i + 1 :] for i in range(len(ops))] for ops in pending}
+        fewer = tried(list(dict.fromkeys(each for sets in smaller.values() for each in sets)))
+        shrunk = {}
+        for ops, merge in pending.items():
+            if as_good := next((s for s in smaller[ops] if fewer[s].saved >= merge.saved), None):
+                shrunk[as_good] = fewer[as_good]
+            else:
+                found[ops] = merge
+        pending = shrunk
+    return found
+
+
+def _crossings(graph: Graph) -> dict[str, list[Value | None]]:
+    """By the fallback's operator, the tensors that pass between it and a partition."""
+    side = Side(graph)
+    found: dict[str, dict[tuple[object, ...], Value | None]] = defaultdict(dict)
+    for index, user in enumerate(side.nodes):
+        for _, source, output in side.inputs_of(index) if user.status else ():
+            maker = side.nodes[source]
+            known = output is not None and output < len(maker.outputs)
+            value = maker.outputs[output or 0] if known else None
+            if maker.look.form == "pick":
+                maker = _maker(graph, maker)
+            if (maker.status == "delegated") != (user.status == "delegated") and maker.status:
+                fallback, taken = (maker, user) if user.status == "delegated" else (user, maker)
+                found[fallback.target][source, output, taken.partition] = value
+    return defaultdict(list, {op: list(values.values()) for op, values in found.items()})
+
+
+def _maker(graph: Graph, pick: Node) -> Node:
+    """Once memory is planned, a `getitem` reads the memory that its op wrote into."""
+    source = graph.by_id[pick.refs[0][1].node]
+    return graph.by_id[source.users[0]] if source.look.form == "scratch" else source
+
+
+def _most_bytes(value: Value | None, graph: Graph) -> int | None:
+    if value is None or value.shape is None or not value.dtype:
+        return 0 if value and value.kind != "tensor" else None
+    sizes = [
+        size_of(size, lambda name: graph.ranges.get(name, (0, None))[1]) for size in value.shape
+    ]
+    known = [size for size in sizes if size is not None]
+    return math.prod(known) * bytes_per_element(value.dtype) if known == sizes else None

@@ -1,0 +1,108 @@
+"""A delegation report as tables for the Summary tab."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from ...matching.outcome import partition_names
+from ...schema.graph import Graph
+from ...schema.overlay import Overlay
+from ...schema.parts import Table
+from .origins import origin_of
+from .report import Counts, Delegation, delegation_of
+
+_MOST_ROWS = 300
+_MOST_MERGES = 10
+
+
+def summarise_delegation(graph: Graph) -> None:
+    """Its tables lead the tab. The overlay `origin` lets a row find the nodes that it counts."""
+    if not any(node.status for node in graph.by_id.values()):
+        return
+    report = delegation_of(graph)
+    fallen = (node for each in report.fallbacks for node in each.nodes)
+    if report.fallbacks and "origin" not in graph.user_overlays:
+        graph.overlays["origin"] = Overlay(
+            "origin", {n.id: origin_of(n) for n in fallen}, combine="count"
+        )
+    tables = [_shares(report), _fixes(report), _merges(report), *_counts(report)]
+    ours = {table.title: table for table in tables if table.rows}
+    graph.summary = ours | {title: t for title, t in graph.summary.items() if title not in ours}
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _shares(report: Delegation) -> Table:
+    graph = report.graph
+    rows = [("by ops", f"{report.total.delegated / sum(report.total):.1%}")]
+    for name, label in (("flops", "by FLOPs"), ("time_ms", "by time")):
+        values = graph.overlays[name].values if name in graph.overlays else {}
+        nodes = [
+            (graph.by_id[id], float(value))
+            for id, value in values.items()
+            if not isinstance(value, str)
+        ]
+        # A partition's time is on its call, which has no status.
+        taken = sum(value for n, value in nodes if n.status == "delegated" or n.partition == n.id)
+        if total := sum(value for _, value in nodes):
+            rows.append((label, f"{taken / total:.1%}"))
+    return Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}")))
+
+
+def _fixes(report: Delegation) -> Table:
+    fixes = report.fixes[:_MOST_ROWS]
+    width = 2 + any(fix.time_ms is not None for fix in fixes)
+    rows = (
+        (f"{fix.name} ×{len(fix.nodes)}", f"{fix.partitions_saved:,}", f"{fix.time_ms or 0:.3g}")[
+            :width
+        ]
+        for fix in fixes
+    )
+    # There is no "or" in a search, so a fix of several ops leaves out all the others.
+    origins = dict.fromkeys(op for fix in report.fixes for op in fix.ops)
+    queries = (
+        f"origin={_quoted(fix.ops[0])}"
+        if len(fix.ops) == 1
+        else " ".join(
+            ["has:origin", *(f"origin!={_quoted(op)}" for op in origins if op not in fix.ops)]
+        )
+        for fix in fixes
+    )
+    header = ("op", "partitions saved", "ms")[:width]
+    return Table("Fallbacks to fix first", tuple(rows), header, tuple(queries))
+
+
+def _merges(report: Delegation) -> Table:
+    """A click on a row lights the calls of those partitions."""
+    graph, rows, queries = report.graph, [], []
+    names = partition_names(graph)
+    for fix in report.fixes[:_MOST_MERGES]:
+        calls = [id for merged in fix.merges for id in merged if id in names]
+        if calls:
+            sets = [" + ".join(names[id] for id in merged) for merged in fix.merges[:3]]
+            more = f"; and {len(fix.merges) - 3} more" * (len(fix.merges) > 3)
+            rows.append((fix.name, f"{len(calls):,}", "; ".join(sets) + more))
+            queries.append(f"/^({'|'.join(re.escape(graph[id].name) for id in calls)})$/")
+    header = ("fix", "partitions", "would become one")
+    return Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries))
+
+
+def _counts(report: Delegation) -> list[Table]:
+    tables = []
+    for what, term, counts in (("op", "op", report.by_op), ("module", "in", report.by_module)):
+        if not any(counts):  # No op has a module path.
+            continue
+        worst = sorted(counts.items(), key=lambda item: -item[1].fallback - item[1].partial)
+        worst, shown = worst[:_MOST_ROWS], [i for i in range(4) if i < 2 or report.total[i]]
+        tables.append(
+            Table(
+                f"Delegation by {what}",
+                tuple((name or "(root)", *(f"{row[i]:,}" for i in shown)) for name, row in worst),
+                ("", *(Counts._fields[i] for i in shown)),
+                tuple(f"has:status {term}:{_quoted(name)}" for name, _ in worst),
+            )
+        )
+    return tables
