@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 
 from ..schema.graph import Node
-from ..schema.parts import Block, Histogram, Table, Value
+from ..schema.parts import Block, Histogram, Table
 from .distance import statistics, widened
 from .results import Comparison
 from .trial import Reading, Trial
@@ -100,8 +100,8 @@ def evidence(actual: torch.Tensor, expected: torch.Tensor) -> list[Block]:
     """For the inspector: both values' ranges and histograms, and the element that differs most."""
     pair = actual, expected
     found = [statistics([tensor]) for tensor in pair]
-    kinds = (Value("tensor", str(t.dtype).removeprefix("torch."), tuple(t.shape)) for t in pair)
-    rows = [("value", *map(str, kinds))]
+    rows = [("dtype", *(str(t.dtype).removeprefix("torch.") for t in pair))]
+    rows.append(("shape", *("×".join(map(str, t.shape)) or "scalar" for t in pair)))
     rows += [(name, *(f"{s.get(name, math.nan):.6g}" for s in found)) for name in ("min", "max")]
     rows.append(("NaNs", *(f"{s['nan_count']:,}" for s in found)))
     a, b = map(widened, pair)

@@ -14,12 +14,12 @@ _OVERLAYS: dict[str, tuple[Callable[[Any, Any], Any], Combine, str]] = {
     "nan_count": (add, "sum", ""),
     "min": (min, "min", ""),
     "max": (max, "max", ""),
-    "max_abs_error": (max, "max", ""),
-    "local_error": (max, "max", ""),
     "eager_ms": (min, "sum", "ms"),
     "weight_min": (min, "min", ""),
     "weight_max": (max, "max", ""),
     "weight_rms": (max, "max", ""),
+    "local_error": (max, "max", ""),
+    "max_abs_error": (max, "max", ""),
 }
 
 
@@ -57,9 +57,9 @@ class Findings:
             errors[trial.graph.nodes[-1].id] = result_error
         for name, values in found.items():
             known, merge = self.values[name], _OVERLAYS[name][0]
-            self.values[name] = (
-                known | values | {k: merge(known[k], values[k]) for k in known.keys() & values}
-            )
+            both = {id: merge(old, values[id]) for id, old in known.items() if id in values}
+            known |= values
+            known |= both
 
     def add_weights(self, id: str, statistics: list[dict[str, float]]) -> None:
         """For an op, the statistics of each of the weights that it reads."""

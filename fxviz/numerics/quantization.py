@@ -21,12 +21,12 @@ from .samples import Sample
 from .trial import Reading, Trial
 
 _OVERLAYS: dict[str, tuple[str, Combine]] = {
-    "local_sqnr_db": ("dB", "min"),
-    "total_sqnr_db": ("dB", "min"),
     "clipped": ("", "max"),
     "scale": ("", "max"),
     "zero_point": ("", "mean"),
     "range_used": ("", "max"),
+    "total_sqnr_db": ("dB", "min"),
+    "local_sqnr_db": ("dB", "min"),
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..schema.annotations import Annotations, annotate
+from ..schema.bulk import old_objects_frozen
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError, one_line, sentence
 from ..schema.graph import Graph, Node
@@ -47,7 +48,8 @@ class _Stage:
 
     def annotations(self, tolerance: Tolerance, reference: Graph) -> Annotations:
         found = self.extra
-        found.overlays[:0] = self.findings.overlays(tolerance.absolute)
+        # An open viewer is coloured by the last overlay, so the most telling ones come last.
+        found.overlays += self.findings.overlays(tolerance.absolute)
         self.noise.annotate(found)
         if self.ruling is None and self.is_reference:
             self.ruling = Ruling("reference", "The other stages are compared with this one.")
@@ -56,12 +58,14 @@ class _Stage:
             self.ruling = Ruling("agrees", text)
         found.ruling, found.leads = self.ruling, True
         if self.ruling.node and self.ruling.state == "differs":
-            text = f"The stage differs from {reference.name!r} because of this node."
+            text = f"The stage differs from {reference.name!r} because of this node. "
+            text += self.ruling.text.replace("Its result", "The stage's result")
             found.notes.append((self.ruling.node, Note("Wrong numbers", text, "error")))
         found.blocks += [(self.ruling.node, block) for block in self.blocks if self.ruling.node]
         return found
 
 
+@old_objects_frozen()
 def run(
     contents: Contents, selection: Selection, batches: Iterable[Batch], tolerance: Tolerance
 ) -> Verdict:
@@ -92,6 +96,15 @@ def _verdict(stages: list[_Stage], unchecked: list[str]) -> Verdict:
     error = max(stage.error for stage in stages)
     named = [(each.name, found) for each, found in rulings]
     return Verdict(not bad, graph, node, error, notes + unchecked, named)
+
+
+def _evidence(trial: Trial, node: Node) -> list[Block]:
+    """For the first of a node's values that is not the reference's, if there is one."""
+    reading = trial.readings.get(node.id)
+    if not reading or not reading.expected:
+        return []
+    pairs = zip(reading.actual.tensors, reading.expected.tensors, strict=False)
+    return next((evidence(a, b) for a, b in pairs if a.dtype != b.dtype or not a.equal(b)), [])
 
 
 class _Pipeline:
@@ -159,6 +172,10 @@ class _Pipeline:
             )
             cause = blame_failure(trial, failed)
             stage.ruling = Ruling("failed", f"It failed at {failed.id!r} with {text}", cause.id)
+            stage.blocks = _evidence(trial, cause)
+            if cause is not failed:
+                text = f"Its shape or dtype is not the reference's, and {failed.id!r} fails on it."
+                stage.extra.notes.append((cause.id, Note("Causes a failure", text, "error")))
         elif found:
             stage.unchecked |= dict.fromkeys(found.unchecked)
             if found.faults and (stage.ruling is None or found.error > stage.error):
@@ -178,16 +195,9 @@ class _Pipeline:
             stage.ruling = Ruling("differs", text)  # Its error may be only that stage's.
             return
         node = self._cause(trial, found, batch)
-        reading, values = trial.readings.get(node.id), faults[0].values
-        if reading and reading.expected and reading.actual.tensors:
-            pairs = zip(reading.actual.tensors, reading.expected.tensors, strict=False)
-            values = next(
-                (p for p in pairs if p[0].shape != p[1].shape or not p[0].equal(p[1])), values
-            )
-        stage.ruling, stage.blocks = (
-            Ruling("differs", text, node.id),
-            evidence(*values) if values else [],
-        )
+        values = faults[0].values
+        stage.ruling = Ruling("differs", text, node.id)
+        stage.blocks = _evidence(trial, node) or (evidence(*values) if values else [])
 
     def _cause(self, trial: Trial, found: Comparison, batch: Batch) -> Node:
         def error_without(id: str) -> float:

@@ -44,6 +44,7 @@ def without_source(contents: Contents) -> Contents:
     result = copy_contents(contents)
     for graph in result.graphs:
         graph.lines = {}
+        graph.ruling = graph.ruling and replace(graph.ruling, text=_clean(graph.ruling.text))
         graph.summary = {title: block for title, block in graph.summary.items() if _keeps(block)}
         for node in graph.walk():
             node.source = []

@@ -3,7 +3,7 @@
 import type { Flow } from "../scene/flow";
 import type { Child, Group } from "../scene/group";
 import type { Scene } from "../scene/scene";
-import type { Overlay } from "../schema/document";
+import { computeDtypes, type Overlay } from "../schema/document";
 import { shortDtype } from "../schema/format";
 import { type Graph, OUTPUTS, WIDTH } from "../schema/graph";
 import type { Theme } from "./theme";
@@ -98,20 +98,7 @@ export function builtInColouring(name: string, { flow, changes }: Scene): Colour
     }));
     return categorical(name, flow, (node) => changes?.change.changed(node)?.kind, swatches);
   }
-  if (name === "dtype") {
-    const dtype = (node: number) => graph.outputs(node)[0]?.dtype;
-    const counts = dtypeCounts(graph);
-    const found = new Set(
-      graph.tables.outputs.flatMap((values) => values.flatMap(({ dtype }) => dtype ?? [])),
-    );
-    const swatches = palette([...found].sort()).map((s) => ({
-      ...s,
-      label: shortDtype(s.key),
-      query: `dtype:${JSON.stringify(s.key)}`,
-      count: counts.get(s.key) ?? 0,
-    }));
-    return categorical(name, flow, dtype, swatches);
-  }
+  if (name === "dtype") return byDtype(flow);
   if (name !== "kind") return { name: "none", swatches: [], numeric: false, tint: () => NO_TINT };
   // Ops that only move data are many and cheap, so they stay plain.
   const found = graph.tables.ops.flatMap(({ look }) =>
@@ -124,6 +111,28 @@ export function builtInColouring(name: string, { flow, changes }: Scene): Colour
     query: `kind:${JSON.stringify(s.key)}`,
   }));
   return categorical(name, flow, (node) => graph.look(node).family, swatches);
+}
+
+/** An op of a quantised graph counts by the type that it computes in, and any other by its output's. */
+function byDtype(flow: Flow): Colouring {
+  const { graph } = flow;
+  const computed = computeDtypes.get(graph);
+  const counts = dtypeCounts(graph);
+  for (const node of computed?.keys() ?? [])
+    for (const dtype of new Set(graph.outputs(node).map((value) => value.dtype)))
+      if (dtype) counts.set(dtype, (counts.get(dtype) as number) - 1);
+  const found = graph.tables.outputs.flatMap((values) => values.flatMap(({ dtype }) => dtype ?? []));
+  const narrow = new Set(computed?.values());
+  const swatches = palette([...new Set([...found, ...narrow])].sort()).flatMap(({ key, color }) => {
+    const [label, quoted] = [shortDtype(key), JSON.stringify(key)];
+    const query = `dtype:${quoted}${computed ? " -has:compute_dtype" : ""}`;
+    const stored = { key, color, label, query, count: counts.get(key) ?? 0 };
+    const ops = { key: `in ${key}`, color, label: `Computes in ${label}`, query: `compute_dtype=${quoted}` };
+    return narrow.has(key) ? [ops, stored] : stored;
+  });
+  const dtype = (node: number) =>
+    computed?.has(node) ? `in ${computed.get(node)}` : graph.outputs(node)[0]?.dtype;
+  return categorical("dtype", flow, dtype, swatches);
 }
 
 /** How many nodes have an output of each dtype. */

@@ -37,6 +37,15 @@ export function Alarms({ store, shown }: Props) {
 
 function Alarm({ store, shown, overlay: { name, alarm, values } }: Props & { overlay: Overlay }) {
   const limit = useSignal(alarm as number);
+  const refused = useSignal(false);
+  const take = (text: string) => {
+    refused.value = !(text.trim() && Number(text) >= 0);
+    if (!refused.value) limit.value = Number(text);
+  };
+  // A stage that stopped has no errors past that point, which does not make it right.
+  const { state } = store.manifest.value.graphs[shown.stage].ruling ?? {};
+  const none =
+    name === "max_abs_error" && (state === "failed" || state === "skipped") ? "Not checked for" : "No";
   const past = (node: number) => values.has(node) && !((values.get(node) as number) <= limit.value);
   const first = shown.flow.nodes.find(past) ?? [...values.keys()].find(past);
   if (first === undefined && !alarm) return null;
@@ -46,17 +55,23 @@ function Alarm({ store, shown, overlay: { name, alarm, values } }: Props & { ove
   };
   return (
     <span class="alarm">
-      <button type="button" disabled={first === undefined} onClick={go}>
+      <button type="button" disabled={first === undefined || refused.value} onClick={go}>
         {!alarm
           ? `First ${name.replace("nan_count", "NaN").replace("_", " ")}`
-          : `${first === undefined ? "No" : "First"} ${name} above`}
+          : `${first === undefined ? none : "First"} ${name} above`}
       </button>
       {!!alarm && (
         <input
           aria-label={`Tolerance of ${name}`}
           defaultValue={alarm.toExponential()}
-          onInput={(e) => (limit.value = Number(e.currentTarget.value) || 0)}
+          aria-invalid={refused.value}
+          onInput={(e) => take(e.currentTarget.value)}
         />
+      )}
+      {refused.value && (
+        <span class="warned" role="alert">
+          {" Enter a number that is 0 or more."}
+        </span>
       )}
     </span>
   );

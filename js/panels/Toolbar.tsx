@@ -11,6 +11,7 @@ import { Icon } from "./Icon";
 import { Search } from "./Search";
 import { Stages } from "./Stages";
 import { saveView } from "./saving";
+import { Verdict } from "./Verdict";
 
 export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const shown = store.main.shown.value;
@@ -21,6 +22,7 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
     <header>
       <div class="pipeline">
         <Stages store={store} />
+        <Verdict store={store} />
       </div>
       <div class="tools">
         <Search store={store} />

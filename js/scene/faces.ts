@@ -3,11 +3,11 @@
 import type { Link } from "../schema/change";
 import { count, shapeText, shortModule, valueText } from "../schema/format";
 import { isError, problemsOf } from "../schema/graph";
-import type { Value } from "../schema/wire";
+import type { Look, Value } from "../schema/wire";
 import type { Changes } from "./changes";
 import type { Flow } from "./flow";
 import type { Child, Group } from "./group";
-import { ROW } from "./hiding";
+import { isObserver, ROW } from "./hiding";
 import { type Grouping, relative } from "./places";
 import { BADGE, CAPTION, measure, SMALL, shorten, TITLE } from "./text";
 import { differenceText } from "./variants";
@@ -151,7 +151,12 @@ export class Faces {
     const add = (name: string, value: Value | undefined, source: number, via: number) => {
       const plain = value?.shape && value.dtype === "float32";
       let text = plain ? shapeText(value) : valueText(value);
-      if (via >= 0 && value?.shape) text = `${graph.look(via).caption?.split(" ")[0]} ${shapeText(value)}`;
+      if (via >= 0 && value?.shape) {
+        const look = graph.look(via);
+        text = isObserver(look)
+          ? `${text} ${folded(look)}`
+          : `${look.caption?.split(" ")[0]} ${shapeText(value)}`;
+      }
       const row = rows.find((other) => other.text === text) ?? rows[MOST_ROWS - 1];
       if (!row) rows.push({ name, text, names: [name], nodes: [source] });
       else if (!row.nodes.includes(source) || source === node) {
@@ -187,9 +192,11 @@ export class Faces {
       for (const link of this.changes?.byHost.get(node) ?? []) kinds.push(link.kind);
     }
     const one = kinds.every((kind) => kind === kinds[0]);
-    const changed = kinds.length
-      ? badge(`${count(kinds.length)} ${one ? kinds[0] : "changes"}`, one ? kinds[0] : "replaced")
-      : undefined;
+    const text =
+      one && kinds[0] === "replaced"
+        ? count(kinds.length, "rewrite")
+        : `${count(kinds.length)} ${one ? kinds[0] : "changes"}`;
+    const changed = kinds.length ? badge(text, one ? kinds[0] : "replaced") : undefined;
     const failed = problems.find((node) => graph.mark(node).notes?.some(isError));
     const what =
       failed === undefined ? count(problems.length, "problem") : problemsOf(graph.mark(failed))[0].title;
@@ -269,7 +276,7 @@ export class Faces {
       if (output === null) return outputs.length ? count(outputs.length, "value") : "";
       const made = outputs[output];
       const text =
-        via < 0 ? valueText(made) : `${made?.shape ? shapeText(made) : ""} ${graph.look(via).caption}`;
+        via < 0 ? valueText(made) : `${made?.shape ? shapeText(made) : ""} ${folded(graph.look(via))}`;
       return outputs.length > 1 && values.length === 1 ? `[${output}] ${text}` : text.trim();
     });
     if (values.length === 1) return shorten(texts[0], SMALL, 260);
@@ -277,6 +284,11 @@ export class Faces {
       ? `${values.length} × ${texts[0]}`
       : `${values.length} values`;
   }
+}
+
+/** What an edge or a row says of the quantiser that was folded into it. */
+function folded(look: Look): string | undefined {
+  return isObserver(look) ? `[${look.caption}]` : look.caption;
 }
 
 export function badge(text: string, tone: Tone, node?: number): Badge {

@@ -1,6 +1,7 @@
 /** Decides which nodes get a box, and follows a reference through those that do not. */
 
 import { type Graph, OP, type Use, WIDTH } from "../schema/graph";
+import type { Look } from "../schema/wire";
 
 export const DRAWN = 0;
 /** A weight, or one of a great many inputs: a row inside each op that uses it. */
@@ -20,7 +21,12 @@ const BY_FORM: Record<string, number> = {
   scratch: UNSEEN,
 };
 
-/** `via` is the last dequantise node on the way, or -1. */
+/** An observer of a prepared model passes its input on. Its caption is the range that it has seen. */
+export function isObserver({ form, view }: Look): boolean {
+  return form === "quantize" && !!view;
+}
+
+/** `via` is the last dequantise node or observer on the way, or -1. */
 export type Visit = (node: number, output: number | null, via: number) => void;
 
 export class Hiding {
@@ -30,7 +36,7 @@ export class Hiding {
 
   constructor(readonly graph: Graph) {
     const { ops, outputs } = graph.tables;
-    const byOp = ops.map((op) => BY_FORM[op.look.form] ?? DRAWN);
+    const byOp = ops.map(({ look }) => (isObserver(look) ? QUANTIZER : (BY_FORM[look.form] ?? DRAWN)));
     const has = (form: string) => ops.some((op) => op.look.form === form);
     this.state = new Uint8Array(graph.size);
     const inputs: number[] = [];
@@ -44,7 +50,8 @@ export class Hiding {
     if (has("scratch")) this.findWriters();
     if (has("dequantize")) this.foldQuantizers();
     if (has("check") && outputs.some(([value]) => value?.kind === "bool")) this.hideConditions();
-    for (const node of graph.errors()) if (this.state[node] === CHECK) this.state[node] = DRAWN;
+    for (const node of graph.errors())
+      if (this.state[node] === CHECK || this.state[node] === QUANTIZER) this.state[node] = DRAWN;
     if (!this.state.includes(DRAWN)) this.state.fill(DRAWN);
   }
 
@@ -114,11 +121,12 @@ export class Hiding {
     }
   }
 
-  /** A pair folds into its edge, unless anything else reads the integers or either fell back. */
+  /** A pair folds into its edge, unless anything else reads the integers, or either fell back or is to blame. */
   private foldQuantizers(): void {
     const { graph, state } = this;
+    const blamed = new Set(graph.errors());
     const is = (node: number, form: string) =>
-      graph.look(node).form === form && graph.mark(node).status !== "fallback";
+      graph.look(node).form === form && graph.mark(node).status !== "fallback" && !blamed.has(node);
     const pairs: [number, number][] = [];
     const needed = new Set<number>();
     for (let node = 0; node < graph.size; node++) {

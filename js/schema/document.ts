@@ -12,6 +12,9 @@ export interface Overlay extends OverlayEntry {
   shared: number[][];
 }
 
+/** For a quantised graph, the type that each op computes in. Its output has the dequantised one. */
+export const computeDtypes = new WeakMap<Graph, Map<number, string>>();
+
 export class Document {
   private readonly cache = new Map<string, Promise<unknown>>();
   /** Asks the kernel, while there is one, for an archive that leaves out no graph. */
@@ -26,10 +29,14 @@ export class Document {
 
   graph(stage: number): Promise<Graph> {
     const entry = this.manifest.graphs[stage];
-    return this.once(
-      `graph ${stage} ${entry.structure}`,
-      async () => new Graph(entry, await this.series(entry.structure)),
-    );
+    return this.once(`graph ${stage} ${entry.structure}`, async () => {
+      const graph = new Graph(entry, await this.series(entry.structure));
+      const dtypes = entry.overlays.find(
+        ({ name, combine }) => name === "compute_dtype" && combine === "count",
+      );
+      if (dtypes) computeDtypes.set(graph, (await this.overlay(dtypes)).values as Map<number, string>);
+      return graph;
+    });
   }
 
   details(stage: number): Promise<Details> {

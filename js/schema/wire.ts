@@ -13,6 +13,17 @@ export type ScopeEntry = [number | null, string, string | null, number];
 /**
  * One line of the program that made a node.
  *
+ * Attributes:
+ *     file: The file's path.
+ *     line: The line's number, from 1.
+ *     function: The name of the function that holds it.
+ *     code: The line's text.
+ *
+ * Example:
+ *     ```python
+ *     graph["linear"].source[-1].code
+ *     ```
+ *
  * @minItems 4
  * @maxItems 4
  */
@@ -46,6 +57,7 @@ export interface GraphEntry {
   overlays: OverlayEntry[];
   seconds?: number | null;
   summary?: string | null;
+  ruling?: Ruling | null;
 }
 export interface OverlayEntry {
   name: string;
@@ -53,6 +65,14 @@ export interface OverlayEntry {
   combine: "count" | "max" | "mean" | "min" | "sum";
   chunk: string;
   alarm?: number | null;
+}
+/**
+ * What a run found about one stage. It is saved, and the viewer shows it.
+ */
+export interface Ruling {
+  state: "agrees" | "differs" | "failed" | "reference" | "skipped";
+  text: string;
+  node?: string | null;
 }
 export interface ChangeEntry {
   before: number;
@@ -104,7 +124,20 @@ export interface Look {
   sums?: boolean;
 }
 /**
- * One output of a node. Symbolic sizes are strings, such as `"s77"` or `"2*s77"`.
+ * One output of a node.
+ *
+ * Attributes:
+ *     kind: `"tensor"`, or what else it is, such as `"int"` or `"none"`.
+ *     dtype: A tensor's type of element, such as `"float32"`.
+ *     shape: Its sizes. Symbolic ones are strings, such as `"s77"` or `"2*s77"`.
+ *     stride: Its strides, where the source gives them.
+ *     device: Its device, where the source gives it.
+ *     text: What stands for a value that is not a tensor.
+ *
+ * Example:
+ *     ```python
+ *     str(graph["linear"].outputs[0])  # "f32[8, 64]"
+ *     ```
  */
 export interface Value {
   kind: string;

@@ -33,7 +33,9 @@ def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) 
     chunks, entries, encoder = Chunks(), [], _GraphEncoder()
     for graph in contents.graphs:
         if paths is not None and graph.path not in paths:
-            entries.append(wire.GraphEntry(graph.name, graph.kind, graph.path, 0, 0, "", "", []))
+            listed = wire.GraphEntry(graph.name, graph.kind, graph.path, 0, 0, "", "", [])
+            listed.ruling = graph.ruling
+            entries.append(listed)
             continue
         if not encoder.shares_much_with(graph):
             encoder = _GraphEncoder()
@@ -64,6 +66,7 @@ def _entry(graph: Graph, encoder: _GraphEncoder, chunks: Chunks) -> wire.GraphEn
         [_encode_overlay(overlay, graph, chunks) for overlay in graph.overlays.values()],
         graph.seconds,
         chunks.put(wire.Summary(list(graph.summary.values()))) if graph.summary else None,
+        graph.ruling,
     )
 
 

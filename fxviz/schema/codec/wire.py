@@ -17,6 +17,7 @@ from ..change import Evidence, LinkKind
 from ..outline import Section
 from ..overlay import Combine
 from ..parts import Block, Frame, Look, Note, Role, Status, Value
+from ..verdict import Ruling
 
 FORMAT = 1
 
@@ -147,6 +148,7 @@ class GraphEntry(Struct):
     # How long the pass took that made this graph.
     seconds: float | None = None
     summary: str | None = None
+    ruling: Ruling | None = None
 
 
 class ChangeEntry(Struct):

@@ -1,10 +1,10 @@
 /** Small charts: a histogram, lines over time, and a raster of events. */
 
-import type { ComponentChildren } from "preact";
+import type { ComponentChildren, JSX } from "preact";
 import { quantity } from "../../schema/format";
 import type { Histogram, Raster, Series } from "../../schema/wire";
 
-interface ChartProps {
+interface ChartProps extends JSX.SVGAttributes<SVGSVGElement> {
   title: string;
   /** The extent of the drawing's own coordinates. */
   width: number;
@@ -14,10 +14,16 @@ interface ChartProps {
   children: ComponentChildren;
 }
 
-function Chart({ title, width, height, axis, children }: ChartProps) {
+export function Chart({ title, width, height, axis, children, ...rest }: ChartProps) {
   return (
     <figure class="chart">
-      <svg role="img" aria-label={title} viewBox={`0 0 ${width} ${height}`} preserveAspectRatio="none">
+      <svg
+        role="img"
+        aria-label={title}
+        viewBox={`0 0 ${width} ${height}`}
+        preserveAspectRatio="none"
+        {...rest}
+      >
         {children}
       </svg>
       <figcaption class="muted small">

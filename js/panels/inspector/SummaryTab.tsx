@@ -6,8 +6,10 @@ import type { Overlay } from "../../schema/document";
 import { count, quantity, shortDtype } from "../../schema/format";
 import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
+import { goToBlamed, RULINGS } from "../Verdict";
 import { Block } from "./Block";
-import { Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
+import { NoisePlot } from "./NoisePlot";
+import { breakable, Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { briefly, rewritesOf, totalsOf, WEIGHTS } from "./totals";
 
 /** A long category, such as a kernel's name, wraps and leaves room for the node's name. */
@@ -17,7 +19,17 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;
   const totals = useMemo(() => totalsOf(flow), [flow]);
   const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
-  const { warnings } = store.manifest.value;
+  const { warnings, graphs } = store.manifest.value;
+  const { ruling, overlays } = graphs[shown.stage];
+  const inDecibels = overlays.filter(({ unit, combine }) => unit === "dB" && combine !== "count");
+  const noise = useLoaded(
+    store,
+    async () =>
+      (await Promise.all(inDecibels.map((entry) => store.document.overlay(entry)))).filter(
+        ({ values }) => values.size,
+      ),
+    [overlays],
+  );
   const tables = useLoaded(store, () => store.document.summary(shown.stage), [
     shown.stage,
     graph.entry.summary,
@@ -36,6 +48,16 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
       <p class="muted subtitle">
         {graph.entry.kind} · {count(graph.size, "node")}
       </p>
+      {ruling && (
+        <Callout tone={RULINGS[ruling.state][0]} title={RULINGS[ruling.state][1]}>
+          <p>{breakable(ruling.text)}</p>
+          {ruling.node && (
+            <p>
+              To blame: <Link onClick={() => goToBlamed(store, shown.stage)}>{ruling.node}</Link>
+            </p>
+          )}
+        </Callout>
+      )}
       {warnings.length > 0 && (
         <Callout tone="partial" title={count(warnings.length, "warning")}>
           <Some items={warnings} first={3}>
@@ -43,6 +65,7 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
           </Some>
         </Callout>
       )}
+      {!!noise?.length && <NoisePlot store={store} graph={graph} overlays={noise} />}
       {colouring.overlay && <OverlayTable store={store} shown={shown} overlay={colouring.overlay} />}
       {tables?.map((table) => (
         <Block key={table.title} store={store} block={table} />
