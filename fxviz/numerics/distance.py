@@ -26,6 +26,15 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return [value] if value.layout is torch.strided else []
 
 
+def is_dense(value: Any) -> bool:
+    """Whether a value is an ordinary tensor, whose memory holds just its numbers."""
+    return (
+        type(value) is torch.Tensor
+        and value.layout is torch.strided
+        and not (value.is_meta or value.is_nested or value.is_quantized)
+    )
+
+
 def is_packed(tensor: torch.Tensor) -> bool:
     """Whether it is a subclass that holds a quantised weight, and knows how to unpack it."""
     return type(tensor).dequantize is not torch.Tensor.dequantize

@@ -30,13 +30,19 @@ class Findings:
         self.values: dict[str, dict[str, Any]] = {name: {} for name in _OVERLAYS}
 
     def add(self, trial: Trial, result_error: float | None) -> None:
-        found: dict[str, dict[str, Any]] = {name: {} for name in _OVERLAYS}
+        found = trial.numbers = {name: trial.numbers.get(name, {}).copy() for name in _OVERLAYS}
+        reused = trial.reused
+        for values in found.values():
+            for id in set(values) - reused:
+                del values[id]
         errors, local_errors, times = (
             found["max_abs_error"],
             found["local_error"],
             found["eager_ms"],
         )
         for id, reading in trial.readings.items():
+            if id in reused:
+                continue
             node, sample = reading.node, reading.actual
             if not sample.form or node.look.form in ("weight", "check"):
                 continue

@@ -126,8 +126,9 @@ class _Pipeline:
                 )
             else:
                 for id, held in snapshot.weights_read(stage.graph):
-                    for key in held.keys() - weights.keys():
-                        weights[key] = weight_statistics(held[key])
+                    for key, tensor in held.items():
+                        if key not in weights:
+                            weights[key] = weight_statistics(tensor)
                     stage.findings.add_weights(id, [weights[key] for key in held])
                 if any(n.subgraphs and n.subgraphs[0].kind == "partition" for n in stage.graph):
                     stage.unchecked["Its partitions ran as their graphs, not on a backend."] = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .distance import max_abs_error, statistics, tensors_in
+from .distance import is_dense, max_abs_error, statistics, tensors_in
 
 # Differences up to this many roundings of a value's largest element are taken for noise.
 _ROUNDINGS = 32
@@ -67,14 +67,7 @@ class Sample:
     def holds(self, data: Any) -> bool:
         """Whether a value is this one, to the bit and with the same strides."""
         if isinstance(data, torch.Tensor):
-            found = tensors_in(data)
-            return (
-                isinstance(self.data, torch.Tensor)
-                and bool(found)
-                and found[0] is data
-                and self.strides == [data.stride()]
-                and _same(data, self.data)
-            )
+            return is_dense(data) and self.strides == [data.stride()] and _same(data, self.data)
         return _same(data, self.data)
 
 
@@ -91,10 +84,7 @@ def _same(first: Any, second: Any) -> bool:
             second.dtype,
             second.device,
         )
-        plain = type(first) is type(second) is torch.Tensor and bool(
-            tensors_in([first, second])[1:]
-        )
-        if not alike or not plain or not torch.equal(first, second):
+        if not (alike and is_dense(first) and is_dense(second) and torch.equal(first, second)):
             return False
         # Zeros of two signs are equal, and yet divide differently.
         signed = first.dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)

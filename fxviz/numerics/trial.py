@@ -3,7 +3,8 @@
 Each node gets two values. The *actual* one comes from its real inputs. The *isolated* one comes
 from the reference's inputs, so its error is the node's own and not what reached it from upstream.
 Both go through a table of the calls that this trial, the one before and the reference have made,
-so a node whose call and inputs are unchanged costs a lookup.
+so a node whose call and inputs are unchanged costs a lookup. Where its counterparts and all that is
+known of its inputs are unchanged too, it takes over the whole reading of the trial before.
 """
 
 from __future__ import annotations
@@ -19,14 +20,24 @@ from ..schema.graph import Graph, Node
 from ..schema.parts import Ref
 from ..schema.snapshot import Compute, NodeFailure, Outcome, Step
 from .counterparts import Counterparts
-from .distance import tensors_in
+from .distance import is_dense
 from .samples import Sample
 
 
 class Reading:
     """What a trial knows of one node."""
 
-    __slots__ = ("actual", "expected", "is_weight", "isolated", "node", "seconds", "step", "twin")
+    __slots__ = (
+        "actual",
+        "call",
+        "expected",
+        "is_weight",
+        "isolated",
+        "node",
+        "seconds",
+        "step",
+        "twin",
+    )
 
     def __init__(self, node: Node, step: Step, actual: Sample, seconds: float | None) -> None:
         self.node, self.step, self.actual, self.seconds = node, step, actual, seconds
@@ -37,6 +48,18 @@ class Reading:
         self.expected: Sample | None = None
         # Whether it is a weight, or is made from weights alone, as a transposed one is.
         self.is_weight = False
+        # Its key in the table of calls.
+        self.call: Hashable | None = None
+
+    def repeats(self, other: Reading) -> bool:
+        """Whether a user of this node is given just what a user of the other was."""
+        return (
+            self.actual is other.actual
+            and self.isolated is other.isolated
+            and self.expected is other.expected
+            and self.is_weight == other.is_weight
+            and not (self.step.exposed or other.step.exposed)
+        )
 
     @property
     def error(self) -> float | None:
@@ -75,12 +98,21 @@ class Trial:
         self._tables = [trial.calls for trial in (earlier, reference) if trial]
         self._earlier = earlier.readings if earlier else {}
         self._side = Side(graph) if len(graph.by_id) > len(graph.nodes) else None
+        # The reference's readings have no errors, and a partition's border hides a node's makers.
+        follows = earlier and earlier.reference and not (repair or self._side or earlier._side)
+        self._earlier_counterparts = earlier.counterparts if earlier and follows else {}
+        # The ids of the nodes whose readings repeat those of the trial before.
+        self._repeated: set[str] = set()
+        # The ids of the nodes that took over such a reading whole.
+        self.reused: set[str] = set()
+        # By overlay and node id. They are the earlier trial's until `Findings` has seen this one.
+        self.numbers: dict[str, dict[str, Any]] = earlier.numbers if earlier else {}
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], keep: bool = True) -> Trial:
         """Without `keep`, each value is freed once its statistics are known."""
         assert self.graph.snapshot is not None
         try:
-            evaluate = self._evaluate if keep else self._evaluate_and_forget
+            evaluate = self._reuse_or_evaluate if keep else self._evaluate_and_forget
             self.outcome = self.graph.snapshot.run(self.graph, args, kwargs, evaluate)
         except NodeFailure as failure:
             self.failure = failure
@@ -142,6 +174,32 @@ class Trial:
         sample.data, sample.tensors = None, []
         return value
 
+    def _reuse_or_evaluate(
+        self, node: Node, step: Step, inputs: list[Any], compute: Compute
+    ) -> Any:
+        id = node.id
+        before, own = self._earlier.get(id), self._earlier_counterparts.get(id)
+        if (
+            before
+            and own
+            and before.call
+            and before.step == step
+            and self._repeated.issuperset(step.inputs)
+            and own == self.counterparts.get(id)
+        ):
+            reading = self.readings[id] = Reading(node, step, before.actual, before.seconds)
+            reading.isolated, reading.expected = before.isolated, before.expected
+            reading.twin, reading.is_weight = before.twin, before.is_weight
+            reading.call = before.call
+            self.calls[before.call] = before.actual, before.seconds
+            self._repeated.add(id)
+            self.reused.add(id)
+            return before.actual.data
+        value = self._evaluate(node, step, inputs, compute)
+        if before and self.readings[id].repeats(before):
+            self._repeated.add(id)
+        return value
+
     def _evaluate(self, node: Node, step: Step, inputs: list[Any], compute: Compute) -> Any:
         if node.op in ("placeholder", "get_attr"):
             return self._source(node, step, compute(inputs))
@@ -170,6 +228,9 @@ class Trial:
         reading = self.readings[node.id] = Reading(node, step, sample, seconds)
         if given != actual:
             reading.isolated = isolated
+        # What is said of a quantise or dequantise node depends on the nodes round it.
+        if not is_exposed and node.look.form not in ("quantize", "dequantize"):
+            reading.call = key
         reading.is_weight = bool(feeders) and all(each and each.is_weight for each in feeders)
         if self.reference:
             self._compare(reading, self.reference)
@@ -294,7 +355,8 @@ class Trial:
 def _is_same(sample: Sample, value: Any) -> bool:
     """Stages usually share their weights' memory, which saves reading it."""
     mine = sample.data
-    dense = type(value) is type(mine) is torch.Tensor and len(tensors_in([value, mine])) == 2
-    if value is mine or (dense and not mine.is_quantized and value.is_set_to(mine)):
-        return value is mine or (value.dtype, value.is_conj()) == (mine.dtype, mine.is_conj())
+    if value is mine:
+        return True
+    if is_dense(value) and is_dense(mine) and value.is_set_to(mine):
+        return (value.dtype, value.is_conj()) == (mine.dtype, mine.is_conj())
     return sample.holds(value)

@@ -312,3 +312,54 @@ def test_an_op_that_returns_its_input_cannot_lead_a_write_to_a_weight():
     fxviz.compare(gm, gm).run(x)
     fxviz.load(gm).run(x)
     assert torch.equal(model.weight, before)
+
+
+def test_a_ruling_is_saved_and_loses_its_paths_without_source(tmp_path):
+    def missing(x):
+        raise OSError("There is no /data/private/table.bin here")
+
+    gm = fx.symbolic_trace(lambda x: x.relu() + 1)
+    with fxviz.record(gm) as rec:
+        next(node for node in gm.graph.nodes if node.name == "add").target = lambda x, _: missing(x)
+    rec.document.run(torch.ones(2))
+    rec.document.save(path := tmp_path / "run.fxviz")
+    assert [g.ruling for g in fxviz.load(path).graphs] == [g.ruling for g in rec.document.graphs]
+    assert "/data/private" in fxviz.load(path)[1].ruling.text
+    rec.document.save(path, source=False)
+    ruling = fxviz.load(path)[1].ruling
+    assert (ruling.state, ruling.node) == ("failed", "add") and "no <path> here" in ruling.text
+
+
+def test_a_stage_in_a_long_pipeline_gets_the_numbers_that_it_gets_alone():
+    """Later stages take over readings of the one before, which must never be stale ones."""
+    model, (x,) = models.llama(1)
+    gm, chance = export(Remembering(model, x), (x,)).module(), random.Random(1)
+    names = ("min", "max", "max_abs_error", "local_error")
+    edited = chance.sample(gm.graph.find_nodes(op="call_function", target=aten.mul.Tensor), 4)
+    # Each edit is made, and later undone.
+    states = [edited[max(0, end - 2) : end] for end in range(1, 7)]
+
+    def numbers(steps):
+        with fxviz.record(gm) as rec:
+            for index, wrong in enumerate(steps):
+                for node in edited:
+                    node.target = aten.add.Tensor if node in wrong else aten.mul.Tensor
+                rec.step(f"pass {index}")
+        for node in edited:
+            node.target = aten.mul.Tensor
+        rec.document.run(x)
+        return [{n: graph.overlays[n].values for n in names} for graph in rec.document.graphs[1:]]
+
+    together = numbers(states)[: len(states)]
+    assert together == [numbers([state])[0] for state in states]
+    assert any(together[0]["max_abs_error"].values())
+    assert not any(together[-1]["max_abs_error"].values())
+
+
+def test_the_cause_of_a_crash_says_so_and_shows_both_shapes():
+    gm = fx.symbolic_trace(lambda x: aten.mm.default(aten.permute.default(x, [1, 0]), x))
+    with fxviz.record(gm) as rec:
+        next(node for node in gm.graph.nodes if "permute" in node.name).update_arg(1, [0, 1])
+    node = rec.document.run(torch.ones(2, 3)).node
+    assert (node.id, node.notes[-1].title) == ("permute_default", "Causes a failure")
+    assert ("shape", "2×3", "3×2") in node.blocks[0].rows

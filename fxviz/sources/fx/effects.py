@@ -93,7 +93,8 @@ def _effects(node: Node, call: Call, is_planned: bool) -> Effects:
     text = repr(fx.node.map_aggregate((call.args, kwargs), plain))
     if not node.op.startswith("call") or node.subgraphs or target == GUARDS:
         return Effects(tuple(reads), None, (), False)
-    key = None if odd else (target, text)
+    # An operator is slow to hash. The call keeps its target alive, so no other has that id.
+    key = None if odd else (id(target) if target is call.target else target, text)
     if target is operator.getitem or target in _PURE_OPERATORS:
         return Effects(tuple(reads), key, (), target is operator.getitem)
     trusted, is_random, aliases = _traits(target)
@@ -124,41 +125,52 @@ def _traits(target: Any) -> tuple[bool, bool, bool]:
 def plan(root: Graph) -> dict[str, tuple[Step, Effects]]:
     """For every node of a stage, nested ones included."""
     snapshot, positions = snapshot_of(root), root.positions
-    shared = Groups()
+    calls, is_planned = snapshot.calls, snapshot.is_planned
+    # Pairs of positions whose values may share memory.
+    aliases: list[tuple[int, int]] = []
     written: list[int] = []
     named: dict[str, int] = {}
-    found: dict[str, tuple[tuple[str, ...], Effects]] = {}
+    found: dict[str, tuple[Step, Effects]] = {}
 
     def visit(graph: Graph) -> None:
         ids = {node.live: node.id for node in graph.nodes}
         for node in graph.nodes:
-            effects = effects_of(node, snapshot.calls[node.id], snapshot.is_planned)
+            call = calls[node.id]
+            effects = effects_of(node, call, is_planned)
             inputs = tuple([ids.get(live, "") for live in effects.reads])
-            if snapshot.is_planned and node.look.form == "pick":
+            if is_planned and node.look.form == "pick":
                 inputs = tuple(_filler(graph[id]) for id in inputs)
-            found[node.id] = inputs, effects
+            known = call.memo.get("step")
+            if known is None or known[1] is not effects or known[0].inputs != inputs:
+                known = call.memo["step"] = Step(inputs, effects.key, False), effects
+            found[node.id] = known
+            if not (effects.aliases or effects.writes or node.subgraphs or node.op == "get_attr"):
+                continue
             own = positions[node.id]
             if node.op == "get_attr":  # Several nodes may name one buffer.
-                shared.join(own, named.setdefault(graph.prefix + node.target, own))
+                aliases.append((own, named.setdefault(graph.prefix + node.target, own)))
             if effects.writes:
                 written.extend(positions[ids[live]] for live in effects.writes if live in ids)
             for id in inputs if effects.aliases else ():
-                shared.join(own, positions.get(id, own))
+                aliases.append((own, positions.get(id, own)))
             for body in node.subgraphs:
                 visit(body)
                 for inner in body.nodes:
                     if inner.op == "placeholder" and inner.role == "input":
                         for id in [inner.outer.node] if inner.outer else inputs:
-                            shared.join(positions[inner.id], positions.get(id, own))
+                            aliases.append((positions[inner.id], positions.get(id, own)))
                 for result in filter(None, body.results):
-                    shared.join(own, positions[result.node])
+                    aliases.append((own, positions[result.node]))
 
     visit(root)
+    shared = Groups()
+    for pair in aliases if written else ():
+        shared.join(*pair)
     exposed = {shared.find(position) for position in written}
-    return {
-        id: (Step(inputs, e.key, bool(exposed) and shared.find(positions[id]) in exposed), e)
-        for id, (inputs, e) in found.items()
-    }
+    for id, (step, effects) in found.items() if exposed else ():
+        if shared.find(positions[id]) in exposed:
+            found[id] = step._replace(exposed=True), effects
+    return found
 
 
 def _filler(node: Node) -> str:
