@@ -9,7 +9,7 @@ const LINE = 24;
 
 export function Search({ store }: { store: Store }) {
   const open = useSignal(false);
-  const shown = store.main.shown.value;
+  const shown = store.inspected.value;
   const { nodes, error, graph, stage } = store.current.value;
   const query = store.query.value;
   const at = graph === shown?.graph ? nodes.indexOf(shown?.nodes.at(-1) ?? -1) : -1;

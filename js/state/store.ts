@@ -154,7 +154,7 @@ export class Store {
       if (graph && lost !== undefined)
         return this.restore(insteadOf(`The stage “${graph.entry.name}” has no node “${lost}”`, fallback));
     }
-    const applied = this.apply(view, { fit: true, reveal: !windows, windows }, saved);
+    const applied = this.apply(this.view.peek(), { fit: true, reveal: !windows, windows }, saved);
     this.cursor.value = saved.cursor;
     await applied;
   }
@@ -181,7 +181,7 @@ export class Store {
       screen.lead = view.left ? this.side : this.main;
       this.cursor.value = undefined;
     }
-    if (Object.keys(patch).length) this.restoring = saved;
+    if (patch.selected) this.restoring = saved;
     const last = this.main.shown.peek();
     clearTimeout(this.waiting?.timer);
     const wanted = { ...this.waiting?.intent, ...intent };
