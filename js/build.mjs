@@ -9,7 +9,6 @@ const bundled = async (entry, options = {}) => {
 };
 const page = await readFile("js/hosts/page.html", "utf8");
 const define = {
-  WORKER_SOURCE: JSON.stringify(await bundled("js/layout/worker.ts")),
   STYLES: JSON.stringify(await bundled("js/panels/styles/index.css")),
   PAGE: JSON.stringify(page),
 };

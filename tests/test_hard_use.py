@@ -16,7 +16,9 @@ from torch import fx, nn
 
 import fxviz
 from fxviz import FxvizError
+from fxviz.matching.linking import match
 from fxviz.schema.annotations import Annotations, annotate
+from fxviz.schema.contents import Contents
 from fxviz.schema.graph import Graph
 from fxviz.schema.parts import Note
 
@@ -257,3 +259,10 @@ def test_the_other_sources_work_without_one_system(system, tmp_path):
         "fxviz.compare(rec.document, sys.argv[1]).save('a.html')\n"
     )
     subprocess.run([sys.executable, "-c", code, SAMPLE], cwd=tmp_path, check=True)
+
+
+def test_history_follows_the_documents_order_through_branches():
+    graphs = [fxviz.load(traced())[0] for _ in range(4)]
+    changes = [match(graphs[old], graphs[new]) for old, new in ((0, 1), (1, 2), (0, 3))]
+    doc = fxviz.Document(Contents(graphs, changes))
+    assert [step.graph for step in doc[0]["sin"].history()] == doc.graphs

@@ -23,8 +23,8 @@ class Contents:
         self.changes = list(changes)
         self.warnings = list(warnings)
         self.outline = list(outline)
-        for graph in self.graphs:
-            graph.incoming, graph.outgoing = None, []
+        for place, graph in enumerate(self.graphs):
+            graph.place, graph.incoming, graph.outgoing = place, None, []
         for change in self.changes:
             change.after.incoming = change
             change.before.outgoing.append(change)

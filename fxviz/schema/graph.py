@@ -174,7 +174,8 @@ class Graph:
         self.ruling: Ruling | None = None
         # How long the pass took that made this stage, if it was timed.
         self.seconds: float | None = None
-        # The changes of its Document that lead to this graph, and away from it.
+        # Its index in its Document, and the changes there that lead to it and away from it.
+        self.place = 0
         self.incoming: Change | None = None
         self.outgoing: list[Change] = []
         # What a reader keeps of a live source for later matching and running. Never saved.

@@ -50,7 +50,7 @@ def history(node: Node) -> list[Step]:
         later = [id for link in links for id in link.after]
         steps.append(_step(change.after, later, links))
         pending += [(following, later) for following in change.after.outgoing if later]
-    return steps
+    return sorted(steps, key=lambda step: step.graph.place)
 
 
 def follow(ids: Iterable[str], start: Graph, end: Graph) -> list[str]:

@@ -20,7 +20,9 @@ var svg, failure;
 
 def to_svg(contents: Contents, options: ViewOptions) -> bytes:
     options = options.opening(contents)
-    archive = encode(contents, {contents.find_graph(options.stage).path})
+    # The other pane of a viewer's split may be from any compile that has been opened.
+    opened = (graph.path for graph in contents.graphs if graph.loaded and options.fragment)
+    archive = encode(contents, {contents.find_graph(options.stage).path, *opened})
     return draw(archive, options, room=(1000, 1100)).encode()
 
 
@@ -41,7 +43,8 @@ def draw(
     # The engine cannot call Python while it has a time limit, so it gets its chunks first.
     engine.eval("var chunks = new Map(), chunk = (key) => chunks.get(key);")
     keep = engine.eval("(key, text) => { chunks.set(key, text); }")
-    details = {graph.details for graph in archive.manifest.graphs}
+    # Only a search reads the nodes' details, which are most of the text.
+    details = {g.details for g in archive.manifest.graphs if "search" not in options.fragment}
     for key in archive.chunks.keys() - details:
         keep(key, zlib.decompress(archive.chunks[key]).decode())
     try:
