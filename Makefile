@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo test lint schema browser bench zoo
+.PHONY: setup lab demo test lint schema browser bench zoo fixes
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -58,6 +58,10 @@ bench: setup browser .venv-peers/.ready
 ZOO ?= ../shared/cases/zoo.txt
 zoo: setup
 	$(BIN)/python tests/sweep.py $(ZOO) $(if $(CAPTURE),--capture $(CAPTURE))
+
+# Holds what fixes are said to save against second lowerings of real models.
+fixes: setup
+	$(BIN)/python tests/fix_sweep.py
 
 # After a change to fxviz/schema/codec/wire.py or fxviz/views/messages.py.
 schema: setup
