@@ -197,7 +197,8 @@ class Document(Contents):
         from .numerics.selection import batches_of, select
 
         allowed, stages = Tolerance(tolerance, rtol), select(self, method, baseline)
-        verdict = run(self, stages, batches_of(inputs, kwargs or {}, batches), allowed)
+        with next(graph.snapshot for graph in self.graphs if graph.snapshot).apart():
+            verdict = run(self, stages, batches_of(inputs, kwargs or {}, batches), allowed)
         for system in systems().values():
             system.after_run(self)
         self.notify()

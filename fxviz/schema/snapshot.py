@@ -7,6 +7,7 @@ was, and aliases of the weights. Matching reads that record and numerics runs it
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -98,6 +99,9 @@ class Snapshot(Protocol):
     @property
     def calls(self) -> Mapping[str, Call]:
         """By node id."""
+
+    def apart(self) -> AbstractContextManager[Any]:
+        """In it, our own ops escape a compiler that calls us under a fake or a tracing mode."""
 
     def check_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Raises FxvizError unless the stage can be called with these."""

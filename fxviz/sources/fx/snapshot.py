@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -129,12 +130,14 @@ class FxSnapshot:
     def __deepcopy__(self, memo: Any) -> FxSnapshot:
         return self  # It is not changed once its stage has been read.
 
+    def apart(self) -> AbstractContextManager[Any]:
+        return outside_modes()
+
     def check_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.levels[""].signature.bind(args, kwargs)
 
     def copied(self, inputs: Any) -> Any:
-        with outside_modes():
-            return cloned(inputs)
+        return cloned(inputs)
 
     def run(
         self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
