@@ -34,12 +34,16 @@ export function Verdict({ store }: { store: Store }) {
   const stages = (...states: unknown[]) =>
     graphs.flatMap(({ ruling }, stage) => (states.includes(ruling?.state) ? stage : []));
   const [bad] = stages("differs", "failed", "skipped");
-  const agreeing = stages("agrees");
-  const stage = bad ?? agreeing.at(-1) ?? stages("reference")[0];
+  const references = stages("reference");
+  // A stage that was taken from another Document may agree with a reference that is not here.
+  const agreeing = stages("agrees").filter((stage) =>
+    store.document.ancestors(stage).some((other) => references.includes(other)),
+  );
+  const stage = bad ?? agreeing.at(-1) ?? references[0];
   const { ruling, name } = graphs[stage] ?? {};
   if (!ruling) return null;
   const [tone, words] = RULINGS[ruling.state];
-  const unrun = stages(undefined).length;
+  const unrun = graphs.length - agreeing.length - references.length;
   const detail =
     bad === undefined
       ? unrun > 0 && `${count(unrun, "stage")} not run`

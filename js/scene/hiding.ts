@@ -50,8 +50,7 @@ export class Hiding {
     if (has("scratch")) this.findWriters();
     if (has("dequantize")) this.foldQuantizers();
     if (has("check") && outputs.some(([value]) => value?.kind === "bool")) this.hideConditions();
-    for (const node of graph.errors())
-      if (this.state[node] === CHECK || this.state[node] === QUANTIZER) this.state[node] = DRAWN;
+    for (const node of graph.errors()) if (this.state[node] === CHECK) this.state[node] = DRAWN;
     if (!this.state.includes(DRAWN)) this.state.fill(DRAWN);
   }
 
@@ -121,12 +120,11 @@ export class Hiding {
     }
   }
 
-  /** A pair folds into its edge, unless anything else reads the integers, or either fell back or is to blame. */
+  /** A pair folds into its edge, unless anything else reads the integers or either fell back. */
   private foldQuantizers(): void {
     const { graph, state } = this;
-    const blamed = new Set(graph.errors());
     const is = (node: number, form: string) =>
-      graph.look(node).form === form && graph.mark(node).status !== "fallback" && !blamed.has(node);
+      graph.look(node).form === form && graph.mark(node).status !== "fallback";
     const pairs: [number, number][] = [];
     const needed = new Set<number>();
     for (let node = 0; node < graph.size; node++) {

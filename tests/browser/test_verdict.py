@@ -70,6 +70,7 @@ def test_only_stages_that_were_compared_read_as_fine(open_page):
     expect(verdict(open_page(doc))).to_have_count(0)
     doc.run(X)
     expect(verdict(open_page(doc))).to_have_text("Numbers agree")
+    expect(verdict(open_page(fxviz.compare(doc[1], doc[2])))).to_have_count(0)
     doc.run(X, baseline="edit")
     expect(verdict(open_page(doc))).to_have_text("Numbers agree 2 stages not run")
     doc.run(X, baseline="later")
