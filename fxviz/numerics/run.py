@@ -60,7 +60,6 @@ class _Stage:
         if self.ruling.node and self.ruling.state == "differs":
             text = f"The stage differs from {reference.name!r} because of this node. "
             text += self.ruling.text.replace("Its result", "The stage's result")
-            text += " The table “Against the reference” is below." if self.blocks else ""
             found.notes.append((self.ruling.node, Note("Wrong numbers", text, "error")))
         found.blocks += [(self.ruling.node, block) for block in self.blocks if self.ruling.node]
         return found

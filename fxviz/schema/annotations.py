@@ -45,8 +45,10 @@ def annotate(contents: Contents, findings: Iterable[tuple[Graph, Annotations]]) 
     """Applies all the findings or, if one names a node that its graph lacks, none of them."""
     pairs = list(findings)
     for graph, found in pairs:
-        ids = [id for id, _ in (*found.notes, *found.blocks)]
-        for id in (*ids, *(id for overlay in found.overlays for id in overlay.values)):
+        ids = {id for id, _ in (*found.notes, *found.blocks)}
+        for id in ids.union(*(overlay.values for overlay in found.overlays)).difference(
+            graph.by_id
+        ):
             _ = graph[id]
     for graph, found in pairs:
         _withdraw(contents, graph, found)

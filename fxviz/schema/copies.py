@@ -15,6 +15,8 @@ from .parts import Ref
 
 def copy_contents(contents: Contents) -> Contents:
     copies = {id(graph): copy_graph(graph) for graph in contents.graphs}
+    for graph in contents.graphs:  # A ruling is about the other stages, so only these keep it.
+        copies[id(graph)].ruling = graph.ruling
     changes = [
         Change(
             copies[id(c.before)],
@@ -56,7 +58,6 @@ def copy_graph(graph: Graph) -> Graph:
     if not cut:
         result.extras = {kind: shallow_copy(record) for kind, record in graph.extras.items()}
         result.annotations = dict(graph.annotations)
-        result.ruling = graph.ruling
     result.inherits_status = graph.inherits_status
     result.summary = dict(graph.summary)
     for name, overlay in root.overlays.items():

@@ -125,7 +125,8 @@ function scale(values: number[], unit: string): { swatches: Swatch[]; stepOf(val
   };
   const swatches: Swatch[] = Array.from({ length: STEPS }, (_, step) => ({
     label: quantity(step === STEPS - 1 ? high : step ? edge(step) : low, unit),
-    color: (theme) => theme.ramp[step],
+    // In decibels, the lowest is the worst.
+    color: (theme) => theme.ramp[unit === "dB" ? STEPS - 1 - step : step],
     count: 0,
   }));
   swatches.push({ label: "Not finite", color: (theme) => theme.note, count: 0 });

@@ -17,7 +17,10 @@ import { Icon } from "./Icon";
 const KINDS = ["replaced", "added", "modified", "removed", "problems"];
 
 function countsOf(change: ChangeEntry | undefined): string[] {
-  return KINDS.flatMap((kind) => (change?.counts[kind] ? `${count(change.counts[kind])} ${kind}` : []));
+  return KINDS.flatMap((kind) => {
+    const n = change?.counts[kind];
+    return n ? `${count(n)} ${n === 1 ? kind.replace("problems", "problem") : kind}` : [];
+  });
 }
 
 function note(graph: GraphEntry, change: ChangeEntry | undefined): string {

@@ -164,9 +164,11 @@ export class Store {
     const known = new Set(
       this.manifest.peek().graphs[this.view.peek().stage].overlays.map(({ chunk, name }) => chunk + name),
     );
-    const added = archive.manifest.graphs[this.view.peek().stage].overlays.findLast(
+    const fresh = archive.manifest.graphs[this.view.peek().stage].overlays.filter(
       ({ chunk, name }) => !known.has(chunk + name),
     );
+    // A run's times are new each time, and are no reason to leave the colouring on show.
+    const added = fresh.findLast(({ name }) => name !== "eager_ms");
     this.document.archive = archive;
     this.manifest.value = archive.manifest;
     this.apply(added && !this.waiting ? { color: added.name } : {});

@@ -363,3 +363,9 @@ def test_the_cause_of_a_crash_says_so_and_shows_both_shapes():
     node = rec.document.run(torch.ones(2, 3)).node
     assert (node.id, node.notes[-1].title) == ("permute_default", "Causes a failure")
     assert ("shape", "2×3", "3×2") in node.blocks[0].rows
+
+
+def test_a_stage_that_is_taken_into_another_comparison_leaves_its_ruling_behind():
+    doc = fxviz.compare(*(fx.symbolic_trace(lambda x: x.sin()) for _ in range(2)))
+    assert doc.run(torch.ones(1)).ok and doc[1].ruling.state == "agrees"
+    assert fxviz.compare(fx.symbolic_trace(lambda x: x.cos()), doc[1])[1].ruling is None

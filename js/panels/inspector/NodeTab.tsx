@@ -32,6 +32,10 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   const cone = store.cone.value;
   const removed = main?.baseline === shown.stage && main.scene.changes?.change.from(node).kind === "removed";
   const meta = Object.entries(details?.meta(node) ?? {});
+  const blocks = details
+    ?.blocks(node)
+    .map((block, i) => <Block key={i} store={store} block={block} ofNode />);
+  const isBlamed = shown.graph.mark(node).notes?.some(({ severity }) => severity === "error");
   return (
     <div key={`${shown.stage} ${node}`}>
       <h2>{breakable(op === "call_module" ? look.label : target, 26)}</h2>
@@ -77,13 +81,13 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
           </button>
         )}
       </div>
+      {/* What a finding rests on comes first, where it is seen without scrolling. */}
+      {isBlamed && blocks}
       <Inputs {...props} />
       <Outputs {...props} />
       <History {...props} />
       <Measured {...props} />
-      {details?.blocks(node).map((block, i) => (
-        <Block key={i} store={store} block={block} ofNode />
-      ))}
+      {!isBlamed && blocks}
       <Source {...props} />
       {meta.length > 0 && (
         <Section title="Meta">
