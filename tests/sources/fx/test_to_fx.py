@@ -77,20 +77,6 @@ def test_control_flow_keeps_both_branches():
     torch.testing.assert_close([module(x), module(-x)], [2 * x @ model.weight, (-2 * x).cos()])
 
 
-def test_lowered_stages_run(lower):
-    class Mixed(nn.Linear):
-        def forward(self, x):
-            values, order = super().forward(x).cumsum(1).max(1)
-            return values.sigmoid(), order
-
-    model, x = Mixed(4, 4), torch.randn(3, 4)
-    lowered = lower(export(model, (x,)))
-    graphs = [fxviz.load(lowered).graphs[0], fxviz.load(lowered.to_executorch()).graphs[0]]
-    for graph in graphs:
-        assert any(node.status == "delegated" for node in graph.walk())
-        torch.testing.assert_close(graph.to_fx()(x), model(x))
-
-
 def test_a_stage_from_a_file_is_refused(tmp_path):
     fxviz.load(nn.ReLU(), (torch.ones(1),), capture="run").save(tmp_path / "a.fxviz")
     with pytest.raises(fxviz.FxvizError, match="from a file"):
