@@ -45,8 +45,9 @@ def load(
     """Read a model, a live graph or a file into a Document. The source is left as it was.
 
     Args:
-        source: A module or function, an FX graph or ExportedProgram, an ExecuTorch program, a NIR
-            or networkx graph, a Document or Graph, or the path of a file.
+        source: A module or function, an FX graph or ExportedProgram, a dict of those graphs by
+            method, an ExecuTorch program, a NIR or networkx graph, a Document or Graph, or the
+            path of a file.
         example_inputs: The positional inputs of one call, or a tokenizer's output. A model needs
             them, and a graph that has no shapes gets its shapes from them.
         example_kwargs: The keyword inputs of that call.
@@ -145,8 +146,9 @@ def compare(
     """Link the nodes of two or more sources, each to the next.
 
     Args:
-        *sources: Anything that `load` takes, or one dict of them by name. The keywords are
-            `load`'s, and apply to each source that can use them.
+        *sources: Anything that `load` takes, or one dict of them by name. Where there are
+            several sources, a dict is one program's methods. The keywords are `load`'s, and apply
+            to each source that can use them.
 
     Returns:
         A Document with a stage for each source, and the changes between them.

@@ -48,16 +48,30 @@ def _inherit(change: Change) -> None:
         heirs = [node for id in link.after if (node := change.after.by_id[id]).status]
         backends = dict.fromkeys(node.backend for node in heirs if node.backend)
         places = dict.fromkeys(names.get(n.partition, n.partition) for n in heirs if n.partition)
-        reasons = dict.fromkeys(
-            node.reason if len(heirs) == 1 else f"{node.look.label}: {node.reason}"
-            for node in heirs
-            if node.reason
-        )
-        for node in filter(is_operator, (change.before.by_id[id] for id in link.before)):
+        olds = [node for id in link.before if is_operator(node := change.before.by_id[id])]
+        reason = _inherited_reason(olds, heirs)
+        for node in olds:
             node.status = _status(heirs)
             node.backend = ", ".join(backends) or None
             node.partition = ", ".join(places) or None
-            node.reason = "\n".join(reasons) or None
+            node.reason = reason
+
+
+def _inherited_reason(olds: list[Node], heirs: list[Node]) -> str | None:
+    """A reason is about the op that was refused, so any other op's must say which that was."""
+    refused = [node for node in heirs if node.reason]
+    if not refused:
+        return None
+    if len({node.target for node in olds}) > 1:
+        labels = ", ".join(dict.fromkeys(node.look.label for node in refused))
+        return f"It was rewritten, with other ops, into {labels}, which fell back."
+    if len(heirs) == 1 and all(_name(node) == _name(heirs[0]) for node in olds):
+        return heirs[0].reason
+    return "\n".join(dict.fromkeys(f"{node.look.label}: {node.reason}" for node in refused))
+
+
+def _name(node: Node) -> str:
+    return node.look.label.strip("_")
 
 
 def _compare_lowerings(change: Change) -> None:

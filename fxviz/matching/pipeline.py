@@ -2,18 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..schema.bulk import in_bulk
 from ..schema.change import Change
 from ..schema.contents import Contents, unique_name
 from ..schema.graph import Graph
+from .ancestry import ancestors
 from .checks import flag_problems
 from .linking import match
 from .outcome import is_lowered
 
 # Gives a change and its warnings for two graphs that the general matcher cannot link.
 SpecialLinker = Callable[[Graph, Graph], tuple[Change, list[str]] | None]
+
+
+def nearest_kin(graph: Graph, others: Sequence[Graph]) -> Graph | None:
+    """The first of the live graphs that share most ancestors with this one, if any shares one."""
+    own = _ancestry(graph) if others else set()
+    shared = [len(own & _ancestry(other)) for other in others] if own else []
+    return others[shared.index(max(shared))] if any(shared) else None
+
+
+def has_ancestors(graph: Graph) -> bool:
+    return bool(graph.snapshot and any(call.from_node for call in graph.snapshot.calls.values()))
+
+
+def _ancestry(graph: Graph) -> set[tuple[int, str]]:
+    """Its nodes and all that they came from, each as `from_node` names it."""
+    if not graph.snapshot:
+        return set()
+    found = {(id(getattr(node.live, "graph", node)), node.name) for node in graph.nodes}
+    for call in graph.snapshot.calls.values():
+        found.update((source.graph_id, source.name) for source in ancestors(call.from_node))
+    return found
 
 
 class Pipeline(Contents):
@@ -56,6 +78,10 @@ class Pipeline(Contents):
             earlier = earlier or [old for old in self.latest if old.path[-1:] == graph.path[-1:]]
             if not earlier and len(self.latest) == len(firsts) == 1:
                 earlier = self.latest
+            elif len(self.latest) + len(firsts) > 2 and not nearest_kin(graph, earlier):
+                # A lone program does not know which method it will be.
+                kin = nearest_kin(graph, self.latest)
+                earlier = [kin] if kin else earlier
             same_kind = [old for old in earlier if old.kind == graph.kind]
             if earlier:
                 self.changes.append(self._link((same_kind or earlier)[0], graph, link))
@@ -71,6 +97,22 @@ class Pipeline(Contents):
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
         self.latest = firsts if stage.outline or ends else leaves
+
+    @in_bulk()
+    def advance(
+        self,
+        name: str,
+        stage: Contents,
+        path: tuple[str, ...],
+        link: Callable[[Graph, Graph], Change],
+    ) -> None:
+        """Adds a stage of one graph to the method at `path`. The others stay where they are."""
+        (graph,) = stage.graphs
+        graph.path, before = path, self.latest
+        self.latest = [old for old in before if old.path == path]
+        several = len(before) > len(self.latest)
+        self.add(f"{name}: {path[-1]}" if several else name, stage, link)
+        self.latest = list(({old.path: old for old in before} | {path: graph}).values())
 
     def _is_rival(self, stage: Contents) -> bool:
         """Whether a pipeline is another try at the one before it, and does not go on from it."""

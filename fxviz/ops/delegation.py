@@ -13,7 +13,7 @@ def backend_name(backend: str) -> str:
 
 
 def is_operator(node: Node) -> bool:
-    """Whether a node does work that a backend could take."""
+    """Whether a node does work that a backend could take. A guard or an assertion does none."""
     calls = node.op.startswith("call_") and (node.partition != node.id or not node.subgraphs)
     holds = any(body.kind == "module" for body in node.subgraphs)
-    return calls and not holds and node.look.form not in ("pick", "scratch")
+    return calls and not holds and node.look.form not in ("pick", "scratch", "check")

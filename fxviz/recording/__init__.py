@@ -2,5 +2,6 @@
 
 `recorder` reads the watched graph at each step and links it to the stage before. `passes` wraps a
 user's passes so that they take those steps. What happens in between, such as a hook firing or a
-partitioner's log, reaches the recorder through each system's `Listener`.
+partitioner's refusal, reaches the recorder through each system's `Listener`, which may overhear
+`calls` or `logs`.
 """

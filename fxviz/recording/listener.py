@@ -49,6 +49,10 @@ class Listener:
         """The uses that moved from one node to another. They are forgotten unless `keep`."""
         return []
 
+    def drops_unmodified(self) -> bool:
+        """Whether the manager now running a pass drops a module that is marked as not modified."""
+        return False
+
     def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
         """Adds what was heard since the `earlier` stage to the one that has just been read."""
 

@@ -19,7 +19,7 @@ _TAPS: dict[str, tuple[contextlib.ExitStack, list[tuple[int, Hear]]]] = {}
 
 @contextlib.contextmanager
 def tap(name: str, hear: Hear, as_it_is: bool = False) -> Iterator[None]:
-    """Hears all that a logger and its children log. Of the root logger, "", it hears INFO too.
+    """Hears all that a logger and its children log.
 
     `as_it_is` leaves the logger's level alone, for one whose owner sets it.
     """
@@ -28,7 +28,7 @@ def tap(name: str, hear: Hear, as_it_is: bool = False) -> Iterator[None]:
         if name not in _TAPS:
             stack, listeners = _TAPS[name] = contextlib.ExitStack(), []
             tell = _teller(listeners)
-            stack.enter_context(_opened(name, tell, as_it_is) if name else _opened_root(tell))
+            stack.enter_context(_opened(name, tell, as_it_is))
         _TAPS[name][1].append(entry)
     try:
         yield
@@ -76,24 +76,3 @@ def _opened(name: str, tell: Hear, as_it_is: bool) -> Iterator[None]:
         if not as_it_is:
             logger.setLevel(level)
             logger.propagate = propagate
-
-
-@contextlib.contextmanager
-def _opened_root(tell: Hear) -> Iterator[None]:
-    """The root logger's level cannot be lowered without waking every other logger."""
-    root = logging.getLogger()
-    shadowed, enabled = vars(root).get("isEnabledFor"), root.isEnabledFor
-
-    def hear(record: logging.LogRecord) -> bool:
-        tell(record)
-        return enabled(record.levelno)
-
-    vars(root)["isEnabledFor"] = lambda level: level == logging.INFO or enabled(level)
-    root.filters.insert(0, hear)
-    try:
-        yield
-    finally:
-        root.filters.remove(hear)
-        del vars(root)["isEnabledFor"]
-        if shadowed:
-            vars(root)["isEnabledFor"] = shadowed

@@ -5,62 +5,76 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..schema.errors import FxvizError
 
-# Given a pass's name, its argument, and the call that runs it.
-Watch = Callable[[str, Any, Callable[[], Any]], Any]
+# Given a pass's name, the method that it is for if that is known, its argument, and the call that
+# runs it.
+Watch = Callable[[str, str | None, Any, Callable[[], Any]], Any]
 
 
-def wrap_passes(passes: Any, watch: Watch) -> Any:
+def wrap_passes(passes: Any, watch: Watch, method: str | None = None) -> Any:
+    if isinstance(passes, Mapping):
+        return {name: wrap_passes(each, watch, name) for name, each in passes.items()}
     if isinstance(passes, list | tuple):
-        return [wrap_passes(each, watch) for each in passes]
-    if isinstance(getattr(passes, "passes", None), list):
-        return _wrap_manager(passes, watch)
-    if not callable(passes) or isinstance(passes, type):
-        raise FxvizError(
-            f"wrap() was given {passes!r}. It takes a pass, a list of passes or a PassManager, "
-            "and a pass that is a class must be made first: MyPass()."
-        )
+        return [wrap_passes(each, watch, method) for each in passes]
+    is_class = isinstance(passes, type)
+    if not is_class and isinstance(getattr(passes, "passes", None), list):
+        return _wrap_manager(passes, watch, method)
     name = _name_of(passes)
     if inspect.isroutine(passes) or isinstance(passes, functools.partial):
 
         @functools.wraps(passes)
         def watched(graph: Any, *args: Any, **kwargs: Any) -> Any:
-            return watch(name, graph, lambda: passes(graph, *args, **kwargs))
+            return watch(name, method, graph, lambda: passes(graph, *args, **kwargs))
 
         return watched
 
-    # Managers treat a pass by its class, so the stand-in must be of that class too.
-    def call(_: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-        return watch(name, graph, lambda: passes(graph, *args, **kwargs))
+    kind = passes if is_class else type(passes)
+    # A set of patterns is applied, not called.
+    entry = next((each for each in ("__call__", "apply") if each in dir(kind)), None)
+    if entry is None:
+        raise FxvizError(
+            f"wrap() was given {passes!r}. It takes a pass or its class, a list of passes, a dict "
+            "of those by method, or a PassManager."
+        )
 
-    stand_in: Any = object.__new__(_subclass(passes, call))
+    def call(self: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        run = functools.partial(getattr(kind, entry), self if is_class else passes)
+        return watch(name, method, graph, lambda: run(graph, *args, **kwargs))
+
+    # Managers treat a pass by its class, so the stand-in must be of that class too.
+    subclass = types.new_class(kind.__name__, (kind,), None, lambda own: own.update({entry: call}))
+    if is_class:
+        return subclass
+    stand_in: Any = object.__new__(subclass)
     stand_in.__dict__ = vars(passes)
     return stand_in
 
 
-def _subclass(original: Any, call: Any) -> type:
-    kind = type(original)
-    return type(kind)(kind.__name__, (kind,), {"__call__": call})  # type: ignore[misc,no-any-return]
-
-
-def _wrap_manager(manager: Any, watch: Watch) -> Any:
+def _wrap_manager(manager: Any, watch: Watch, method: str | None) -> Any:
     twin = copy.copy(manager)
     twin.passes = list(manager.passes)
     # Constraints name passes by identity, so they are settled before the passes are wrapped.
     if getattr(twin, "constraints", None):
         (getattr(twin, "solve_constraints", None) or twin.validate)()
         twin.constraints = []
-    twin.passes = wrap_passes(twin.passes, watch)
+    twin.passes = wrap_passes(twin.passes, watch, method)
     return twin
 
 
 def _name_of(function: Any) -> str:
     function = getattr(function, "func", function)
-    return str(getattr(function, "__name__", None) or type(function).__name__)
+    given = getattr(function, "__name__", None) or getattr(function, "pass_name", None)
+    return given if isinstance(given, str) else type(function).__name__
+
+
+def is_unmodified_module(returned: Any) -> bool:
+    """Whether a pass returned a module, not a whole program, and marked it as not modified."""
+    return not getattr(returned, "modified", True) and not hasattr(returned, "exported_program")
 
 
 def result_of(returned: Any, given: Any) -> Any:

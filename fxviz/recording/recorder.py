@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,7 +12,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from ..matching.linking import compose, match
-from ..matching.pipeline import Pipeline
+from ..matching.pipeline import Pipeline, has_ancestors, nearest_kin
 from ..matching.rewrites import Move
 from ..schema.change import Change
 from ..schema.contents import Contents
@@ -20,9 +21,10 @@ from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
 from ..schema.request import Request
 from .listener import Listener
-from .passes import result_of, wrap_passes
+from .passes import is_unmodified_module, result_of, wrap_passes
 
 T = TypeVar("T", bound="StageKeeper")
+Path = tuple[str, ...]
 
 
 class StageKeeper:
@@ -45,6 +47,9 @@ class StageKeeper:
         # What a pass was really given, where that is not the last stage, and the way there.
         self._start: Graph | None = None
         self._bridge: Change | None = None
+        # The path of the one method that is being watched, where the others are not.
+        self._path: Path | None = None
+        self._passes_run: set[str] = set()
         self._weights: dict[Any, Any] = {}
 
     def __enter__(self: T) -> T:
@@ -94,13 +99,14 @@ class StageKeeper:
         source = self._watched if source is None else source
         if source is None:
             raise FxvizError(f"Nothing is being watched. Pass a graph: rec.step({name!r}, gm).")
-        self._add(name, source)
+        self._add(name, source, self._path if source is self._watched else None)
 
     def wrap(self, passes: Any) -> Any:
         """Make passes take a step after they run.
 
         Args:
-            passes: A pass, a list of passes or a PassManager.
+            passes: A pass or its class, a list of passes, a dict of those by method, a
+                PassManager, or Inductor's PatternMatcherPass.
 
         Returns:
             Stand-ins that behave as the passes do, or a copy of the manager.
@@ -116,21 +122,24 @@ class StageKeeper:
         """
         return wrap_passes(passes, self._watch_pass)
 
-    def _watch_pass(self, name: str, graph: Any, call: Callable[[], Any]) -> Any:
+    def _watch_pass(
+        self, name: str, method: str | None, graph: Any, call: Callable[[], Any]
+    ) -> Any:
         # A pass may run others, and a manager may be kept and used after recording has ended.
         if self._state != "open":
             return call()
         self._state = "in a pass"
-        self._guarded(lambda: self._prepare_for(name, graph))
+        self._guarded(lambda: self._prepare_for(name, method, graph))
+        self._passes_run.add(name)
         start = time.perf_counter()
         try:
             returned = call()
         except BaseException:
-            self._guarded(lambda: self._add(f"{name} (failed)", graph))
+            self._guarded(lambda: self._add(f"{name} (failed)", graph, self._path))
             raise
         else:
             seconds = time.perf_counter() - start
-            self._guarded(lambda: self._add(name, result_of(returned, graph), seconds))
+            self._guarded(lambda: self._add(name, self._kept(returned, graph), self._path, seconds))
             return returned
         finally:
             self._state = "open"
@@ -141,18 +150,52 @@ class StageKeeper:
         except Exception as error:
             self._pipeline.warnings.append(f"A stage could not be kept: {one_line(error)}")
 
-    def _prepare_for(self, name: str, graph: Any) -> None:
-        """A manager may hand its first pass a copy, and tidy up between passes."""
-        if self._watched is None:
-            self._add(self._first[0], graph)
-        elif not any(g.snapshot and g.snapshot.is_of(graph) for g in self._pipeline.latest):
-            if len(self._pipeline.latest) == 1:
-                self._start = self._read(graph).graphs[0]
-                self._bridge = match(self._pipeline.latest[0], self._start, self._moves())
-            self._watch(graph, [self._start] if self._start else self._pipeline.latest)
+    def _kept(self, returned: Any, given: Any) -> Any:
+        """The graph that the pass's caller goes on with."""
+        dropped = is_unmodified_module(returned) and any(
+            listener.drops_unmodified() for listener in self._listeners
+        )
+        return given if dropped else result_of(returned, given)
 
-    def _read(self, source: Any) -> Contents:
-        stage = self._reader(source, replace(self._request, earlier=self._pipeline.only_latest))
+    def _prepare_for(self, name: str, method: str | None, graph: Any) -> None:
+        """A pass may be handed a copy, or a graph that has changed since the last stage."""
+        last = self._last_stage_of(name, method, graph)
+        if last is None:
+            count = len(self._pipeline.latest)
+            self._add(
+                self._first[0], graph, (method or (f"method {count + 1}" if count else "forward"),)
+            )
+            return
+        self._path = last.path
+        if last.snapshot and last.snapshot.is_of(graph) and not self._moves(keep=True):
+            self._watched = graph
+            return
+        stage, moves = self._read(graph, last), self._moves()
+        bridge = match(last, stage.graphs[0], moves)
+        if set(bridge.counts()) - {"kept"}:  # That is not this pass's work.
+            self._keep(f"before {name}", stage, graph, last.path, lambda *_: bridge)
+        else:
+            self._start, self._bridge = stage.graphs[0], bridge
+            self._watch(graph, stage.graphs)
+
+    def _last_stage_of(self, name: str, method: str | None, graph: Any) -> Graph | None:
+        """Managers do not tell a pass which method it runs on. None is for one not seen yet."""
+        stages = Counter(each.path for each in self._pipeline.graphs)
+        # One program may serve two methods, which then take their turns.
+        latest = sorted(self._pipeline.latest, key=lambda each: stages[each.path])
+        named = [each for each in latest if each.path == (method,)]
+        known = named or [each for each in latest if each.snapshot and each.snapshot.is_of(graph)]
+        if known or not latest:
+            return next(iter(known), None)
+        if len(latest) == 1 and name not in self._passes_run and method is None:
+            return latest[0]
+        given = self._reader(graph, self._request).graphs[0]
+        may_be_a_copy = len(latest) == 1 and not has_ancestors(given)
+        return nearest_kin(given, latest) or (latest[0] if may_be_a_copy else None)
+
+    def _read(self, source: Any, earlier: Graph | None = None) -> Contents:
+        earlier = earlier or self._pipeline.only_latest
+        stage = self._reader(source, replace(self._request, earlier=earlier))
         for graph in stage.graphs:
             if graph.snapshot:
                 graph.snapshot.take_checksums(self._weights)
@@ -161,16 +204,44 @@ class StageKeeper:
     def _moves(self, keep: bool = False) -> list[Move]:
         return [move for listener in self._listeners for move in listener.moves(keep)]
 
-    def _add(self, name: str, source: Any, seconds: float | None = None) -> None:
-        stage, moves = self._read(source), self._moves()
+    def _latest_at(self, path: Path | None) -> Graph | None:
+        return next((graph for graph in self._pipeline.latest if graph.path == path), None)
+
+    def _add(self, name: str, source: Any, path: Path | None, seconds: float | None = None) -> None:
+        """`path` is given for a source that is one method, and leaves the others as they are."""
+        stage, moves = self._read(source, self._latest_at(path)), self._moves()
+        if path is None and len(stage.graphs) == 1 < len(self._pipeline.latest):
+            kin = nearest_kin(stage.graphs[0], self._pipeline.latest)
+            path = kin.path if kin else None
+        self._keep(name, stage, source, path, lambda old, new: self._link(old, new, source, moves))
+        for graph in stage.graphs:
+            graph.seconds = seconds
+
+    def _keep(
+        self,
+        name: str,
+        stage: Contents,
+        source: Any,
+        path: Path | None,
+        link: Callable[[Graph, Graph], Change],
+    ) -> None:
+        self._path = path if len(stage.graphs) == 1 else None
+        if self._path:
+            stage.graphs[0].path = self._path
         for listener in self._listeners if self._heard else ():
             with listener.reporting():
                 listener.describe(stage.graphs, self._pipeline.latest)
-        self._pipeline.add(name, stage, lambda old, new: self._link(old, new, source, moves))
+        self._append(self._pipeline, name, stage, link)
         self._start = self._bridge = None
-        for graph in stage.graphs:
-            graph.seconds = seconds
-        self._watch(source, stage.graphs)
+        self._watch(source, self._pipeline.latest if self._path else stage.graphs)
+
+    def _append(
+        self, pipeline: Pipeline, name: str, stage: Contents, link: Callable[[Graph, Graph], Change]
+    ) -> None:
+        if self._path:
+            pipeline.advance(name, stage, self._path, link)
+        else:
+            pipeline.add(name, stage, link)
 
     def _watch(self, source: Any, graphs: Sequence[Graph]) -> None:
         self._watched = source
@@ -183,7 +254,7 @@ class StageKeeper:
         old = self._start or old
         # A pass may edit the watched graph and then return a copy, whose chains name the edits.
         if source is not self._watched and moves and not _same_graph(old, new):
-            for edited in self._read(self._watched).graphs:
+            for edited in self._read(self._watched, self._latest_at(self._path)).graphs:
                 if _same_graph(old, edited):
                     changes.append(match(old, edited, moves))
                     old, moves = edited, ()
@@ -195,8 +266,10 @@ class StageKeeper:
         if self._watched is None or not any(g.snapshot for g in self._pipeline.latest):
             return self._pipeline
         longer, moves = self._pipeline.copy(), self._moves(keep=True)
-        stage = self._read(self._watched)
-        longer.add(name, stage, lambda old, new: self._link(old, new, self._watched, moves))
+        stage = self._read(self._watched, self._latest_at(self._path))
+        self._append(
+            longer, name, stage, lambda old, new: self._link(old, new, self._watched, moves)
+        )
         fresh = longer.changes[len(self._pipeline.changes) :]
         changed = bool(moves) or any(
             link.kind != "kept" for change in fresh for link in change.links

@@ -189,6 +189,8 @@ class Change:
             return "added at a subgraph's border"
         sides = ops_among(self.before, link.before), ops_among(self.after, link.after)
         before, after = (", ".join(node.look.label for node in side) for side in sides)
+        if _is_out_form(*sides):
+            return ".out forms and their allocs"
         # Two overloads of an op have one label.
         if link.kind == "replaced" and before == after:
             before, after = (", ".join(node.target for node in side) for side in sides)
@@ -234,6 +236,19 @@ def ops_among(graph: Graph, ids: Iterable[str]) -> list[Node]:
     """The ops among some nodes, or all of the nodes if none is an op."""
     nodes = [graph.by_id[id] for id in ids]
     return [node for node in nodes if node.look.form in _OPS] or nodes
+
+
+def _is_out_form(olds: list[Node], news: list[Node]) -> bool:
+    """Whether an op only came to write into memory that it is given, or that memory was added."""
+    if len(news) != 1 or len(olds) > 1:
+        return False
+    (new,) = news
+    if not olds:
+        return new.look.form == "scratch"
+    # Not every such overload has `out` in its name: `topk.values` is one.
+    used = (new.graph.by_id.get(ref.node) for _, ref in new.refs)
+    writes = new.target.endswith("out") or any(n and n.look.form == "scratch" for n in used)
+    return writes and olds[0].look.label == new.look.label and olds[0].target != new.target
 
 
 def _is_border(node: Node) -> bool:

@@ -44,10 +44,26 @@ function isBorder(graph: Graph, node: number): boolean {
   return source >= 0 && !!graph.nesting(source).bodies;
 }
 
+/** Whether an op only came to write into memory that it is given, or that memory was added. */
+function isOutForm(link: Link, before: Graph, after: Graph): boolean {
+  const [olds, news] = [opsAmong(before, link.before), opsAmong(after, link.after)];
+  const [[b], [a]] = [olds, news];
+  const isScratch = (node: number) => node >= 0 && after.look(node).form === "scratch";
+  if (news.length !== 1 || olds.length > 1) return false;
+  if (!olds.length) return isScratch(a);
+  const { target } = after.op(a);
+  return (
+    before.look(b).label === after.look(a).label &&
+    before.op(b).target !== target &&
+    (target.endsWith("out") || after.uses(a).some((use) => isScratch(after.used(a, use))))
+  );
+}
+
 /** A rewrite's text, such as "mul, add -> addcmul". A link that was kept has none. */
 export function describe(link: Link, before: Graph, after: Graph): string {
   if (link.kind === "kept") return "";
   if (!link.before.length && isBorder(after, link.after[0])) return "added at a subgraph's border";
+  if (isOutForm(link, before, after)) return ".out forms and their allocs";
   const sides = (name: (graph: Graph, node: number) => string) =>
     [before, after].map((graph, i) =>
       opsAmong(graph, i ? link.after : link.before)

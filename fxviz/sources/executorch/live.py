@@ -9,7 +9,7 @@ from ...ops.delegation import is_operator
 from ...schema.graph import Graph, Node
 from ...schema.request import Request
 from ..fx.bodies import wraps_program
-from ..fx.partitions import mark_delegation
+from ..fx.partitions import mark_delegation, mark_fallbacks
 from ..fx.snapshot import snapshot_of
 from ..fx.sources import read_fx
 from ..fx.targets import schema_of
@@ -45,6 +45,7 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
         if isinstance(source, exir.ExecutorchProgramManager):
             plan = next(p for p in source.executorch_program.execution_plan if p.name == method)
             mark_delegates(graph)
+            mark_fallbacks(graph.by_id.values())  # With no delegate, every op runs as a kernel.
             mark_emitted(graph, _instructions(graph, plan), source)
             snapshot_of(graph).is_planned = True
             add_memory_plan(graph)

@@ -76,7 +76,7 @@ class ExecuTorch(System):
                 mark_delegates(graph)
 
     def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
-        from .reasons import ReasonListener
+        from .partitioners.hearing import ReasonListener
 
         return [ReasonListener()]
 

@@ -1,9 +1,9 @@
-"""The reader of live FX graphs, and the listener to their hooks."""
+"""The readers of live FX graphs, and the listener to their hooks."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...recording.listener import Listener
@@ -35,6 +35,23 @@ class LiveGraph(Reader):
         return read_fx(_unpacked(source), request)
 
 
+class Methods(Reader):
+    """A dict of live graphs by method, which is how ExecuTorch takes several."""
+
+    needs_context = True
+
+    def takes(self, source: Any) -> bool:
+        if not isinstance(source, Mapping) or not source:
+            return False
+        return all(isinstance(key, str) and LiveGraph().takes(each) for key, each in source.items())
+
+    def read(self, source: Any, request: Request) -> list[Graph]:
+        from .sources import read_fx
+
+        methods = sorted(source, key=lambda method: (method != "forward", method))
+        return [read_fx(_unpacked(source[method]), request, method) for method in methods]
+
+
 class Fx(System):
     def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
         from .hooks import HookListener
@@ -42,4 +59,4 @@ class Fx(System):
         return [HookListener()]
 
 
-SYSTEM = Fx(LiveGraph())
+SYSTEM = Fx(LiveGraph(), Methods())

@@ -1,0 +1,112 @@
+"""The listener that collects each partitioner's run and its refusals."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ....matching.outcome import is_lowered
+from ....recording.calls import overhear
+from ....recording.listener import Listener
+from ....schema.graph import Graph
+from . import compat
+from .reasons import NO_RULE, Offer, Refusal, explain, explain_unheard, offers_of
+
+_QUALCOMM_WORDS = {
+    "": "this operator is on its list of those that it does not support",
+    "No node visitor, unsupported": NO_RULE,
+    "Skipped": "it is in skip_node_id_set or skip_node_op_set",
+    "Forced Fallback": "it was marked to fall back",
+    "False": "the SDK's validation refused this node",
+}
+
+
+class ReasonListener(Listener):
+    gives = "reasons for fallbacks"
+
+    def __init__(self) -> None:
+        super().__init__()
+        # What has been heard, and has not yet been found in a stage.
+        self._refusals: list[Refusal] = []
+        self._offers: list[Offer] = []
+        # By each method's path, what was found in it last. Later stages of that lowering need it.
+        self._found: dict[tuple[str, ...], tuple[list[Offer], list[Refusal]]] = {}
+        self._said: list[str] = []
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        ears: dict[Any, Any] = {
+            compat.PARTITION: self._partitioned,
+            compat.XNNPACK_WHY: self._xnnpack,
+            compat.ARM_REJECT: self._arm,
+            compat.VULKAN_SKIP: self._vulkan,
+            compat.CORE_ML_SAYS: lambda _, support, msg: self._said.append(msg),
+            compat.CORE_ML_ASKED: self._core_ml,
+            compat.QUALCOMM_SAYS: lambda _, msg, *rest, **more: self._said.append(str(msg)),
+            compat.QUALCOMM_ASKED: self._qualcomm,
+        }
+        with contextlib.ExitStack() as stack:
+            for method, hear in ears.items():
+                stack.enter_context(overhear(method, self, hear))
+            yield
+
+    def _partitioned(self, result: Any, partitioner: Any, *_: Any, **__: Any) -> None:
+        offer = Offer(partitioner, result)
+        self._offers.append(offer)
+        self._said.clear()
+        self._refusals = [r._replace(backend=r.backend or offer.backend) for r in self._refusals]
+
+    def _xnnpack(self, _: None, why: Any, node: Any, reason: str) -> None:
+        backend = "XnnpackBackend" if "xnnpack" in why.logger.name else ""
+        self._refusals.append(Refusal(backend, node, str(reason)))
+
+    def _arm(self, _: None, reporter: Any, node: Any, reason: str) -> None:
+        # Several backends share the reporter, so this one is named when its partitioner returns.
+        self._refusals.append(Refusal("", node, str(reason)))
+
+    def _vulkan(self, _: None, support: Any, node: Any, reason: str) -> None:
+        reason = NO_RULE if reason == "no operator implementation" else str(reason)
+        self._refusals.append(Refusal("VulkanBackend", node, reason))
+
+    def _core_ml(self, supported: bool, support: Any, submodules: Any, node: Any) -> None:
+        said, self._said = self._said, []
+        if said and not supported:
+            reason = re.sub(r"^Skipping op .*? because |\s+Overriding .*|: \S+$", "", said[0])
+            reason = NO_RULE if reason == "it is not supported by CoreML" else reason
+            self._refusals.append(Refusal("CoreMLBackend", node, reason))
+
+    def _qualcomm(self, supported: bool, support: Any, submodules: Any, node: Any) -> None:
+        said, self._said = self._said, []
+        if not supported and node.op == "call_function":
+            words = said[-1].partition(" | ")[2] if said else ""
+            self._refusals.append(Refusal("QnnBackend", node, _QUALCOMM_WORDS.get(words, words)))
+
+    def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
+        used: list[Offer] = []
+        for graph in (graph for graph in stage if graph.snapshot):
+            if offers := offers_of(graph, self._offers):
+                self._found[graph.path] = offers, self._refusals[:]
+                used += offers
+            offers, refusals = self._found.get(graph.path, ([], []))
+            if offers := offers_of(graph, offers):
+                explain(graph, offers, refusals)
+            elif not any(map(is_lowered, earlier)):
+                explain_unheard(graph, self._refusals)
+        self._offers = [offer for offer in self._offers if offer not in used]
+        if used and not self._offers:
+            self._refusals = []
+
+    def drops_unmodified(self) -> bool:
+        managers = {}
+        for method in (compat.DROPPING_MANAGER, compat.KEEPING_MANAGER):
+            if owner := getattr(sys.modules.get(method.module), method.owner, None):
+                managers[inspect.unwrap(getattr(owner, method.name)).__code__] = method
+        # A pass is not told who calls it, and a list of passes is wrapped before it has a manager.
+        frame = inspect.currentframe()
+        while frame and frame.f_code not in managers:
+            frame = frame.f_back
+        return frame is not None and managers[frame.f_code] == compat.DROPPING_MANAGER
