@@ -81,6 +81,11 @@ def refuse_known(file: File) -> None:
 
 def refuse_unknown(file: File) -> NoReturn:
     """Raises FxvizError for a file that no reader takes."""
+    if any("data/aotinductor/" in member for member in file.members):
+        raise FxvizError(
+            f"{file.name} is an AOTInductor package, which holds compiled code and no graph. "
+            "Save the program that it was compiled from with torch.export.save()."
+        )
     if file.head.startswith(b"PK"):
         pickled = any(member.endswith("/data.pkl") for member in file.members)
         scripted = any(member.endswith("/constants.pkl") for member in file.members)

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import models
@@ -65,14 +65,14 @@ def to_edge(programs, case="small", **options):
 
 
 def outcomes(module):
-    """By debug handle, where each op went: a delegate call's number and backend, or None."""
-    result, calls = defaultdict(list), Counter()
+    """By debug handle, where each op went: a delegate call's backend and number, or None."""
+    result, calls = defaultdict(list), 0
     for node in module.graph.nodes:
         place, members = None, [node]
         if node.target is torch.ops.higher_order.executorch_call_delegate:
             lowered = getattr(module, node.args[0].target)
-            calls[lowered.backend_id] += 1
-            place = (lowered.backend_id, calls[lowered.backend_id])
+            calls += 1
+            place = (lowered.backend_id, calls)
             members = lowered.original_module.graph.nodes
         for op in members:
             if op.op == "call_function" and op.target.__name__ != "getitem":

@@ -17,21 +17,12 @@ from .side import Side, is_call, runs_in_place
 def pair_signatures(matching: Matching) -> None:
     """Weights by their names in the model; inputs and the output by name, else by position."""
     old, new = matching.before.nodes, matching.after.nodes
+    if _are_copies(matching.before, matching.after):
+        for index in range(len(old)):
+            matching.pair(index, index, "structure")
+        return
     gone, fresh = matching.unmatched()
-
-    def weight(node: Node) -> Hashable:
-        return (node.module, node.look.label, node.outputs[0].shape if node.outputs else None)
-
-    weights = {weight(old[b]): b for b in reversed(gone) if old[b].look.form == "weight"}
-    for a in fresh:
-        b = weights.get(weight(new[a])) if new[a].look.form == "weight" else None
-        if b is None:
-            continue
-        if b not in matching.forward:
-            matching.pair(b, a, "structure")
-        elif new[a].graph is not new[matching.forward[b]].graph:
-            matching.join(b, a, "structure")
-            matching.join(b, matching.forward[b], "structure")
+    _pair_weights(matching, gone, fresh)
     if matching.before.as_printed:
         _pair_placeholders(matching)
         gone, fresh = matching.unmatched()
@@ -47,6 +38,38 @@ def pair_signatures(matching: Matching) -> None:
             for b, a in zip(bs, as_, strict=True):
                 if form == "output" or not matching.in_place(b, a):
                     matching.pair(b, a, "structure")
+
+
+def _are_copies(before: Side, after: Side) -> bool:
+    """Whether two files list the same nodes in the same order, which leaves nothing to infer."""
+    if before.graph.snapshot or after.graph.snapshot or len(before.nodes) != len(after.nodes):
+        return False
+
+    def entry(side: Side, index: int) -> tuple[Any, ...]:
+        node = side.nodes[index]
+        what = node.id, node.op, node.target, node.module, node.outputs
+        return *what, list(node.refs), side.literals(index)
+
+    return all(entry(before, index) == entry(after, index) for index in range(len(before.nodes)))
+
+
+def _pair_weights(matching: Matching, gone: list[int], fresh: list[int]) -> None:
+    """Weights that look alike pair in order: copies in several partitions, or nameless ones."""
+    old, new = matching.before.nodes, matching.after.nodes
+    alike: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+    for which, (nodes, indexes) in enumerate(((old, gone), (new, fresh))):
+        for index in indexes:
+            if (node := nodes[index]).look.form == "weight":
+                shape = node.outputs[0].shape if node.outputs else None
+                alike[node.module, node.look.label, shape][which].append(index)
+    for bs, as_ in alike.values():
+        for b, a in zip(bs, as_, strict=False):
+            matching.pair(b, a, "structure")
+        for a in as_[len(bs) :] if bs else ():
+            is_named = new[a].look.label != new[a].role
+            if is_named and new[a].graph is not new[as_[0]].graph:
+                matching.join(bs[0], a, "structure")
+                matching.join(bs[0], as_[0], "structure")
 
 
 def _pair_placeholders(matching: Matching) -> None:

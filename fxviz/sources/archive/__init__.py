@@ -6,5 +6,6 @@ the live program would give, although saving drops its `getitem` and `get_attr` 
 `pt2.py` finds the programs in the zip, and `members.py` unpacks each within bounds. `program.py`
 hands its nodes to a GraphBuilder and puts back those that were dropped. It leaves targets to
 `calls.py`, arguments and shapes to `values.py` and `symbols.py`, and modules and source lines to
-`context.py`. A node that cannot be understood is kept with a warning. A limit refuses the file.
+`context.py`. `lowered.py` opens the delegates of a program that ExecuTorch saved. A node that
+cannot be understood is kept with a warning. A limit refuses the file.
 """

@@ -13,6 +13,7 @@ from ...schema.graph import Graph, Node
 from ...schema.parts import Look, Ref, Role
 from .calls import argument_name, describe
 from .context import ContextReader
+from .lowered import Lowered, lowered_module, mark_partitions
 from .values import Json, Name, argument, value_of, variant
 
 _UNUSED = re.compile(r".*_unused_\d+(_\d+)?")
@@ -25,13 +26,14 @@ _WEIGHTS: dict[str, Role] = {
 
 
 def read_program(
-    program: Json, name: str, method: str, context: ContextReader | None = None
+    program: Json, name: str, path: tuple[str, ...], context: ContextReader | None = None
 ) -> Graph:
-    graph = Graph(name, "exported_program", (method,))
+    graph = Graph(name, "exported_program", path)
     module = program["graph_module"]
     builder = GraphBuilder.filling(graph, "a graph has")
     _Level(builder, module["graph"], context or ContextReader()).fill(module["signature"])
     builder.close()
+    mark_partitions(graph)
     for symbol, bounds in program.get("range_constraints", {}).items():
         if symbol.isidentifier():
             least, most = (bounds.get(end) for end in ("min_val", "max_val"))
@@ -113,7 +115,11 @@ class _Level:
 
         target, label = describe(str(saved.get("target")))
         args: Json = {}
-        for position, item in enumerate(saved.get("inputs", ())):
+        inputs = saved.get("inputs", ())
+        if lowered := attempt(lowered_module, label, inputs):
+            args["lowered_module"] = on_graph({"name": lowered.name, "graph": lowered.graph})
+            inputs = [{**item, "name": f"args[{i}]"} for i, item in enumerate(inputs[1:])]
+        for position, item in enumerate(inputs):
             key = str(item.get("name") or argument_name(label, position))
             key = unique_name(key, args) if key in args else key
             args[key] = attempt(argument, item.get("arg"), on_graph)
@@ -129,7 +135,10 @@ class _Level:
         for body_name, _ in bodies:
             holder = self.nodes[body_name]
             holder.scope = holder.scope or node.scope
-        attempt(self._subgraphs, node, args, bodies)
+        if lowered:
+            attempt(self._partition, node, lowered)
+        else:
+            attempt(self._subgraphs, node, args, bodies)
         for error in errors:
             self._degrade(node, error)
 
@@ -187,6 +196,14 @@ class _Level:
             if not scoring and not (label.startswith("while_loop") and index == 0):
                 builder.bind_results()
             builder.close()
+
+    def _partition(self, node: Node, lowered: Lowered) -> None:
+        builder = self.builder.nest(node, lowered.name, "partition")
+        _Level(builder, lowered.graph, self.context).fill(lowered.signature)
+        builder.bind_inputs(list(node.args.values())[1:])
+        builder.bind_results()
+        builder.close()
+        node.backend = lowered.backend
 
     def _output(self) -> None:
         node = self._add("output", "output", "output")

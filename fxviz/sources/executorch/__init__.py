@@ -2,6 +2,7 @@
 
 `live` reads program managers through the FX reader, and `delegates` and `memory_plan` add what
 lowering decided. `etrecord` reads saved graphs, with `handles` to tell what became of each op, and
-`pte/` reads a program's instructions. `reasons` listens to partitioners. Each emitted stage keeps
-its `instructions`, by which `etdump/` puts a run's times and outputs on nodes.
+`pte/` reads a program's instructions, which `containers` finds in other files. `reasons` listens to
+partitioners. Each emitted stage keeps its `instructions`, which `branches` completes for control
+flow, and by which `etdump/` puts a run's times and outputs on nodes.
 """

@@ -8,11 +8,13 @@ import tempfile
 import zipfile
 from typing import IO, Any
 
-from ...schema.contents import Contents
+from ...matching.linking import match
+from ...schema.contents import Contents, unique_name
 from ...schema.errors import FxvizError, LimitError, one_line
 from ..archive.context import ContextReader
 from ..archive.members import read_json
 from ..archive.program import read_program
+from ..archive.pt2 import method_order
 from .handles import mark_handles
 from .origins import link_origins
 
@@ -64,7 +66,7 @@ def _read(archive: zipfile.ZipFile) -> Contents:
     for method, member in methods.items():
         context = ContextReader()
         name = f"lowered{suffixes[method]}"
-        lowered[method] = graph = read_program(read_json(archive, member), name, method, context)
+        lowered[method] = graph = read_program(read_json(archive, member), name, (method,), context)
         mark_handles(graph, handles.get(method, {}), delegates.get(method, {}))
         found = {
             id: [origin for graph_id, origin in origins if graph_id == export_id]
@@ -74,10 +76,16 @@ def _read(archive: zipfile.ZipFile) -> Contents:
             exported_method, parents = method, found
     graphs, changes = list(lowered.values()), []
     if saved is not None:
-        exported = read_program(saved, f"exported{suffixes[exported_method]}", exported_method)
+        exported = read_program(saved, f"exported{suffixes[exported_method]}", (exported_method,))
         graphs.insert(graphs.index(lowered[exported_method]), exported)
-        if parents:
-            changes.append(link_origins(exported, lowered[exported_method], parents))
+        after = lowered[exported_method]
+        changes.append(
+            link_origins(exported, after, parents) if parents else match(exported, after)
+        )
+    for member in _extra_members(members):
+        module, _, method = member.rpartition("/")
+        name = unique_name(f"{module}: {method}", (graph.name for graph in graphs))
+        graphs.append(read_program(read_json(archive, member), name, (module, method)))
     return Contents(graphs, changes, [text for graph in graphs for text in graph.warnings])
 
 
@@ -94,4 +102,10 @@ def _edge_members(members: list[str]) -> dict[str, str]:
             result[method] = transformed if transformed in members else member
     if not result:
         raise ValueError("it holds no edge graph")
-    return result
+    return {method: result[method] for method in sorted(result, key=method_order)}
+
+
+def _extra_members(members: set[str]) -> list[str]:
+    """The graphs that the user added. Each graph has its weights in a member beside it."""
+    graphs = (member for member in members if "/" in member and f"{member}_state_dict" in members)
+    return sorted(m for m in graphs if m.partition("/")[0] not in (_EDGE, _TRANSFORMED))

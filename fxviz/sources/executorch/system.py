@@ -14,6 +14,7 @@ from ...schema.graph import Graph
 from ...schema.reading import File, Reader
 from ...schema.request import Request
 from .. import System
+from ..archive.system import Pt2File
 
 
 class PteFile(Reader):
@@ -22,8 +23,29 @@ class PteFile(Reader):
 
     def read(self, source: File, request: Request) -> Contents:
         from .pte import read_pte
+        from .pte.file import Blob
 
-        return read_pte(source.path, source.name)
+        return read_pte(Blob.of(source.path), source.name)
+
+
+class BundleFile(Reader):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, File) and bool(re.fullmatch(rb"BP\d\d", source.head[4:8]))
+
+    def read(self, source: File, request: Request) -> Contents:
+        from .containers import read_bundle
+
+        return read_bundle(source)
+
+
+class PackageFile(Pt2File):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, File) and any("data/executorch/" in m for m in source.members)
+
+    def read(self, source: File, request: Request) -> Contents | None:
+        from .containers import add_packed_programs
+
+        return add_packed_programs(source, super().read(source, request))
 
 
 class DumpFile(Reader):
@@ -62,9 +84,14 @@ class LiveProgram(Reader):
         return is_executorchs(source)
 
     def read(self, source: Any, request: Request) -> list[Graph]:
+        from .branches import place_bodies
+        from .instructions import is_emitted
         from .live import read_executorch
 
-        return read_executorch(source, request)
+        graphs = read_executorch(source, request)
+        for graph in filter(is_emitted, graphs):
+            place_bodies(graph)
+        return graphs
 
 
 class ExecuTorch(System):
@@ -96,4 +123,4 @@ class ExecuTorch(System):
         profile(*arguments)
 
 
-SYSTEM = ExecuTorch(PteFile(), DumpFile(), Record(), LiveProgram())
+SYSTEM = ExecuTorch(PteFile(), BundleFile(), DumpFile(), Record(), PackageFile(), LiveProgram())

@@ -64,7 +64,8 @@ export function totalsOf({ graph, hiding }: Flow) {
     const look = graph.look(node);
     const [value] = graph.outputs(node);
     const row = weightRow(graph, node);
-    if (row) weigh(row, graph.module(node), [[look.label, value]]);
+    // A weight with no name is labelled with its role, and is no copy of another.
+    if (row) weigh(row, look.label === row ? graph.id(node) : graph.module(node), [[look.label, value]]);
     if (look.weights) weigh("held", graph.module(node) || graph.id(node), look.weights);
     if (!isCall(graph, node)) continue;
     calls.add(look.label);

@@ -46,7 +46,9 @@ def test_a_record_gives_the_live_programs_picture(case, lower, tmp_path):
     for node in ops:
         place, *others = set(expected[node.meta["debug_handle"]])
         if others:
-            assert (node.status, node.partition) == ("unknown", None), node
+            numbers = sorted(each[1] for each in (place, *others) if each)
+            assert node.status == "unknown", node
+            assert [int(name.split()[-1]) for name in node.partition.split(", ")] == numbers
         elif place is None:
             assert (node.status, node.partition) == ("fallback", None), node
         else:
@@ -60,6 +62,7 @@ def test_a_record_gives_the_live_programs_picture(case, lower, tmp_path):
     assert [
         i for i, step in enumerate(emitted(graph).instructions) if step.kind == "delegate"
     ] == calls
+    assert doc.delegation().partitions == len(calls)
 
 
 def test_instructions_and_links_name_the_right_nodes(saved):

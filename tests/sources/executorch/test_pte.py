@@ -61,7 +61,7 @@ def test_calls_and_edges_agree_with_executorch(case, lower, tmp_path):
         assert node.backend == plan.delegates[step.instr_args.delegate_index].id
         assert node.partition == node.id
         assert bool(node.subgraphs) == (node.backend == "XnnpackBackend")
-        assert node.status == (None if node.subgraphs else "delegated")
+        assert node.status == (None if node.subgraphs else "unknown")
         for inside in node.subgraphs:
             assert [inside[r.node].outputs[r.output].shape for r in inside.results] == [
                 value.shape or (1,) for value in node.outputs

@@ -17,7 +17,8 @@ from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
 from ..instructions import emitted, is_emitted
 from .events import Run, parse_etdump
-from .fitting import executed, misfit
+from .fitting import Share, executed, share_out
+from .kernels import instructions_run
 from .times import times_of
 
 _PREFIX = "ETDump: "
@@ -50,28 +51,30 @@ def _read(path: Any, what: str) -> bytes:
 def add_etdump(contents: Contents, path: Any, buffer: Any, which: Any, per_ms: float) -> None:
     if not isinstance(per_ms, numbers.Real) or not 0 < per_ms < math.inf:
         raise FxvizError(f"ticks_per_ms is {per_ms!r}. Pass a positive number, such as 1e6.")
-    stages = emitted_stages(contents, which, "add_etdump()")
+    chosen = None if which is None else emitted_stages(contents, which, "add_etdump()")[0]
+    stages = emitted_stages(contents, None, "add_etdump()")
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The dump"
     runs = parse_etdump(_read(path, "ETDump"), name)
     data = None if buffer is None else _read(buffer, "debug buffer")
-    _attach(contents, stages, runs, runs, data, name, per_ms)
+    shares = share_out(runs, stages, chosen, name)
+    _attach(contents, runs, shares, shares, data, per_ms)
 
 
 def _attach(
     contents: Contents,
-    stages: list[Graph],
     runs: list[Run],
-    logging_runs: list[Run],
+    timed: dict[Graph, Share],
+    logged: dict[Graph, Share],
     buffer: bytes | None,
-    name: str,
     per_ms: float,
 ) -> None:
-    timed, logged = _by_stage(stages, runs, name), _by_stage(stages, logging_runs, name)
     loads = [run for run in runs if not executed(run)]
     findings, placed = [], {}
-    for graph, found in timed.items():
-        findings.append((graph, times := times_of(graph, found, loads, per_ms)))
-        has_outputs = any(run.outputs for run in logged.get(graph, ()))
+    for graph, share in timed.items():
+        instructions = instructions_run(graph, share.runs)
+        findings.append((graph, times := times_of(graph, instructions, share.runs, loads, per_ms)))
+        times.warnings += [_PREFIX + text for text in dict.fromkeys(share.warnings)]
+        has_outputs = any(run.outputs for run in logged[graph].runs)
         if buffer is None and has_outputs:
             times.warnings.append(
                 f"{_PREFIX}it logs outputs, whose values are in its debug buffer. Only times were "
@@ -80,8 +83,8 @@ def _attach(
         elif buffer is not None:
             from .outputs import EAGER, outputs_of, place_outputs
 
-            last = logged.get(graph, [Run([], [])])[-1]
-            placed[graph] = place_outputs(graph, last, buffer, "The debug buffer")
+            last = logged[graph].runs[-1]
+            placed[graph] = place_outputs(graph, instructions, last, buffer, "The debug buffer")
             findings += [(graph, outputs_of(placed[graph])), (graph, Annotations(EAGER))]
             if not has_outputs:
                 times.warnings.append(
@@ -92,27 +95,6 @@ def _attach(
         emitted(graph).logged = placed.get(graph, emitted(graph).logged)
         summarise_delegation(graph)
     compare_outputs(contents)
-
-
-def _by_stage(stages: list[Graph], runs: list[Run], name: str) -> dict[Graph, list[Run]]:
-    result: dict[Graph, list[Run]] = {}
-    for run in filter(executed, runs):
-        reasons = [misfit(run, graph) for graph in stages]
-        fitting = [graph for graph, reason in zip(stages, reasons, strict=True) if not reason]
-        if not fitting:
-            raise FxvizError(
-                f"{name} is not of this program: {reasons[0]}. Pass the dump of this very program."
-            )
-        if len({graph.path for graph in fitting}) > 1:
-            names = ", ".join(repr(graph.name) for graph in fitting)
-            raise FxvizError(f"{name} fits several methods. Pass graph= one of {names}.")
-        result.setdefault(fitting[0], []).append(run)
-    if not result:
-        raise FxvizError(
-            f"{name} holds no run of a method. Execute the method before writing the dump, with a "
-            "runtime that was built with event tracing."
-        )
-    return result
 
 
 def compare_outputs(contents: Contents) -> None:
@@ -159,7 +141,8 @@ def profile(
         if n.look.label != "cond"
     )
     logged, buffer = (timed, None) if loops else _execute(graph, inputs, 1, _buffer_size(graph))
-    _attach(contents, [graph], timed, logged, buffer, "The runtime's dump", 1e6)
+    shares = [share_out(each, [graph], graph, "The runtime's dump") for each in (timed, logged)]
+    _attach(contents, timed, shares[0], shares[1], buffer, 1e6)
 
 
 def _buffer_size(graph: Graph) -> int:

@@ -20,27 +20,28 @@ from ....schema.overlay import Overlay
 from ....schema.parts import Table, Value
 from ....schema.snapshot import Compute, NodeFailure, Step
 from ...fx.snapshot import snapshot_of
-from ..instructions import emitted
+from ..instructions import Instruction, emitted
 from ..pte.values import SCALAR_TYPES
 from .events import Logged, Run
+from .fitting import has_shape
 
 EAGER = "eager reference"
 _TITLE = "Logged at run time"
 
 
 def place_outputs(
-    graph: Graph, run: Run, buffer: bytes, name: str
+    graph: Graph, instructions: dict[int, Instruction], run: Run, buffer: bytes, name: str
 ) -> dict[str, list[torch.Tensor]]:
     """The logged tensors by node id. Raises FxvizError, having changed nothing."""
     # Two ops in one call never merge, and neither does one id in two calls.
     events: dict[tuple[int, Any], list[Logged]] = defaultdict(list)
     for output in run.outputs:
         events[output.instruction, output.delegate_id] += output.tensors
-    instructions, placed, side = emitted(graph).instructions, {}, Side(graph)
+    placed, side = {}, Side(graph)
     for (index, delegate_id), logged in events.items():
-        if index >= len(instructions):
+        own = instructions.get(index)
+        if own is None or not own.is_exact:
             continue
-        own = instructions[index]
         nodes = [
             graph.by_id[id]
             for id in (own.nodes if delegate_id is None else own.inner.get(delegate_id, ()))
@@ -53,22 +54,9 @@ def place_outputs(
         if len(logged) < len(expected) or not expected:
             continue
         logged = logged[-len(expected) :]  # A delegate call logs its inputs first.
-        if all(map(_fits, logged, expected)):
-            if all(each.offset >= 0 for each in logged):
-                placed[makers[0].id] = [_tensor(each, buffer, name) for each in logged]
-        elif delegate_id is None and len(nodes) == 1 and graph.snapshot:
-            raise FxvizError(
-                f"The dump is not of this program: instruction {index} made a tensor of shape "
-                f"{list(logged[-1].sizes)}, and {makers[0].id!r} makes {expected[-1]}. "
-                "Pass the dump of this very program."
-            )
+        if all(map(has_shape, logged, expected)) and all(each.offset >= 0 for each in logged):
+            placed[makers[0].id] = [_tensor(each, buffer, name) for each in logged]
     return placed
-
-
-def _fits(logged: Logged, value: Value) -> bool:
-    shape = value.shape or ()
-    sizes = zip(logged.sizes, shape, strict=False)
-    return len(logged.sizes) == len(shape) and all(isinstance(b, str) or a == b for a, b in sizes)
 
 
 def _tensor(logged: Logged, buffer: bytes, name: str) -> torch.Tensor:

@@ -11,18 +11,23 @@ from ....schema.annotations import Annotations
 from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
-from ..instructions import emitted
+from ..instructions import Instruction
 from .events import Run, Timing
 from .fitting import CALLS
+from .kernels import has_control_flow
 
 _INSIDE = "Timed inside the delegate"
+_NOWHERE = Instruction("unknown", "", ())
 
 
 def times_of(
-    graph: Graph, runs: Sequence[Run], others: Sequence[Run], per_ms: float
+    graph: Graph,
+    instructions: dict[int, Instruction],
+    runs: Sequence[Run],
+    others: Sequence[Run],
+    per_ms: float,
 ) -> Annotations:
     """`others` are the runs that only loaded a program."""
-    instructions = emitted(graph).instructions
     result = Annotations("ETDump")
 
     def samples(
@@ -42,14 +47,12 @@ def times_of(
     def nodes_of(timing: Timing) -> Hashable:
         if timing.name not in CALLS or timing.delegate_id is not None:
             return None
-        return (
-            instructions[timing.instruction].nodes if timing.instruction < len(instructions) else ()
-        )
+        return instructions.get(timing.instruction, _NOWHERE).nodes
 
     def inner_nodes(timing: Timing) -> Hashable:
         if timing.delegate_id is None:
             return None
-        return instructions[timing.instruction].inner.get(timing.delegate_id) or None
+        return instructions.get(timing.instruction, _NOWHERE).inner.get(timing.delegate_id) or None
 
     calls = samples(nodes_of)
     unplaced = calls.pop((), None)
@@ -63,12 +66,18 @@ def times_of(
     for (index, name), times in named.items():
         inside[index].append((str(name), _text(times)))
     for index, found in inside.items():
-        result.blocks += [(id, Table(_INSIDE, tuple(found))) for id in instructions[index].nodes]
+        holders = instructions.get(index, _NOWHERE).nodes
+        result.blocks += [(id, Table(_INSIDE, tuple(found))) for id in holders]
 
     kinds = samples(lambda t: t.name if t.delegate_id is None else None, [*others, *runs])
     rows = [(f"{what} calls", _text(kinds[name])) for name, what in CALLS.items() if name in kinds]
     if unplaced:
         rows.append(("of which on no node", _text(unplaced)))
+        if has_control_flow(graph):
+            result.warnings.append(
+                f"ETDump: {_text(unplaced)} is on no node of {graph.name!r}, which has branches or "
+                "loops. Add the dump to the .pte, where every instruction is a node."
+            )
     overheads = [
         sum(t.ticks * ((t.name == "Method::execute") - (t.name in CALLS)) for t in run.timings)
         / per_ms

@@ -12,19 +12,18 @@ therefore counted here, from the slots themselves.
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from ....ops.builder import GraphBuilder
 from ....schema.contents import Contents, unique_name
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
+from ...archive.pt2 import method_order
 from .. import compat
 from .blobs import XNNPACK, decode_blobs
-from .file import delegate_blobs, read_program
+from .file import Blob, delegate_blobs, read_program
 from .method import MethodReader
 
 
-def read_pte(path: Path, name: str) -> Contents:
+def read_pte(file: Blob, name: str) -> Contents:
     try:
         deserialize = compat.pte_deserializer()
     except ImportError as error:
@@ -34,16 +33,24 @@ def read_pte(path: Path, name: str) -> Contents:
         ) from error
     graphs: list[Graph] = []
     try:
-        program, segments = read_program(path, deserialize)
+        program, segments = read_program(file, deserialize)
+        # Methods that only return a constant come last, as a live program does not list them.
+        plans = sorted(
+            program.execution_plan,
+            key=lambda plan: (
+                not plan.inputs and not plan.operators and not plan.delegates,
+                method_order(str(plan.name)),
+            ),
+        )
         builders = []
-        for plan in program.execution_plan:
+        for plan in plans:
             method = str(plan.name)
             graphs.append(Graph(unique_name(method, (g.name for g in graphs)), "pte", (method,)))
             builders.append(GraphBuilder.filling(graphs[-1], f"{name} has a method of"))
             builders[-1].expect(sum(len(chain.instructions) for chain in plan.chains))
-        blobs = [delegate_blobs(program, plan, segments) for plan in program.execution_plan]
+        blobs = [delegate_blobs(program, plan, segments) for plan in plans]
         decoded = decode_blobs([blob for each in blobs for blob in each if blob.backend == XNNPACK])
-        for builder, plan, own in zip(builders, program.execution_plan, blobs, strict=True):
+        for builder, plan, own in zip(builders, plans, blobs, strict=True):
             MethodReader(builder, plan, own, decoded).fill()
         if not graphs:
             raise ValueError("it has no methods")

@@ -6,6 +6,7 @@ the delegates' blobs. A header inside the flatbuffer says where the one ends and
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,6 +27,18 @@ class Blob:
     size: int
     backend: str = ""
 
+    @classmethod
+    def of(cls, path: Path) -> Blob:
+        return cls(path, 0, path.stat().st_size)
+
+    def part(self, offset: int, size: int) -> Blob:
+        if offset + size > self.size:
+            raise ValueError("a segment ends past the end of the file")
+        return Blob(self.source, self.start + offset, size)
+
+    def is_program(self) -> bool:
+        return bool(re.fullmatch(rb"ET\d\d", self.read(4, 4)))
+
     def __len__(self) -> int:
         return self.size
 
@@ -38,9 +51,8 @@ class Blob:
             return file.read(size)
 
 
-def read_program(path: Path, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:
+def read_program(whole: Blob, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:
     """ExecuTorch's `Program`, and its segments, which stay on disk."""
-    whole = Blob(path, 0, path.stat().st_size)
     mark, length, size, base = _HEADER.unpack(whole.read(_AT, _HEADER.size))
     if mark == _MARK:
         # With the segments' start at 0, ExecuTorch does not look for them.
@@ -54,10 +66,7 @@ def read_program(path: Path, deserialize: Callable[[bytes], Any]) -> tuple[Any, 
     file = deserialize(data)
     # Older releases return the program itself.
     program = getattr(file, "program", file)
-    segments = [Blob(path, base + each.offset, each.size) for each in program.segments or ()]
-    if any(segment.start + segment.size > len(whole) for segment in segments):
-        raise ValueError("a segment ends past the end of the file")
-    return program, segments
+    return program, [whole.part(base + each.offset, each.size) for each in program.segments or ()]
 
 
 def delegate_blobs(program: Any, plan: Any, segments: list[Blob]) -> list[Blob]:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from types import SimpleNamespace
 from typing import Any
 
+from msgspec.structs import replace
+
 from ....ops.builder import GraphBuilder
 from ....ops.costs import count_flops
-from ....ops.delegation import backend_name
+from ....ops.delegation import backend_name, is_operator
 from ....ops.table import operator as facts_of
 from ....schema.graph import Node
-from ....schema.parts import Look
+from ....schema.parts import Look, Table
 from .. import compat
 from ..delegates import delegate_table
 from ..instructions import Instruction, mark_emitted
 from . import values, xnnpack
 from .file import Blob
 from .slots import Slots
+
+_CLOSED = "The file does not say how many ops this delegate holds, or which."
 
 
 class MethodReader:
@@ -47,6 +52,16 @@ class MethodReader:
         # A weight's node is made when it is first read, which is after its reader's.
         graph.nodes.sort(key=lambda node: node.op != "placeholder")
         self.builder.close()
+        self._summarise()
+
+    def _summarise(self) -> None:
+        graph, sizes = self.builder.graph, enumerate(self.plan.non_const_buffer_sizes)
+        arenas = tuple((f"arena {arena}", f"{size:,} B") for arena, size in sizes if size)
+        graph.summary["Memory plan"] = Table("Memory plan", arenas or (("no arena", "0 B"),))
+        if closed := Counter(n.look.label for n in graph.nodes if n.status == "unknown"):
+            title = "Delegates with an unknown number of ops"
+            rows = tuple((backend, f"{count:,}") for backend, count in closed.items())
+            graph.summary[title] = Table(title, rows, queries=("status:unknown",) * len(rows))
 
     def _step(self, index: int, step: Any) -> Instruction:
         kind = type(step).__name__
@@ -85,10 +100,12 @@ class MethodReader:
         self.slots.read_into(node, arguments)
         self.slots.write(node, outputs)
         self.builder.set_look(node, label)
+        if label == "et_view":
+            node.look = replace(node.look, view=True)
         if facts_of(label).flops:
             seen = {name: self.slots.described(slot) for name, slot in arguments.items()}
             self.slots.costs.flops[node.id] = count_flops(label, seen, node.outputs)
-        node.status = "fallback" if self.plan.delegates else None
+        node.status = "fallback" if is_operator(node) else None
         name = f"{label}.{operator.overload}" if operator.overload else label
         return Instruction("kernel", name, (node.id,))
 
@@ -112,7 +129,7 @@ class MethodReader:
         backend, target = str(delegate.id), "higher_order.executorch_call_delegate"
         node = self.slots.add("executorch_call_delegate", "call_function", target)
         node.look = Look("op", backend_name(backend))
-        node.backend, node.partition, node.status = backend, node.id, "delegated"
+        node.backend, node.partition = backend, node.id
         data = self.blobs[step.delegate_index]
         lowered = SimpleNamespace(processed_bytes=data, compile_specs=delegate.compile_specs)
         node.blocks = (delegate_table(lowered),)
@@ -131,9 +148,11 @@ class MethodReader:
             try:
                 inner = self.builder.nest(node, name, "partition")
                 xnnpack.read_partition(inner, blob, node, operands, self.slots.costs)
-                node.status = None
             except Exception as error:
                 self._unreadable(node, error)
+        if not node.subgraphs:
+            node.status = "unknown"
+            node.blocks += (Table("Delegation", (("unknown", _CLOSED),)),)
         return Instruction("delegate", backend, (node.id,))
 
     def _infer_inputs(self, node: Node, index: int, args: list[int]) -> int:

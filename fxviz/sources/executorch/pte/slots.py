@@ -8,7 +8,7 @@ from typing import Any
 from ....ops.builder import GraphBuilder
 from ....ops.costs import KnownCosts
 from ....schema.graph import Node
-from ....schema.parts import Look, Ref, Role, Table
+from ....schema.parts import Ref, Role, Table
 from . import values
 
 
@@ -118,7 +118,7 @@ class Slots:
         role: Role = "buffer" if values.address(entry) else "constant"
         name = getattr(entry.extra_tensor_info, "fully_qualified_name", None)
         node = self.add(role, "placeholder")
-        node.role, node.look = role, Look("weight", str(name or role).split(".")[-1])
+        self.builder.set_role(node, role, str(name or role))
         if name:
             node.meta["name"] = str(name)
         self.write(node, [slot])
