@@ -243,9 +243,11 @@ class Document(Contents):
             print(doc.delegation())
             ```
         """
-        if graph is not None:
-            return delegation_of(self.find_graph(graph))
-        lowered = sorted(filter(is_lowered, self.graphs), key=lambda g: g.path == ("forward",))
+        if graph is None:
+            lowered = sorted(filter(is_lowered, self.graphs), key=lambda g: g.path == ("forward",))
+        else:
+            found = self.find_graph(graph)
+            lowered = [found] if any(node.status for node in found.by_id.values()) else []
         if not lowered:
             raise FxvizError(
                 "Nothing here was lowered. Load a program that a partitioner has seen."
