@@ -128,8 +128,14 @@ def _got_worse(word: str, methods: list[Method]) -> bool:
     )
     if not any(each.old and each.new for each in methods):
         raise FxvizError(f"--fail-on {word} needs a method that both files have, with {need}.")
+    # A constant method, or an ETRecord's extra graph, has no figures on either side.
+    lowered = [
+        each
+        for each in methods
+        if any(side and getattr(side, field) is not None for side in (each.old, each.new))
+    ]
     worse = False
-    for method in methods:
+    for method in lowered if any(each.old and each.new for each in lowered) else methods:
         values = [getattr(side, field) if side else 0 for side in (method.old, method.new)]
         if None in values:
             which = "old" if values[0] is None else "new"
