@@ -15,7 +15,7 @@ const MIME = "application/vnd.fxviz+json";
 const CALLBACKS_MIME = "application/vnd.fxviz.callbacks+json";
 const FACTORY = "fxviz";
 // The files that a double-click opens. Open With takes any other, such as a plug-in's.
-const SUFFIXES = [".pt2", ".pte", ".nir", ".etrecord", ".fxviz"];
+const SUFFIXES = [".pt2", ".pte", ".bpte", ".nir", ".etrecord", ".fxviz"];
 const SUFFIX_PATTERN = "etrecord.*\\.bin$";
 const POLL_MS = 2000;
 // The first release put a plain Output widget after each viewer. With no kernel it is a bare error.
