@@ -223,6 +223,7 @@ def record(
     example_inputs: Any = None,
     *,
     name: str = "original",
+    passes: bool = False,
     provenance: bool = False,
     example_kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
@@ -233,6 +234,8 @@ def record(
         source: The first stage. With none, compiles are watched too.
         example_inputs: As for `load`, and so are `example_kwargs` and `dynamic_shapes`.
         name: The first stage's name.
+        passes: Whether to keep a stage for every pass that torch, torchao and ExecuTorch run in
+            this thread, with no call to `step` or `wrap`.
         provenance: Whether to add Inductor's maps from nodes to kernels. It calls
             `torch.compiler.reset()`, so everything is compiled again.
 
@@ -250,7 +253,7 @@ def record(
         rec.document
         ```
     """
-    options = {"provenance": provenance}
+    options = {"passes": passes, "provenance": provenance}
     request = Request(example_inputs, example_kwargs, dynamic_shapes, options=options)
     systems = registry.systems().values()
     listeners = [

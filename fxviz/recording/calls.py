@@ -1,4 +1,4 @@
-"""Overhears calls of another library's methods, which go on behaving as before.
+"""Overhears calls of another library's functions and methods, which go on behaving as before.
 
 A method belongs to the whole process, and recorders in several threads open and close in any order.
 Each method is therefore replaced once, for as long as anyone listens to it. Nothing is imported for
@@ -10,6 +10,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import inspect
+import linecache
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -17,19 +20,25 @@ from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple
 
 from .listener import Listener
+from .redirects import redirect_attribute, redirect_function
 
 
 class Method(NamedTuple):
     module: str
-    # The name of a class in that module, or of an object.
+    # The name of a class in that module, or of an object. Empty for the module's own function.
     owner: str
     name: str
+
+    def __str__(self) -> str:
+        return ".".join(filter(None, self))
 
 
 class _Ear(NamedTuple):
     thread: int
     listener: Listener
-    hear: Callable[..., None]
+    around: Callable[..., object]
+    # Whether it also hears threads that have no recorder of their own.
+    hears_workers: bool
 
 
 _LOCK = threading.RLock()
@@ -37,10 +46,53 @@ _EARS: dict[Method, list[_Ear]] = {}
 _UNDO: dict[Method, Callable[[], None]] = {}
 
 
-@contextlib.contextmanager
-def overhear(method: Method, listener: Listener, hear: Callable[..., None]) -> Iterator[None]:
+def overhear(
+    method: Method, listener: Listener, hear: Callable[..., None]
+) -> contextlib.AbstractContextManager[None]:
     """After each call, `hear` is given the result and then the call's own arguments."""
-    ear = _Ear(threading.get_ident(), listener, hear)
+
+    def around(call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
+        hear(call(), *args, **kwargs)
+
+    return _listening(method, _Ear(threading.get_ident(), listener, around, hears_workers=True))
+
+
+def surround(
+    method: Method, listener: Listener, around: Callable[..., object]
+) -> contextlib.AbstractContextManager[None]:
+    """Runs `around(call, *args, **kwargs)` for each call that this thread makes.
+
+    `call()` makes the real call, and gives its result or raises its error. The caller gets that
+    result or error whatever `around` does, and the call is made once even if `around` leaves it
+    out. An error of `around`'s own, or a name that upstream lacks, is a warning of the listener's.
+    """
+    return _listening(method, _Ear(threading.get_ident(), listener, around, hears_workers=False))
+
+
+def defined_at(function: Any) -> str:
+    """Where a function, a class or an object's class is defined, as "file:line", or ""."""
+    function = inspect.unwrap(getattr(function, "func", function))
+    if code := getattr(function, "__code__", None):
+        return f"{code.co_filename}:{code.co_firstlineno}"
+    # A class does not know its line, and parsing its file to find it is slow.
+    for kind in (function if isinstance(function, type) else type(function)).__mro__:
+        own = [inspect.unwrap(each) for each in vars(kind).values() if inspect.isfunction(each)]
+        if codes := [each.__code__ for each in own if each.__module__ == kind.__module__]:
+            first = min(codes, key=lambda code: code.co_firstlineno)
+            return (
+                f"{first.co_filename}:{_class_line(kind, first.co_filename, first.co_firstlineno)}"
+            )
+    return ""
+
+
+def _class_line(kind: type, file: str, first_method: int) -> int:
+    heading = re.compile(rf"\s*class {re.escape(kind.__name__)}\b")
+    above = range(first_method, 0, -1)
+    return next((n for n in above if heading.match(linecache.getline(file, n))), first_method)
+
+
+@contextlib.contextmanager
+def _listening(method: Method, ear: _Ear) -> Iterator[None]:
     with _LOCK:
         if not _EARS:
             sys.meta_path.insert(0, _FINDER)
@@ -50,6 +102,8 @@ def overhear(method: Method, listener: Listener, hear: Callable[..., None]) -> I
         yield
     finally:
         with _LOCK:
+            if _has_moved(method.module):
+                _warn_of(method, ear.listener)
             _EARS[method].remove(ear)
             if not _EARS[method]:
                 del _EARS[method]
@@ -59,32 +113,75 @@ def overhear(method: Method, listener: Listener, hear: Callable[..., None]) -> I
                 sys.meta_path.remove(_FINDER)
 
 
+def _has_moved(module: str) -> bool:
+    """Whether a package that is in use has no such module. Nothing is imported to find out."""
+    while module not in sys.modules and "." in module:
+        package = module.rpartition(".")[0]
+        if hasattr(sys.modules.get(package), "__path__"):
+            return importlib.util.find_spec(module) is None
+        module = package
+    return False
+
+
+def _warn_of(method: Method, listener: Listener) -> None:
+    text = f"Some {listener.gives} may be missing, since the installed version has no {method}."
+    if text not in listener.warnings:
+        listener.warnings.append(text)
+
+
 def _replace_in(module: str) -> None:
     with _LOCK:
         for method, ears in _EARS.items():
-            if method.module == module and module in sys.modules and method not in _UNDO:
-                with ears[-1].listener.reporting():
-                    _replace(method, getattr(sys.modules[module], method.owner))
+            if method.module != module or not sys.modules.get(module) or method in _UNDO:
+                continue
+            owner = (
+                getattr(sys.modules[module], method.owner, None)
+                if method.owner
+                else sys.modules[module]
+            )
+            if owner is None or method.name not in dir(owner):
+                for ear in ears:
+                    _warn_of(method, ear.listener)
+                continue
+            with ears[-1].listener.reporting():
+                through = functools.partial(_dispatch, method)
+                if not method.owner and inspect.isfunction(function := getattr(owner, method.name)):
+                    _UNDO[method] = redirect_function(function, through)
+                else:
+                    _UNDO[method] = redirect_attribute(owner, method.name, through)
 
 
-def _replace(method: Method, owner: Any) -> None:
-    original = getattr(owner, method.name)
+def _dispatch(method: Method, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    ears = list(_EARS.get(method, ()))
+    own = [ear for ear in ears if ear.thread == threading.get_ident()]
+    call = functools.partial(original, *args, **kwargs)
+    # A thread with no recorder of its own may be working for any of the others.
+    for ear in own or [ear for ear in ears if ear.hears_workers]:
+        call = functools.partial(_through, ear, call, args, kwargs)
+    return call()
 
-    @functools.wraps(original)
-    def overheard(*args: Any, **kwargs: Any) -> Any:
-        result = original(*args, **kwargs)
-        ears = list(_EARS.get(method, ()))
-        # A thread with no recorder of its own may be working for any of the others.
-        for ear in [ear for ear in ears if ear.thread == threading.get_ident()] or ears:
-            with ear.listener.reporting():
-                ear.hear(result, *args, **kwargs)
-        return result
 
-    if method.name in vars(owner):
-        _UNDO[method] = functools.partial(setattr, owner, method.name, original)
-    else:
-        _UNDO[method] = functools.partial(delattr, owner, method.name)
-    setattr(owner, method.name, overheard)
+def _through(ear: _Ear, proceed: Callable[[], Any], args: Any, kwargs: Any) -> Any:
+    results: list[Any] = []
+    errors: list[BaseException] = []
+
+    def call() -> Any:
+        try:
+            results.append(proceed())
+        except BaseException as error:
+            errors.append(error)
+            raise
+        return results[0]
+
+    with ear.listener.reporting():
+        try:
+            ear.around(call, *args, **kwargs)
+        except BaseException as error:
+            if not errors or error is not errors[0]:
+                raise
+    if errors:
+        raise errors.pop()
+    return results[0] if results else proceed()
 
 
 class _Finder:

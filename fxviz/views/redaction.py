@@ -10,6 +10,7 @@ from ..schema.contents import Contents
 from ..schema.copies import copy_contents
 from ..schema.outline import Event, Section
 from ..schema.parts import Block, Code
+from ..schema.passes import MadeBy
 
 # From the first of these on, a message is a stack trace, or quotes the user's code.
 _TRACE = re.compile(
@@ -38,6 +39,16 @@ def _keeps(block: Block) -> bool:
     return not isinstance(block, Code) or block.title == "Equation"
 
 
+def _without_places(made_by: MadeBy) -> MadeBy:
+    return replace(
+        made_by,
+        where="",
+        idle_before=tuple(replace(each, where="") for each in made_by.idle_before),
+        idle_after=tuple(replace(each, where="") for each in made_by.idle_after),
+        error=_clean(made_by.error),
+    )
+
+
 def without_source(contents: Contents) -> Contents:
     for change in contents.changes:
         _ = change.links  # Links are inferred from source lines too, so they are made first.
@@ -45,6 +56,7 @@ def without_source(contents: Contents) -> Contents:
     for graph in result.graphs:
         graph.lines = {}
         graph.ruling = graph.ruling and replace(graph.ruling, text=_clean(graph.ruling.text))
+        graph.made_by = graph.made_by and _without_places(graph.made_by)
         graph.summary = {title: block for title, block in graph.summary.items() if _keeps(block)}
         for node in graph.walk():
             node.source = []

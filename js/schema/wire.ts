@@ -58,6 +58,7 @@ export interface GraphEntry {
   seconds?: number | null;
   summary?: string | null;
   ruling?: Ruling | null;
+  made_by?: MadeBy | null;
 }
 export interface OverlayEntry {
   name: string;
@@ -73,6 +74,26 @@ export interface Ruling {
   state: "agrees" | "differs" | "failed" | "reference" | "skipped";
   text: string;
   node?: string | null;
+}
+/**
+ * The pass that made a stage. Its time is the stage's `seconds`, and its method the `path`.
+ */
+export interface MadeBy {
+  name: string;
+  phase?: string[];
+  where?: string;
+  idle_before?: IdlePass[];
+  idle_after?: IdlePass[];
+  error?: string;
+}
+/**
+ * A pass that ran and changed nothing, and so has no stage of its own.
+ */
+export interface IdlePass {
+  name: string;
+  seconds: number;
+  phase?: string[];
+  where?: string;
 }
 export interface ChangeEntry {
   before: number;

@@ -47,7 +47,7 @@ def decode_archive(archive: Archive) -> Contents:
     graphs: list[Graph] = []
     for entry in manifest.graphs:
         graph = Graph(entry.name, entry.kind, entry.path)
-        graph.seconds, graph.ruling = entry.seconds, entry.ruling
+        graph.seconds, graph.ruling, graph.made_by = entry.seconds, entry.ruling, entry.made_by
         graph.ranges = structure.advance(entry.structure).ranges
         lines = details.advance(entry.details).lines
         graph.lines = {**graphs[-1].lines, **lines} if details.extended else lines

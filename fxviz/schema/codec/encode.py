@@ -34,7 +34,8 @@ def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) 
     for graph in contents.graphs:
         if paths is not None and graph.path not in paths:
             listed = wire.GraphEntry(graph.name, graph.kind, graph.path, 0, 0, "", "", [])
-            listed.ruling = graph.ruling
+            listed.seconds, listed.ruling = graph.seconds, graph.ruling
+            listed.made_by = graph.made_by
             entries.append(listed)
             continue
         if not encoder.shares_much_with(graph):
@@ -67,6 +68,7 @@ def _entry(graph: Graph, encoder: _GraphEncoder, chunks: Chunks) -> wire.GraphEn
         graph.seconds,
         chunks.put(wire.Summary(list(graph.summary.values()))) if graph.summary else None,
         graph.ruling,
+        graph.made_by,
     )
 
 

@@ -17,6 +17,7 @@ from ..change import Evidence, LinkKind
 from ..outline import Section
 from ..overlay import Combine
 from ..parts import Block, Frame, Look, Note, Role, Status, Value
+from ..passes import MadeBy
 from ..verdict import Ruling
 
 FORMAT = 1
@@ -149,6 +150,7 @@ class GraphEntry(Struct):
     seconds: float | None = None
     summary: str | None = None
     ruling: Ruling | None = None
+    made_by: MadeBy | None = None
 
 
 class ChangeEntry(Struct):

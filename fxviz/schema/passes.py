@@ -1,0 +1,32 @@
+"""Where a stage stands in the outline of the passes that a recorder saw."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+
+class IdlePass(Struct, frozen=True, omit_defaults=True):
+    """A pass that ran and changed nothing, and so has no stage of its own."""
+
+    name: str
+    seconds: float
+    phase: tuple[str, ...] = ()
+    # Where it is defined, such as "/project/passes.py:42".
+    where: str = ""
+
+
+class MadeBy(Struct, frozen=True, omit_defaults=True):
+    """The pass that made a stage. Its time is the stage's `seconds`, and its method the `path`."""
+
+    # As upstream calls it. The stage's own name is made unique, and may differ.
+    name: str
+    # The calls that it ran inside, outermost first: ("to_edge_transform_and_lower", "XNNPACK 1").
+    phase: tuple[str, ...] = ()
+    # Where it is defined, such as "/project/passes.py:42".
+    where: str = ""
+    # The passes that changed nothing just before it and just after it, in the order in which they
+    # ran. Each is listed on one stage only.
+    idle_before: tuple[IdlePass, ...] = ()
+    idle_after: tuple[IdlePass, ...] = ()
+    # What the pass raised. The stage is then the graph as the pass got it.
+    error: str = ""
