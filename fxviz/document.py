@@ -12,6 +12,7 @@ from .ops.precision import precision_of
 from .query.delegation.report import Delegation, delegation_of
 from .query.delegation.summary import summarise_delegation
 from .query.overlays import custom_overlay
+from .query.passes import outline_of
 from .query.quantization import Layers, layers_of
 from .registry import systems
 from .schema.annotations import annotate
@@ -54,6 +55,8 @@ def _system(name: str) -> Any:
 
 class Document(Contents):
     """Graphs, the changes between them, and values per node. It displays as a Viewer.
+
+    One that holds recorded passes prints as their outline.
 
     A `graph` argument is one of its Graphs, or a name or an index of one.
 
@@ -341,5 +344,8 @@ class Document(Contents):
         return Document(copy_contents(self))
 
     def __repr__(self) -> str:
+        if outline := outline_of(self):
+            stages = f"{len(self.graphs):,} stage{'s' * (len(self.graphs) > 1)}"
+            return "\n".join([f"<Document: {stages}>", *outline])
         shown = ", ".join(repr(graph)[7:-1] for graph in self.graphs[:8])
         return f"<Document: {shown}{', ...' if len(self.graphs) > 8 else ''}>"

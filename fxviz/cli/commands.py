@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ import tempfile
 import webbrowser
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,15 +22,19 @@ from rich.table import Table
 from rich.text import Text
 
 from .. import __version__
-from ..api import compare, load
+from ..api import Recorder, compare, load, record
 from ..document import Document
+from ..magic import no_graph
 from ..query.delegation.gate import WORDS, checked_words, difference
 from ..query.delegation.report import delegation_of
 from ..schema.contents import unique_name
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
 from ..schema.privacy import printable
+from ..views.files import writable
 from .diffs import as_markdown, as_text
+from .scripts import prepare, print_as_python
+from .starting import once_torch_is_imported
 
 app = typer.Typer(
     help="Draw PyTorch FX and NIR graphs. `fxviz FILE` is short for `fxviz show FILE`.",
@@ -144,6 +150,73 @@ def summary(
     _warn(doc)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="SCRIPT [ARGS]...", help="All that follows SCRIPT is its own."),
+    ] = None,
+    output: Output = None,
+    source: Source = True,
+    module: Annotated[
+        bool, typer.Option("-m", help="SCRIPT is a module, as for `python -m`.")
+    ] = False,
+) -> Callable[[], None] | None:
+    """Run a Python script, and record every pass, fallback and compile in it."""
+    if not command:
+        if module or not os.path.exists("run"):
+            raise FxvizError("Name what to run: fxviz run -o out.html script.py, or -m module.")
+        show("run", output, source)
+        return None
+    path = None if output is None else str(writable(output))
+    start = prepare(command[0], command[1:], module)
+    # The script runs outside typer and `main`'s handlers, which would take its errors for ours.
+    return lambda: _record(start, command[0], path, source)
+
+
+def _record(start: Callable[[], None], name: str, output: str | None, source: bool) -> None:
+    process, (stdout, stderr) = os.getpid(), (sys.stdout, sys.stderr)
+    recorders: list[Recorder] = []
+
+    def deliver() -> bool:
+        # A child of `os.fork` ends here too, and the page is its parent's.
+        if os.getpid() != process:
+            return True
+        # The script may have replaced or closed its streams, and stdout is its alone.
+        told = io.StringIO() if stderr.closed else stderr
+        with suppress(OSError, ValueError):
+            stdout.flush()
+        with redirect_stdout(told), redirect_stderr(told):
+            try:
+                doc = recorders[0].document if recorders else None
+                if doc and doc.graphs:
+                    _deliver(doc, output, source)
+                else:
+                    print(f"fxviz: {no_graph(name, doc.warnings if doc else [])}")
+                return True
+            except Exception as error:
+                print(f"fxviz: Nothing was written. {_message(error)}")
+                return False
+
+    try:
+        with ExitStack() as stack:
+
+            def begin() -> None:
+                recorders.append(stack.enter_context(record(passes=True)))
+
+            with once_torch_is_imported(begin):
+                start()
+    except SystemExit as ending:
+        if deliver() or ending.code not in (None, 0):
+            raise
+        sys.exit(1)
+    except BaseException as error:
+        deliver()
+        print_as_python(error)
+        raise
+    sys.exit(0 if deliver() else 1)
+
+
 def _facts(graph: Graph) -> dict[str, Any]:
     nodes = graph.by_id.values()
     calls = (n.target for n in nodes if n.op not in ("placeholder", "get_attr", "output"))
@@ -208,18 +281,21 @@ def _deliver(doc: Document, output: str | None, source: bool) -> None:
         print(path)
 
 
+def _message(error: Exception) -> str:
+    usage = getattr(error, "format_message", None)
+    message = f"{usage()} See fxviz --help." if usage else one_line(error)
+    return printable(" ".join((str(error) if isinstance(error, FxvizError) else message).split()))
+
+
 def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
-    if arguments[0] not in ("show", "diff", "summary", "--help", "--version"):
+    if arguments[0] not in ("show", "diff", "summary", "run", "--help", "--version"):
         arguments.insert(0, "show")
     try:
-        sys.exit(app(arguments, "fxviz", standalone_mode=False))
-    except FxvizError as error:
-        message = str(error)
+        result = app(arguments, "fxviz", standalone_mode=False)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
     except Exception as error:
-        usage = getattr(error, "format_message", None)
-        message = f"{usage()} See fxviz --help." if usage else one_line(error)
-    sys.exit(f"fxviz: {printable(' '.join(message.split()))}")
+        sys.exit(f"fxviz: {_message(error)}")
+    sys.exit(result() if callable(result) else result)

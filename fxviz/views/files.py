@@ -6,7 +6,8 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..schema.codec.encode import encode
@@ -30,19 +31,42 @@ _WRITERS: dict[str, Callable[[Contents, ViewOptions], bytes]] = {
 def save(
     contents: Contents, path: str | os.PathLike[str], options: ViewOptions, source: bool = True
 ) -> None:
+    target = _target(path)
+    data = _WRITERS[target.suffix.lower()](
+        contents if source else without_source(contents), options
+    )
+    with _writing(path):
+        _replace(target.resolve(), data)
+
+
+def writable(path: str | os.PathLike[str]) -> Path:
+    """Refuse now what `save` would refuse later. The result outlasts a change of directory."""
+    target = _target(path).absolute()
+    with _writing(path):
+        if target.is_dir():
+            raise FxvizError(f"{path} is a folder. Name a file.")
+        tempfile.TemporaryFile(dir=target.resolve().parent).close()
+    return target
+
+
+def _target(path: str | os.PathLike[str]) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise FxvizError(f"save() needs a path, such as 'graph.html', not a {type(path).__name__}.")
     target = Path(os.path.expanduser(path))
-    writer = _WRITERS.get(target.suffix.lower())
-    if writer is None:
+    if target.suffix.lower() not in _WRITERS:
         raise FxvizError(
             f"{path} does not end in a suffix that fxviz writes. Use {', '.join(_WRITERS)}."
         )
-    data = writer(contents if source else without_source(contents), options)
+    return target
+
+
+@contextlib.contextmanager
+def _writing(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        _replace(target.resolve(), data)
+        yield
     except FileNotFoundError:
-        raise FxvizError(f"The folder {target.parent} does not exist. Create it first.") from None
+        folder = Path(os.path.expanduser(path)).parent
+        raise FxvizError(f"The folder {folder} does not exist. Create it first.") from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise FxvizError(f"{path} could not be written: {cause}. Try another place.") from error

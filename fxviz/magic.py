@@ -1,0 +1,105 @@
+"""The cell magic `%%fxviz`, which records a cell as `fxviz run` records a script."""
+
+from __future__ import annotations
+
+import ast
+import shlex
+import sys
+from typing import Any
+
+from .api import record
+from .schema.errors import FxvizError
+from .schema.privacy import printable
+from .views.files import writable
+
+_USAGE = "Write %%fxviz [-o FILE] [NAME], where NAME is a variable to hold the Document."
+
+
+def register_magic() -> None:
+    """Add the magic to a running IPython. Importing IPython to ask would slow every script down."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if shell is not None:
+        shell.register_magic_function(_record_cell, "cell", "fxviz")
+
+
+def no_graph(name: str, warnings: list[str]) -> str:
+    """What to say of a script or a cell in which nothing was recorded."""
+    said = (
+        f"{name} made no graph, so there is nothing to show. fxviz records export, passes, "
+        "lowering and torch.compile, but not in other threads or processes."
+    )
+    # The recorder's own word on this tells the user to call `record()` differently.
+    others = (text for text in warnings if not text.startswith("Nothing was"))
+    return printable(" ".join([said, *others]))
+
+
+def _record_cell(line: str, cell: str) -> Any:
+    """Run the cell, and show every pass, fallback and compile in it.
+
+    %%fxviz [-o FILE] [NAME]
+
+    -o FILE  Also write a .html, .fxviz, .svg or .dot file.
+    NAME     Keep the Document in this variable.
+    """
+    __tracebackhide__ = True
+    from IPython.core.getipython import get_ipython
+    from IPython.display import display
+
+    shell: Any = get_ipython()
+    output, name = _options(line)
+    path = None if output is None else writable(output)
+    statements, value = _compiled(shell, cell)
+    recorder = record(passes=True)
+    try:
+        with recorder:
+            exec(statements, shell.user_global_ns, shell.user_ns)
+            return eval(value, shell.user_global_ns, shell.user_ns)
+    finally:
+        doc = recorder.document
+        if name:
+            shell.user_ns[name] = doc
+        if doc.graphs:
+            display(doc)
+            if path:
+                doc.save(path)
+        else:
+            again = "A function that is compiled already needs torch.compiler.reset() first."
+            print(no_graph("This cell", doc.warnings), again, file=sys.stderr)
+
+
+def _options(line: str) -> tuple[str | None, str | None]:
+    lexer = shlex.shlex(line, posix=True)
+    # A backslash is part of a path on Windows.
+    lexer.whitespace_split, lexer.escape = True, ""
+    try:
+        words = list(lexer)
+    except ValueError:
+        raise FxvizError(f"A quote is not closed in {line!r}. {_USAGE}") from None
+    match words:
+        case []:
+            return None, None
+        case ["-o" | "--output", output]:
+            return output, None
+        case [name] if name.isidentifier():
+            return None, name
+        case ["-o" | "--output", output, name] | [name, "-o" | "--output", output] if (
+            name.isidentifier()
+        ):
+            return output, name
+    raise FxvizError(f"%%fxviz does not take {line!r}. {_USAGE}")
+
+
+def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
+    """The cell's statements, and its last expression.
+
+    `shell.run_cell` would swallow an error, and Run All would go on past the failed cell.
+    """
+    __tracebackhide__ = True
+    # With a line in the magic's place, lines have the numbers that the notebook shows.
+    source = "\n" + shell.transform_cell(cell)
+    # Tracebacks and each node's source lines are read from this cache.
+    filename = shell.compile.cache(source, shell.execution_count, raw_code=source)
+    tree = shell.transform_ast(shell.compile.ast_parse(source, filename))
+    has_value = tree.body and isinstance(tree.body[-1], ast.Expr)
+    last = ast.Expression(tree.body.pop().value) if has_value else ast.parse("None", mode="eval")
+    return shell.compile(tree, filename, "exec"), shell.compile(last, filename, "eval")
