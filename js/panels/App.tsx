@@ -10,6 +10,7 @@ import { Inspector } from "./inspector/Inspector";
 import { handleKey } from "./keys";
 import { Legend } from "./Legend";
 import { Navigator } from "./Navigator";
+import { Failure } from "./Passes";
 import { Toolbar } from "./Toolbar";
 
 export function App({ store, shell }: { store: Store; shell: Shell }) {
@@ -39,8 +40,9 @@ export function App({ store, shell }: { store: Store; shell: Shell }) {
     >
       <Toolbar store={store} bundle={shell.bundle} />
       <div class="middle">
-        {store.manifest.value.outline && <Navigator store={store} />}
+        <Navigator store={store} />
         <div class="left">
+          <Failure store={store} />
           <div class="panes">
             {store.view.value.split !== undefined && (
               <Canvas key="side" store={store} pane={store.side} shell={shell} />

@@ -10,22 +10,27 @@ interface Props {
   line: number;
   /** The line to keep in view, or -1. */
   current: number;
+  /** Where given, the list goes to `current` only when this changes, and not when lines come or go. */
+  follows?: unknown;
   /** Left out, the list fills its parent. */
   height?: number;
   children(index: number): ComponentChildren;
 }
 
-export function LongList({ count, line, current, height, children }: Props) {
+export function LongList({ count, line, current, follows, height, children }: Props) {
   const box = useRef<HTMLDivElement>(null);
   const scrolled = useSignal(0);
+  const followed = useRef<unknown>(undefined);
   useLayoutEffect(() => {
     const element = box.current as HTMLDivElement;
     const top = current * line;
-    if (current >= 0 && (top < element.scrollTop || top + line > element.scrollTop + element.clientHeight)) {
+    const wanted = current >= 0 && (follows === undefined || follows !== followed.current);
+    if (wanted) followed.current = follows;
+    if (wanted && (top < element.scrollTop || top + line > element.scrollTop + element.clientHeight)) {
       element.scrollTop = top - element.clientHeight / 2;
     }
     scrolled.value = element.scrollTop;
-  }, [current, line, count]);
+  }, [current, line, count, follows]);
   const first = Math.max(0, Math.min(Math.floor(scrolled.value / line) - 4, count - 1));
   const end = Math.min(count, first + Math.ceil((height ?? innerHeight) / line) + 8);
   return (

@@ -1,12 +1,14 @@
-/** The compiles of a trace, by rank and id, with what happened in each. */
+/** The panel on the left: the compiles of a trace, with what happened in each, and the outline of passes. */
 
 import { useSignal } from "@preact/signals";
 import { useMemo } from "preact/hooks";
 import { baseName, count } from "../schema/format";
 import type { Event, Section } from "../schema/wire";
 import type { Store } from "../state/store";
+import { Icon } from "./Icon";
 import { Callout, Some, useLoaded } from "./inspector/parts";
 import { LongList } from "./LongList";
+import { Passes } from "./Passes";
 
 const TONES: Record<Event["kind"], string> = {
   "graph break": "fallback",
@@ -23,6 +25,25 @@ const textOf = ({ path, title, where, events = [] }: Section) =>
     .toLowerCase();
 
 export function Navigator({ store }: { store: Store }) {
+  const [passes, isTrace] = [store.passes.value, !!store.manifest.value.outline];
+  const hidden = useSignal(false);
+  if (!passes && !isTrace) return null;
+  if (hidden.value)
+    return (
+      <div class="navigator shut">
+        <Icon name="next" label="Show the outline" onClick={() => (hidden.value = false)} />
+      </div>
+    );
+  const isWide = store.manifest.value.graphs.some(({ made_by }) => made_by);
+  return (
+    <div class={isWide ? "navigator wide" : "navigator"}>
+      {isTrace && <Compiles store={store} rows={isWide ? 4 : 7} />}
+      {passes && <Passes store={store} outline={passes} hide={() => (hidden.value = true)} />}
+    </div>
+  );
+}
+
+function Compiles({ store, rows }: { store: Store; rows: number }) {
   const { graphs, outline } = store.manifest.value;
   const sections = useLoaded(store, () => store.document.outline(), [outline]);
   const [filter, rank] = [useSignal(""), useSignal("")];
@@ -52,7 +73,7 @@ export function Navigator({ store }: { store: Store }) {
     if (own.length) store.step(own.find((index) => graphs[index].kind === graphs[stage].kind) ?? own[0]);
   };
   return (
-    <nav class="navigator" aria-label="Compiles">
+    <nav class="compiles" aria-label="Compiles">
       <div class="filters">
         <input
           aria-label="Filter compiles"
@@ -71,7 +92,7 @@ export function Navigator({ store }: { store: Store }) {
       <LongList
         count={listed.length}
         line={40}
-        height={Math.min(listed.length, 7) * 40}
+        height={Math.min(listed.length, rows) * 40}
         current={current ? listed.indexOf(current) : -1}
       >
         {(index) => {

@@ -1,5 +1,6 @@
 /**
- * The stage bar. Passes that changed nothing are collapsed.
+ * The stage bar. Passes that changed nothing are collapsed. Beside an outline of passes, each phase
+ * is one pill, and the current phase names the pass on show.
  *
  * Where the stages do not fit, only the current one keeps its counts. Where they still do not, they
  * scroll, and the bar gains arrows and a list of them all.
@@ -11,17 +12,9 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { count, quantity } from "../schema/format";
 import type { ChangeEntry, GraphEntry } from "../schema/wire";
 import type { Pane } from "../state/pane";
+import { countsOf, type Group, holds, isGroup, tally } from "../state/passes";
 import type { Store } from "../state/store";
 import { Icon } from "./Icon";
-
-const KINDS = ["replaced", "added", "modified", "removed", "problems"];
-
-function countsOf(change: ChangeEntry | undefined): string[] {
-  return KINDS.flatMap((kind) => {
-    const n = change?.counts[kind];
-    return n ? `${count(n)} ${n === 1 ? kind.replace("problems", "problem") : kind}` : [];
-  });
-}
 
 function note(graph: GraphEntry, change: ChangeEntry | undefined): string {
   if (graph.partitions) return count(graph.partitions, "partition");
@@ -68,7 +61,7 @@ export function Stages({ store }: { store: Store }) {
   }, [stage, graphs.length, expanded.value]);
 
   const idle = (index: number) => {
-    const change = document.incoming(index);
+    const change = store.passes.value ? undefined : document.incoming(index);
     return !expanded.value && !outline && index !== stage && !!change && !countsOf(change).length;
   };
   const runs: number[][] = [];
@@ -81,10 +74,12 @@ export function Stages({ store }: { store: Store }) {
   const all = runs.flat();
   const at = all.indexOf(stage);
   const go = (by: number) => all[at + by] !== undefined && store.step(all[at + by]);
+  const passes = store.passes.value;
   return (
-    <nav class="stages" aria-label="Stages" ref={bar}>
+    <nav class={passes ? "stages phased" : "stages"} aria-label="Stages" ref={bar}>
       <div class="strip">
-        {runs.map(([index, ...rest]) => {
+        {passes && <Phases store={store} outline={passes} />}
+        {(passes ? [] : runs).map(([index, ...rest]) => {
           const change = document.incoming(index);
           const names = [index, ...rest].map((i) => graphs[i].name.replace(prefix, ""));
           return (
@@ -131,6 +126,41 @@ export function Stages({ store }: { store: Store }) {
         <Icon name="next" label="Next stage" onClick={() => go(1)} />
       </div>
     </nav>
+  );
+}
+
+function Phases({ store, outline }: { store: Store; outline: Group }) {
+  const { stage } = store.view.value;
+  const pills = outline.items.flatMap((item) => {
+    const stages = (isGroup(item) ? item.all : [item]).filter((pass) => pass.stage !== undefined);
+    const shown = stages.find((pass) => pass.stage === stage) ?? stages.at(-1);
+    return shown ? { item, shown } : [];
+  });
+  return (
+    <>
+      {pills.map(({ item, shown }, i) => {
+        const [isCurrent, title] = [holds(item, stage), isGroup(item) ? item.title : item.name];
+        return (
+          <Fragment key={i}>
+            {i > 0 && <span class="muted">›</span>}
+            <button
+              type="button"
+              class={shown.error ? "stage failed" : "stage"}
+              aria-current={isCurrent}
+              title={isGroup(item) ? tally(item.all) : countsOf(item.change).join(", ")}
+              onClick={() => store.step(shown.stage as number)}
+            >
+              <b>{title}</b>{" "}
+              <small>
+                {[isCurrent && shown.name !== title && shown.name, shown.error && "failed"]
+                  .filter(Boolean)
+                  .join(" ")}
+              </small>
+            </button>
+          </Fragment>
+        );
+      })}
+    </>
   );
 }
 

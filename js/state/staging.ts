@@ -28,12 +28,13 @@ const LARGE = 20000;
 
 /**
  * The stage that the user chose, or the left one of a split, or else the stage before. A lowered
- * stage counts from the first, so that the user's passes show too.
+ * stage counts from the first, so that the user's passes show too, unless it is one pass's own.
  */
 export function baselineOf(document: Document, stage: number, view: View): number | undefined {
   const earlier = document.ancestors(stage);
   const chosen = [view.baseline, view.split].find((other) => other !== undefined && earlier.includes(other));
-  return chosen ?? (document.manifest.graphs[stage].partitions ? earlier.at(-1) : earlier[0]);
+  const { partitions, made_by } = document.manifest.graphs[stage];
+  return chosen ?? (partitions && !made_by ? earlier.at(-1) : earlier[0]);
 }
 
 export function colouringsOf({ graph, scene }: Pick<Staged, "graph" | "scene">): string[] {

@@ -8,6 +8,7 @@ import { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import { matchesIn, searchAgain } from "./highlights";
 import type { Intent, Pane } from "./pane";
+import { outlineOf, stagesBeside } from "./passes";
 import { Screen } from "./screen";
 import { type Found, holdsFor, search } from "./search";
 import { nodesOf, opsFor } from "./showing";
@@ -67,6 +68,12 @@ export class Store {
     const [shown, left] = [this.main.shown.value, this.side.shown.value];
     return left?.nodes.length && !shown?.nodes.length ? left : shown;
   });
+
+  /** The first stage of the compile on show, or 0. Its outline lasts while the user steps through it. */
+  private readonly first = computed(() => stagesBeside(this.manifest.value, this.view.value.stage)[0]);
+  readonly passes = computed(() =>
+    outlineOf(this.manifest.value, stagesBeside(this.manifest.value, this.first.value)),
+  );
 
   constructor(archive: Archive, saved: Saved) {
     this.document = new Document(archive);
