@@ -15,7 +15,7 @@ from executorch.exir import to_edge_transform_and_lower
 import fxviz
 
 aten = torch.ops.aten
-MODELS = ("convnextv2", "dinov2", "bert", "llama", "gpt2")
+MODELS = ("convnextv2", "dinov2", "bert", "llama", "vit")
 
 
 class Counted(Exception):

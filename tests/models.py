@@ -107,6 +107,7 @@ def quantise(gm, inputs, step=lambda name, gm: None):
 
     quantizer = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config())
     step("prepare", gm := prepare_pt2e(gm, quantizer))
-    gm(*inputs)
+    with torch.no_grad():
+        gm(*inputs)
     step("convert", gm := convert_pt2e(gm))
     return gm

@@ -137,8 +137,11 @@ def test_fallbacks_times_and_memory_are_on_the_graph(open_page, lower):
     for table in ("Time", "Memory plan", "Delegation by module"):
         expect(viewer.inspector.get_by_role("table", name=table)).to_be_visible()
     ranked = viewer.inspector.get_by_role("table", name="Fallbacks to fix first")
-    ranked.get_by_role("link", name="cumsum").click()
+    # The split and the cumsum after it pay only together, so they are one entry.
+    ranked.get_by_role("link", name=re.compile("split.*cumsum|cumsum.*split")).click()
     viewer.tab("Node")
+    expect(viewer.inspector).to_contain_text(re.compile("split.*no rule.*borders XNNPACK 1"))
+    viewer.find("aten_cumsum_default")
     expect(viewer.inspector).to_contain_text(
         re.compile("no rule.*borders XNNPACK 2.*time_ms.*arena 1")
     )
