@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from . import plugins as plugins
 from .api import Recorder, compare, load, record, show
 from .document import Document
+from .explanation import explain
+from .magic import register_magic as _register_magic
 from .schema.change import Change, Link
 from .schema.errors import FxvizError
 from .schema.graph import Graph, Node
@@ -35,10 +37,13 @@ __all__ = [
     "Verdict",
     "Viewer",
     "compare",
+    "explain",
     "load",
     "record",
     "show",
 ]
+
+_register_magic()
 
 
 def __getattr__(name: str) -> Any:

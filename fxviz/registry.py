@@ -34,6 +34,7 @@ _SYSTEMS = (
     "fx.system",
     "compile.system",
     "printed.system",
+    "patterns.system",
 )
 ENTRY_POINTS = "fxviz.readers"
 

@@ -15,11 +15,12 @@ PACKAGE = ROOT / "fxviz"
 # Imports point down this list. Those in one string may import each other.
 LAYERS = [
     "cli server __main__",
-    "__init__ api document plugins registry files",
+    "__init__ api document explanation magic plugins registry files",
     "sources/nir",
     "sources/executorch",
     "sources/compile",
     "sources/printed sources/archive sources/eager sources/networkx sources/saved",
+    "sources/patterns",
     "sources/fx",
     "sources",
     *["views", "query", "numerics", "recording", "matching", "ops", "schema"],

@@ -5,7 +5,7 @@ comparing and running. Its `compat.py` holds the private upstream names that it 
 point down this list, so that a folder in the first line can be deleted:
 
     nir/  executorch/  compile/
-    printed/  archive/  eager/  networkx.py  saved.py
+    printed/  archive/  eager/  patterns/  networkx.py  saved.py
     fx/
 """
 
