@@ -13,6 +13,7 @@ import type { Building } from "../scene/scene";
 import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import type { Shown } from "./pane";
+import { partnersOf } from "./partners";
 import { leftOf, type Staged, stageOf } from "./staging";
 import type { View } from "./view";
 
@@ -46,18 +47,20 @@ export async function picturesOf(
   view: View,
   { folds: given, reveal, fit, last, room, run }: Request,
 ): Promise<{ panes: Shown[]; revealed: boolean } | undefined> {
-  const select = (staged: Staged, nodes: number[], picked: number[] = []) => {
+  const select = (staged: Staged, nodes: number[], partners: number[], picked: number[] = []) => {
     // The keys go on from the last op of the set.
-    const ordered = [...nodes.filter((node) => !picked.includes(node)), ...picked];
+    const ordered = [...partners, ...nodes.filter((node) => !picked.includes(node)), ...picked];
     return { ...staged, nodes, selected: new OpSet(new Set(opsFor(staged, ordered))) };
   };
   const main = await stageOf(document, view.stage, view, last[0]);
-  const sides = [select(main, nodesOf(main.graph, view.selected))];
+  const nodes = nodesOf(main.graph, view.selected);
+  const sides = [select(main, nodes, await partnersOf(document, nodes, main.stage, main.stage))];
   if (view.split !== undefined) {
     const left = await leftOf(document, main, view.split, view, last[1]);
     const picked = nodesOf(left.graph, view.left);
     const followed = await document.follow(sides[0].nodes, main.stage, left.stage);
-    sides.push(select(left, [...new Set([...followed, ...picked])], picked));
+    const partners = await partnersOf(document, nodes, main.stage, left.stage);
+    sides.push(select(left, [...new Set([...followed, ...picked])], partners, picked));
   }
 
   const size = await room();

@@ -8,6 +8,7 @@ import { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import { matchesIn, searchAgain } from "./highlights";
 import type { Intent, Pane } from "./pane";
+import { partnersOf } from "./partners";
 import { outlineOf, stagesBeside } from "./passes";
 import { Screen } from "./screen";
 import { type Found, holdsFor, search } from "./search";
@@ -275,7 +276,11 @@ export class Store {
     const { document } = this;
     if (!ids.length || !document.holds(from) || !document.holds(to)) return [];
     const [source, target] = await Promise.all([document.graph(from), document.graph(to)]);
-    return (await document.follow(nodesOf(source, ids), from, to)).map((node) => target.id(node));
+    const nodes = nodesOf(source, ids);
+    const followed = await document.follow(nodes, from, to);
+    return (followed.length ? followed : await partnersOf(document, nodes, from, to)).map((node) =>
+      target.id(node),
+    );
   }
 
   /** Goes to another stage, and takes the selection along. */
