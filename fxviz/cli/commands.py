@@ -154,7 +154,7 @@ def summary(
 def run(
     command: Annotated[
         list[str] | None,
-        typer.Argument(metavar="SCRIPT [ARGS]...", help="All that follows SCRIPT is its own."),
+        typer.Argument(metavar="SCRIPT ARGS", help="All that follows SCRIPT is its own."),
     ] = None,
     output: Output = None,
     source: Source = True,

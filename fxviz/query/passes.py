@@ -138,8 +138,13 @@ def _line(item: _Pass | _Group) -> str:
     return f"{title}: {facts}" if facts else title
 
 
+def _is_of_a_pass(stage: Graph) -> bool:
+    """A logged graph can have a place in the outline too, but it has no time."""
+    return bool(stage.made_by and (stage.seconds is not None or stage.made_by.error))
+
+
 def _tally(passes: list[_Pass]) -> str:
-    ran = [each for each in passes if each.stage is None or each.stage.made_by]
+    ran = [each for each in passes if each.stage is None or _is_of_a_pass(each.stage)]
     idle = sum(each.stage is None for each in ran)
     every = f"{len(ran):,} pass{'es' * (len(ran) != 1)}"
     if not idle:

@@ -118,7 +118,7 @@ function Compiles({ store, rows }: { store: Store; rows: number }) {
           );
         }}
       </LongList>
-      {current && (
+      {current && (current.events?.length || !store.passes.value || String(current.path) !== here) && (
         <div class="events" key={String(current.path)}>
           <h2>{current.title || current.path.join(" ")}</h2>
           <p class="muted subtitle" title={current.where}>

@@ -134,7 +134,8 @@ function Phases({ store, outline }: { store: Store; outline: Group }) {
   const pills = outline.items.flatMap((item) => {
     const stages = (isGroup(item) ? item.all : [item]).filter((pass) => pass.stage !== undefined);
     const shown = stages.find((pass) => pass.stage === stage) ?? stages.at(-1);
-    return shown ? { item, shown } : [];
+    const isQuiet = !isGroup(item) && item.change?.chunk && !countsOf(item.change).length && !item.error;
+    return shown && (!isQuiet || shown.stage === stage) ? { item, shown } : [];
   });
   return (
     <>

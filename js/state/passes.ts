@@ -18,7 +18,7 @@ export interface Pass {
   stage?: number;
   change?: ChangeEntry;
   error?: string;
-  /** False for a stage that was not made by a watched pass, such as the user's own step. */
+  /** False for a stage that was not made by a watched pass, such as the user's own step or a logged graph. */
   watched: boolean;
 }
 
@@ -97,7 +97,7 @@ export function outlineOf({ graphs, changes, outline }: Manifest, stages: number
       stage,
       change: incoming.get(stage),
       error: made?.error,
-      watched: !!made,
+      watched: !!made && (seconds != null || !!made.error),
     };
     if (made && methods.size > 1 && method && !own.place.length) own.name += ` (${method})`;
     return [...idle(made?.idle_before), own, ...idle(made?.idle_after)];
