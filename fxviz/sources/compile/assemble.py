@@ -1,4 +1,8 @@
-"""Turns compiles into lazy graphs, the changes between them, and an outline."""
+"""Turns compiles into graphs, the changes between them, and an outline.
+
+A graph that is text is parsed when it is first used. One that was read live is copied, since each
+Document owns its graphs.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +10,14 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 
+from msgspec.structs import replace
+
 from ...schema.change import Change
 from ...schema.contents import Contents
+from ...schema.copies import copy_graph
 from ...schema.graph import Graph
 from ...schema.outline import Section
+from ...schema.passes import MadeBy
 from ..printed.graph import fill_graph
 from .compiles import Compile, unpack
 from .events import cache_hits
@@ -29,10 +37,13 @@ def assemble(compiles: Iterable[Compile]) -> Contents:
         outline.append(_section(path, sharing))
         labels: Counter[str] = Counter()
         for compile in sharing:
-            for stage in arrange(compile.graphs):
-                graphs[stage] = _graph(stage, path, labels)
-                if change := _change(stage, graphs):
-                    changes.append(change)
+            stages = arrange(compile.graphs)
+            graphs |= {stage: _graph(stage, path, labels) for stage in stages}
+            if any(stage.logged.live for stage in stages):
+                from .live.finishing import finish
+
+                finish(stages, graphs)
+            changes += filter(None, (_change(stage, graphs) for stage in stages))
     return Contents(graphs.values(), changes, outline=outline)
 
 
@@ -45,24 +56,53 @@ def _section(path: tuple[str, ...], compiles: list[Compile]) -> Section:
 
 
 def _graph(stage: Stage, path: tuple[str, ...], labels: Counter[str]) -> Graph:
-    kind = stage.logged.kind
-    label = f"{kind} ({stage.side})" if stage.side else kind
+    logged, step = stage.logged, stage.step
+    kind = f"{step.made_by.phase[0].replace('-', '_')}_pass" if step else logged.kind
+    label = step.made_by.name if step else kind
+    label += f" ({stage.side})" if stage.side else ""
     if path[-1].startswith("!"):
         label += " (Compiled Autograd)"
+    if step and step.made_by.error:
+        label += " (failed)"
     name = label
     while labels[name]:
         labels[label] += 1
         name = f"{label} ({labels[label]})"
     labels[name] = 1
-    graph = Graph(" ".join([*path, name]), kind, path)
-    if stage.logged.cut:
+    title = " ".join([*path, name])
+    if logged.live:
+        graph = copy_graph(step.graph if step else logged.live)
+        graph.name, graph.kind, graph.path = title, kind, path
+        graph.made_by, graph.seconds = _made_by(stage, name), step.seconds if step else None
+        if not step:
+            _add_findings(stage, graph)
+        return graph
+    graph = Graph(title, kind, path)
+    if logged.cut:
         graph.warnings.append(f"The log ends in {graph.name}, so its last nodes may be missing.")
     graph.defer(partial(_load, stage))
     return graph
 
 
+def _made_by(stage: Stage, name: str) -> MadeBy | None:
+    """A stage's place in the outline. Forward and backward each have a post-grad phase."""
+
+    def sided(phase: tuple[str, ...]) -> tuple[str, ...]:
+        return (f"{phase[0]} ({stage.side})",) if stage.side else phase
+
+    idle = tuple(replace(k, phase=sided(k.phase)) for k in (stage.step or stage.logged).idle)
+    if stage.step:
+        return replace(stage.step.made_by, phase=sided(stage.step.made_by.phase), idle_after=idle)
+    return MadeBy(name, idle_after=idle) if idle else None
+
+
 def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
     after, logged = graphs[stage], stage.logged
+    if logged.live and stage.parent and stage.parent.logged.live:
+        from .live.links import link_live
+
+        linker = partial(link_live, moves=stage.step.moves if stage.step else ())
+        return Change(graphs[stage.parent], after, linker=linker)
     if logged.maps and logged.maps_nodes and stage.pre_grad:
         before = graphs[stage.pre_grad]
         pairs = partial(node_pairs, logged.maps, before, after)
@@ -71,8 +111,13 @@ def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
 
 
 def _load(stage: Stage, graph: Graph) -> None:
+    fill_graph(graph, unpack(stage.logged.text))
+    _add_findings(stage, graph)
+
+
+def _add_findings(stage: Stage, graph: Graph) -> None:
+    """What other records say of a graph, be it text or live."""
     logged = stage.logged
-    fill_graph(graph, unpack(logged.text))
     if logged.maps:
         add_kernels(graph, logged.maps, logged.code.values())
     if stage.backward:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from ...schema.contents import Contents
@@ -25,6 +26,9 @@ class TraceBuilder:
         self._latest: dict[tuple[int | None, str], Compile] = {}
         self._strings: dict[tuple[int | None, int | None], str] = {}
         self._payloads = Payloads()
+        # A listener sets these, to add what only the running process knows.
+        self.on_start: Callable[[Compile], None] = lambda compile: None
+        self.on_graph: Callable[[Compile, Logged, str], None] = lambda compile, graph, text: None
 
     def next_log(self) -> None:
         """What follows is from another process, which counts compiles and strings from 0."""
@@ -39,7 +43,8 @@ class TraceBuilder:
                 case [str(string), int(index)]:
                     self._strings[number(metadata, "rank"), index] = records.printable(string)
         elif kind == "dynamo_start":
-            self._start(self._compile(metadata, kind), items(body, "stack"))
+            self._start(compile := self._compile(metadata, kind), items(body, "stack"))
+            self.on_start(compile)
         elif kind in records.METRICS:
             if number(metadata, "frame_id") is not None or text(body, "fail_type"):
                 events.add_metrics(self._compile(metadata, kind), body)
@@ -54,11 +59,12 @@ class TraceBuilder:
             graph = Logged(kind, self._payloads.pack(payload), input_names(kind, payload), cut)
             compile.graphs.append(graph)
             compile.lowering = graph if "post_grad" in kind else None
+            self.on_graph(compile, graph, payload)
         elif kind in records.WITH_PAYLOAD:
             self._compile(metadata, kind).events.append(events.read(kind, payload))
 
     def contents(self) -> Contents:
-        """All that was added so far, as new graphs that are parsed when first used."""
+        """All that was added so far, as new graphs. Text is parsed when it is first used."""
         return assemble(self._compiles)
 
     def _compile(self, metadata: dict[str, Any], kind: str) -> Compile:

@@ -3,11 +3,45 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import sys
 from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from ...recording.calls import Method
 
 # Its handlers get the records that `TORCH_TRACE` would write to a file.
 TRACE_LOGGER = "torch.__trace"
+# Each graph in those records is the text that this gave.
+PRINT = Method("torch.fx.graph_module", "GraphModule", "print_readable")
+
+# Inductor runs most passes, and every custom one, through an observer.
+OBSERVED_PASSES = tuple(
+    Method("torch.fx.passes.graph_transform_observer", "GraphTransformObserver", name)
+    for name in ("apply_gm_pass", "apply_graph_pass")
+)
+# It calls these itself, on a graph or its module.
+DIRECT_PASSES = tuple(
+    Method(f"torch._inductor.{module}", "", name)
+    for module, name in (
+        ("fx_passes.misc_patterns", "numpy_compat_normalization"),
+        ("fx_passes.quantization", "quant_lift_up"),
+        ("fx_passes.joint_graph", "canonicalize_aten_ir_passes"),
+        ("fx_passes.replace_random", "replace_random_passes"),
+        ("pattern_matcher", "stable_topological_sort"),
+    )
+)
+PATTERN_PASS = Method("torch._inductor.pattern_matcher", "PatternMatcherPass", "apply")
+# One call is one rewrite by one pattern.
+FIRINGS = tuple(
+    Method("torch._inductor.pattern_matcher", f"{kind}PatternEntry", "apply")
+    for kind in ("Lowering", "Graph", "Replacement")
+)
+# The caches are looked up inside these. Backward may be compiled long after the first has returned.
+COMPILERS = tuple(
+    Method("torch._inductor.compile_fx", "", name) for name in ("compile_fx", "_compile_fx_inner")
+)
 
 
 def interned_strings() -> dict[str, int]:
@@ -15,14 +49,57 @@ def interned_strings() -> dict[str, int]:
     return dict(getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {}))
 
 
+def forget_compiles() -> None:
+    """Until Dynamo has been imported there are none, and importing it takes seconds."""
+    if "torch._dynamo" in sys.modules:
+        sys.modules["torch"].compiler.reset()
+
+
 @contextlib.contextmanager
-def with_provenance() -> Iterator[None]:
-    """Inductor maps its nodes only as it compiles them, so nothing may come from a cache."""
-    import torch
+def without_caches() -> Iterator[None]:
+    """The caches of graphs, where a hit runs no pass. Those of built kernels stay in use."""
     from torch._functorch import config as functorch
     from torch._inductor import config as inductor
 
-    settings = {"trace.provenance_tracking_level": 1, "fx_graph_cache": False}
-    torch.compiler.reset()
-    with inductor.patch(settings), functorch.patch(enable_autograd_cache=False):
+    with (
+        inductor.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
+        functorch.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False),
+    ):
         yield
+
+
+@contextlib.contextmanager
+def with_provenance() -> Iterator[None]:
+    """Inductor maps its nodes only as it compiles them, so nothing may come from a cache."""
+    from torch._inductor import config as inductor
+
+    forget_compiles()
+    with inductor.patch({"trace.provenance_tracking_level": 1}), without_caches():
+        yield
+
+
+def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:
+    """The code that Dynamo is compiling in this thread, and its variables on entry."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        in_dynamo = frame.f_globals.get("__name__") == "torch._dynamo.convert_frame"
+        if in_dynamo and frame.f_code.co_name == "_compile":
+            return frame.f_locals["code"], frame.f_locals["locals"]
+        frame = frame.f_back
+    return None
+
+
+def is_inductors_own(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("torch._inductor")
+
+
+def is_lowering(target: Any) -> bool:
+    """Whether a node's target makes Inductor's own form of the op, and so takes no tensors."""
+    return hasattr(target, "_inductor_lowering_function")
+
+
+def pattern_function(entry: Any) -> Any:
+    """The function that was registered for a pattern: its handler, or the one that it looks for."""
+    if hasattr(entry, "handler"):
+        return entry.handler
+    return inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")

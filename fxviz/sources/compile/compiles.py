@@ -1,12 +1,20 @@
-"""What is kept of a log: its compiles, and their graphs as compressed text."""
+"""What is kept of a trace: its compiles, and their graphs as compressed text or as read live."""
 
 from __future__ import annotations
 
 import hashlib
 import zlib
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from ...matching.rewrites import Move
+from ...schema.graph import Graph
 from ...schema.outline import Event
+from ...schema.passes import IdlePass, MadeBy
+
+if TYPE_CHECKING:
+    from .live.inputs import Call
+    from .live.patterns import Firing
 
 
 class Payloads:
@@ -28,6 +36,19 @@ def unpack(packed: bytes) -> str:
 
 
 @dataclass(eq=False)
+class Step:
+    """What one of Inductor's passes left. torch logs none of these."""
+
+    graph: Graph
+    made_by: MadeBy
+    seconds: float | None = None
+    moves: list[Move] = field(default_factory=list)
+    firings: list[Firing] = field(default_factory=list)
+    # The passes straight after it that changed nothing.
+    idle: list[IdlePass] = field(default_factory=list)
+
+
+@dataclass(eq=False)
 class Logged:
     """One graph of the log."""
 
@@ -40,6 +61,15 @@ class Logged:
     code: dict[str, bytes] = field(default_factory=dict)
     maps: bytes | None = None
     maps_nodes: bool = False
+    # For a compile of this process: the graph as read from its module, and the user's call.
+    live: Graph | None = None
+    call: Call | None = None
+    # The passes that ran on it: those that changed nothing at first, and all from there on.
+    idle: list[IdlePass] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+
+    def live_graphs(self) -> list[Graph]:
+        return [self.live, *(step.graph for step in self.steps)] if self.live else []
 
 
 @dataclass(eq=False)

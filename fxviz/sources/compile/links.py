@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from itertools import groupby
 
 from ...matching import ancestry
@@ -17,12 +17,16 @@ from ...schema.change import Change, Link
 
 @in_bulk()
 def link_stages(change: Change) -> list[Link]:
-    links = _links(change)
+    return with_other_half(change, _links)
+
+
+def with_other_half(change: Change, links_of: Callable[[Change], list[Link]]) -> list[Link]:
+    """The joint graph splits in two, and what one half lacks may be in the other."""
+    links = links_of(change)
     if "joint" not in change.before.kind:
         return links
-    # The joint graph splits in two, and what one half lacks may be in the other.
     halves = [other for other in change.before.outgoing if other is not change]
-    taken = {id for half in halves for link in _links(half) if link.after for id in link.before}
+    taken = {id for half in halves for link in links_of(half) if link.after for id in link.before}
     return [
         Link("elsewhere", k.before, (), k.evidence) if not k.after and k.before[0] in taken else k
         for k in links
@@ -37,9 +41,14 @@ def _links(change: Change) -> list[Link]:
     ]
     ancestry.link_descendants(matching, recorded)
     _pair_inputs(matching)
+    return infer_rest(matching, change)
+
+
+def infer_rest(matching: Matching, change: Change, by_line: bool = True) -> list[Link]:
+    """Links what no record accounts for, by structure and source lines."""
     pair_signatures(matching)
     StructureMatcher(matching).run()
-    for family in _by_source_line(matching):
+    for family in _by_source_line(matching) if by_line else ():
         ancestry.pair_within(matching, family)
         ancestry.join_rest(matching, family)
     RewriteFinder(matching, ()).run([])

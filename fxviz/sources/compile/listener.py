@@ -1,4 +1,4 @@
-"""Listens to the records that `TORCH_TRACE` would have written to a file."""
+"""Listens to the records that `TORCH_TRACE` would have written, and reads their graphs live."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ import json
 import logging
 from collections.abc import Iterator
 
+from ...recording.calls import overhear
 from ...recording.listener import Listener
 from ...recording.logs import tap
 from ...schema.contents import Contents
 from ...schema.outline import Section
 from ...schema.subsets import subset
 from .builder import TraceBuilder
-from .compat import TRACE_LOGGER, interned_strings, with_provenance
+from .compat import PRINT, TRACE_LOGGER, interned_strings, with_provenance
+from .compiles import Compile, Logged
+from .live.capture import Capture
+from .live.inductor import PassWatcher
 
 NOTHING_COMPILED = (
     "Nothing was compiled or recorded. A function that is already compiled logs nothing: call "
@@ -28,24 +32,41 @@ _CACHED = (
 class TraceListener(Listener):
     gives = "graphs of torch.compile"
 
-    def __init__(self, provenance: bool) -> None:
+    def __init__(self, provenance: bool, passes: bool) -> None:
         super().__init__()
         self._provenance = provenance
         self._builder = TraceBuilder()
+        # A recorder of passes has its own stages of an export.
+        self._capture = Capture(exports=not passes)
+        self._passes = PassWatcher(self) if passes else None
+        self._builder.on_start, self._builder.on_graph = self._capture.name, self._read
+
+    def _read(self, compile: Compile, logged: Logged, text: str) -> None:
+        module = self._capture.read(compile, logged, text)
+        if self._passes:
+            self._passes.follow(logged, module)
 
     def _hear(self, record: logging.LogRecord) -> None:
+        if "chromium_event" in vars(record)["metadata"]:  # Most records are, and none is used.
+            return
         # Through JSON, so that a live record is just what a file would hold.
         with self.reporting():
+            self.heard += 1
             metadata = json.loads(json.dumps(vars(record)["metadata"]))
             self._builder.add(metadata, vars(record)["payload"])
-            self.heard += 1
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         for text, index in interned_strings().items():
             self._builder.add({"str": [text, index]}, None)
-        provenance = with_provenance() if self._provenance else contextlib.nullcontext()
-        with provenance, tap(TRACE_LOGGER, self._hear, as_it_is=True):
+        with contextlib.ExitStack() as stack:
+            if self._provenance:
+                stack.enter_context(with_provenance())
+            if self._passes:
+                stack.enter_context(self._passes.listening())
+            stack.callback(self._capture.forget)
+            stack.enter_context(overhear(PRINT, self, self._capture.printed))
+            stack.enter_context(tap(TRACE_LOGGER, self._hear, as_it_is=True))
             yield
 
     def extend(self, contents: Contents) -> Contents:
@@ -54,7 +75,8 @@ class TraceListener(Listener):
         if hits:
             trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))
         if contents.graphs:  # Exporting and lowering log graphs too, outside any compile.
-            trace = subset(trace, lambda path: path[-1] != "-")
+            compiled = {graph.path for graph in trace.graphs if graph.made_by}
+            trace = subset(trace, lambda path: path[-1] != "-" or path in compiled)
             if not trace.graphs:
                 return contents
         warnings = contents.warnings + trace.warnings

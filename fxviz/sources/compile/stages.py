@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from .compiles import Logged
+from .compiles import Logged, Step
 
 _SIDES = {"aot_forward_graph": "forward", "aot_backward_graph": "backward"}
 _LOWERED = (*_SIDES, "aot_inference_graph")
@@ -26,6 +26,8 @@ class Stage:
     # The last pre-grad graph on the way here, which provenance maps name.
     pre_grad: Stage | None = None
     backward: Logged | None = None
+    # The pass that made it. `logged` is then the graph that its phase started from.
+    step: Step | None = None
 
 
 @dataclass
@@ -90,7 +92,20 @@ def arrange(graphs: list[Logged]) -> list[Stage]:
         if stage.parent and not stage.pre_grad:
             stage.pre_grad = stage.parent.pre_grad
         stages.append(stage)
-    return stages
+    return _with_steps(stages)
+
+
+def _with_steps(stages: list[Stage]) -> list[Stage]:
+    """Puts each graph's passes after it. What was made of that graph came from the last of them."""
+    result: list[Stage] = []
+    tips: dict[Stage, Stage] = {}
+    for stage in stages:
+        stage.parent = tips[stage.parent] if stage.parent else None
+        result.append(stage)
+        for step in stage.logged.steps:
+            result.append(Stage(stage.logged, result[-1], stage.side, step=step))
+        tips[stage] = result[-1]
+    return result
 
 
 def _continues(kind: str, previous: str) -> bool:

@@ -34,7 +34,8 @@ class Compile(System):
             return ()
         from .listener import TraceListener
 
-        return [TraceListener(provenance=bool(request.option("provenance")))]
+        provenance, passes = request.option("provenance"), request.options.get("passes")
+        return [TraceListener(bool(provenance), bool(passes))]
 
     def check(self, change: Change) -> list[str]:
         from .collectives import first_difference

@@ -42,11 +42,16 @@ def test_record_agrees_with_the_log_file(tmp_path):
     live, logged = fxviz.load(tmp_path / "live.fxviz"), fxviz.load(tmp_path / "trace")
 
     def said(doc):
+        def tensors(node):  # Text leaves out the results that nothing picks.
+            return [value for value in node.outputs if value.kind not in ("none", "unknown")]
+
         graphs = [
-            (g.name, g.kind, g.path, [(n.id, n.target, n.inputs, n.outputs) for n in g.walk()])
+            (g.name, g.kind, g.path, [(n.id, n.target, n.inputs, tensors(n)) for n in g.walk()])
             for g in doc.graphs
         ]
-        return graphs, [change.links for change in doc.changes], doc.outline
+        # Only a live compile knows the class of a method.
+        outline = [(s.path, s.title.rpartition(".")[2], s.where, s.events) for s in doc.outline]
+        return graphs, [(change.before.name, change.after.name) for change in doc.changes], outline
 
     assert said(live) == said(logged)
     kinds = {graph.kind for graph in live.graphs}
@@ -75,7 +80,8 @@ def test_the_stages_of_a_compile_are_a_tree():
     assert forward.before is backward.before and forward.before.kind == "aot_joint_graph"
     for change in doc.changes:
         links_of(change)
-        assert {link.evidence for link in change.links} == {"structure"}
+        calls = [k for k in change.links if k.before and k.after and k.after[0] != "output"]
+        assert "structure" not in {link.evidence for link in calls}
     assert [forward.by_before[name].kind for name in ("sin", "cos")] == ["kept", "elsewhere"]
     assert [backward.by_before[name].kind for name in ("sin", "cos")] == ["elsewhere", "kept"]
     origins = {n.name: [o.name for o in n.history()[0].nodes] for n in forward.after.nodes}
