@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..schema.change import Change, Link, LinkKind
-from ..schema.graph import Graph
+from ..schema.graph import Graph, Node
 from . import ancestry
 from .pairs import Groups, Matching, weakest
 from .rewrites import Move, RewriteFinder
-from .side import sides_of
+from .side import is_call, sides_of
 from .structure import StructureMatcher, pair_signatures
 
 
@@ -37,6 +37,30 @@ def match(before: Graph, after: Graph, moves: Sequence[Move] = ()) -> Change:
     if not edited:
         rewrites.run([])
     return Change(before, after, matching.links("identity" if edited else "structure"))
+
+
+def match_part(whole: Graph, part: Graph) -> Change:
+    """For nodes that were copied out of a graph with their names, as a partition's are."""
+
+    def key(node: Node) -> tuple[str | None, ...]:
+        if node.look.form == "weight":
+            return (node.name,)
+        return node.name, node.target, node.meta.get("from_node"), node.meta.get("debug_handle")
+
+    names = {
+        node.name for node in part.by_id.values() if is_call(node) or node.look.form == "weight"
+    }
+    old = {key(node): id for id, node in whole.by_id.items() if node.name in names}
+    links = [
+        Link("kept", (found,), (id,), "structure")
+        if (found := old.pop(key(node), None))
+        else Link("added", (), (id,), "structure")
+        for id, node in part.by_id.items()
+    ]
+    taken = {id for link in links for id in link.before}
+    if rest := tuple(id for id in whole.by_id if id not in taken):
+        links.append(Link("elsewhere", rest, (), "structure"))
+    return Change(whole, part, links)
 
 
 def _pair_identical(matching: Matching) -> None:

@@ -114,6 +114,23 @@ class Pipeline(Contents):
         self.add(f"{name}: {path[-1]}" if several else name, stage, link)
         self.latest = list(({old.path: old for old in before} | {path: graph}).values())
 
+    def branch(
+        self,
+        name: str,
+        stage: Contents,
+        before: Graph | None,
+        link: Callable[[Graph, Graph], Change],
+    ) -> None:
+        """Adds a stage of one graph, made from any earlier stage or from none."""
+        (graph,) = stage.graphs
+        graph.name = unique_name(name, {each.name for each in self.graphs})
+        if before:
+            graph.incoming = self._link(before, graph, link)
+            self.changes.append(graph.incoming)
+        self.graphs.append(graph)
+        self.warnings += [f"{graph.name}: {warning}" for warning in stage.warnings]
+        self.latest = [graph]
+
     def _is_rival(self, stage: Contents) -> bool:
         """Whether a pipeline is another try at the one before it, and does not go on from it."""
         if not stage.changes or stage.outline or not self.latest:

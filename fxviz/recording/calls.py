@@ -32,6 +32,13 @@ class Method(NamedTuple):
     def __str__(self) -> str:
         return ".".join(filter(None, self))
 
+    def find(self) -> Any:
+        """What it names, or None if that is not there or has not been imported."""
+        found: Any = sys.modules.get(self.module)
+        for name in filter(None, self[1:]):
+            found = getattr(found, name, None)
+        return found
+
 
 class _Ear(NamedTuple):
     thread: int

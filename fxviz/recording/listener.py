@@ -4,11 +4,35 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ..matching.rewrites import Move
 from ..schema.contents import Contents
 from ..schema.errors import one_line, sentence
 from ..schema.graph import Graph
+
+if TYPE_CHECKING:
+    from .tracker import Tracker
+
+
+class Print(Protocol):
+    """A live graph's calls and weights at one moment: enough to tell whether it has changed."""
+
+    # The live graph, the module that holds it if any does, and what to give a reader.
+    graph: Any
+    owner: Any
+    source: Any
+    # Whether its nodes name others that they were made from.
+    has_history: bool
+
+    def same(self, other: Any) -> bool:
+        """Whether both make the same calls with the same weights, whatever their nodes' names."""
+
+    def kinship(self, earlier: Any) -> float:
+        """How near it is to a graph that it may have come from. 0 is for no sign of that."""
+
+    def stand_in(self, stage: Graph, base: Any) -> Graph:
+        """A stage that was read from the same calls as `base`, but with this graph's live nodes."""
 
 
 class Listener:
@@ -44,6 +68,20 @@ class Listener:
 
     def watch(self, graphs: Sequence[Graph]) -> None:
         """The live graphs behind these stages are the ones that passes will edit next."""
+
+    def report_to(self, tracker: Tracker) -> None:
+        """With `passes=True`, this is what the passes that it hears are to be run through."""
+
+    def print_of(self, source: Any, near: Print | None, hint: Any) -> Print | None:
+        """`near`, the graph before, and `hint`, the pass, may know which inputs are weights."""
+        return None
+
+    def live_of(self, stage: Graph) -> Any:
+        """What a stage was read from, in a form that `print_of` takes, or None."""
+        return None
+
+    def follow(self, print: Print | None) -> None:
+        """As `watch`, for a live graph that may not be a stage."""
 
     def moves(self, keep: bool = False) -> list[Move]:
         """The uses that moved from one node to another. They are forgotten unless `keep`."""

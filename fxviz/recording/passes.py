@@ -11,9 +11,9 @@ from typing import Any
 
 from ..schema.errors import FxvizError
 
-# Given a pass's name, the method that it is for if that is known, its argument, and the call that
+# Given a pass, the method that it is for if that is known, its argument, and the call that
 # runs it.
-Watch = Callable[[str, str | None, Any, Callable[[], Any]], Any]
+Watch = Callable[[Any, str | None, Any, Callable[[], Any]], Any]
 
 
 def wrap_passes(passes: Any, watch: Watch, method: str | None = None) -> Any:
@@ -24,12 +24,11 @@ def wrap_passes(passes: Any, watch: Watch, method: str | None = None) -> Any:
     is_class = isinstance(passes, type)
     if not is_class and isinstance(getattr(passes, "passes", None), list):
         return _wrap_manager(passes, watch, method)
-    name = _name_of(passes)
     if inspect.isroutine(passes) or isinstance(passes, functools.partial):
 
         @functools.wraps(passes)
         def watched(graph: Any, *args: Any, **kwargs: Any) -> Any:
-            return watch(name, method, graph, lambda: passes(graph, *args, **kwargs))
+            return watch(passes, method, graph, lambda: passes(graph, *args, **kwargs))
 
         return watched
 
@@ -44,7 +43,7 @@ def wrap_passes(passes: Any, watch: Watch, method: str | None = None) -> Any:
 
     def call(self: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
         run = functools.partial(getattr(kind, entry), self if is_class else passes)
-        return watch(name, method, graph, lambda: run(graph, *args, **kwargs))
+        return watch(passes, method, graph, lambda: run(graph, *args, **kwargs))
 
     # Managers treat a pass by its class, so the stand-in must be of that class too.
     subclass = types.new_class(kind.__name__, (kind,), None, lambda own: own.update({entry: call}))
@@ -66,7 +65,7 @@ def _wrap_manager(manager: Any, watch: Watch, method: str | None) -> Any:
     return twin
 
 
-def _name_of(function: Any) -> str:
+def name_of(function: Any) -> str:
     function = getattr(function, "func", function)
     given = getattr(function, "__name__", None) or getattr(function, "pass_name", None)
     return given if isinstance(given, str) else type(function).__name__

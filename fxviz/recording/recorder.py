@@ -20,8 +20,10 @@ from ..schema.copies import copy_contents
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
 from ..schema.request import Request
+from .lineage import Lineage
 from .listener import Listener
-from .passes import is_unmodified_module, result_of, wrap_passes
+from .passes import is_unmodified_module, name_of, result_of, wrap_passes
+from .tracker import Pass, Tracker
 
 T = TypeVar("T", bound="StageKeeper")
 Path = tuple[str, ...]
@@ -51,12 +53,20 @@ class StageKeeper:
         self._path: Path | None = None
         self._passes_run: set[str] = set()
         self._weights: dict[Any, Any] = {}
+        # With `passes=True` it keeps all the stages, those of `step` and `wrap` too.
+        self._tracker: Tracker | None = None
+        if request.options.get("passes"):
+            self._tracker = Tracker(Lineage(pipeline, self._read_after, listeners), first[0])
+            for listener in listeners:
+                listener.report_to(self._tracker)
 
     def __enter__(self: T) -> T:
         if self._state != "new":
             raise FxvizError("This recorder has been used. Call fxviz.record() for a new one.")
         self._state = "open"
         name, source = self._first
+        if self._tracker:
+            self._tracker.open()
         if source is not None:
             self.step(name, source)
         for listener in self._listeners:
@@ -69,6 +79,8 @@ class StageKeeper:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self._state = "closed"
+        if self._tracker:
+            self._tracker.close()
         self._listening.close()
         try:
             self._pipeline = self._with_unsaved(f"failed with {kind.__name__}" if kind else "after")
@@ -96,10 +108,14 @@ class StageKeeper:
             raise FxvizError("step() works only inside `with fxviz.record(...) as rec:`.")
         if not isinstance(name, str):
             raise FxvizError('A step\'s name comes first, and is a string: rec.step("name", gm).')
-        source = self._watched if source is None else source
+        if source is None:
+            source = self._tracker.watched if self._tracker else self._watched
         if source is None:
             raise FxvizError(f"Nothing is being watched. Pass a graph: rec.step({name!r}, gm).")
-        self._add(name, source, self._path if source is self._watched else None)
+        if self._tracker:
+            self._tracker.step(name, source)
+        else:
+            self._add(name, source, self._path if source is self._watched else None)
 
     def wrap(self, passes: Any) -> Any:
         """Make passes take a step after they run.
@@ -123,8 +139,12 @@ class StageKeeper:
         return wrap_passes(passes, self._watch_pass)
 
     def _watch_pass(
-        self, name: str, method: str | None, graph: Any, call: Callable[[], Any]
+        self, function: Any, method: str | None, graph: Any, call: Callable[[], Any]
     ) -> Any:
+        if self._tracker:
+            asked = Pass.of(function)._replace(always=True, asked=True)
+            return self._tracker.run(asked, call, graph, lambda done: self._kept(done, graph))
+        name = name_of(function)
         # A pass may run others, and a manager may be kept and used after recording has ended.
         if self._state != "open":
             return call()
@@ -194,7 +214,9 @@ class StageKeeper:
         return nearest_kin(given, latest) or (latest[0] if may_be_a_copy else None)
 
     def _read(self, source: Any, earlier: Graph | None = None) -> Contents:
-        earlier = earlier or self._pipeline.only_latest
+        return self._read_after(source, earlier or self._pipeline.only_latest)
+
+    def _read_after(self, source: Any, earlier: Graph | None) -> Contents:
         stage = self._reader(source, replace(self._request, earlier=earlier))
         for graph in stage.graphs:
             if graph.snapshot:
@@ -263,6 +285,8 @@ class StageKeeper:
 
     def _with_unsaved(self, name: str) -> Pipeline:
         """The stages so far, and one more if the watched graph has changed since the last."""
+        if self._tracker:
+            return self._tracker.with_unsaved(name)
         if self._watched is None or not any(g.snapshot for g in self._pipeline.latest):
             return self._pipeline
         longer, moves = self._pipeline.copy(), self._moves(keep=True)
@@ -280,7 +304,8 @@ class StageKeeper:
         """A mark of what has been recorded, and new contents unless that mark is `known`."""
         pipeline = self._with_unsaved("after") if self._state == "open" else self._pipeline
         heard = [(listener.heard, len(listener.warnings)) for listener in self._listeners]
-        mark = (pipeline, len(pipeline.graphs), len(pipeline.warnings), heard)
+        runs = self._tracker.runs if self._tracker else 0
+        mark = (pipeline, len(pipeline.graphs), len(pipeline.warnings), heard, runs)
         if mark == known:
             return mark, None
         # A Document owns its graphs, so it gets copies while a later step may still use ours.

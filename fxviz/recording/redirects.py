@@ -12,6 +12,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 Undo = Callable[[], None]
+# The file that a redirected function's frame names.
+FORWARDER = "<fxviz>"
 
 
 def redirect_attribute(owner: Any, name: str, through: Callable[..., Any]) -> Undo:
@@ -58,7 +60,7 @@ def _forwarding_code(cells: int) -> CodeType:
     """A function takes only code that has as many free variables as its closure has cells."""
     names = "".join(f"cell{index}, " for index in range(cells))
     body = f"_fxviz(*args, **kwargs) if _fxviz else ({names})"
-    code = compile(f"lambda {names}: lambda *args, _fxviz, **kwargs: {body}", "<fxviz>", "eval")
+    code = compile(f"lambda {names}: lambda *args, _fxviz, **kwargs: {body}", FORWARDER, "eval")
     for _ in range(2):
         code = next(each for each in code.co_consts if isinstance(each, CodeType))
     return code

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from .change import Change, Evidence, Link, LinkKind
 from .graph import Graph, Node
 from .parts import Frame
+from .passes import PARTITION
 from .privacy import printable
 
 
@@ -48,6 +49,8 @@ def history(node: Node) -> list[Step]:
     for change, ids in pending:
         links = _links(change.by_before, ids)
         later = [id for link in links for id in link.after]
+        if not later and change.before.kind != change.after.kind == PARTITION:
+            continue  # It is in some other partition, or in none.
         steps.append(_step(change.after, later, links))
         pending += [(following, later) for following in change.after.outgoing if later]
     return sorted(steps, key=lambda step: step.graph.place)

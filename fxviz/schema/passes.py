@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+# The kind of a stage that is one partition, as a backend's own passes have it.
+PARTITION = "partition"
+
 
 class IdlePass(Struct, frozen=True, omit_defaults=True):
     """A pass that ran and changed nothing, and so has no stage of its own."""

@@ -52,6 +52,12 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
     return graphs
 
 
+def mark_planned(graph: Graph) -> None:
+    """Ops write into allocated memory from ToOutVarPass on, some passes before it is emitted."""
+    if any(node.target == "executorch.exir.memory.alloc" for node in graph.by_id.values()):
+        snapshot_of(graph).is_planned = True
+
+
 def _instructions(graph: Graph, plan: Any) -> list[Instruction]:
     """Emitting leaves each node's instruction in its debug handle, if the node had one."""
     result = [_describe(each.instr_args, plan) for each in plan.chains[0].instructions]

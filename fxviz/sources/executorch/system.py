@@ -99,13 +99,20 @@ class ExecuTorch(System):
         for graph in contents.graphs if "executorch.exir" in sys.modules else ():
             if graph.snapshot:
                 from .delegates import mark_delegates
+                from .live import mark_planned
 
                 mark_delegates(graph)
+                mark_planned(graph)
 
     def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
         from .partitioners.hearing import ReasonListener
 
-        return [ReasonListener()]
+        if not request.options.get("passes"):
+            return [ReasonListener()]
+        from .passes import LoweringPasses
+
+        # A partitioner's reasons must have been heard by the time that its stage is kept.
+        return [ReasonListener(), LoweringPasses()]
 
     def after_run(self, contents: Contents) -> None:
         from .etdump.attach import compare_outputs

@@ -93,3 +93,33 @@ def overload_schemas(packet: Any) -> list[Any]:
 def is_annotated(annotation: Any) -> bool:
     """Whether a quantiser has taken a node, by its `meta["quantization_annotation"]`."""
     return bool(annotation._annotated)
+
+
+def program_with(program: Any, module: fx.GraphModule, signature: Any, weights: Any) -> Any:
+    """A program with other parts. Its constructor would check the graph, and edit it."""
+    twin = object.__new__(type(program))
+    vars(twin).update(vars(program))
+    twin._graph_module, twin._graph_signature = module, signature
+    twin._state_dict, twin._constants = weights, {}
+    return twin
+
+
+def settle_order(manager: Any) -> None:
+    """Sorts or checks a manager's passes as its call would, while constraints still name them."""
+    if not manager._validated:
+        (getattr(manager, "solve_constraints", None) or manager.validate)()
+
+
+_PT2E = "torchao.quantization.pt2e"
+# The steps of preparing and converting that are plain functions. Each is given the module first.
+PT2E_STEPS = (
+    (f"{_PT2E}.utils", "_fuse_conv_bn_"),
+    (f"{_PT2E}.utils", "_fuse_linear_bn_"),
+    (f"{_PT2E}.qat_utils", "_fuse_conv_bn_qat"),
+    (f"{_PT2E}.qat_utils", "_fold_conv_bn_qat"),
+    (f"{_PT2E}.convert", "_convert_to_reference_decomposed_fx"),
+    (f"{_PT2E}.constant_fold", "constant_fold"),
+    (f"{_PT2E}.reference_representation_rewrite", "reference_representation_rewrite"),
+)
+# The passes that run under these modules are a compile's, which has a listener of its own.
+COMPILERS = r"torch\._(inductor|functorch)\."

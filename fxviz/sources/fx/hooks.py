@@ -59,6 +59,11 @@ class HookListener(Listener):
                 if level.owner is not None:
                     self._attach(level.owner)
 
+    def follow(self, print: Any) -> None:
+        self._detach()
+        for module in print.modules if print else ():
+            self._attach(module)
+
     def _attach(self, module: Any) -> None:
         if any(module is attached for attached, _, _ in self._attached):
             return

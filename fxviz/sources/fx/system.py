@@ -56,7 +56,11 @@ class Fx(System):
     def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
         from .hooks import HookListener
 
-        return [HookListener()]
+        if not request.options.get("passes"):
+            return [HookListener()]
+        from .passes import TorchPasses
+
+        return [HookListener(), TorchPasses()]
 
 
 SYSTEM = Fx(LiveGraph(), Methods())

@@ -89,7 +89,10 @@ class ReasonListener(Listener):
         used: list[Offer] = []
         for graph in (graph for graph in stage if graph.snapshot):
             if offers := offers_of(graph, self._offers):
-                self._found[graph.path] = offers, self._refusals[:]
+                # Where each pass is a stage, a second partitioner goes on from the first's result.
+                goes_on = graph.made_by and any(map(is_lowered, earlier))
+                old, said = self._found.get(graph.path, ([], [])) if goes_on else ([], [])
+                self._found[graph.path] = old + offers, said + self._refusals
                 used += offers
             offers, refusals = self._found.get(graph.path, ([], []))
             if offers := offers_of(graph, offers):

@@ -1,0 +1,204 @@
+"""The print of a live graph: its calls and weights, taken before and after every pass.
+
+Most passes change nothing, though many say that they did, and return a retraced copy. A print tells
+them apart from the rest for a small part of what it costs to read a stage.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from ...matching.ancestry import ancestors
+from ...schema.copies import copy_graph
+from ...schema.graph import Graph
+from .bodies import has_graph, wraps_program
+from .compat import outside_modes
+from .programs import frozen_program
+from .roles import fetch
+from .snapshot import snapshot_of
+from .sources import is_fx, owning_module
+from .weights import Weight, program_weights
+
+_SCALARS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.memory_format})
+# How many nodes are asked which graph they came from.
+_SAMPLE = 12
+
+
+class _Entry(NamedTuple):
+    live: fx.Node
+    name: str
+    from_node: Any
+
+
+def print_of(source: Any, near: FxPrint | None, hint: Any) -> FxPrint | None:
+    if not is_fx(source):
+        return None
+    owner, graph = owning_module(source), getattr(source, "graph", source)
+    # A backend's pass may hold the program, and add its new weights to that.
+    held = getattr(hint, "__dict__", {}).values()
+    own = [each for each in (source, *held) if isinstance(each, torch.export.ExportedProgram)]
+    programs = own[:1] if own and own[0] is source else own
+    if near and near.program:
+        programs = [*programs, near.program]
+    elif not (own and own[0] is source):
+        programs = []
+    program = frozen_program(owner, programs) if programs and owner is not None else None
+    with outside_modes():
+        return FxPrint(graph, owner, program, program or source)
+
+
+class FxPrint:
+    """A `Print` of an FX graph and its subgraphs."""
+
+    def __init__(self, graph: fx.Graph, owner: Any, program: Any, source: Any) -> None:
+        self.graph, self.program, self.source = graph, program, source
+        self.owner = graph if owner is None else owner
+        self.modules: list[Any] = []
+        self.entries: list[_Entry] = []
+        self.calls: list[tuple[Any, ...]] = []
+        self.weights: list[Weight] = []
+        self._add(graph, owner, program)
+        self.has_history = any(entry.from_node for entry in self.entries)
+
+    def _add(self, graph: fx.Graph, owner: Any, program: Any) -> None:
+        lifted = program_weights(program) if program else {}
+        places: dict[Any, tuple[int]] = {}
+        self.modules += [] if owner is None else [owner]
+
+        def plain(value: Any) -> Any:
+            kind = type(value)
+            if kind is fx.Node:
+                return places.get(value, value)
+            if kind in _SCALARS:
+                return kind, value  # 1 and True are equal, and are not the same argument.
+            if isinstance(value, list | tuple):
+                return [plain(item) for item in value]
+            if isinstance(value, dict):
+                return {key: plain(item) for key, item in value.items()}
+            if kind is slice:
+                return kind, plain((value.start, value.stop, value.step))
+            # Comparing a symbolic size would add a guard, and NaN is not equal to itself.
+            return kind, id(value) if isinstance(value, torch.Tensor) else repr(value)
+
+        for node in graph.nodes:
+            places[node] = (len(places),)
+            self.entries.append(_Entry(node, node.name, node.meta.get("from_node")))
+            target: Any = node.target
+            if node.op == "placeholder":
+                target = self._held(lifted.get(node.name))
+            elif node.op in ("get_attr", "call_module"):
+                target = self._held(fetch(owner, target))
+            self.calls.append((node.op, target, plain(node.args), plain(node.kwargs)))
+
+    def _held(self, value: Any) -> Any:
+        """Notes the weights and the bodies behind a node, and gives what else it stands for."""
+        if isinstance(value, torch.Tensor):
+            if not torch.nn.parameter.is_lazy(value):
+                self.weights.append(Weight.of(value))
+        elif wraps_program(value):
+            program = value.original_module
+            self._add(program.graph, program.graph_module, program)
+            return value.backend_id
+        elif has_graph(value):
+            self._add(value.graph, value, None)
+        elif isinstance(value, torch.nn.Module):
+            for tensor in (*value.parameters(), *value.buffers()):
+                self._held(tensor)
+            return [(type(module), _settings(module)) for module in value.modules()]
+        return None
+
+    def same(self, other: FxPrint) -> bool:
+        return (
+            self.calls == other.calls
+            and len(self.weights) == len(other.weights)
+            and all(map(Weight.equals, self.weights, other.weights))
+        )
+
+    @cached_property
+    def _ops(self) -> list[_Entry]:
+        return [entry for entry in self.entries if entry.live.op.startswith("call")]
+
+    @cached_property
+    def _marks(self) -> set[Hashable]:
+        """What a copy of a node has in common with it."""
+        return {
+            (name, _key(origins[0]) if origins else live.meta.get("stack_trace"))
+            for live, name, origins in self._ops
+        }
+
+    @cached_property
+    def _keys(self) -> set[tuple[int, str]]:
+        """Its nodes, as `from_node` would name them."""
+        return {(id(entry.live.graph), entry.name) for entry in self.entries}
+
+    @cached_property
+    def _chains(self) -> list[list[tuple[int, str]]]:
+        traced = [entry.from_node for entry in self._ops if entry.from_node]
+        sample = islice(traced, 0, None, len(traced) // _SAMPLE + 1)
+        return [list(map(_key, ancestors(origins))) for origins in sample]
+
+    @cached_property
+    def _firsts(self) -> set[tuple[int, str]]:
+        firsts = set()
+        for _, _, origins in self._ops:
+            while origins and origins[0].from_node:
+                origins = origins[0].from_node
+            firsts |= {_key(origins[0])} if origins else set()
+        return firsts
+
+    def kinship(self, earlier: FxPrint) -> float:
+        """A copy is nearest, then what was traced from it, and then what has an ancestor of its."""
+        shared = len(self._marks & earlier._marks) / max(len(self._marks), 1)
+        if shared and self.has_history and earlier.has_history:
+            return 1 + shared + (self.calls == earlier.calls)
+        # With no history, names and lines are all that two models of one class have in common.
+        if shared >= 0.5 and not self.has_history and self._shares_weights(earlier):
+            return 1 + shared + (self.calls == earlier.calls)
+        depths = [
+            n for chain in self._chains for n, key in enumerate(chain) if key in earlier._keys
+        ]
+        if depths:
+            return 0.5 + 0.5 / (1 + min(depths))
+        return 0.1 if any(chain[-1] in earlier._firsts for chain in self._chains) else 0.0
+
+    def _shares_weights(self, other: FxPrint) -> bool:
+        mine, theirs = ([w for w in each.weights if w.is_real] for each in (self, other))
+        places = {weight.place for weight in theirs}
+        if not mine or not theirs or any(weight.place in places for weight in mine):
+            return True
+        largest = max(mine, key=lambda weight: weight.tensor.numel())
+        return any(map(largest.equals, theirs))
+
+    def stand_in(self, stage: Graph, base: FxPrint) -> Graph:
+        if self is base:
+            return stage
+        now = {old.live: new for old, new in zip(base.entries, self.entries, strict=True)}
+        twin = copy_graph(stage)
+        twin.snapshot = snapshot = copy.copy(snapshot_of(stage))
+        snapshot.calls = calls = dict(snapshot.calls)
+        for node in twin.walk():
+            if (entry := now.get(node.live)) and node.id in calls:
+                node.live, node.name = entry.live, entry.name
+                calls[node.id] = calls[node.id]._replace(
+                    from_node=tuple(entry.from_node or ()),
+                    debug_handle=entry.live.meta.get("debug_handle"),
+                )
+        return twin
+
+
+def _key(source: Any) -> tuple[int, str]:
+    return source.graph_id, source.name
+
+
+def _settings(module: torch.nn.Module) -> dict[str, str]:
+    plain = (int, float, str, tuple)
+    return {
+        name: repr(value) for name, value in vars(module).items() if type(value) in (*plain, bool)
+    }
