@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import registry
 from .document import Document
+from .files import is_text
 from .matching.pipeline import Pipeline
 from .recording.recorder import StageKeeper
 from .schema.errors import FxvizError
@@ -46,8 +47,8 @@ def load(
 
     Args:
         source: A module or function, an FX graph or ExportedProgram, a dict of those graphs by
-            method, an ExecuTorch program, a NIR or networkx graph, a Document or Graph, or the
-            path of a file.
+            method, an ExecuTorch program, a NIR or networkx graph, a Document or Graph, the
+            path of a file, or printed graphs as a string that has a newline.
         example_inputs: The positional inputs of one call, or a tokenizer's output. A model needs
             them, and a graph that has no shapes gets its shapes from them.
         example_kwargs: The keyword inputs of that call.
@@ -76,6 +77,10 @@ def load(
     contents = registry.read(source, request)
     contents.warnings += _ignored(request)
     return Document(contents)
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and not is_text(source)
 
 
 def _ignored(request: Request) -> list[str]:
@@ -169,7 +174,7 @@ def compare(
         count = len(sources)
         names = ["before", "after"] if count == 2 else [f"stage {i + 1}" for i in range(count)]
         named = [
-            (Path(source).name if isinstance(source, str | os.PathLike) else name, source)
+            (Path(source).name if _is_path(source) else name, source)
             for name, source in zip(names, sources, strict=True)
         ]
     if len(named) < 2:

@@ -1,4 +1,4 @@
-"""Opens a path for the readers, and names the files that people take for graphs."""
+"""Opens a path or text for the readers, and names the files that people take for graphs."""
 
 from __future__ import annotations
 
@@ -18,12 +18,23 @@ from .schema.reading import File
 _KINDS = "a .fxviz, a .pt2, an ETRecord, a .pte, a NIR file, a trace log or a printed graph"
 _EXPORT = "Save one with torch.export.save()."
 _WRITER_SECONDS = 2
+_TEXT = "The text"
+
+
+def is_text(source: object) -> bool:
+    """Whether a source is a file's contents. Any other string is a path."""
+    return isinstance(source, str) and "\n" in source
 
 
 @contextlib.contextmanager
 def opened(source: str | os.PathLike[str]) -> Iterator[File]:
     """The system's errors, while opening it or while reading it, become FxvizErrors."""
     name = os.fsdecode(source)
+    if is_text(source):
+        with tempfile.TemporaryDirectory() as folder:
+            (copy := Path(folder, "text")).write_bytes(name.encode(errors="replace"))
+            yield File(copy, _TEXT)
+        return
     try:
         path = Path(os.path.expanduser(name))
         mode = path.stat().st_mode
@@ -81,6 +92,11 @@ def refuse_known(file: File) -> None:
 
 def refuse_unknown(file: File) -> NoReturn:
     """Raises FxvizError for a file that no reader takes."""
+    if file.name is _TEXT:
+        raise FxvizError(
+            "The text holds no printed graph. A string with a newline is read as text, so take "
+            "the newline off if it is a path."
+        )
     if any("data/aotinductor/" in member for member in file.members):
         raise FxvizError(
             f"{file.name} is an AOTInductor package, which holds compiled code and no graph. "

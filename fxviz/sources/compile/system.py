@@ -17,9 +17,14 @@ class TraceLog(Reader):
     def takes(self, source: Any) -> bool:
         if not isinstance(source, File):
             return False
+        from ..printed.folders import debug_folders
         from .logs import is_trace
 
-        return source.path.is_dir() or is_trace(source.path)
+        path = source.path
+        if not path.is_dir():
+            return is_trace(path)
+        # TORCH_COMPILE_DEBUG may write a log too, which says more than its other files.
+        return not debug_folders(path) or any(map(is_trace, path.glob("tlparse/*")))
 
     def read(self, source: File, request: Request) -> Contents:
         from .logs import read_trace

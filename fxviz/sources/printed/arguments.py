@@ -44,6 +44,8 @@ class Arguments:
             case ast.Constant(value=value):
                 if type(value) in _PLAIN or (type(value) is str and len(value) <= TEXT_LENGTH):
                     return value
+                if type(value) is Text:
+                    return Text(value[:TEXT_LENGTH])
                 return Text(repr(value)[:TEXT_LENGTH])
             case ast.Name(id=variable):
                 return self._variable(variable, name)

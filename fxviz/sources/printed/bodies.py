@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...schema.assembler import leaves
 from ...schema.graph import Node
 from ...schema.parts import Ref
+
+# What torch and ExecuTorch call the modules that they pass to an op.
+_BODY = re.compile(
+    r"(lowered_module|submod|(true|false|body|\w+_cond|\w+_body|\w+_combine|fw|joint|mask)_graph"
+    r"|(repeated_)?subgraph|wrap_body|map_body|cond_(true|false|fn)|(body|mask|scan_combine)_fn"
+    r"|(fwd|bwd)_body|score_mod|sdpa_(score|mask))_?\d+"
+)
 
 
 class Body(NamedTuple):
@@ -17,6 +25,11 @@ class Body(NamedTuple):
     returns: bool = True
     # Whether inputs that stand for no outer value come before the operands.
     padded: bool = False
+
+
+def names_a_body(target: str) -> bool:
+    """Whether a `get_attr` whose class is not in the text stands for a graph, and not a tensor."""
+    return bool(_BODY.fullmatch(target))
 
 
 def passed_bodies(node: Node, count: int, attributes: Mapping[str, str]) -> list[Body]:

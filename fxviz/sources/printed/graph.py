@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import re
 import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from ...ops.builder import GraphBuilder
 from ...schema.bulk import in_bulk
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
 from ...schema.parts import Code, Frame, Look, Ref, Text
+from ..fx.partitions import mark_call
 from . import roles
 from .arguments import TEXT_LENGTH, Arguments
-from .bodies import Body, passed_bodies
+from .bodies import Body, names_a_body, passed_bodies
 from .inputs import Input, read_header
-from .listing import Listing, find_listings
+from .listing import Listing, Row, find_listings
 from .picks import resolve_picks
-from .statements import Call, Statement, read_call, read_return, split_statement
-from .targets import function_target
+from .plain import read_plain
+from .rows import TABULAR, read_row, row_target
+from .runnable import read_script
+from .statements import UNREADABLE, Call, Statement, read_call, read_return, split_statement
+from .targets import function_target, is_operator
 from .values import read_ranges, read_value
 
 _MOST_SHOWN = 100_000
@@ -79,7 +86,8 @@ class _Budget:
         if id(listing) not in self.seen:
             self.seen.add(id(listing))
             return True
-        self.repeated += len(listing.statements) + listing.definition.count(",") + 1
+        self.repeated += len(listing.statements) + len(listing.rows)
+        self.repeated += listing.definition.count(",") + 1
         return self.repeated <= _MAX_REPEATED
 
 
@@ -90,23 +98,41 @@ class _Level:
         self.builder, self.listing, self.budget = builder, listing, budget
         self.warnings = builder.graph.root.warnings
         self.header = read_header(listing)
+        self.script = read_script(listing.trailer)
         self.bindings = roles.input_bindings(self.header) if top else {}
         self.bindings |= roles.signature_bindings(listing.trailer)
         self.variables: dict[str, Ref] = {}
         # The nested class that each `get_attr` names, by the node's id.
         self.attributes: dict[str, str] = {}
         self.operators: set[str] = set()
+        # The values that a fragment reads and does not make.
+        self.borrowed: list[str] = []
 
     def fill(self) -> None:
-        self.builder.expect(len(self.header.inputs) + len(self.header.body))
-        for input in self.header.inputs:
-            self._input(input)
-        for line, source in self.header.body:
-            self._statement(line, source)
+        listing, header = self.listing, self.header
+        self.builder.expect(len(listing.rows) or len(header.inputs) + len(header.body))
+        for row in listing.rows:
+            self._row(row)
+        for place, input in enumerate(() if listing.rows else header.inputs):
+            node = self._input(input)
+            if value := self.script.input(input.target, place, len(header.inputs)):
+                node.outputs = node.outputs or [value]
+        last = header.body[-1][0] if header.body else None
+        for line, source in header.body:
+            if line is last or not self._plain(line, source):
+                self._statement(line, source, line is last)
         resolve_picks(self.builder, self.operators)
+        self._report()
+
+    def _report(self) -> None:
         name = self.builder.graph.prefix.rstrip("/") or self.builder.graph.name
         if self.header.damaged:
             self.warnings.append(f"The `def` of {name!r} is damaged, so inputs may be missing.")
+        if self.borrowed:
+            self.warnings.append(
+                f"The text of {name!r} starts in mid-graph. Values from above it, such as "
+                f"{self.borrowed[0]!r}, are shown as inputs."
+            )
         if not self.listing.returned:
             self.warnings.append(f"The text of {name!r} ends before its `return`.")
         elif skipped := self.listing.skipped:
@@ -115,57 +141,106 @@ class _Level:
                 f"The first is {skipped[0][:80]!r}."
             )
 
-    def _add(self, name: str, op: str, target: str, annotation: str) -> Node:
+    def _add(self, name: str, op: str, target: str, annotation: str | None) -> Node:
         node = self.builder.add(name, op, target)
         if annotation and (value := read_value(annotation)):
             node.outputs = [value]
+        if name in self.bindings and op != "output":
+            node.role = self.bindings[name].role
         return node
 
-    def _input(self, input: Input) -> None:
+    def _input(self, input: Input) -> Node:
         node = self._add(input.name, "placeholder", input.target, input.annotation)
         if input.default is not None:
             default = Arguments(Call("placeholder", "", "", [input.default]), {})
             node.args = {"default": default.values["arg0"]}
         self.builder.set_role(node, *self.bindings.get(input.name, roles.Binding("input")))
         self.variables[input.name] = Ref(node.id)
+        return node
 
-    def _statement(self, line: str, source: list[Frame]) -> None:
-        returns = self.listing.returned and line is self.listing.statements[-1][0]
+    def _plain(self, line: str, source: list[Frame]) -> bool:
+        """Adds the statement if it is of the usual kind, as `_statement` would."""
+        plain = read_plain(line, self.variables)
+        # A call that is passed a body needs its count of positional arguments.
+        if plain is None or (self.attributes and self._reads_body(plain.refs)):
+            return False
+        name, annotation, callee, call, values, refs = plain
+        node = self._add(name, call.op, call.target, annotation)
+        node.source, node.args, node.refs = source, values, refs
+        self.builder.set_look(node, call.label)
+        if callee.startswith("torch.ops."):
+            self.operators.add(node.id)
+        self.variables[name] = Ref(node.id)
+        return True
+
+    def _statement(self, line: str, source: list[Frame], is_last: bool) -> None:
+        returns = is_last and self.listing.returned
         statement = Statement("output", "", line) if returns else split_statement(line)
-        op, target = ("output", "output") if returns else ("call_function", "")
-        node = self._add(statement.name or "text", op, target, statement.annotation)
-        node.source = source
-        try:
+
+        def parse() -> Call:
             if returns:
-                call = read_return(line, self.header.leaves)
-            else:
-                call = read_call(statement, self.variables)
+                return read_return(line, self.header.leaves)
+            if is_last and self.listing.cut:
+                raise ValueError("its line is cut short")
+            return read_call(statement, self.variables)
+
+        if statement.name or not (is_last and self.listing.cut):
+            node = self._node(statement, "output" if returns else "call_function", parse)
+            node.source = source
+            if statement.code.lstrip("( ").startswith("torch.ops."):
+                self.operators.add(node.id)
+
+    def _row(self, row: Row) -> None:
+        kind = self.listing.kind
+        if row.op == "placeholder":
+            input = Input(row.name, row.target or row.name, row.annotation)
+            with suppress(*UNREADABLE):
+                input.default = next(iter(read_row(row, kind).args), None)
+            self._input(input)
+            return
+        statement = Statement(row.name, row.annotation, f"{row.args} {row.kwargs}".strip())
+        node = self._node(statement, row.op, partial(read_row, row, kind), row_target(row, kind))
+        if is_operator(row.target, kind == TABULAR) and row.op == "call_function":
+            self.operators.add(node.id)
+
+    def _node(
+        self,
+        statement: Statement,
+        op: str,
+        parse: Callable[[], Call],
+        named: tuple[str, str] | None = None,
+    ) -> Node:
+        """`op` and `named`, a target and its label, are what is known if parsing fails."""
+        name = statement.name or "text"
+        try:
+            call = parse()
             arguments = Arguments(call, self.variables)
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            self._degrade(node, statement.code, error)
+            if arguments.missing and self.listing.headless:
+                for variable in dict.fromkeys(arguments.missing):
+                    self.borrowed.append(self._input(Input(variable, variable)).name)
+                arguments = Arguments(call, self.variables)
+        except UNREADABLE as error:
+            node = self._add(name, op, op, statement.annotation)
+            self._degrade(node, statement.code, error, named)
         else:
-            node.op, node.target = call.op, call.target
+            node = self._add(name, call.op, call.target, statement.annotation)
             # An argument that stays text has edges too, which its value does not show.
             node.args, node.refs = arguments.values, arguments.refs
             if arguments.missing:
                 text = f"reads {arguments.missing[0]!r}, which the text does not define"
                 self.builder.warn(node, "Missing input", text)
             self._call(node, call)
-        if statement.code.startswith("torch.ops."):
-            self.operators.add(node.id)
-        if node.role is None and node.name in self.bindings:
-            node.role = self.bindings[node.name].role
         if statement.name:
             self.variables[statement.name] = Ref(node.id)
+        return node
+
+    def _reads_body(self, refs: Sequence[tuple[str, Ref]]) -> bool:
+        return any(ref.node in self.attributes for _, ref in refs)
 
     def _call(self, node: Node, call: Call) -> None:
         is_child = call.target in self.listing.children
-        if call.op == "get_attr" and (is_child or call.target.startswith("lowered_module_")):
-            node.look = Look("body", call.target)
-            if is_child:
-                self.attributes[node.id] = call.target
-        elif call.op == "get_attr":
-            self.builder.set_role(node, *roles.attribute_binding(call.target))
+        if call.op == "get_attr":
+            self._attribute(node, is_child)
         elif call.op == "call_module":
             node.look = Look("check" if call.target == "_guards_fn" else "op", call.target)
             node.scope = self.builder.scope(call.target)
@@ -174,9 +249,22 @@ class _Level:
                 self._subgraph(node, Body(call.target, operands), "module")
         elif call.op != "output":
             self.builder.set_look(node, call.label)
-            if self.attributes and any(ref.node in self.attributes for _, ref in node.refs):
+            if self.attributes and self._reads_body(node.refs):
                 for body in passed_bodies(node, len(call.args), self.attributes):
                     self._subgraph(node, body, "subgraph")
+
+    def _attribute(self, node: Node, is_child: bool) -> None:
+        target = node.target
+        if is_child:
+            node.look = Look("body", target)
+            self.attributes[node.id] = target
+        elif target in self.script.modules or (not node.outputs and names_a_body(target)):
+            node.look = Look("body", target)
+        elif stored := self.script.weights.get(target):
+            self.builder.set_role(node, stored.role, target)
+            node.outputs = node.outputs or ([stored.value] if stored.value else [])
+        else:
+            self.builder.set_role(node, *roles.attribute_binding(target))
 
     def _subgraph(self, node: Node, body: Body, kind: str) -> None:
         listing = self.listing.children[body.name]
@@ -185,20 +273,29 @@ class _Level:
             text = f"calls {body.name!r}, which is nested too deep or repeated too often to show"
             self.builder.warn(node, "Not fully read", text)
             return
-        builder = self.builder.nest(node, body.name, kind)
-        _Level(builder, listing, self.budget, False).fill()
+        builder = self.builder.nest(node, body.name, "partition" if listing.backend else kind)
+        level = _Level(builder, listing, self.budget, False)
+        if listing.backend:
+            level.bindings = roles.delegate_bindings(level.header, len(body.operands))
+        level.fill()
         builder.bind_inputs(body.operands, body.padded)
         if body.returns:
             builder.bind_results()
-        builder.close()
+        inner = builder.close()
+        if listing.backend:
+            mark_call(node, inner, listing.backend, True)
 
-    def _degrade(self, node: Node, code: str, error: Exception) -> None:
+    def _degrade(
+        self, node: Node, code: str, error: Exception, named: tuple[str, str] | None
+    ) -> None:
         words = dict.fromkeys(_WORD.findall(code))
         refs = [self.variables[word] for word in words if word in self.variables]
         self.builder.set_arguments(node, {"inputs": refs, "text": Text(code[:TEXT_LENGTH])})
         if node.op != "output":
             callee = _CALLEE.match(code)
-            node.target, label = function_target(callee[1]) if callee else ("text", node.name)
+            node.target, label = named or (
+                function_target(callee[1]) if callee else ("text", node.name)
+            )
             self.builder.set_look(node, label)
         reason = error.msg if isinstance(error, SyntaxError) else str(error)
         self.builder.warn(node, "Not fully read", f"could not be parsed ({reason[:200]})")

@@ -8,17 +8,21 @@ from dataclasses import dataclass, field
 
 from ...schema.parts import Frame
 from .listing import Listing
+from .statements import UNREADABLE
 
 _PARAMETER = re.compile(r'[(,]\s*(\*{0,2}\w+)(?: *: *"([^"]*)"?)?')
 # Before torch 2.2 an annotation had no quotes, and `f32[]` is not Python.
 _UNQUOTED = re.compile(r"(?<=\w): ((?:bf|[fiucb])\d+\[[^\]]*\]|Sym\(\w+\))")
-_DECLARATION = re.compile(r'(\w+) *: *"([^"]*)"')
-_DECLARATIONS = re.compile(r'(?:\w+ *: *(?:"[^"]*"|[\w.]+)(?:; *|$| +#.*))+')
+_DECLARATION = re.compile(r"""(\w+) *: *\(? *["']([^"']*)["']""")
+_DECLARATIONS = re.compile(
+    r"""(?:\w+ *: *(?:(?:\( *)?["'][^"']*["'](?: *\))?|[\w.]+)(?:; *|$| +#.*))+"""
+)
 _UNPACKING = re.compile(
-    r"([\w, ]+)= (?:\w+\.)*(tree_flatten_spec|tree_leaves|_in_shuffle_graph)\(.*"
+    r"\(?([\w, ]+)(?:\) )?= (?:\( *)?(?:\w+\.)*"
+    r"(tree_flatten_spec|tree_leaves|_in_shuffle_graph)\(.*"
 )
 _BOXED = re.compile(r"(\w+) = next\(args_iter\)")
-_ALIAS = re.compile(r"(\w+) = (\w+)")
+_ALIAS = re.compile(r"(\w+) = (?:\( *)?(\w+)(?: *\))?")
 _DESCRIPTION = re.compile(r"^(\w+)[^#\n]*# (\w+AOTInput\(.*)", re.MULTILINE)
 
 
@@ -42,10 +46,14 @@ class Header:
 
 
 def read_header(listing: Listing) -> Header:
+    if listing.rows:
+        rows = (row for row in listing.rows if row.op == "placeholder")
+        return Header([Input(row.name, row.target) for row in rows])
     header = Header(descriptions=dict(_DESCRIPTION.findall(listing.definition)))
     try:
-        inputs = _parameters(_UNQUOTED.sub(r': "\1"', listing.definition))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        quoted = _UNQUOTED.sub(r': "\1"', listing.definition)
+        inputs = _parameters(quoted) if quoted else []
+    except UNREADABLE:
         found = _PARAMETER.findall(listing.definition)
         inputs = [Input(name.lstrip("*"), name, annotation) for name, annotation in found]
         header.damaged = True
@@ -53,7 +61,9 @@ def read_header(listing: Listing) -> Header:
     declared: dict[str, str] = {}
     for statement in listing.statements:
         line = statement[0]
-        if (alias := _ALIAS.fullmatch(line)) and alias[2] in by_variable:
+        if header.body and ";" in line:
+            header.body.append(statement)
+        elif (alias := _ALIAS.fullmatch(line)) and alias[2] in by_variable:
             by_variable[alias[2]].name = alias[1]
         elif header.body:
             header.body.append(statement)

@@ -8,18 +8,14 @@ from collections import Counter
 from ...schema.contents import Contents
 from ...schema.errors import FxvizError
 from ...schema.graph import Graph
+from ..fx.partitions import mark_delegation
 from .graph import fill_listing
-from .listing import COLOURS, Listing, find_listings
+from .listing import Listing, find_listings
+from .prefixes import split_streams
+from .rows import find_rows
 
-_PREFIX = re.compile(
-    r"(?:>(?: |$))*"
-    r"(?:[ \t]*\[(?:rank|default)(?P<rank>\d+)\]:)*"
-    # The first form is glog's. The second is torch's own, up to 2.2.
-    r"(?:[ \t]*(?:[VDIWEC]\d{4} [\d:.]+ +\d+ \S+:\d+\](?: \[[!\d/_-]+\])?(?: \[__\w+\])?"
-    r"|\[\d{4}-[\d\-:, ]+\](?: \[[\d/_]+\])? [\w.]+: \[[A-Z]+\]) ?)?"
-)
 # A report often holds the model's own source too, which has none of these.
-_GENERATED = re.compile(r'\w: "(?:\w+\[|Sym\()|= torch\.ops\.')
+_GENERATED = re.compile(r"""\w: ["'](?:\w+\[|Sym\()|= (?:\( )?torch\.ops\.""")
 _FREE = re.compile(r";\s+\w+ = ")
 
 
@@ -27,45 +23,33 @@ def read_pasted(text: str, name: str) -> Contents:
     """Every graph in the text of the file `name`."""
     graphs = []
     counts: Counter[str] = Counter()
-    for rank, stream in _streams(text).items():
-        for listing in filter(_is_generated, find_listings(stream)):
+    for writer, stream in split_streams(text).items():
+        code = filter(_is_generated, find_listings(stream, fragments=True))
+        for listing in sorted([*code, *find_rows(stream)], key=lambda found: found.start):
             title = listing.title or listing.name or "forward"
-            title = f"rank {rank}: {title}" if rank else title
+            title = f"{writer}: {title}" if writer else title
             unique = title
             while counts[unique]:
                 counts[title] += 1
                 unique = f"{title} ({counts[title]})"
             counts[unique] += 1
-            graph = Graph(unique, "print_readable", ("forward",))
+            graph = Graph(unique, listing.kind, ("forward",))
             fill_listing(graph, listing, stream, f"{name} has a graph of")
+            mark_delegation(graph)
             graphs.append(graph)
     if not graphs:
         raise FxvizError(
-            f"{name} holds no graph. fxviz reads the text that GraphModule.print_readable() "
-            "writes, from its `class` or `def forward` line to its `return`."
+            f"{name} holds no graph. fxviz reads what print_readable(), print(graph), "
+            "print_tabular() and format_delegated_graph() write. Paste it whole, down to its "
+            "`return`."
         )
     return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
 
 
-def _streams(text: str) -> dict[str, str]:
-    """The text without its prefixes, by rank, since ranks that share a terminal interleave."""
-    text = COLOURS.sub("", text).removeprefix("\ufeff").replace("\xa0", " ")
-    streams: dict[str, list[str]] = {}
-    rank = ""
-    for line in re.split(r"\r\n?|\n", text):
-        if prefix := _PREFIX.match(line):
-            rank, line = prefix["rank"] or rank, line[prefix.end() :]
-        streams.setdefault(rank, []).append(line)
-    ranked = len(streams.keys() - {""}) > 1
-    if not ranked:
-        return {"": "\n".join(line for lines in streams.values() for line in lines)}
-    return {rank: "\n".join(lines) for rank, lines in streams.items()}
-
-
 def _is_generated(listing: Listing) -> bool:
-    if listing.name in ("GraphModule", "<lambda>") or _GENERATED.search(listing.definition):
+    if listing.generated or listing.name in ("GraphModule", "<lambda>", "Repro"):
         return True
-    return any(
+    return bool(_GENERATED.search(listing.definition)) or any(
         source or _GENERATED.search(line) or (line.endswith("= None") and _FREE.search(line))
         for line, source in listing.statements
     )

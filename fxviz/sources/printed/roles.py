@@ -27,6 +27,7 @@ _OLD_SPEC = re.compile(
 )
 _AOT = re.compile(r"(Param|Buffer)AOTInput\(target='([^']*)'")
 _DYNAMO = re.compile(r"[LlGg]_(\w+)_(parameters|buffers)_(\w+)_\d*")
+_LIFTED: dict[str, Role] = {"p_": "parameter", "b_": "buffer"}
 _STATISTICS = {"running_mean", "running_var", "num_batches_tracked"}
 
 
@@ -65,6 +66,12 @@ def input_bindings(header: Header) -> dict[str, Binding]:
         certain = not re.search("_(parameters|buffers)(_|$)|_modules$", owner)
         bindings[name] = Binding(_KINDS[kind], ".".join([*path, weight]) if certain else "")
     return bindings
+
+
+def delegate_bindings(header: Header, operands: int) -> dict[str, Binding]:
+    """By node name. A delegate's inputs that its caller does not pass are weights that it took."""
+    taken = header.inputs[: max(len(header.inputs) - operands, 0)]
+    return {input.name: Binding(_LIFTED.get(input.name[:2], "constant")) for input in taken}
 
 
 def attribute_binding(target: str) -> Binding:

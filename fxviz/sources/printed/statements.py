@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from .targets import function_target
 
+# What parsing raises for text that is not Python, or is nested too deep.
+UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _OPERATORS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.Mod: "mod"},
     **{ast.FloorDiv: "floordiv", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitXor: "xor"},
@@ -16,8 +18,12 @@ _OPERATORS: dict[type, str] = {
     **{ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.Gt: "gt", ast.LtE: "le", ast.GtE: "ge"},
     **{ast.UAdd: "pos", ast.USub: "neg", ast.Invert: "invert"},
 }
-_ASSIGNMENT = re.compile(r'(\w+) *(?:: *(?:"([^"]*)" *|([^="]*)))?=(?!=) *(.*)')
-_FREES = re.compile(r" *(?:\w+ = )+None")
+_ASSIGNMENT = re.compile(
+    r"""(\w+) *(?:: *(?:\(? *(?:"([^"]*)"|'([^']*)') *\)? *|([^="]*)))?=(?!=) *(.*)"""
+)
+# What follows a semicolon, whole or cut short.
+_FREES = re.compile(r"[\w =]*")
+_QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|#.*""")
 
 
 class Statement(NamedTuple):
@@ -37,17 +43,35 @@ class Call(NamedTuple):
     keywords: Sequence[ast.keyword] = ()
 
 
+def depth_of(line: str) -> int:
+    """How many more brackets a line opens than it closes, outside its strings and comments."""
+    count = _QUOTED.sub("", line).count
+    return count("(") + count("[") + count("{") - count(")") - count("]") - count("}")
+
+
+def without_comments(code: str) -> str:
+    if "#" not in code:
+        return code
+    return _QUOTED.sub(lambda match: "" if match[0][0] == "#" else match[0], code).rstrip()
+
+
 def split_statement(line: str) -> Statement:
+    line = without_comments(line)
     rest, semicolon, last = line.rpartition(";")
-    if semicolon and _FREES.fullmatch(last):
+    frees = semicolon and _FREES.fullmatch(last)
+    if frees and (last.endswith("= None") or _ASSIGNMENT.match(rest)):
         line = rest
     if match := _ASSIGNMENT.match(line):
-        return Statement(match[1], match[2] or (match[3] or "").strip(), match[4])
+        return Statement(match[1], _annotation(match), match[5])
     # An operator that works in place is printed as `x += 1;  iadd = x`.
     code, semicolon, last = line.rpartition(";")
     if semicolon and (match := _ASSIGNMENT.match(last.strip())):
-        return Statement(match[1], match[2] or (match[3] or "").strip(), code, True)
+        return Statement(match[1], _annotation(match), code, True)
     return Statement("", "", line)
+
+
+def _annotation(assignment: re.Match[str]) -> str:
+    return assignment[2] or assignment[3] or (assignment[4] or "").strip()
 
 
 def read_call(statement: Statement, variables: Container[str]) -> Call:
@@ -71,7 +95,7 @@ def read_call(statement: Statement, variables: Container[str]) -> Call:
                 return Call("call_method", method, method, [function.value, *args], keywords)
         case ast.Subscript(value=value, slice=index):
             return _operator("getitem", value, index)
-        case ast.Attribute(value=value, attr=name):
+        case ast.Attribute(value=value, attr=name) if not dotted(value).startswith("torch.ops"):
             return Call("call_function", "getattr", "getattr", [value, ast.Constant(name)])
         case ast.UnaryOp(op=ast.USub(), operand=ast.BinOp(op=ast.Pow()) as power):
             # FX prints pow(-2, x) with no brackets.

@@ -1,4 +1,4 @@
-"""The reader of text that holds printed graphs."""
+"""The readers of text that holds printed graphs, and of a `TORCH_COMPILE_DEBUG` folder."""
 
 from __future__ import annotations
 
@@ -10,12 +10,17 @@ from ...schema.request import Request
 from .. import System
 
 _SNIFFED_BYTES = 2**26
+# Each form has one of these, even if its first lines are lost.
+_MARKS = ("def forward(", "users=", "call_function ", "call_module ", "call_method ", "torch.ops.")
+_MARKS += ("placeholder  ", ");  ", ']" = ')
 
 
 class PrintedFile(Reader):
     def takes(self, source: Any) -> bool:
-        is_text = isinstance(source, File) and not source.members
-        return is_text and "def forward(" in source.text(_SNIFFED_BYTES)
+        if not isinstance(source, File) or source.members:
+            return False
+        text = source.text(_SNIFFED_BYTES)
+        return any(mark in text for mark in _MARKS)
 
     def read(self, source: File, request: Request) -> Contents:
         from .pasted import read_pasted
@@ -23,4 +28,18 @@ class PrintedFile(Reader):
         return read_pasted(source.text(), source.name)
 
 
-SYSTEM = System(PrintedFile())
+class DebugFolder(Reader):
+    def takes(self, source: Any) -> bool:
+        if not isinstance(source, File) or not source.path.is_dir():
+            return False
+        from .folders import debug_folders
+
+        return bool(debug_folders(source.path))
+
+    def read(self, source: File, request: Request) -> Contents:
+        from .folders import read_debug_folder
+
+        return read_debug_folder(source.path)
+
+
+SYSTEM = System(PrintedFile(), DebugFolder())
