@@ -104,6 +104,11 @@ class Explanation:
 
 
 def _only_graph(source: Any) -> Graph:
+    if callable(source) and not hasattr(source, "graph"):
+        raise FxvizError(
+            "explain(pattern, source) searches a graph, and this source is a module or a function. "
+            "Export or trace it as your pipeline does, and pass the result."
+        )
     graphs = load(source).graphs
     if len(graphs) != 1:
         example = f", as in doc[{graphs[-1].name!r}]" if graphs else ""

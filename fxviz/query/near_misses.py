@@ -119,7 +119,7 @@ def _pattern_marks(
     parts: dict[str, int | float | str] = {}
     if own:
         parts.update((name, _AGREES) for group in own for name in group[0].agreeing)
-        parts[own[0][0].differing] = _DIFFERS
+        parts.update((group[0].differing, _DIFFERS) for group in own)
     elif any(hit.pattern == number for hit in found.hits):
         parts = {node.id: _MATCHES for node in drawn if node.op not in ("placeholder", "output")}
     notes = [(g[0].differing, Note(_counted(len(g), "near miss"), _plain(g[0].text))) for g in own]

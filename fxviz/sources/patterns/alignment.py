@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch.fx import Node
@@ -18,8 +18,27 @@ from torch.fx import Node
 from ..fx.targets import argument_names, schema_of, short_name
 from .wanted import Rule, Want, attribute_of
 
-# A pair of places is a swap of those arguments.
-Move = Literal["other", "extra", "missing", "unlike"] | tuple[int, int]
+
+class Swap(NamedTuple):
+    """Two places among a call's arguments or, with `within`, in the list that is that argument."""
+
+    first: int
+    second: int
+    within: int | None = None
+
+    def pick(self, values: Sequence[Any]) -> tuple[Any, Any]:
+        items = values if self.within is None else values[self.within]
+        return items[self.first], items[self.second]
+
+    def apply(self, values: Sequence[Any]) -> list[Any]:
+        items = result = list(values)
+        if self.within is not None:
+            items = result[self.within] = list(values[self.within])
+        items[self.second], items[self.first] = self.pick(values)
+        return result
+
+
+Move = Literal["other", "extra", "missing", "unlike"] | Swap
 # The cost, and what was done at each Want that does not simply fit its node.
 Plan = tuple[int, tuple[tuple[Want, Node, Move], ...]]
 
@@ -121,6 +140,9 @@ class Aligner:
 
     def __init__(self, rule: Rule, mends: bool = True) -> None:
         self.rule, self.mends = rule, mends
+        # The largest budget that was too small. Edits above often lead to the same pair again.
+        self._failed: dict[tuple[Want, Node], int] = {}
+        self._through = functools.cache(passed_through)
 
     def anchor(self, want: Want, node: Node, budget: int) -> Plan | None:
         """As `plan`, for a node that must itself stand for the Want."""
@@ -131,7 +153,11 @@ class Aligner:
     def plan(self, want: Want, node: Node, budget: int) -> Plan | None:
         """The cheapest way to lay an op over a node, if one is within the budget."""
         if not want.takes(node):
-            return self._mended(want, node, budget, differs=True) if budget else None
+            if not budget or self._failed.get((want, node), 0) >= budget:
+                return None
+            if (mended := self._mended(want, node, budget, differs=True)) is None:
+                self._failed[want, node] = budget
+            return mended
         wanted, given, _ = paired(self.rule, want, node)
         best = self._all(wanted, given, budget)
         if best is _FITS or not budget:
@@ -139,7 +165,7 @@ class Aligner:
         # A swap wins a tie, since it leaves every op as the pattern has it.
         budget = best[0] if best else budget
         for swap in swaps(wanted, given):
-            rest = self._all(wanted, swapped(given, swap), budget - 1) if budget else None
+            rest = self._all(wanted, swap.apply(given), budget - 1) if budget else None
             if rest:
                 best, budget = (rest[0] + 1, ((want, node, swap), *rest[1])), rest[0]
         budget = best[0] - 1 if best else budget
@@ -149,7 +175,7 @@ class Aligner:
         """Of moves that cost the same, the first here is taken."""
         best: Plan | None = None
         if self.mends:
-            inner = passed_through(node)
+            inner = self._through(node)
             if inner is not None and (rest := self.plan(want, inner, budget - 1)):
                 best, budget = (rest[0] + 1, ((want, node, "extra"), *rest[1])), rest[0]
             if (
@@ -203,18 +229,12 @@ class Aligner:
         return (cost, moves) if cost else _FITS
 
 
-def swaps(wanted: Sequence[Any], given: Sequence[Any]) -> list[tuple[int, int]]:
+def swaps(wanted: Sequence[Any], given: Sequence[Any], within: int | None = None) -> list[Swap]:
     """The pairs of places whose arguments might be the wrong way round."""
-    if len(given) == 2:
-        fits = isinstance(wanted[1], Want) or isinstance(given[1], Node)
-        return [(0, 1)] if fits and given[1] is not ABSENT else []
-    places = [
-        i for i, value in enumerate(given) if isinstance(value, Node) or isinstance(wanted[i], Want)
-    ]
-    return list(itertools.combinations(places[:4], 2))
-
-
-def swapped(values: Sequence[Any], places: tuple[int, int]) -> list[Any]:
-    result, (first, second) = list(values), places
-    result[first], result[second] = result[second], result[first]
-    return result
+    places, found = [], []
+    for place, (want, value) in enumerate(zip(wanted, given, strict=True)):
+        if type(want) is Want or isinstance(value, Node):
+            places += [] if value is ABSENT else [place]
+        elif within is None and isinstance(want, _SEQUENCES) and isinstance(value, _SEQUENCES):
+            found += swaps(want, value, place) if len(want) == len(value) else []
+    return found + [Swap(*pair, within) for pair in itertools.combinations(places[:4], 2)]

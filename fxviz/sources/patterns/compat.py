@@ -11,7 +11,19 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from torch import fx
+from torch import DispatchKey, fx
+
+from ..fx.compat import OpOverload
+
+
+def is_composite(target: Any) -> bool:
+    """Whether ATen defines an operator by other operators, which decomposing puts in its place."""
+    return (
+        isinstance(target, OpOverload)
+        and target.namespace == "aten"
+        and target.has_kernel_for_dispatch_key(DispatchKey.CompositeImplicitAutograd)
+        and any("Tensor" in str(result.type) for result in target._schema.returns)
+    )
 
 
 def inductor_matcher() -> Any:

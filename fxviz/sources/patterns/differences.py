@@ -20,9 +20,8 @@ from .alignment import (
     paired,
     passed_through,
     same_literal,
-    swapped,
 )
-from .wanted import Rule, Want, attribute_of, family, spelled, wants_in
+from .wanted import Rule, Want, attribute_of, family, is_assert, spelled, wants_in
 
 
 class Difference(NamedTuple):
@@ -127,7 +126,7 @@ class Comparison:
     def _arguments(self, want: Want, node: Node, swap: Any) -> None:
         wanted, given, names = paired(self.rule, want, node)
         if swap:
-            first, second = (given[place] for place in swap)
+            first, second = swap.pick(given)
             self.add(
                 "operand_order",
                 node,
@@ -137,7 +136,7 @@ class Comparison:
                     "has them the other way round."
                 ),
             )
-            given = swapped(given, swap)
+            given = swap.apply(given)
         for place, (inner, value) in enumerate(zip(wanted, given, strict=True)):
             if not self._value(inner, value, want, node):
                 self._literal(want, node, (names or names_of(node))[place], inner, value)
@@ -268,7 +267,7 @@ class Comparison:
         def say() -> str:
             if outside[0].op == "output":
                 return f"`{node}` is also a result of the graph, outside the pattern."
-            if all("assert" in family(user.target) for user in outside):
+            if all(map(is_assert, outside)):
                 return (
                     f"`{node}` also feeds the assert `{outside[0]}`, outside the pattern. "
                     "Erase such asserts before matching."

@@ -12,6 +12,7 @@ from torch import fx
 from ...schema.errors import FxvizError
 from ..fx.compat import GUARDS, OpOverload, OpOverloadPacket
 from ..fx.targets import is_higher_order, schema_of
+from .compat import is_composite
 from .wanted import Rule, family, spelled
 
 _PYTHON, _PACKET, _ATEN, _EDGE = "torch", "packet", "ATen", "Edge"
@@ -75,3 +76,24 @@ def check_levels(rules: Sequence[Rule], kinds: Iterable[fx.Node]) -> list[str]:
     if len(strays) == len(wants):
         raise FxvizError(f"The pattern {text}")
     return [f"Part of the pattern {text}"]
+
+
+def missing_ops(rules: Sequence[Rule], kinds: Sequence[fx.Node]) -> list[str]:
+    """Warns of a lone pattern's ops that the graph cannot have, as it was made in another way."""
+    if len(rules) > 1:
+        return []
+    absent = [want for want in rules[0].ops() if not any(map(want.takes, kinds))]
+    warnings = []
+    if any(want.op == "get_attr" for want in absent):
+        warnings.append(
+            "The pattern reads a weight as an attribute, and the graph has no such attribute. "
+            "An ExportedProgram takes its weights as inputs, so make them the pattern's inputs too."
+        )
+    # Export keeps these whole, and both `run_decompositions` and Inductor break them up.
+    whole = [want.spelled() for want in absent if is_composite(want.targets[0])]
+    if whole and not any(is_composite(node.target) for node in kinds):
+        warnings.append(
+            f"The graph has no {' or '.join(dict.fromkeys(whole))}, and looks decomposed. Put the "
+            "pattern through the same decompositions, as with run_decompositions()."
+        )
+    return warnings

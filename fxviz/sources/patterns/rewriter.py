@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -24,6 +25,13 @@ def pattern_graph(pattern: Any) -> fx.Graph:
         raise FxvizError(
             f"An object of type {type(pattern).__name__} is not a pattern. Pass a function, a "
             "GraphModule, an ExportedProgram, an Inductor pattern or a PatternMatcherPass."
+        )
+    if isinstance(pattern, type):
+        raise FxvizError(f"The pattern {pattern.__name__} is a class. Pass an instance of it.")
+    if not isinstance(pattern, torch.nn.Module | FunctionType):
+        raise FxvizError(
+            f"The pattern {name_of(pattern)} cannot be traced, since it is not a plain Python "
+            "function. Write a function that calls it, with an argument for each input."
         )
     try:
         with outside_modes(), traced_safely(pattern):
@@ -138,7 +146,8 @@ def _refuse_unusable(graph: fx.Graph) -> None:
         if node.op == "placeholder" and not node.users:
             raise FxvizError(
                 f"The pattern never uses its input {node.name!r}, so the matcher cannot bind it. "
-                "Remove that input. Export leaves one behind for each number that it was given."
+                "Remove that input. Export leaves one behind for each number that it was given, "
+                "and for each buffer that is not read."
             )
         if node.op != "output" and not node.users and not node.is_impure():
             raise FxvizError(

@@ -14,12 +14,12 @@ from ...schema.errors import FxvizError
 from ...schema.patterns import Findings, Hit, Near, Pattern
 from ..fx.bodies import has_graph
 from . import inductor
-from .alignment import Aligner, Plan, paired, swaps
+from .alignment import Aligner, Plan, Swap, paired, swaps
 from .differences import Comparison
-from .levels import check_levels
+from .levels import check_levels, missing_ops
 from .rewriter import Rewrite
 from .subject import Subject
-from .wanted import Rule, Want, attribute_of, family, wants_in
+from .wanted import Rule, Want, attribute_of, family, is_assert, wants_in
 
 _NODE_NAME = re.compile("`[^`]*`")
 # Of places with as many differences and as many ops in common, the first here is the nearest.
@@ -52,7 +52,8 @@ def search(
     index = _Index(subject.nodes)
     matched = any(rule.matches for rule in rules)
     if not matched and not any(rule.refusals for rule in rules):
-        warnings += check_levels(rules, (nodes[0] for nodes in index.groups))
+        kinds = [nodes[0] for nodes in index.groups]
+        warnings += check_levels(rules, kinds) or missing_ops(rules, kinds)
     places = [place for rule in rules for place in _places(rule, index, far=False)]
     if not places and not matched:
         places = [place for rule in rules for place in _places(rule, index, far=True)]
@@ -91,9 +92,14 @@ def _places(rule: Rule, index: _Index, far: bool) -> Iterator[Place]:
     budget = 2 * size if far else 2 if size < 12 else 3
     starts = dict.fromkeys(index.like(first))
     for inner in first.below:  # The last op itself may be what differs.
-        starts.update((user, None) for node in index.like(inner) for user in node.users)
+        users = (user for node in index.like(inner) for user in node.users)
+        starts.update((user, None) for user in users if user.users or not is_assert(user))
+    if not far and (possible := _within_reach(rule, index, budget)) is not None:
+        starts = {node: None for node in starts if node in possible}
     for nodes in rule.matches:
         starts.pop(nodes[0], None)
+    # One op of many, such as a `mul`, is in every graph.
+    least = (1 if size < 4 else 2) if far else size / 2
     for node in starts | dict.fromkeys(rule.refusals):
         own = rule.exact.get(node, rule)
         refusal = rule.refusals.get(node) if own is rule else None
@@ -110,8 +116,32 @@ def _places(rule: Rule, index: _Index, far: bool) -> Iterator[Place]:
             found.differences, found.unreached = [], 0
             want = found.agreeing.get(refusal.node, own.anchors[0])
             found.add(refusal.cause, refusal.node, want, refusal.text.__str__)
-        if found.differences and (refusal or len(found.agreeing) >= (1 if far else size / 2)):
+        if found.differences and (refusal or len(found.agreeing) >= least):
             yield Place(own, node, found)
+
+
+def _within_reach(rule: Rule, index: _Index, budget: int) -> set[fx.Node] | None:
+    """The nodes at which the pattern can end with so few edits. None if any node can.
+
+    Of any `budget + 1` of its ops one is left as it is, so the rarest lead to every such place.
+    """
+    depths, waiting = {}, [(rule.anchors[0], 0)]
+    for want, depth in waiting:
+        depths[want] = depth
+        # A list of another length is one edit, however many ops are in it.
+        direct = (*want.args, *want.kwargs.values())
+        waiting += [(w, depth + 1) for w in direct if type(w) is Want and w.form == "op"]
+    if len(depths) <= budget or rule.ignore_literals:
+        return None
+    nodes = {want: list(index.like(want)) for want in depths}
+    reached: set[fx.Node] = set()
+    for want in sorted(depths, key=lambda want: len(nodes[want]))[: budget + 1]:
+        level = set(nodes[want])
+        for _ in range(depths[want] + budget):
+            reached |= level
+            level = {user for node in level for user in node.users}
+        reached |= level
+    return reached
 
 
 def _compare(aligner: Aligner, node: fx.Node, plan: Plan, index: _Index, budget: int) -> Comparison:
@@ -139,9 +169,9 @@ def _compare(aligner: Aligner, node: fx.Node, plan: Plan, index: _Index, budget:
 
 
 def _interchangeable(
-    aligner: Aligner, wanted: Sequence[Any], given: Sequence[Any], swap: tuple[int, int]
+    aligner: Aligner, wanted: Sequence[Any], given: Sequence[Any], swap: Swap
 ) -> bool:
-    pairs = [(wanted[swap[0]], given[swap[1]]), (wanted[swap[1]], given[swap[0]])]
+    pairs = zip(swap.pick(wanted), swap.pick(given)[::-1], strict=True)
     return all(
         isinstance(want, Want)
         and (not want.size or (isinstance(value, fx.Node) and aligner.plan(want, value, 0)))

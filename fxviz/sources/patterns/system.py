@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ...schema.bulk import in_bulk
 from ...schema.graph import Graph
 from ...schema.patterns import Findings
 from .. import System
@@ -23,7 +24,8 @@ class Patterns(System):
         from .search import search
         from .subject import subject_of
 
-        return search(pattern, subject_of(source, load), filters, ignore_literals)
+        with in_bulk():
+            return search(pattern, subject_of(source, load), filters, ignore_literals)
 
 
 SYSTEM = Patterns()

@@ -160,6 +160,10 @@ def family(target: Any) -> str:
     return short_name(target).removesuffix("_copy").strip("_")
 
 
+def is_assert(node: fx.Node) -> bool:
+    return "assert" in family(node.target)
+
+
 def name_of(function: Any) -> str:
     inner = getattr(function, "func", function)
     return str(getattr(inner, "__name__", type(inner).__name__))
