@@ -110,7 +110,8 @@ def show(
     Args:
         source: Anything that `load` takes. The arguments up to `nir_module_map` are `load`'s too.
         **options: The first view: the `stage` to open, its `baseline`, the `group` ("module",
-            "partition" or "none"), the `depth` to open groups to, the `color`, and the `height`.
+            "partition", "kernel" or "none"), the `depth` to open groups to, the `color`, and the
+            `height`.
 
     Returns:
         The Viewer.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from .parts import Block, Frame, Look, Note, Ref, Role, Scope, Status, Value
+from .parts import Block, Frame, Kernel, Look, Note, Ref, Role, Scope, Status, Value
 from .privacy import printable
 
 if TYPE_CHECKING:
@@ -69,6 +69,7 @@ class Node(Struct, eq=False):
     notes: tuple[Note, ...] = ()
     blocks: tuple[Block, ...] = ()
     live: Any = None
+    kernel: Kernel | None = None
 
     @property
     def inputs(self) -> list[str]:

@@ -141,6 +141,19 @@ class Note(Struct, frozen=True, omit_defaults=True):
     title: str
     text: str
     severity: Literal["info", "warning", "error"] = "warning"
+    # For a note about an edge: the id of the node at its other end, which reads this one.
+    user: str | None = None
+
+
+class Kernel(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """One call of a compiled kernel. The nodes that have it are drawn as one box."""
+
+    # No other call in its graph has this name.
+    name: str
+    # Such as "Triton" or "library".
+    kind: str
+    # A few lines of its code, for the box.
+    lines: tuple[str, ...] = ()
 
 
 class Table(Struct, frozen=True, omit_defaults=True, tag="table"):

@@ -16,7 +16,7 @@ _KEYWORDS = ("stage", "group", "depth", "color", "baseline", "height")
 
 class ViewOptions(msgspec.Struct, omit_defaults=True):
     stage: Any = None
-    group: Literal["module", "partition", "none"] | None = None
+    group: Literal["module", "partition", "kernel", "none"] | None = None
     depth: Annotated[int, msgspec.Meta(ge=0)] | Literal["all"] | None = None
     color: str | None = None
     baseline: Any = None
@@ -35,8 +35,9 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
             return msgspec.convert(keywords, cls)
         except msgspec.ValidationError as error:
             raise FxvizError(
-                f"An option of show() is wrong: {error}. `group` is 'module', 'partition' or "
-                "'none', `depth` is a number or 'all', and `height` is 200 or more pixels."
+                f"An option of show() is wrong: {error}. `group` is 'module', 'partition', "
+                "'kernel' or 'none', `depth` is a number or 'all', and `height` is 200 or more "
+                "pixels."
             ) from None
 
     def opening(self, contents: Contents) -> ViewOptions:
@@ -49,6 +50,8 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
             None if which is None else contents.find_graph(which).name
             for which in (self.stage, self.baseline)
         )
+        if stage is None and self.group == "kernel":
+            stage = _first_with_kernels(contents).name
         read = [graph for graph in contents.graphs if graph.loaded or graph.name == stage]
         colours = [*COLOURINGS, *(name for graph in read for name in graph.overlays)]
         # An unread graph of a trace may have overlays that nobody has seen yet.
@@ -56,6 +59,17 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
             listed = ", ".join(dict.fromkeys(colours))
             raise NotFoundError(f"There is no colouring {self.color!r}. Use one of: {listed}.")
         return msgspec.structs.replace(self, stage=stage, baseline=baseline)
+
+
+def _first_with_kernels(contents: Contents) -> Graph:
+    # Only the last stage of a line has any, so the others need not be read.
+    for graph in contents.graphs:
+        if not graph.outgoing and any(node.kernel for node in graph.walk()):
+            return graph
+    raise FxvizError(
+        "No graph here has kernels to group by. Compile with Inductor inside "
+        "fxviz.record(provenance=True), or load a TORCH_TRACE log of such a compile."
+    )
 
 
 def opening_graph(contents: Contents) -> Graph:

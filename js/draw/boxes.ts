@@ -125,9 +125,11 @@ export class BoxPainter {
     const { pen } = this;
     const { theme, selectedNodes, flow } = this.sight;
     const { face, child } = spot.box;
-    if (face.rows.length) pen.box(at.x + 0.5, at.y + HEAD - 1, at.width - 1, 1, 0, { fill: rule });
+    // A group has its strip in place of the rule.
+    const below = face.shape === "group" ? 5 : 0;
+    if (face.rows.length && !below) pen.box(at.x + 0.5, at.y + HEAD - 1, at.width - 1, 1, 0, { fill: rule });
     face.rows.forEach((row, i) => {
-      const y = at.y + HEAD + i * ROW_HEIGHT;
+      const y = at.y + HEAD + below + i * ROW_HEIGHT;
       const own = row.nodes[0] === flow.nodes[child as number];
       const color =
         !own && selectedNodes?.some((node) => row.nodes.includes(node)) ? theme.accent : theme.muted;

@@ -18,6 +18,7 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const { group, split } = store.view.value;
   const overlays = shown?.graph.entry.overlays.map(({ name }) => name) ?? [];
   const partitioned = group === "partition" || !!shown?.graph.tables.marks.some((mark) => mark.partition);
+  const compiled = group === "kernel" || overlays.includes("kernel");
   return (
     <header>
       <div class="pipeline">
@@ -35,6 +36,7 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
           >
             <option value="module">Module</option>
             {partitioned && <option value="partition">Partition</option>}
+            {compiled && <option value="kernel">Kernel</option>}
             <option value="none">None</option>
           </select>
         </label>

@@ -78,7 +78,9 @@ class Planner {
       const values = bundle.length === 1 ? [bundle[0].value] : [...new Set(bundle.map((c) => c.value))];
       const { back } = bundle[0];
       const label =
-        box && !box.frame && !back && bundles.length <= MOST_LABELS ? this.faces.label(values) : "";
+        box && !box.frame && !back && bundles.length <= MOST_LABELS
+          ? this.faces.annotated(values, () => bundle.map(({ to }) => this.boxes[to]?.child))
+          : "";
       this.nets.push({ values, label, offset: 0, back });
     }
     if (box) {

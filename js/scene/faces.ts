@@ -3,10 +3,10 @@
 import type { Link } from "../schema/change";
 import { count, shapeText, shortModule, valueText } from "../schema/format";
 import { isError, problemsOf } from "../schema/graph";
-import type { Look, Value } from "../schema/wire";
+import type { Look, Note, Value } from "../schema/wire";
 import type { Changes } from "./changes";
 import type { Flow } from "./flow";
-import type { Child, Group } from "./group";
+import { type Child, type Group, holds } from "./group";
 import { isObserver, ROW } from "./hiding";
 import { type Grouping, relative } from "./places";
 import { BADGE, CAPTION, measure, SMALL, shorten, TITLE } from "./text";
@@ -106,7 +106,8 @@ export class Faces {
       : undefined;
     let [left, second] = arranged(link && this.changeBadge(link), problem, right);
     right = second;
-    if (notes && !problem) left ??= badge(notes[0].title, "quiet");
+    const remark = notes?.find((note) => note.user == null);
+    if (remark && !problem) left ??= badge(remark.title, "quiet");
     if (look.sums) right ??= badge("Σ sum", "unknown");
     const title = shorten(look.label, TITLE, 210);
     const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
@@ -215,11 +216,20 @@ export class Faces {
     const even = layers.length && layers.every((layer) => layer.ops.length === layers[0].ops.length);
     const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");
     const caption = [shorten(group.type, CAPTION, 170), ops].filter(Boolean).join(" · ");
+    const last = nodes[group.ops[group.ops.length - 1]];
+    const code = (group.kind === "kernel" && graph.mark(last).kernel?.lines) || [];
+    if (code.length) {
+      right ??= badge("code", "quiet", last);
+      const apart = Array.from(group.ops, (op) => nodes[op]).filter((node) =>
+        graph.mark(node).notes?.some(({ user }) => user != null),
+      );
+      if (apart.length) left ??= badge(`${apart.length} not fused`, "quiet", apart[0]);
+    }
     return sized({
       shape: "group",
       title: shorten(group.title, TITLE, 260),
       caption,
-      rows: [],
+      rows: code.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [last] })),
       left,
       right,
       ghost: "",
@@ -267,6 +277,21 @@ export class Faces {
     return this.labels.get(outputs) as string;
   }
 
+  /** Those words, and what a note says of the way to one of these boxes, such as why it was not fused. */
+  annotated(values: number[], targets: () => (Child | undefined)[]): string {
+    const { flow } = this;
+    const label = this.label(values);
+    if (this.grouping !== "kernel") return label;
+    const reaches = ({ user }: Note) => {
+      const op = flow.opOf[(user ? flow.graph.find(user) : undefined) ?? -1];
+      return op >= 0 && targets().some((child) => child !== undefined && holds(child, op));
+    };
+    const note = values
+      .flatMap((value) => flow.graph.mark(flow.carried(value).node).notes ?? [])
+      .find(reaches);
+    return note ? `${label} · ${shorten(note.title, SMALL, 300)}` : label;
+  }
+
   private describe(values: number[]): string {
     const { graph } = this.flow;
     const texts = values.slice(0, 12).map((value) => {
@@ -312,6 +337,6 @@ function sized(face: Omit<Face, "width" | "height">): Face {
   // Edges come in between the badges.
   const widest = Math.max(left?.width ?? 0, right?.width ?? 0);
   width = Math.max(width, shape === "pill" ? 84 : 112, widest && 2 * (widest - OVERHANG + 20));
-  const height = HEAD + (shape === "group" ? 8 : rows.length ? rows.length * ROW_HEIGHT + 2 : 0);
+  const height = HEAD + (shape === "group" ? 8 : rows.length ? 2 : 0) + rows.length * ROW_HEIGHT;
   return Object.assign(face, { width: Math.ceil(width / 4) * 4, height });
 }

@@ -68,6 +68,8 @@ export function* openingView(
     const wanted = ({ box }: Spot) =>
       typeof box.child !== "number" &&
       !tried.has(box.key) &&
+      // A closed kernel shows its code.
+      box.child.kind !== "kernel" &&
       (!box.child.prepares || !!box.face.left || 2 * box.child.ops.length > scene.flow.nodes.length);
     const next = spots
       .filter(wanted)

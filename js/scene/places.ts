@@ -1,12 +1,12 @@
-/** Where each op belongs: in modules, in partitions, and in the bodies of control flow. */
+/** Where each op belongs: in modules, in partitions, in kernels, and in the bodies of control flow. */
 
 import { className } from "../schema/format";
 import type { Flow } from "./flow";
 
-export type Grouping = "module" | "partition" | "none";
+export type Grouping = "module" | "partition" | "kernel" | "none";
 
 export interface Place {
-  kind: "root" | "module" | "call" | "partition";
+  kind: "root" | "module" | "call" | "partition" | "kernel";
   /** A module's path, or the name of a call or a body. */
   name: string;
   type: string;
@@ -48,16 +48,18 @@ export class Places {
     const { graph } = this.flow;
     const context = graph.holder[node] < 0 ? this.root : this.body(graph.holder[node]);
     if (this.grouping === "module") return this.scope(context, graph.scope(node));
-    const { partition } = graph.mark(node);
+    const { partition, kernel } = graph.mark(node);
+    if (this.grouping === "kernel")
+      return kernel ? this.tag(context, kernel.name, kernel.kind, "kernel") : context;
     // A graph that was only tagged has partitions, but no calls to them.
     const tagged = partition && graph.mark(node).status !== "partial" && graph.find(partition) === undefined;
-    return tagged ? this.tag(context, partition, graph.mark(node).backend ?? "") : context;
+    return tagged ? this.tag(context, partition, graph.mark(node).backend ?? "", "partition") : context;
   }
 
   private readonly ofTag = new Map<string, Place>();
 
-  private tag(context: Place, name: string, type: string): Place {
-    const place = this.ofTag.get(name) ?? inside(context, { kind: "partition", name, type });
+  private tag(context: Place, name: string, type: string, kind: Place["kind"]): Place {
+    const place = this.ofTag.get(name) ?? inside(context, { kind, name, type });
     this.ofTag.set(name, place);
     return place;
   }

@@ -174,6 +174,7 @@ export interface Mark {
   partition?: string | null;
   reason?: string | null;
   notes?: Note[];
+  kernel?: Kernel | null;
 }
 /**
  * A finding about a node, shown on it and in the inspector. An `info` is no problem.
@@ -182,6 +183,15 @@ export interface Note {
   title: string;
   text: string;
   severity?: "error" | "info" | "warning";
+  user?: string | null;
+}
+/**
+ * One call of a compiled kernel. The nodes that have it are drawn as one box.
+ */
+export interface Kernel {
+  name: string;
+  kind: string;
+  lines?: string[];
 }
 export interface Nesting {
   bodies?: Body[];

@@ -43,7 +43,7 @@ export const TABS = ["Node", "Summary", "Code", "Source"] as const;
 export type Tab = (typeof TABS)[number];
 const CONES = ["ancestors", "descendants"] as const;
 export type Cone = (typeof CONES)[number];
-const GROUPINGS: Grouping[] = ["module", "partition", "none"];
+const GROUPINGS: Grouping[] = ["module", "partition", "kernel", "none"];
 
 /** All that is needed to put the same picture on the screen again. */
 export interface Saved {

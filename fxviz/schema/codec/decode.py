@@ -153,6 +153,7 @@ class _GraphDecoder:
             partition=mark.partition,
             reason=mark.reason,
             notes=mark.notes,
+            kernel=mark.kernel,
             blocks=tables["blocks"][blocks],
         )
         for body in nesting.bodies:

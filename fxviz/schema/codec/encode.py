@@ -154,7 +154,9 @@ class _GraphEncoder:
                 self._scope(node.scope),
                 outputs[tuple(node.outputs)],
                 uses[tuple([(own - ids[r.node], r.output, arg) for arg, r in node.refs])],
-                marks[node.status, node.backend, node.partition, node.reason, node.notes],
+                marks[
+                    node.status, node.backend, node.partition, node.reason, node.notes, node.kernel
+                ],
                 nestings[self._nesting(node, own)] if node.subgraphs or node.outer else plain,
             )
             for own, index, node in zip(own_ids, args, nodes, strict=True)

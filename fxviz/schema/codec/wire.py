@@ -16,7 +16,7 @@ from msgspec import Struct
 from ..change import Evidence, LinkKind
 from ..outline import Section
 from ..overlay import Combine
-from ..parts import Block, Frame, Look, Note, Role, Status, Value
+from ..parts import Block, Frame, Kernel, Look, Note, Role, Status, Value
 from ..passes import MadeBy
 from ..verdict import Ruling
 
@@ -48,6 +48,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     partition: str | None = None
     reason: str | None = None
     notes: tuple[Note, ...] = ()
+    kernel: Kernel | None = None
 
 
 class Body(Struct, frozen=True):

@@ -35,7 +35,10 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   const blocks = details
     ?.blocks(node)
     .map((block, i) => <Block key={i} store={store} block={block} ofNode />);
-  const isBlamed = shown.graph.mark(node).notes?.some(({ severity }) => severity === "error");
+  const { notes, kernel } = graph.mark(node);
+  const blocksLead =
+    notes?.some(({ severity }) => severity === "error") ||
+    (!!kernel && shown.scene.tree.grouping === "kernel");
   return (
     <div key={`${shown.stage} ${node}`}>
       <h2>{breakable(op === "call_module" ? look.label : target, 26)}</h2>
@@ -81,13 +84,13 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
           </button>
         )}
       </div>
-      {/* What a finding rests on comes first, where it is seen without scrolling. */}
-      {isBlamed && blocks}
+      {/* What a finding rests on comes first, as a kernel's code does, where it is seen without scrolling. */}
+      {blocksLead && blocks}
       <Inputs {...props} />
       <Outputs {...props} />
       <History {...props} />
       <Measured {...props} />
-      {!isBlamed && blocks}
+      {!blocksLead && blocks}
       <Source {...props} />
       {meta.length > 0 && (
         <Section title="Meta">
@@ -135,8 +138,8 @@ function Status({ store, shown: { graph, flow, stage }, node }: NodeProps) {
           )}
         </Callout>
       )}
-      {notes?.map(({ title, text, severity }) => (
-        <Callout key={title} tone={severity === "info" ? "unknown" : "note"} title={title}>
+      {notes?.map(({ title, text, severity }, i) => (
+        <Callout key={i} tone={severity === "info" ? "unknown" : "note"} title={title}>
           <div>{breakable(text)}</div>
         </Callout>
       ))}

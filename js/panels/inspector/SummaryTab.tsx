@@ -2,13 +2,14 @@
 
 import { useSignal } from "@preact/signals";
 import { useMemo } from "preact/hooks";
+import { groupBy } from "../../scene/group";
 import type { Overlay } from "../../schema/document";
 import { count, quantity, shortDtype } from "../../schema/format";
 import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
 import { goToBlamed, RULINGS } from "../Verdict";
+import { AlongPlot } from "./AlongPlot";
 import { Block } from "./Block";
-import { NoisePlot } from "./NoisePlot";
 import { breakable, Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { briefly, rewritesOf, totalsOf, WEIGHTS } from "./totals";
 
@@ -21,11 +22,13 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
   const { warnings, graphs } = store.manifest.value;
   const { ruling, overlays } = graphs[shown.stage];
-  const inDecibels = overlays.filter(({ unit, combine }) => unit === "dB" && combine !== "count");
-  const noise = useLoaded(
+  const plotted = overlays.filter(
+    ({ name, unit, combine }) => (unit === "dB" || name === "live_bytes") && combine !== "count",
+  );
+  const lines = useLoaded(
     store,
     async () =>
-      (await Promise.all(inDecibels.map((entry) => store.document.overlay(entry)))).filter(
+      (await Promise.all(plotted.map((entry) => store.document.overlay(entry)))).filter(
         ({ values }) => values.size,
       ),
     [overlays],
@@ -65,7 +68,9 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
           </Some>
         </Callout>
       )}
-      {!!noise?.length && <NoisePlot store={store} graph={graph} overlays={noise} />}
+      {groupBy(lines ?? [], ({ unit }) => unit).map((alike) => (
+        <AlongPlot key={alike[0].unit} store={store} graph={graph} overlays={alike} />
+      ))}
       {colouring.overlay && <OverlayTable store={store} shown={shown} overlay={colouring.overlay} />}
       {tables?.map((table) => (
         <Block key={table.title} store={store} block={table} />

@@ -1,4 +1,4 @@
-/** Every overlay in decibels, along the model. A click goes to the node under the pointer. */
+/** Overlays of one unit along the model: decibels, or live bytes. A click goes to the node under the pointer. */
 
 import { useSignal } from "@preact/signals";
 import { useMemo } from "preact/hooks";
@@ -10,9 +10,11 @@ import type { Store } from "../../state/store";
 import { Chart } from "./Plots";
 import { NodeLink, Row, Section } from "./parts";
 
-export function NoisePlot({ store, graph, overlays }: { store: Store; graph: Graph; overlays: Overlay[] }) {
+export function AlongPlot({ store, graph, overlays }: { store: Store; graph: Graph; overlays: Overlay[] }) {
+  const { unit } = overlays[0];
+  const isNoise = unit === "dB";
   const pointed = useSignal<number | undefined>(undefined);
-  const { nodes, low, high, paths, worst } = useMemo(() => plotted(overlays), [overlays]);
+  const { nodes, low, high, paths, worst } = useMemo(() => plotted(overlays, isNoise), [overlays]);
   const under = (event: MouseEvent) => {
     const { left, width } = (event.currentTarget as Element).getBoundingClientRect();
     return Math.min(Math.floor(((event.clientX - left) / width) * nodes.length), nodes.length - 1);
@@ -21,9 +23,12 @@ export function NoisePlot({ store, graph, overlays }: { store: Store; graph: Gra
   const node = nodes[at];
   const { categories } = store.theme.value;
   return (
-    <Section title="Along the model" aside={`${quantity(low)} to ${quantity(high, "dB")}`}>
+    <Section
+      title={isNoise ? "Along the model" : "Live bytes"}
+      aside={`${quantity(low, isNoise ? "" : unit)} to ${quantity(high, unit)}`}
+    >
       <Chart
-        title="Decibels along the model"
+        title={isNoise ? "Decibels along the model" : "Live bytes along the program"}
         width={nodes.length}
         height={100}
         axis={["first", "last"]}
@@ -36,16 +41,16 @@ export function NoisePlot({ store, graph, overlays }: { store: Store; graph: Gra
         {paths.map((points, i) => (
           <g key={i} stroke={categories[i % categories.length]} stroke-linecap="round">
             <path d={`M${points.join("L")}`} stroke-width="1.5" />
-            <path d={`M${points.join("h0M")}h0`} stroke-width="4" />
+            {isNoise && <path d={`M${points.join("h0M")}h0`} stroke-width="4" />}
           </g>
         ))}
       </Chart>
       <Row aside={shortModule(graph.module(node))}>
-        {at === worst && "Lowest: "}
+        {at === worst && (isNoise ? "Lowest: " : "Peak: ")}
         <NodeLink store={store} graph={graph} node={node} keepTab />
       </Row>
       {overlays.map(({ name, values }, i) => (
-        <Row key={name} aside={values.has(node) && quantity(values.get(node) as number, "dB")}>
+        <Row key={name} aside={values.has(node) && quantity(values.get(node) as number, unit)}>
           <span style={{ color: categories[i % categories.length] }}>●</span> {name}
         </Row>
       ))}
@@ -54,7 +59,7 @@ export function NoisePlot({ store, graph, overlays }: { store: Store; graph: Gra
 }
 
 /** An infinite value lies on the chart's edge, beyond every finite one. A NaN lies at the bottom. */
-function plotted(overlays: Overlay[]) {
+function plotted(overlays: Overlay[], isNoise: boolean) {
   const lines = overlays.map(({ values }) => [...values] as [number, number][]);
   const nodes = [...new Set(lines.flat().map(([node]) => node))].sort((a, b) => a - b);
   const places = new Map(nodes.map((node, place) => [node, place]));
@@ -68,6 +73,8 @@ function plotted(overlays: Overlay[]) {
     line.map(([node, value]) => `${(places.get(node) as number) + 0.5} ${y(value)}`),
   );
   // The last overlay is the newest, and of a run's two it is each layer's own noise.
-  const [lowest] = lines[lines.length - 1].reduce((a, b) => (y(b[1]) > y(a[1]) ? b : a));
-  return { nodes, low, high, paths, worst: places.get(lowest) as number };
+  const [worst] = lines[lines.length - 1].reduce((a, b) =>
+    (isNoise ? y(b[1]) > y(a[1]) : b[1] > a[1]) ? b : a,
+  );
+  return { nodes, low, high, paths, worst: places.get(worst) as number };
 }
