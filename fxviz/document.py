@@ -312,6 +312,30 @@ class Document(Contents):
         _system("executorch").profile(self, inputs, kwargs or {}, method, runs)
         self.run(*inputs, kwargs=kwargs, method=method)
 
+    def add_profile(self, profile: Any, *, graph: Graph | str | int | None = None) -> None:
+        """Put a profile's times on the kernels of `torch.compile`, in place of any earlier ones.
+
+        Each kernel's total time is in `time_ms`, on one of its ops in the graph that Inductor
+        lowered. `warnings` says what had no time, and how much of the profile did not fit.
+
+        Args:
+            profile: A `torch.profiler.profile`, or the path of its Chrome trace, gzipped or not.
+            graph: A stage of the compile that was profiled. Needed only if several fit alike.
+
+        Raises:
+            FxvizError: If the profile is damaged or of another program, or no graph has kernels.
+                Nothing then changes.
+
+        Example:
+            ```python
+            with torch.profiler.profile(with_stack=True) as profile:
+                compiled(x)
+            doc.add_profile(profile)
+            ```
+        """
+        _system("compile").add_profile(self, profile, graph)
+        self.notify()
+
     def add_recording(self, data: Any, *, graph: Graph | str | int | None = None) -> None:
         """Attach a simulator's spikes and voltages to a NIR graph, in place of any earlier ones.
 

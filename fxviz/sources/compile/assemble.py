@@ -21,9 +21,9 @@ from ...schema.passes import MadeBy
 from ..printed.graph import fill_graph
 from .compiles import Compile, unpack
 from .events import cache_hits
+from .findings import add_findings
 from .links import link_stages
-from .provenance import add_kernels, node_pairs
-from .saved import add_saved
+from .provenance import node_pairs
 from .stages import Stage, arrange
 
 
@@ -38,11 +38,14 @@ def assemble(compiles: Iterable[Compile]) -> Contents:
         labels: Counter[str] = Counter()
         for compile in sharing:
             stages = arrange(compile.graphs)
-            graphs |= {stage: _graph(stage, path, labels) for stage in stages}
+            graphs |= {stage: _graph(stage, path, labels, graphs) for stage in stages}
             if any(stage.logged.live for stage in stages):
                 from .live.finishing import finish
 
                 finish(stages, graphs)
+                for stage in stages:
+                    if stage.logged.live and not stage.step:
+                        add_findings(stage, graphs)
             changes += filter(None, (_change(stage, graphs) for stage in stages))
     return Contents(graphs.values(), changes, outline=outline)
 
@@ -55,7 +58,9 @@ def _section(path: tuple[str, ...], compiles: list[Compile]) -> Section:
     return Section(path, ", ".join(titles) or untitled, ", ".join(places), events)
 
 
-def _graph(stage: Stage, path: tuple[str, ...], labels: Counter[str]) -> Graph:
+def _graph(
+    stage: Stage, path: tuple[str, ...], labels: Counter[str], graphs: dict[Stage, Graph]
+) -> Graph:
     logged, step = stage.logged, stage.step
     kind = f"{step.made_by.phase[0].replace('-', '_')}_pass" if step else logged.kind
     label = step.made_by.name if step else kind
@@ -74,13 +79,11 @@ def _graph(stage: Stage, path: tuple[str, ...], labels: Counter[str]) -> Graph:
         graph = copy_graph(step.graph if step else logged.live)
         graph.name, graph.kind, graph.path = title, kind, path
         graph.made_by, graph.seconds = _made_by(stage, name), step.seconds if step else None
-        if not step:
-            _add_findings(stage, graph)
         return graph
     graph = Graph(title, kind, path)
     if logged.cut:
         graph.warnings.append(f"The log ends in {graph.name}, so its last nodes may be missing.")
-    graph.defer(partial(_load, stage))
+    graph.defer(partial(_load, stage, graphs))
     return graph
 
 
@@ -110,15 +113,6 @@ def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
     return Change(graphs[stage.parent], after, linker=link_stages) if stage.parent else None
 
 
-def _load(stage: Stage, graph: Graph) -> None:
+def _load(stage: Stage, graphs: dict[Stage, Graph], graph: Graph) -> None:
     fill_graph(graph, unpack(stage.logged.text))
-    _add_findings(stage, graph)
-
-
-def _add_findings(stage: Stage, graph: Graph) -> None:
-    """What other records say of a graph, be it text or live."""
-    logged = stage.logged
-    if logged.maps:
-        add_kernels(graph, logged.maps, logged.code.values())
-    if stage.backward:
-        add_saved(graph, set(stage.backward.inputs.split()))
+    add_findings(stage, graphs)

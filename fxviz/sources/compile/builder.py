@@ -15,6 +15,8 @@ from .records import items, number, place, text
 from .stages import input_names
 
 _MAPS_NODES = re.compile(r'"(?:preToPost|postToPre)":\s*\{\s*"')
+_KEY = re.compile(r'"key": "(\w+)"')
+_INFERENCE = "aot_inference_graph"
 _OPENERS = ("dynamo_start", "recompile_reasons")
 
 
@@ -38,6 +40,8 @@ class TraceBuilder:
     def add(self, metadata: dict[str, Any], payload: str | None, *, cut: bool = False) -> None:
         """Takes one record. `cut` says that the end of its payload may be missing."""
         kind, body = records.identify(metadata)
+        if kind in records.KEYED and payload:
+            self._keyed(metadata, payload)
         if kind == "str":
             match body:
                 case [str(string), int(index)]:
@@ -58,7 +62,8 @@ class TraceBuilder:
             compile = self._compile(metadata, kind)
             graph = Logged(kind, self._payloads.pack(payload), input_names(kind, payload), cut)
             compile.graphs.append(graph)
-            compile.lowering = graph if "post_grad" in kind else None
+            # An old log's cache hit has code, but no post-grad graph for it.
+            compile.lowering = graph if "post_grad" in kind or kind == _INFERENCE else None
             self.on_graph(compile, graph, payload)
         elif kind in records.WITH_PAYLOAD:
             self._compile(metadata, kind).events.append(events.read(kind, payload))
@@ -94,6 +99,13 @@ class TraceBuilder:
             file = self._strings.get((compile.rank, index)) or self._strings.get((None, index))
             compile.title = text(frame, "name")
             compile.where = place(file or text(frame, "filename"), number(frame, "line"))
+
+    def _keyed(self, metadata: dict[str, Any], payload: str) -> None:
+        """The cache's record follows the code of the graph that it is about."""
+        compile = self._latest.get((number(metadata, "rank"), _compile_id(metadata)))
+        graph, key = compile and compile.lowering, _KEY.search(payload, 0, records.PROBE)
+        if graph and key and not graph.cache_key:
+            graph.cache_key = key[1]
 
     def _lowered(self, compile: Compile, kind: str, payload: str) -> None:
         graph = compile.lowering

@@ -43,6 +43,13 @@ COMPILERS = tuple(
     Method("torch._inductor.compile_fx", "", name) for name in ("compile_fx", "_compile_fx_inner")
 )
 
+# The scheduler fuses as it is made, and calls this with each reason not to.
+SCHEDULER = Method("torch._inductor.scheduler", "Scheduler", "__init__")
+NOT_FUSED = Method("torch._inductor.scheduler", "WhyNoFuse", "__call__")
+# One of these is called for each kernel call that it writes, whether or not provenance is tracked.
+GENERATED_CALL = Method("torch._inductor.debug", "", "set_kernel_post_grad_provenance_tracing")
+LIBRARY_CALL = Method("torch._inductor.scheduler", "Scheduler", "codegen_extern_call")
+
 
 def interned_strings() -> dict[str, int]:
     """The file names that records have already given a number, and will not spell out again."""
@@ -103,3 +110,46 @@ def pattern_function(entry: Any) -> Any:
     if hasattr(entry, "handler"):
         return entry.handler
     return inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
+
+
+def example_of(size: Any) -> int | None:
+    """What a size was when it was traced. `int()` would add a guard to the user's graph."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return hint if isinstance(hint, int) else None
+
+
+def storage_facts(tensor: Any) -> tuple[int, Any]:
+    """What tells a fake tensor's storage from others, and its bytes, which may be symbolic."""
+    storage = tensor.untyped_storage()
+    return storage._cdata, storage.nbytes()
+
+
+def _origins(scheduler_node: Any) -> list[Any]:
+    """The FX nodes behind one loop. A schedule also holds markers, which have none."""
+    return list(getattr(getattr(scheduler_node, "node", None), "origins", ()))
+
+
+def generated_ops(node_schedule: Any, is_extern: bool) -> list[Any]:
+    """The FX nodes of a generated kernel, or of a Triton kernel that the user wrote."""
+    if is_extern:
+        return list(node_schedule.origins) if hasattr(node_schedule, "kernel_idx") else []
+    return [op for each in node_schedule for op in _origins(each)]
+
+
+def library_call(scheduler_node: Any) -> tuple[str, list[Any], str, Any]:
+    """A call's name, its FX nodes, its buffer's name, and the node whose result that is."""
+    call = scheduler_node.get_nodes()[0].node
+    name = call.try_get_kernel_name() or ""
+    return name, list(call.origins), call.name or "", call.origin_node
+
+
+def edges_between_fusions(scheduler: Any) -> Iterator[tuple[tuple[str, str], list[Any], list[Any]]]:
+    """For each loop that reads another fusion's result: both fusions' names and both loops' ops."""
+    fusions = {each: fusion for fusion in scheduler.nodes for each in fusion.get_nodes()}
+    for consumer, fusion in fusions.items():
+        for dependency in consumer.read_writes.reads:
+            buffer = scheduler.name_to_buf.get(dependency.name)
+            producer = buffer and buffer.defining_op
+            if fusions.get(producer, fusion) is not fusion:
+                names = fusions[producer].get_name(), fusion.get_name()
+                yield names, _origins(producer), _origins(consumer)

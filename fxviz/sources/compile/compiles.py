@@ -13,6 +13,7 @@ from ...schema.outline import Event
 from ...schema.passes import IdlePass, MadeBy
 
 if TYPE_CHECKING:
+    from .kernels.scheduling import Schedule
     from .live.inputs import Call
     from .live.patterns import Firing
 
@@ -61,6 +62,9 @@ class Logged:
     code: dict[str, bytes] = field(default_factory=dict)
     maps: bytes | None = None
     maps_nodes: bool = False
+    # Its key in Inductor's cache, and for a compile of this process, what the scheduler did.
+    cache_key: str = ""
+    schedule: Schedule | None = None
     # For a compile of this process: the graph as read from its module, and the user's call.
     live: Graph | None = None
     call: Call | None = None

@@ -16,6 +16,7 @@ from ...schema.subsets import subset
 from .builder import TraceBuilder
 from .compat import PRINT, TRACE_LOGGER, interned_strings, with_provenance
 from .compiles import Compile, Logged
+from .kernels.scheduling import SchedulerWatcher
 from .live.capture import Capture
 from .live.inductor import PassWatcher
 
@@ -39,10 +40,13 @@ class TraceListener(Listener):
         # A recorder of passes has its own stages of an export.
         self._capture = Capture(exports=not passes)
         self._passes = PassWatcher(self) if passes else None
+        self._scheduler = SchedulerWatcher(self)
         self._builder.on_start, self._builder.on_graph = self._capture.name, self._read
 
     def _read(self, compile: Compile, logged: Logged, text: str) -> None:
         module = self._capture.read(compile, logged, text)
+        if "post_grad" in logged.kind:
+            logged.schedule = self._scheduler.begin()
         if self._passes:
             self._passes.follow(logged, module)
 
@@ -64,6 +68,7 @@ class TraceListener(Listener):
                 stack.enter_context(with_provenance())
             if self._passes:
                 stack.enter_context(self._passes.listening())
+            stack.enter_context(self._scheduler.listening())
             stack.callback(self._capture.forget)
             stack.enter_context(overhear(PRINT, self, self._capture.printed))
             stack.enter_context(tap(TRACE_LOGGER, self._hear, as_it_is=True))

@@ -23,7 +23,9 @@ GRAPHS = frozenset(
     | {"inductor_post_grad_graph", "inductor_pre_grad_graph"}
 )
 WITH_PAYLOAD = GRAPHS | CODE | ERRORS | {MAPS, "dynamo_graph_break_reason", "recompile_reasons"}
-WITHOUT_PAYLOAD = METRICS | HITS | {"str", "dynamo_start"}
+# Only the start of these payloads is read, for the key that is there.
+KEYED = frozenset({"fx_graph_cache_hit", "fx_graph_cache_miss"})
+WITHOUT_PAYLOAD = METRICS | HITS | KEYED | {"str", "dynamo_start"}
 # The last two hold programs with a graph's text in them.
 NEVER_GRAPHS = frozenset({"chromium_event", "fx_graph_runnable", "dump_file"})
 # Records under these keys go by the `name` in them.

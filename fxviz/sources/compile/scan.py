@@ -94,6 +94,8 @@ class Scanner:
             self._extend(record, lines)
 
     def _extend(self, record: _Record, lines: bytes) -> None:
+        if record.kind in records.KEYED and len(record.payload) < 2:
+            record.payload.append(lines[: records.PROBE])
         if record.kind in records.WITHOUT_PAYLOAD:
             return
         record.extend(lines if record.kind in records.WITH_PAYLOAD else self._probe(record, lines))

@@ -25,7 +25,9 @@ class Stage:
     side: str = ""
     # The last pre-grad graph on the way here, which provenance maps name.
     pre_grad: Stage | None = None
+    # The other half, on AOTAutograd's forward graph and on its backward graph.
     backward: Logged | None = None
+    forward: Stage | None = None
     # The pass that made it. `logged` is then the graph that its phase started from.
     step: Step | None = None
 
@@ -76,7 +78,7 @@ def arrange(graphs: list[Logged]) -> list[Stage]:
         elif kind == "aot_backward_graph":
             stage.parent = joint
             if forward and not forward.backward:
-                forward.side, forward.backward = "", logged
+                forward.side, forward.backward, stage.forward = "", logged, forward
         elif "post_grad" in kind:
             lane = _lane_of(logged, lanes, front)
             lane.kinds.add(kind)

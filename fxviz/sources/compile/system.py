@@ -42,6 +42,11 @@ class Compile(System):
         provenance, passes = request.option("provenance"), request.options.get("passes")
         return [TraceListener(bool(provenance), bool(passes))]
 
+    def add_profile(self, contents: Contents, profile: Any, graph: Any) -> None:
+        from .kernels.times import add_profile
+
+        add_profile(contents, profile, graph)
+
     def check(self, change: Change) -> list[str]:
         from .collectives import first_difference
 

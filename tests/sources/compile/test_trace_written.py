@@ -138,4 +138,4 @@ def test_saved_activations_have_their_bytes(written):
     assert forward["mm"].blocks[-1].title == "Saved for backward"
     taken = {name for name, op, _, _ in written[1][1] if op == "placeholder"}
     assert taken == {"primals_1", "mm", "tangents_1"}
-    assert forward.summary["Saved for backward"].queries == ("mm",)
+    assert forward.summary["Saved for backward"].queries == ("primals_1", "mm")

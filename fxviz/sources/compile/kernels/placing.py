@@ -1,0 +1,239 @@
+"""Puts the ops of a lowered graph on the kernel calls of its program.
+
+Inductor lists an op under every kernel that computes it, and often under those that only read its
+result. An op belongs to the library call that is named for it, or else to the first generated
+kernel that lists it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ....schema.graph import Graph, Node
+from ....schema.overlay import Overlay
+from ....schema.parts import Code, Kernel, Note, Table
+from ..compiles import Logged, unpack
+from ..provenance import kernel_pairs
+from ..storage import is_op, is_view
+from .buffers import calls_op, infer
+from .program import Call, Program, excerpt, read_program
+from .scheduling import Refusal, Schedule
+
+_Listed = dict[Call, list[Node]]
+
+
+@dataclass
+class Site:
+    """A call, and the ids of its ops in the graph's order."""
+
+    call: Call
+    # Its label, with a number if that is not the call's alone.
+    name: str
+    ops: list[str] = field(default_factory=list)
+    # Whether those ops are another kernel's, as with one that only lays out an operand.
+    serves: bool = False
+
+
+@dataclass
+class Lowered:
+    """What a graph keeps in its `extras`, so that a profile can be fitted to it."""
+
+    sites: list[Site]
+    branches: bool
+    is_backward: bool
+    # What a profiler calls it. "None" is for a graph that no cache holds, and "" for unknown.
+    key: str
+
+
+def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
+    program = read_program("\n".join(map(unpack, logged.code.values())))
+    find = _finder(graph)
+    heard = logged.schedule if logged.schedule and logged.schedule.kernels else None
+    listed = _from_schedule(program, heard, find) if heard else {}
+    mapped = _from_maps(graph, program, logged.maps) if logged.maps and not heard else {}
+    if not program.calls:
+        return
+    listed |= mapped or ({} if heard else _from_fragments(graph, program))
+    known = {
+        call: own
+        for call, nodes in listed.items()
+        if (own := _own_op(call, nodes, bool(heard)) if call.is_library else nodes)
+    }
+    is_partial = not heard and len(known) < len(program.calls)
+    inferred = infer(graph, program, known) if is_partial else {}
+    sites = _sites(graph, program, known | inferred)
+
+    values: dict[str, int | float | str] = {}
+    for site in sites:
+        call, is_guess = site.call, site.call in inferred
+        kernel = Kernel(site.name, f"≈ {call.kind}" if is_guess else call.kind, excerpt(call))
+        title = (
+            f"{call.label} (its ops are inferred)"
+            if is_guess and call not in mapped
+            else call.label
+        )
+        for id in () if site.serves else site.ops:
+            graph[id].kernel, values[id] = kernel, call.label
+        if call.code and not site.ops:
+            graph.summary[site.name] = Code(site.name, call.code)
+        readers = (node for node in mapped.get(call, ()) if not calls_op(call, node))
+        for node in dict.fromkeys([*map(graph.__getitem__, site.ops), *readers]):
+            if call.code and Code(title, call.code) not in node.blocks:
+                node.blocks += (Code(title, call.code),)
+    for call, nodes in listed.items():
+        for node in nodes:
+            values.setdefault(node.id, call.label)
+    _box_views(graph)
+    if values:
+        graph.overlays["kernel"] = Overlay("kernel", values, combine="count")
+    graph.summary["Kernels"] = _counts(sites, inferred)
+    for refusal in heard.refusals if heard else ():
+        _add_refusal(graph, refusal, find)
+    key = logged.cache_key or ("None" if heard else "")
+    graph.extras[Lowered] = Lowered(sites, program.branches, is_backward, key)
+
+
+def _finder(graph: Graph) -> Callable[[Iterable[Any]], list[Node]]:
+    """Gives the graph's nodes for some FX nodes, in order."""
+    by_live = {id(node.live): node for node in graph.walk() if node.live is not None}
+
+    def find(ops: Iterable[Any]) -> list[Node]:
+        found = (by_live.get(id(op)) if by_live else graph.by_id.get(op.name) for op in ops)
+        nodes = {node for node in found if node and node.op.startswith("call")}
+        return sorted(nodes, key=lambda node: graph.positions[node.id])
+
+    return find
+
+
+def _from_schedule(
+    program: Program, schedule: Schedule, find: Callable[[Iterable[Any]], list[Node]]
+) -> _Listed:
+    by_result = {call.result: call for call in program.calls if call.result}
+    waiting: dict[str, deque[Call]] = defaultdict(deque)
+    for each in program.calls:
+        waiting[each.name].extend(() if each.result else (each,))
+    listed: _Listed = {}
+    for kernel in schedule.kernels:
+        call = by_result.get(kernel.result)
+        if call is None and waiting[kernel.name]:
+            call = waiting[kernel.name].popleft()
+        if call:
+            exact, nodes = find([kernel.exact] if kernel.exact else []), find(kernel.ops)
+            named = [node for node in nodes if call.is_library and calls_op(call, node)]
+            listed[call] = [n for n in exact if calls_op(call, n)] or named[-1:] or exact or nodes
+    return listed
+
+
+def _from_maps(graph: Graph, program: Program, maps: bytes) -> _Listed:
+    """A backward graph's maps may still hold forward's kernels, which its program does not call."""
+    by_label: dict[str, list[Call]] = defaultdict(list)
+    for call in program.calls:
+        by_label[call.label].append(call)
+    by_name = {call.name: call for call in program.calls if not call.handle}
+    has_code = bool(program.calls)
+    listed: _Listed = defaultdict(list)
+    for id, label in kernel_pairs(maps):
+        if id not in graph.by_id:
+            continue
+        name = label.partition(":")[0]
+        if label not in by_label and name in by_name:
+            by_name[name].handle = by_name[name].handle or label
+            by_label[label].append(by_name[name])
+        elif label not in by_label and not has_code:
+            program.calls.append(Call(name, "kernel", handle=label))
+            by_label[label].append(program.calls[-1])
+        for call in by_label.get(label, ()):
+            listed[call].append(graph.by_id[id])
+    return dict(listed)
+
+
+def _from_fragments(graph: Graph, program: Program) -> _Listed:
+    """A kernel that is called again has only the first call's ops above it."""
+    first = {call.name: call for call in reversed(program.calls)}
+    listed = {
+        call: [
+            graph.by_id[id]
+            for id, target in program.fragments.get(name, ())
+            if id in graph.by_id and graph.by_id[id].target.endswith(target)
+        ]
+        for name, call in first.items()
+    }
+    return {call: nodes for call, nodes in listed.items() if nodes}
+
+
+def _own_op(call: Call, nodes: list[Node], is_exact: bool) -> list[Node]:
+    """Old maps have one entry for all calls of an op, which leaves each call's op unknown."""
+    named = [node for node in nodes if calls_op(call, node)]
+    if len(named) > 1:
+        named = [max(named, key=lambda n: n.graph.root.positions[n.id])] if call.handle else []
+        return named
+    return named or (nodes[-1:] if is_exact or len(nodes) == 1 else [])
+
+
+def _sites(graph: Graph, program: Program, listed: Mapping[Call, list[Node]]) -> list[Site]:
+    counts, seen = Counter(call.label for call in program.calls), Counter[str]()
+    sites = []
+    for call in program.calls:
+        seen[call.label] += 1
+        number = f" #{seen[call.label]}" if counts[call.label] > 1 else ""
+        sites.append(Site(call, call.label + number))
+    taken: set[str] = set()
+    for site in sorted(sites, key=lambda site: not site.call.is_library):
+        ids = sorted(
+            {node.id for node in listed.get(site.call, ())}, key=graph.positions.__getitem__
+        )
+        own = [id for id in ids if id not in taken]
+        site.ops, site.serves = own or ids[-1:], not own
+        taken.update(own)
+    return sites
+
+
+def _box_views(graph: Graph) -> None:
+    """A view runs no kernel. It is drawn with the one that reads it, or else with its maker."""
+    free = [n for n in graph.walk() if not n.kernel and (is_view(n) or n.look.form == "pick")]
+    for node in reversed(free):
+        kernels = {graph[id].kernel for id in node.users}
+        if len(kernels) == 1 and node.look.form != "pick":
+            node.kernel = kernels.pop()
+    for node in free:
+        if not node.kernel and node.inputs:
+            node.kernel = graph[node.inputs[0]].kernel
+
+
+def _counts(sites: list[Site], inferred: Mapping[Call, Any]) -> Table:
+    kinds = Counter(site.call.kind for site in sites)
+    rows = [(kind, f"{count:,}") for kind, count in kinds.most_common()]
+    if inferred:
+        rows.append(("whose ops are inferred (≈)", f"{len(inferred):,}"))
+    if unknown := sum(not site.ops for site in sites):
+        rows.append(("whose ops are unknown", f"{unknown:,}"))
+    return Table("Kernels", tuple(rows), ("Kind", "Calls"))
+
+
+def _add_refusal(
+    graph: Graph, refusal: Refusal, find: Callable[[Iterable[Any]], list[Node]]
+) -> None:
+    producers, consumers = (list(filter(is_op, find(ops))) for ops in refusal[:2])
+    if not producers or not consumers or producers[-1] is consumers[-1]:
+        return
+    producer, inside = producers[-1], set(consumers)
+    reached = ((id, _first_reader(graph[id], inside)) for id in producer.users)
+    user, consumer = next(((id, node) for id, node in reached if node), ("", consumers[-1]))
+    text = f"Inductor did not fuse {producer.id} with {consumer.id}: {refusal.reason}."
+    if producer.kernel and producer.kernel == consumer.kernel:
+        text += " They are separate loops of one kernel."
+    note = Note(f"not fused: {refusal.reason}", text, "info", user)
+    if note not in producer.notes:
+        producer.notes += (note,)
+
+
+def _first_reader(node: Node, among: set[Node]) -> Node | None:
+    """The node, or the first op behind it if it only passes a value on, provided it is `among`."""
+    if is_view(node) or node.look.form == "pick":
+        behind = (_first_reader(node.graph[id], among) for id in node.users)
+        if found := next(filter(None, behind), None):
+            return found
+    return node if node in among else None

@@ -1,0 +1,148 @@
+"""Reads the code that Inductor generated for one graph as a list of kernel calls.
+
+The code is a wrapper, in Python or in C++, that defines kernels and then calls them and library
+ops, one to a line. It is only searched, and never run.
+"""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+_DEFINITION = re.compile(r"async_compile\.(\w+)\((?:'(\w+)')?[^\n]*?'''")
+_ASSIGNED = re.compile(r" *(\w+) = ")
+# AOTInductor's C++ kernels are plain functions.
+_FUNCTION = re.compile(
+    r'^extern "C" +void +(cpp_\w+)\([^;{]*\)\n\{\n.*?^\}', re.MULTILINE | re.DOTALL
+)
+_ENTRY = re.compile(r"^void (?:AOTInductorModel::run_impl|inductor_entry_impl)\(", re.MULTILINE)
+_BENCHMARK = re.compile(r"^def (?:get_args|benchmark_compiled_module)\(", re.MULTILINE)
+_HANDLE = re.compile(r"(?:#|//) \[Provenance debug handles\] (\S+:\d{1,9})$")
+_PYTHON_CALL = re.compile(r"(?:(\w+) = )?([\w.]+)\((.*)")
+_CPP_CALL = re.compile(r"(?:AOTI_TORCH_ERROR_CODE_CHECK\()?(?:call_)?()(\w+)\((.*)")
+_LIBRARY = re.compile(
+    r"extern_kernels\.(?P<extern>\w+)"
+    r"|(?:torch\.ops\.(?P<space>\w+)|aten)\.(?P<op>\w+)(?:\.\w+)?"
+    r"|aoti_torch_(?:cpu|cuda|xpu|mps)_(?P<shim>\w+?)(?:_out)?"
+    r"|\w*buf\d+\.(?P<method>copy_)"
+)
+_FRAGMENT = re.compile(r"^# +%(\w+) : .* = call_function\[target=(?:torch\.ops\.)?(.*?)\]", re.M)
+_BRANCH = re.compile(r"(?:if|while) (?!__name__)")
+_KINDS = {"triton": "Triton", "cpp": "C++", "cpp_pybinding": "C++"}
+
+_STEP = re.compile(r"^ *(?:auto )?(\w*tmp\w+ = .*?);?$", re.MULTILINE)
+# Loads, casts, copies and constants say little of what a kernel computes.
+_PLUMBING = re.compile(
+    r"load|_ptr\d|_cast<|convert<|Vec\w+<|\.to\(|tl\.(full|broadcast)|= -?[\w.+-]+$|\[&\]"
+)
+_CLUTTER = re.compile(r"at::vec::|std::|decltype\(\w+\)|tl_math\.|libdevice\.|triton_helpers\.")
+_EXCERPT_LINES = 4
+
+
+@dataclass(eq=False)
+class Call:
+    """One place where the program calls a kernel."""
+
+    name: str
+    # "library", or the language of a generated kernel.
+    kind: str
+    # A generated kernel's definition, or the line that calls a library.
+    code: str = ""
+    # For a library call: its op, as a profiler names it, such as "aten::mm".
+    op: str = ""
+    # Its name in Inductor's provenance maps, such as "extern_kernels.mm:4".
+    handle: str = ""
+    # The variable that a library call fills, and the text of its arguments.
+    result: str = ""
+    arguments: str = ""
+
+    @property
+    def is_library(self) -> bool:
+        return self.kind == "library"
+
+    @property
+    def label(self) -> str:
+        return self.handle or self.name
+
+
+@dataclass
+class Program:
+    # Its lines in order, without comments or definitions. One that calls a kernel is a Call.
+    steps: list[Call | str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    # By a Triton kernel's name: the ops that the comment above it lists, with their targets.
+    fragments: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    # Whether the calls may run in another order than they are written in.
+    branches: bool = False
+
+
+def read_program(text: str) -> Program:
+    program, defined, rest, start = Program(), {}, [], 0
+    for name, kind, begin, end in _definitions(text):
+        defined[name] = kind, textwrap.dedent(text[begin:end])
+        rest.append(text[start:begin])
+        program.fragments[name] = _FRAGMENT.findall(rest[-1].rpartition("# Graph fragment:")[2])
+        start = end
+    wrapper = _BENCHMARK.split("".join([*rest, text[start:]]))[0]
+    if entry := _ENTRY.search(wrapper):
+        defined |= {found[1]: ("C++", found[0]) for found in _FUNCTION.finditer(text)}
+        wrapper = wrapper[entry.end() :].partition("\n}")[0]
+    handle = ""
+    for line in map(str.strip, wrapper.splitlines()):
+        if line.startswith(("#", "//")):
+            handle = found[1] if (found := _HANDLE.match(line)) else handle
+            continue
+        if line.startswith(("del ", "assert_")):
+            continue
+        shape = (_CPP_CALL if entry else _PYTHON_CALL).match(line)
+        call = shape and _call(line, shape[2], defined)
+        if shape and call:
+            call.arguments = shape[3]
+            call.result = shape[1] or "".join(re.findall(r"\bout=(\w+)", line)[:1])
+            call.handle, handle = handle if handle.rpartition(":")[0] == call.name else "", ""
+            program.calls.append(call)
+        program.steps.append(call or line)
+        program.branches |= bool(_BRANCH.match(line)) and not entry and _is_control_flow(line)
+    return program
+
+
+def _is_control_flow(line: str) -> bool:
+    """A run-time assertion is an `if` too."""
+    return not line.startswith("if not (")
+
+
+def _definitions(text: str) -> Iterator[tuple[str, str, int, int]]:
+    """Each generated kernel's name and language, and where its text starts and ends."""
+    end = 0
+    while (found := _DEFINITION.search(text, end)) and (close := text.find("'''", found.end())) > 0:
+        begin, end = text.rfind("\n", 0, found.start()) + 1, text.find("\n", close)
+        end = len(text) if end < 0 else end
+        assigned = _ASSIGNED.match(text, begin)
+        if name := (assigned and assigned[1]) or found[2]:
+            yield name, _KINDS.get(found[1], found[1]), begin, end
+
+
+def _call(line: str, callee: str, defined: dict[str, tuple[str, str]]) -> Call | None:
+    if (name := callee.removesuffix(".run")) in defined:
+        return Call(name, *defined[name])
+    found = _LIBRARY.fullmatch(callee)
+    if found is None:
+        return None
+    op = found["extern"] or found["op"] or found["shim"] or found["method"]
+    op = f"{found['space'] or 'aten'}::{op.removeprefix('bias_')}"
+    return Call("copy_" if found["method"] else callee, "library", line, op)
+
+
+def excerpt(call: Call) -> tuple[str, ...]:
+    """The first few lines of a generated kernel that compute something, and how long it is."""
+    if call.is_library or not call.code:
+        return ()
+    lines: dict[str, None] = {}
+    for found in _STEP.finditer(call.code):
+        if not _PLUMBING.search(found[1]):
+            lines[_CLUTTER.sub("", found[1])[:100]] = None
+        if len(lines) == _EXCERPT_LINES:
+            break
+    return (*lines, f"… {call.code.count(chr(10)) + 1:,} lines in all")
