@@ -65,6 +65,33 @@ class Comparison(NamedTuple):
 
 def compare(actual: Outcome, expected: Outcome, tolerance: Tolerance) -> Comparison:
     found = Comparison([], [])
+    if actual.names is None or expected.names is None:
+        _by_place(found, actual, expected, tolerance)
+    else:
+        _by_name(found, actual, expected, tolerance)
+    for name, written, wanted in _state(actual.state, expected.state, found.unchecked):
+        what = f"What it writes to {name if name.startswith('input ') else repr(name)}"
+        _add(found, what, written.after, wanted, tolerance, written.maker, written.holder)
+    return found
+
+
+def _by_name(found: Comparison, actual: Outcome, expected: Outcome, tolerance: Tolerance) -> None:
+    theirs = dict(zip(expected.names or (), expected.results, strict=True))
+    strangers = []
+    for name, (maker, value) in zip(actual.names or (), actual.results, strict=True):
+        wanted = theirs[name][1] if name in theirs else None
+        if value is None and wanted is not None:
+            found.differences.append(Difference(math.inf, f"{name} is missing."))
+        elif wanted is not None:
+            _add(found, name, value, wanted, tolerance, maker, None)
+        elif value is not None:
+            strangers.append(name)
+    if strangers:
+        more = f", and neither have {len(strangers) - 1} more results" if strangers[1:] else ""
+        found.unchecked.append(f"{strangers[0]} has no counterpart in the reference{more}.")
+
+
+def _by_place(found: Comparison, actual: Outcome, expected: Outcome, tolerance: Tolerance) -> None:
     mine, theirs = actual.results, expected.results
     if len(mine) != len(theirs):  # Only some captures keep Python's numbers among the results.
         mine, theirs = (
@@ -79,10 +106,6 @@ def compare(actual: Outcome, expected: Outcome, tolerance: Tolerance) -> Compari
         for number, ((maker, value), (_, wanted)) in enumerate(zip(mine, theirs, strict=True), 1):
             name = f"Result {number}" if len(mine) > 1 else "Its result"
             _add(found, name, value, wanted, tolerance, maker, None)
-    for name, written, wanted in _state(actual.state, expected.state, found.unchecked):
-        what = f"What it writes to {name if name.startswith('input ') else repr(name)}"
-        _add(found, what, written.after, wanted, tolerance, written.maker, written.holder)
-    return found
 
 
 def _add(

@@ -29,7 +29,7 @@ class _Stage:
     """All that is known of one stage after the batches so far. It holds no tensor."""
 
     def __init__(self, graph: Graph, reference: Graph) -> None:
-        self.graph, self.is_reference = graph, graph is reference
+        self.graph, self.reference, self.is_reference = graph, reference, graph is reference
         self.findings, self.extra = Findings(), Annotations(_AUTHOR)
         self.noise = Noise()
         self.ruling: Ruling | None = None
@@ -46,8 +46,8 @@ class _Stage:
         if warn:
             self.extra.warnings.append(f"run(): {self.graph.name!r} was not run. {why}")
 
-    def annotations(self, tolerance: Tolerance, reference: Graph) -> Annotations:
-        found = self.extra
+    def annotations(self, tolerance: Tolerance) -> Annotations:
+        found, reference = self.extra, self.reference
         # An open viewer is coloured by the last overlay, so the most telling ones come last.
         found.overlays += self.findings.overlays(tolerance.absolute)
         self.noise.annotate(found)
@@ -74,14 +74,14 @@ def run(
     for batch in batches:
         for pipeline in pipelines:
             pipeline.run(batch)
-    stages = [(stage, each.stages[0].graph) for each in pipelines for stage in each.stages]
-    findings = [(stage.graph, stage.annotations(tolerance, first)) for stage, first in stages]
+    stages = [stage for each in pipelines for stage in each.stages]
+    findings = [(stage.graph, stage.annotations(tolerance)) for stage in stages]
     annotate(contents, [*findings, *((g, Annotations(_AUTHOR)) for g in selection.earlier)])
     first = pipelines[0].stages[0].graph
     assert first.snapshot is not None
     args, kwargs = first.snapshot.copied(batch)
     contents.examples[first.path] = (args, kwargs, tolerance.absolute)
-    return _verdict([stage for stage, _ in stages], selection.unchecked)
+    return _verdict(stages, selection.unchecked)
 
 
 def _verdict(stages: list[_Stage], unchecked: list[str]) -> Verdict:
@@ -107,11 +107,20 @@ def _evidence(trial: Trial, node: Node) -> list[Block]:
     return next((evidence(a, b) for a, b in pairs if a.dtype != b.dtype or not a.equal(b)), [])
 
 
+def _reference_of(graph: Graph, first: Graph) -> Graph:
+    while graph is not first and graph.incoming:
+        graph = graph.incoming.before
+        if graph.snapshot and graph.snapshot.is_reference:
+            break
+    return graph
+
+
 class _Pipeline:
     """A reference, and the stages that were made from it."""
 
     def __init__(self, graphs: list[Graph], tolerance: Tolerance) -> None:
-        self.stages, self.tolerance = [_Stage(graph, graphs[0]) for graph in graphs], tolerance
+        self.stages = [_Stage(graph, _reference_of(graph, graphs[0])) for graph in graphs]
+        self.tolerance = tolerance
         checksums: dict[Any, int] = {}
         weights: dict[Any, dict[str, float]] = {}
         last = next(graph for graph in reversed(graphs) if graph.snapshot)
@@ -138,9 +147,13 @@ class _Pipeline:
         assert first.graph.snapshot is not None
         first.graph.snapshot.check_inputs(*batch)
         known = {first.graph: counterparts.of_reference(first.graph)}
-        reference = earlier = None
+        needed = {stage.reference for stage in self.stages}
+        references: dict[Graph, Trial] = {}
+        earlier: Trial | None = None
         for stage in self.stages:
-            graph = stage.graph
+            graph, reference = stage.graph, references.get(stage.reference)
+            if earlier and reference not in (earlier, earlier.reference):
+                earlier = reference
             if graph.incoming and not stage.is_reference:
                 before = graph.incoming.before
                 is_last = before.outgoing[-1].after is graph
@@ -154,8 +167,12 @@ class _Pipeline:
             except FxvizError as error:
                 stage.skip(str(error))
                 continue
-            reference = trial if stage.is_reference else reference
             self._judge(stage, trial, batch)
+            if graph in needed:
+                known[graph] = counterparts.of_reference(graph)
+                if reference:  # A reference's own readings must have no errors.
+                    earlier = Trial(graph, known[graph], None, trial).run(*batch)
+                references[graph] = earlier
 
     def _judge(self, stage: _Stage, trial: Trial, batch: Batch) -> None:
         expected = trial.reference.outcome if trial.reference else None

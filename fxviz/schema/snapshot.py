@@ -53,6 +53,8 @@ class Outcome(NamedTuple):
     results: list[tuple[str | None, Any]]
     # By its name in the model, or by its place among the inputs, such as "input 1".
     state: dict[str, Written]
+    # A name for each result, where stages return different parts of the same results.
+    names: tuple[str, ...] | None = None
 
 
 class NodeFailure(Exception):
@@ -99,6 +101,10 @@ class Snapshot(Protocol):
     @property
     def calls(self) -> Mapping[str, Call]:
         """By node id."""
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it computes more than the stage before, so later ones are compared with it."""
 
     def apart(self) -> AbstractContextManager[Any]:
         """In it, our own ops escape a compiler that calls us under a fake or a tracing mode."""

@@ -222,4 +222,9 @@ class _Run:
         )
         if node.look.label == "cond":
             return args[1 if args[0] else 2](*args[3])
+        # These two only tell autograd what to do, and take nothing but a real module.
+        if node.look.label == "tag_activation_checkpoint":
+            return args[0](*args[1:])
+        if node.look.label == "autograd_function_apply":
+            return args[0](*args[2:])[0]
         return target(*args, **kwargs)

@@ -80,6 +80,7 @@ class FxSnapshot:
         self.weights: dict[str, list[Weight]] = {}
         # Whether its ops write into planned memory, through their `out` arguments.
         self.is_planned = False
+        self.is_reference = False
         self._lifted: dict[str, dict[str, Any]] = {}
 
     def add_level(

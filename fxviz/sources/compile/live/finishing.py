@@ -14,7 +14,7 @@ from ..stages import Stage
 from .gradients import tie_gradients
 from .inputs import Call, Given
 from .patterns import name_patterns
-from .running import CompiledSnapshot, Wiring, placeholders
+from .running import CompiledSnapshot, Wiring, placeholders, result_name
 
 _PIECE = "It is only a piece of the compiled graph, and its inputs are not known."
 _RANDOM = (
@@ -88,7 +88,7 @@ def _wire(
         before, earlier = graphs[stage.parent], known[stage.parent]
         wiring = replace(earlier, obstacle=_PIECE if earlier.obstacle == _PIECE else "")
         if _is_aten(graph) and not _is_aten(before):
-            wiring.origins = _lifted(graph, before, earlier)
+            wiring.origins, wiring.traced_from = _lifted(graph, before, earlier), before
             wiring.obstacle = wiring.obstacle if _is_traced_from(graph, before) else _PIECE
         else:
             wiring.origins = {k: v for k, v in earlier.origins.items() if k in graph.by_id}
@@ -104,7 +104,7 @@ def _wire(
         halves = (s for s in known if s.backward is stage.logged)
         wiring.forward = next((graphs[each] for each in halves), None)
     if "desc" in (meta := _meta(graph.nodes[-1])):
-        _describe_results(wiring, graph, meta["desc"])
+        _describe_results(wiring, graph, meta["desc"], graphs[_first(stage)])
     calls = snapshot_of(graph).calls
     if lowering := next((id for id, call in calls.items() if is_lowering(call.target)), None):
         wiring.obstacle = wiring.obstacle or _LOWERING.format(lowering)
@@ -126,8 +126,10 @@ def _start(stage: Stage, graph: Graph, latest: Wiring | None) -> Wiring:
     attributes = snapshot_of(graph).attributes
     held = [node for node in graph.nodes if node.op == "get_attr" and node.id in attributes]
     given = call.given | {node.target: Given(None, None, attributes[node.id]) for node in held}
-    results: list[str | None] = [f"Result {n + 1}" for n in range(len(_returned(graph)))]
-    return Wiring(call, {node.id: node.id for node in inputs}, given, results, obstacle=obstacle)
+    results: list[str | None] = [result_name(n) for n in range(len(_returned(graph)))]
+    return Wiring(
+        call, {node.id: node.id for node in inputs}, given, results=results, obstacle=obstacle
+    )
 
 
 def _by_dynamo(wiring: Wiring) -> bool:
@@ -166,7 +168,9 @@ def _lifted(graph: Graph, before: Graph, earlier: Wiring) -> dict[str, str]:
     return origins
 
 
-def _describe_results(wiring: Wiring, graph: Graph, descriptions: Sequence[Any]) -> None:
+def _describe_results(
+    wiring: Wiring, graph: Graph, descriptions: Sequence[Any], first: Graph
+) -> None:
     if wiring.forward is None:  # A backward graph has only some of the inputs.
         described = (node for node in placeholders(graph) if node.id in wiring.origins)
         wiring.names = {_meta(node).get("desc"): wiring.origins[node.id] for node in described}
@@ -174,12 +178,20 @@ def _describe_results(wiring: Wiring, graph: Graph, descriptions: Sequence[Any])
     for place, each in enumerate(descriptions):
         name = None
         if _kind(each) == "PlainAOTOutput":
-            name = f"Result {each.idx + 1}"
+            name = result_name(each.idx)
         elif _kind(each) == "GradAOTOutput":
-            name = f"The gradient of {wiring.names.get(each.grad_of) or each.grad_of.expr()}"
+            origin = first.by_id.get(wiring.names.get(each.grad_of, ""))
+            name = f"The gradient of {_users_name(origin) if origin else each.grad_of.expr()}"
+            name += f" ({origin.id})" if origin and name in wiring.results else ""
         elif _kind(each) == "InputMutationAOTOutput" and each.mutated_input in wiring.names:
             wiring.writes[place] = wiring.names[each.mutated_input]
         wiring.results.append(name)
+
+
+def _users_name(node: Node) -> str:
+    if node.look.form == "weight":
+        return ".".join(filter(None, (node.module, node.look.label)))
+    return node.id.removeprefix("l_").removesuffix("_")
 
 
 def _name_weights(graph: Graph, wiring: Wiring, first: Graph) -> None:

@@ -8,7 +8,7 @@ keep the values that the compile saw, as aliases.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -44,6 +44,8 @@ class Call:
     arguments: dict[str, Argument]
     # By the name of a placeholder of the compile's first graph.
     given: dict[str, Given]
+    # The dtype of each kind of device on which the call was made under `torch.autocast`.
+    casts: dict[str, torch.dtype] = field(default_factory=dict)
 
     @classmethod
     @outside_modes()
@@ -68,7 +70,10 @@ class Call:
             elif isinstance(value, torch.SymInt):
                 value = value.node.hint
             given[node.name] = Given(traced_value(node.meta), place, value)
-        return cls(arguments, given)
+        tensors = [each.value for each in given.values() if isinstance(each.value, torch.Tensor)]
+        devices = filter(torch.amp.is_autocast_available, {each.device.type for each in tensors})
+        casts = {d: torch.get_autocast_dtype(d) for d in devices if torch.is_autocast_enabled(d)}
+        return cls(arguments, given, casts)
 
     @classmethod
     def of_placeholders(cls, traced: Mapping[str, Any]) -> Call:
@@ -145,6 +150,10 @@ def _fits(traced: Any, real: torch.Tensor, symbols: dict[Any, int]) -> bool:
         if not getattr(wanted, "free_symbols", ()) and wanted != actual:
             return False
     return True
+
+
+def is_known(size: Any, symbols: Mapping[Any, int]) -> bool:
+    return not isinstance(size, torch.SymInt) or size.node.expr.free_symbols <= symbols.keys()
 
 
 def size_of(size: Any, symbols: Mapping[Any, int]) -> int:

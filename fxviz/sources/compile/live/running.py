@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +29,7 @@ from ...fx.interpreter import run_stage
 from ...fx.snapshot import FxSnapshot, snapshot_of
 from ...fx.values import traced_value
 from ...fx.weights import Weight
-from .inputs import Call, Given, size_of
+from .inputs import Call, Given, is_known, size_of
 
 
 @dataclass
@@ -48,6 +49,8 @@ class Wiring:
     writes: dict[int, str] = field(default_factory=dict)
     # For a backward graph: the stage that computes what it reads.
     forward: Graph | None = None
+    # For a stage after AOTAutograd: the one before that, which gives just the user's results.
+    traced_from: Graph | None = None
     # Why it cannot be run, if it cannot.
     obstacle: str = ""
 
@@ -96,7 +99,11 @@ class CompiledSnapshot(FxSnapshot):
             raise FxvizError(wiring.obstacle)
         if any(map(_is_freed, (*tensors, *self.attributes.values()))):
             raise FxvizError("The memory of a tensor that it reads has been freed since.")
-        found = run_stage(graph, tensors, {}, evaluate)
+        with ExitStack() as stack:
+            # AOTAutograd writes the casts out as ops.
+            for device, dtype in () if wiring.traced_from else wiring.call.casts.items():
+                stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
+            found = run_stage(graph, tensors, {}, evaluate)
         state = {wiring.origins.get(name, name): each for name, each in found.state.items()}
         if wiring.forward:  # The reference has made forward's writes too.
             earlier = _forward_run(wiring.forward, tensors)[1].state
@@ -110,12 +117,20 @@ class CompiledSnapshot(FxSnapshot):
             else:
                 results.append((maker, value))
                 names.append(wiring.results[place] or "")
+        for place, name in enumerate(wiring.results):
+            if name and place not in self._returned:
+                results.append((None, None))
+                names.append(name)
         return Outcome(results, state, tuple(names))
 
     def to_fx(self, graph: Graph) -> fx.GraphModule:
         """Saved values and the gradients of results stay inputs, after the user's tensors."""
         plain, twin = copy(self._read), copy_graph(graph.root)
         plain.calls, twin.snapshot = self.calls, plain
+        # A joint graph nests its results in a way of its own.
+        level, signature = plain.levels[""], copy(plain.levels[""].signature)
+        signature.flat = False
+        plain.levels = plain.levels | {"": level._replace(signature=signature)}
         if graph.caller:
             return plain.to_fx(twin[graph.caller.id].subgraphs[graph.caller.subgraphs.index(graph)])
         module = plain.to_fx(twin)
@@ -159,6 +174,10 @@ class CompiledSnapshot(FxSnapshot):
         output.args = (results[0] if len(results) == 1 else results,)
 
 
+def result_name(place: int) -> str:
+    return f"Result {place + 1}"
+
+
 def placeholders(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if node.op == "placeholder"]
 
@@ -169,7 +188,8 @@ def _own(node: Node, value: Any) -> Any:
         return value
     if node.role != "parameter":
         return value.clone()
-    return torch.nn.Parameter(value, requires_grad=value.is_floating_point())
+    learns = value.is_floating_point() and not value.is_inference()
+    return torch.nn.Parameter(value, requires_grad=learns)
 
 
 def _holds_numbers(live: Any) -> bool:
@@ -201,7 +221,7 @@ def _forward_run(forward: Graph, tensors: Sequence[Any]) -> tuple[dict[str, Any]
     try:
         return values, snapshot.run_on(forward, tensors, evaluate)
     except NodeFailure:
-        raise FxvizError(f"It reads what {forward.name!r} saves, and that failed.") from None
+        raise FxvizError(f"It needs a value of {forward.name!r}, which failed.") from None
 
 
 class _Inputs(Signature):
@@ -232,12 +252,24 @@ class _Inputs(Signature):
             elif isinstance(traced, torch.SymInt | int):
                 values[live] = size_of(traced, symbols)
             elif kind == "TangentAOTInput":
+                if not all(is_known(size, symbols) for size in traced.shape):
+                    symbols |= self._sizes_of_result(meta["desc"].output, traced, args)
                 values[live] = _gradient(traced, symbols, seed=zlib.crc32(id.encode()))
             elif kind.endswith("TokenAOTInput"):
                 values[live] = torch.empty(0)
             else:
                 raise FxvizError(f"Its input {id!r} does not follow from the compiled call's.")
         return values
+
+    def _sizes_of_result(self, result: Any, traced: Any, args: Sequence[Any]) -> dict[Any, int]:
+        """Sizes that depend on the data, as those of `x[mask]` do, are known only from a run."""
+        source = self._wiring.traced_from
+        if source is None or type(result).__name__ != "PlainAOTOutput":
+            return {}
+        outcome = _forward_run(source, args)[1]
+        real = outcome.results[(outcome.names or ()).index(result_name(result.idx))][1]
+        pairs = zip(traced.shape, real.shape, strict=True)
+        return {size.node.expr: n for size, n in pairs if isinstance(size, torch.SymInt)}
 
 
 def _gradient(traced: Any, symbols: Mapping[Any, int], seed: int) -> torch.Tensor:
