@@ -50,6 +50,8 @@ def match_part(whole: Graph, part: Graph) -> Change:
     names = {
         node.name for node in part.by_id.values() if is_call(node) or node.look.form == "weight"
     }
+    if [(n.name, n.target) for n in whole.nodes] == [(n.name, n.target) for n in part.nodes]:
+        return match(whole, part)  # A backend was given all of it.
     old = {key(node): id for id, node in whole.by_id.items() if node.name in names}
     links = [
         Link("kept", (found,), (id,), "structure")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..schema.annotations import Annotations, annotate
@@ -17,6 +17,7 @@ from . import counterparts
 from .blame import blame, blame_failure, evidence
 from .distance import weight_statistics
 from .findings import Findings
+from .partitions import inputs_of
 from .quantization import Noise
 from .results import Comparison, Tolerance, compare
 from .selection import Batch, Selection
@@ -70,11 +71,15 @@ def run(
     contents: Contents, selection: Selection, batches: Iterable[Batch], tolerance: Tolerance
 ) -> Verdict:
     """On an error, or Ctrl + C, the Document is left as it was."""
-    pipelines = [_Pipeline(graphs, tolerance) for graphs in selection.pipelines]
+    parts = {
+        first: [_Pipeline(graphs, tolerance, {}) for graphs in groups]
+        for first, groups in selection.parts.items()
+    }
+    pipelines = [_Pipeline(graphs, tolerance, parts) for graphs in selection.pipelines]
     for batch in batches:
         for pipeline in pipelines:
             pipeline.run(batch)
-    stages = [stage for each in pipelines for stage in each.stages]
+    stages = [stage for each in pipelines for stage in each.all_stages()]
     findings = [(stage.graph, stage.annotations(tolerance)) for stage in stages]
     annotate(contents, [*findings, *((g, Annotations(_AUTHOR)) for g in selection.earlier)])
     first = pipelines[0].stages[0].graph
@@ -118,7 +123,10 @@ def _reference_of(graph: Graph, first: Graph) -> Graph:
 class _Pipeline:
     """A reference, and the stages that were made from it."""
 
-    def __init__(self, graphs: list[Graph], tolerance: Tolerance) -> None:
+    def __init__(
+        self, graphs: list[Graph], tolerance: Tolerance, parts: dict[Graph, list[_Pipeline]]
+    ) -> None:
+        self.parts = parts
         self.stages = [_Stage(graph, _reference_of(graph, graphs[0])) for graph in graphs]
         self.tolerance = tolerance
         checksums: dict[Any, int] = {}
@@ -142,6 +150,28 @@ class _Pipeline:
                 if any(n.subgraphs and n.subgraphs[0].kind == "partition" for n in stage.graph):
                     stage.unchecked["Its partitions ran as their graphs, not on a backend."] = None
 
+    def _parts_of(self, stage: _Stage) -> list[tuple[Graph, _Pipeline]]:
+        """The pipelines inside a stage's partitions, each with its partition's first stage."""
+        firsts = (change.after for change in stage.graph.outgoing)
+        return [(first, part) for first in firsts for part in self.parts.get(first, ())]
+
+    def all_stages(self) -> Iterator[_Stage]:
+        for stage in self.stages:
+            yield stage
+            for _, part in self._parts_of(stage):
+                yield from part.stages
+
+    def _run_parts(self, stage: _Stage, trial: Trial | None) -> None:
+        for first, part in self._parts_of(stage):
+            inputs = inputs_of(first, trial) if trial else None
+            try:
+                if inputs is None:
+                    raise FxvizError("The values that flow into its partition are not known.")
+                part.run((inputs, {}))
+            except FxvizError as error:
+                for each in part.stages:
+                    each.skip(str(error), warn=False)
+
     def run(self, batch: Batch) -> None:
         first = self.stages[0]
         assert first.graph.snapshot is not None
@@ -160,14 +190,17 @@ class _Pipeline:
                 theirs = known.pop(before) if is_last else known[before]
                 known[graph] = counterparts.advance(theirs, graph.incoming)
             if stage.is_stopped:
+                self._run_parts(stage, None)
                 continue
             try:
                 trial = Trial(graph, known[graph], reference, earlier)
-                earlier = trial.run(*batch, keep=len(self.stages) > 1)
+                earlier = trial.run(*batch, keep=len(self.stages) > 1 or bool(self.parts))
             except FxvizError as error:
                 stage.skip(str(error))
+                self._run_parts(stage, None)
                 continue
             self._judge(stage, trial, batch)
+            self._run_parts(stage, trial)
             if graph in needed:
                 known[graph] = counterparts.of_reference(graph)
                 if reference:  # A reference's own readings must have no errors.

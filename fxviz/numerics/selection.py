@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError
 from ..schema.graph import Graph
+from .partitions import comparable, is_part, stages_of
 
 Batch = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -18,6 +19,8 @@ class Selection(NamedTuple):
     # The stages of the same method that come before the baseline.
     earlier: list[Graph]
     unchecked: list[str]
+    # By a partition's first stage, the pipelines among its stages.
+    parts: dict[Graph, list[list[Graph]]]
 
 
 def select(contents: Contents, method: str | None, baseline: Graph | str | int | None) -> Selection:
@@ -30,6 +33,8 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
     start = None if baseline is None else contents.find_graph(baseline)
     if start and not start.snapshot:
         raise FxvizError(f"The baseline {start.name!r} is from a file. Pick a live stage.")
+    if start and is_part(start):
+        raise FxvizError(f"The baseline {start.name!r} is one partition. Pick a whole graph.")
     methods = list(dict.fromkeys("/".join(graph.path) for graph in live))
     if method is None:
         method = "/".join(start.path) if start else methods[0] if len(methods) == 1 else "forward"
@@ -40,20 +45,34 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
     pipelines: list[list[Graph]] = []
     taken: set[Graph] = set()
     for graph in [start] if start else own:
-        if graph not in taken:
+        if graph not in taken and not is_part(graph):
             pipelines.append(stages := [graph])
             for stage in stages:
-                stages += [change.after for change in stage.outgoing]
+                stages += [change.after for change in stage.outgoing if not is_part(change.after)]
             taken.update(stages)
+    wholes = (stage for stages in pipelines for stage in stages)
+    firsts = [
+        change.after for stage in wholes for change in stage.outgoing if is_part(change.after)
+    ]
+    parts = {first: list(comparable(first)) for first in firsts}
+    compared = {stage for each in parts.values() for stages in each for stage in stages[1:]}
+    backends = [
+        stage for first in firsts for stage in stages_of(first)[1:] if stage not in compared
+    ]
+    taken.update(firsts, compared, backends)
     earlier = [graph for graph in own if graph not in taken]
     unchecked = []
+    if backends:
+        unchecked.append(
+            f"{_listed(backends)} went unchecked: only a backend can run what its own passes leave."
+        )
     if earlier:
         unchecked.append(f"{_listed(earlier)} did not come from the baseline, and did not run.")
     if others := [g for g in contents.graphs if g not in taken and g not in earlier]:
         unchecked.append(
             f"{_listed(others)} did not run: not live, or not made from the method {method!r}."
         )
-    return Selection(pipelines, earlier, unchecked)
+    return Selection(pipelines, earlier, unchecked, parts)
 
 
 def _listed(graphs: list[Graph]) -> str:

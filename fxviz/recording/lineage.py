@@ -67,10 +67,13 @@ class Lineage:
     def last(self) -> Seen | None:
         return next(reversed(self._known.values()), None)
 
-    def kin_of(self, print: Print, roots: Iterable[Graph] | None = None) -> Seen | None:
+    def kin_of(
+        self, print: Print, roots: Iterable[Graph] | None = None, path: tuple[str, ...] = ()
+    ) -> Seen | None:
         """The graph that this one is a copy of, or was made from. A tie goes to the later."""
         allowed = None if roots is None else set(roots)
         near = [s for s in reversed(self._known.values()) if allowed is None or s.root in allowed]
+        near = [seen for seen in near if not path or seen.stage.path == path]
         scores = [print.kinship(seen.print) for seen in near]
         return near[scores.index(max(scores))] if any(scores) else None
 
@@ -116,9 +119,11 @@ class Lineage:
         graph.path = before.stage.path if before else self._free_paths(graph.path[-1:], ())[0]
         if before and before.root.kind == PARTITION:
             _as_partition(graph)
-        else:
-            for listener in self._listeners:
-                with listener.reporting():
+        for listener in self._listeners:
+            with listener.reporting():
+                if graph.kind == PARTITION:
+                    listener.describe_part(graph)
+                else:
                     listener.describe([graph], [before.stage] if before else [])
         if before:
             self._admit(before.root)
@@ -188,6 +193,8 @@ class Lineage:
         for method, seen in methods.items():
             for graph in _ancestry(seen.stage):
                 owners.setdefault(graph, method)
+                for part in _partitions_of(graph):
+                    owners.setdefault(part, method)
         free = dict(zip(methods, self._free_paths(list(methods), owners), strict=True))
         for graph, method in owners.items():
             graph.path = free[method]
@@ -215,6 +222,13 @@ def _ancestry(graph: Graph) -> Iterator[Graph]:
     yield graph
     while graph.incoming:
         yield (graph := graph.incoming.before)
+
+
+def _partitions_of(graph: Graph) -> Iterator[Graph]:
+    for change in graph.outgoing:
+        if change.after.kind == PARTITION:
+            yield change.after
+            yield from _partitions_of(change.after)
 
 
 def _add_idle(graph: Graph, records: Sequence[IdlePass]) -> None:

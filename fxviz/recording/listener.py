@@ -94,6 +94,9 @@ class Listener:
     def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
         """Adds what was heard since the `earlier` stage to the one that has just been read."""
 
+    def describe_part(self, stage: Graph) -> None:
+        """As `describe`, for a stage that a pass has made of one partition."""
+
     def extend(self, contents: Contents) -> Contents:
         """The recorder's stages, with any graphs that only this listener saw."""
         return contents

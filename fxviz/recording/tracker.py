@@ -65,6 +65,7 @@ class _Running:
     # Its graphs as it got them, and the graph that was last seen inside it.
     given: list[Seen] = field(default_factory=list)
     latest: Seen | None = None
+    methods: dict[str, Seen] = field(default_factory=dict)
     # The seconds that went to the passes inside it, and to recording those.
     spent: float = 0.0
     has_inner: bool = False
@@ -193,7 +194,8 @@ class Tracker:
         if not running.given:
             return not outer and what.kind == "opaque" and what.always  # It makes the first graph.
         if isinstance(given, Mapping):
-            self._lineage.name_methods(dict(zip(given, running.given, strict=True)))
+            running.methods = {name: seen for name, seen in zip(given, found, strict=True) if seen}
+            self._lineage.name_methods(running.methods)
         if outer:
             outer.has_inner, outer.inner_failed = True, False
             if what.kind != "partition":
@@ -249,7 +251,7 @@ class Tracker:
         whole = result.whole and lineage.read(result.whole, None)
         found: dict[str, Seen] = {}
         for method, source in sources.items():
-            before = self._before(running, source, len(sources) > 1)
+            before = self._before(running, source, method if len(sources) > 1 else None)
             print = lineage.print_of(source, before, what.function)
             if print is None:
                 continue
@@ -279,8 +281,9 @@ class Tracker:
         elif latest and (not self._is_chosen or _is_graph(self.watched, running.given)):
             self.watched = result.whole or result.graphs
 
-    def _before(self, running: _Running, source: Any, is_one_of_several: bool) -> Seen | None:
-        lineage = self._lineage
+    def _before(self, running: _Running, source: Any, method: str | None) -> Seen | None:
+        """`method` is given for one graph of several."""
+        lineage, is_one_of_several = self._lineage, method is not None
         if running.given and not running.has_inner and not is_one_of_several:
             return running.given[0]
         if seen := lineage.known(source):
@@ -291,11 +294,15 @@ class Tracker:
         roots = [each.root for each in running.given] or None
         if print and not roots and not print.has_history:
             return None  # The same model, exported again, starts anew.
+        if print and (own := running.methods.get(method or "")):
+            # Two methods may be alike in all but their names.
+            return lineage.kin_of(print, [own.root], own.stage.path) or own
         return lineage.kin_of(print, roots) if print else None
 
     def _fail(self, running: _Running, error: BaseException) -> None:
         outer = self._stack[-2:-1]
         if outer and running.what.kind == "manager" and not running.inner_failed:
+            outer[0].latest = running.latest
             return
         for each in outer:
             each.inner_failed = True

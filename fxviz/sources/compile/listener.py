@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
+import sys
 from collections.abc import Iterator
 
 from ...recording.calls import overhear
@@ -30,6 +31,12 @@ _CACHED = (
 )
 
 
+def _is_inside_export(record: logging.LogRecord) -> bool:
+    """Whether it is a graph that Dynamo traced for an export, which has a stage of its own."""
+    is_traced = "dynamo_output_graph" in vars(record)["metadata"]
+    return is_traced and sys.modules["torch"].compiler.is_exporting()
+
+
 class TraceListener(Listener):
     gives = "graphs of torch.compile"
 
@@ -52,6 +59,8 @@ class TraceListener(Listener):
 
     def _hear(self, record: logging.LogRecord) -> None:
         if "chromium_event" in vars(record)["metadata"]:  # Most records are, and none is used.
+            return
+        if self._passes and _is_inside_export(record):
             return
         # Through JSON, so that a live record is just what a file would hold.
         with self.reporting():

@@ -26,9 +26,12 @@ PLAIN_PASSES = (
     (f"{_PASSES}.reinplace", "reinplace_pass"),
     (f"{_PASSES}.weights_to_outputs_pass", "weights_to_outputs_pass"),
     (f"{_PASSES}.insert_write_back_for_buffers_pass", "insert_write_back_for_buffers_pass"),
+    (PROGRAM, "_restore_transformed_ops_to_aten_ops"),
     (PROGRAM, "lift_constant_tensor_pass"),
     (PROGRAM, "unsafe_remove_auto_functionalized_pass"),
 )
+# Hides the ops that a partitioner wants whole from decomposition. Its program comes second.
+PRESERVE_OPS = "_replace_aten_ops_with_transformed_ops"
 
 
 def programs_of(manager: Any) -> dict[str, Any]:

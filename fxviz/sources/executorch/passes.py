@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from ...recording.tracker import Pass, Result, Tracker
 from ...schema.graph import Graph
 from ..fx.partitions import mark_delegation
 from ..fx.passes import Call, PassListener, first_argument
+from ..fx.snapshot import snapshot_of
 from . import compat
 from .partitioners.compat import DROPPING_MANAGER, PARTITION
 
@@ -21,6 +23,7 @@ _PROGRAM_PASS = Method("executorch.exir.pass_base", "ExportedProgramPassBase", "
 _SPEC_PROP = Method("executorch.exir.passes.spec_prop_pass", "SpecPropPass", "__call__")
 _MEMORY = Method("executorch.exir.passes.memory_planning_pass", "MemoryPlanningPass", "run")
 _TO_BACKEND = Method("executorch.exir.backend.backend_api", "", "to_backend")
+_PRESERVE = Method(compat.PROGRAM, "", compat.PRESERVE_OPS)
 _BACKENDS = Method("executorch.exir.backend.backend_details", "", "BackendDetails")
 
 
@@ -38,6 +41,7 @@ class LoweringPasses(PassListener):
             DROPPING_MANAGER: self._manager,
             PARTITION: self._partition,
             _TO_BACKEND: self._to_backend,
+            _PRESERVE: self._preserve,
             Method(compat.PROGRAM, "", "edge_to_executorch_passes"): self._listed,
         }
         for owner, name in compat.PHASES:
@@ -47,11 +51,20 @@ class LoweringPasses(PassListener):
             hooks |= self.function(Method(module, "", name))
         return hooks
 
+    def describe_part(self, stage: Graph) -> None:
+        """A backend's own pass may keep part of the meaning in meta, where no run would see it."""
+        folders = tuple(os.path.join(each, "") for each in sys.modules["executorch"].__path__)
+        where = stage.made_by.where if stage.made_by else ""
+        snapshot_of(stage).is_reference = not where or where.startswith(folders)
+
     def _phase(self, method: Method, call: Call, /, *args: Any, **kwargs: Any) -> None:
         emits = method.name == "to_executorch"
         what = Pass(method.name, method.find(), "phase", always=emits)
         given = _by_method(first_argument(what.function, args, kwargs))
         self.tracker.run(what, call, given, lambda done: Result(_by_method(done), emits and done))
+
+    def _preserve(self, call: Call, /, name: str, program: Any, *_: Any, **__: Any) -> None:
+        self.tracker.run(Pass(_PRESERVE.name, _PRESERVE.find()), call, program)
 
     def _one_pass(self, call: Call, each: Any, /, *args: Any, **kwargs: Any) -> None:
         given = args[0] if args else kwargs.get("graph_module")
