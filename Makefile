@@ -11,10 +11,15 @@ node_modules/.ready: package.json package-lock.json
 	npm ci --no-audit --no-fund
 	touch $@
 
+# The tests run Sinabs and Norse. Sinabs pins an older nir and Norse asks for torchvision, so both
+# come without their dependencies, and with only what they import.
+SPIKING := sinabs==3.1.3 norse==1.1.0
+SPIKING_NEEDS := matplotlib pbr
 .venv/.ready: pyproject.toml constraints.txt | node_modules/.ready
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	rm -rf $(EXTENSION)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,nir,dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,nir,dev]" $(SPIKING_NEEDS)
+	$(BIN)/python -m pip install --quiet --no-deps $(SPIKING)
 	touch $@
 
 # An editable install copies the JupyterLab extension, which a link keeps up to date.
