@@ -23,6 +23,7 @@ from .compiles import Compile, unpack
 from .events import cache_hits
 from .findings import add_findings
 from .links import link_stages
+from .modules import infer_modules
 from .provenance import node_pairs
 from .stages import Stage, arrange
 
@@ -115,4 +116,5 @@ def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
 
 def _load(stage: Stage, graphs: dict[Stage, Graph], graph: Graph) -> None:
     fill_graph(graph, unpack(stage.logged.text))
+    infer_modules(stage, graphs)
     add_findings(stage, graphs)

@@ -12,7 +12,8 @@ from torch import fx
 from ...schema.assembler import Assembler
 from ...schema.parts import Scope
 
-_VARIABLE = re.compile(r"\b[LG]\['(\w+)'\]")
+# In a decorator's frame, the module is one of `*args`.
+_VARIABLE = re.compile(r"\b[LG]\['(\w+)'\](?:(?<='args'\])\[(\d+)\])?")
 _GETATTR = re.compile(r"getattr\(([^()]*), '([^']*)'\)")
 _ITEM = re.compile(r"(?:\._(?:modules|parameters|buffers))?\[(?:'([^']*)'|(-?\d+))\]")
 
@@ -24,6 +25,10 @@ def module_stack(meta: Mapping[str, Any]) -> Any:
 
 def class_name(kind: Any) -> str:
     return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _name(variable: re.Match[str]) -> str:
+    return variable[1] + (variable[2] or "")
 
 
 class ScopeReader:
@@ -57,7 +62,7 @@ class ScopeReader:
         variable = _VARIABLE.search(raw) if "[" in raw else None
         if variable is None:
             return raw
-        path, count = raw.replace(variable[0], variable[1], 1), 1
+        path, count = raw.replace(variable[0], _name(variable), 1), 1
         while count:
             path, count = _GETATTR.subn(r"\1.\2", path)
         path = _ITEM.sub(lambda item: f".{item[1] or item[2]}", path)
@@ -69,4 +74,4 @@ class ScopeReader:
     def _variables(self) -> set[str]:
         stacks = filter(None, (module_stack(node.meta) for node in self._graph.nodes))
         found = (_VARIABLE.search(next(iter(stack.values()))[0]) for stack in stacks)
-        return {variable[1] for variable in found if variable}
+        return {_name(variable) for variable in found if variable}

@@ -15,7 +15,9 @@ from .gradients import tie_gradients
 from .inputs import Call, Given
 from .patterns import name_patterns
 from .running import CompiledSnapshot, Wiring, placeholders, result_name
+from .sharing import place_shared
 
+_HALVES = ("aot_forward_graph", "aot_backward_graph")
 _PIECE = "It is only a piece of the compiled graph, and its inputs are not known."
 _RANDOM = (
     "Inductor draws other random numbers than eager mode does. To compare it, compile with "
@@ -45,6 +47,10 @@ def finish(stages: Sequence[Stage], graphs: Mapping[Stage, Graph]) -> None:
             later = [s for s in live if s is not stage and _ancestor(s, "aot_joint_graph") is stage]
             forward = (graphs[s] for s in later if s.logged.kind == "aot_forward_graph")
             tie_gradients(graph, [graphs[s] for s in later], next(forward, None))
+            if halves := [s for s in later if s.logged.kind in _HALVES]:
+                assert halves[0].parent is not None
+                parted = [graphs[s] for s in later if s.logged is not stage.logged]
+                place_shared(graphs[halves[0].parent], [graphs[s] for s in halves], parted)
 
 
 def _first(stage: Stage) -> Stage:

@@ -41,7 +41,17 @@ def _links(change: Change) -> list[Link]:
     else:
         _pair_copies(matching)
     # An op that left nothing in a retrace must not be taken for a backward op from its line.
-    return infer_rest(matching, change, by_line=not _is_retraced(change))
+    links = infer_rest(matching, change, by_line=not _is_retraced(change))
+    return [
+        Link("kept", k.before, k.after, k.evidence) if _is_saved(k, change) else k for k in links
+    ]
+
+
+def _is_saved(link: Link, change: Change) -> bool:
+    """Backward takes a saved value as an input, which is no rewrite of the op that made it."""
+    is_same = len(link.after) == 1 and link.before == link.after
+    is_backward = change.after.kind == "aot_backward_graph"
+    return is_same and is_backward and change.after[link.after[0]].op == "placeholder"
 
 
 def _origins(graph: Graph) -> dict[str, str]:
