@@ -1,4 +1,4 @@
-"""Every private name of nirtorch that checking a conversion needs. Each has a test of its own."""
+"""The private names of nirtorch and snnTorch that fxviz needs. Each has a test of its own."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from typing import Any
 
 # `nir_to_torch` keeps each node's last output in its state, under the node's name and this.
 PREVIOUS_OUTPUT = "_prev_output"
+
+# The reset of an snnTorch neuron, by the name of its `state_function`.
+SNNTORCH_RESETS = {"_base_sub": "subtract", "_base_zero": "zero", "_base_int": "none"}
 
 
 def is_marked_leaf(module: Any) -> bool:

@@ -1,0 +1,85 @@
+"""The terms in which every library's neurons, and NIR's own, are described."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# A number, or a tensor or array with one for each neuron.
+Numbers = Any
+
+# What one call of a module takes: (batch, ...), (time, batch, ...), (batch, time, ...) or
+# (batch * time, ...).
+Layout = Literal["step", "time_batch", "batch_time", "squeezed"]
+
+
+@dataclass(frozen=True)
+class Neuron:
+    """What a layer of neurons does in one step, given the input `x`:
+
+        i ← synaptic_decay · i + x
+        v ← decay · v + (1 − decay) · rest + gain · i
+
+    It then fires where `v` is above `threshold`. With no threshold it gives `v` itself. The
+    fields from `reset` on default to the only behaviour that a NIR neuron can have.
+    """
+
+    decay: Numbers
+    gain: Numbers = 1.0
+    synaptic_decay: Numbers = 0.0
+    rest: Numbers = 0.0
+    threshold: Numbers | None = None
+    # The voltage after a spike, where `reset` is None.
+    v_reset: Numbers = 0.0
+    # What happens after a spike instead, such as "subtracts the threshold".
+    reset: str | None = None
+    # Whether the reset takes effect in the step after the spike, and changes that step's result.
+    late_reset: bool = False
+    # None is no limit.
+    most_spikes: int | None = 1
+    spike_height: Numbers = 1.0
+    # The voltage is held at or above this.
+    floor: Numbers | None = None
+    fires_at_threshold: bool = False
+    # Anything else that it does, by the name of the setting.
+    extras: tuple[tuple[str, str], ...] = ()
+    # The module, or the weight of each neuron, through which its last spikes come back in.
+    feedback: Any = None
+
+
+class Library:
+    """One spiking library. Each method takes a module that has one of its classes."""
+
+    name: str
+    package: str
+
+    def classes(self, module: Any) -> dict[str, type]:
+        """The module's classes that are this library's, by name, the most derived first."""
+        own = (kind for kind in type(module).__mro__ if self._owns(kind))
+        return {kind.__name__: kind for kind in own}
+
+    def stock_class(self, module: Any) -> str | None:
+        """The name of the library's class, unless a subclass has changed how it computes."""
+        name, kind = next(iter(self.classes(module).items()))
+        own = type(module).__mro__[: type(module).__mro__.index(kind)]
+        replaced = {key for each in own for key in vars(each) if hasattr(kind, key)}
+        harmless = all(key.startswith("__") or key == "extra_repr" for key in replaced)
+        return name if harmless else None
+
+    def _owns(self, kind: type) -> bool:
+        return str(kind.__module__).partition(".")[0] == self.package
+
+    def neuron(self, module: Any) -> Neuron | None:
+        """What the module does, or None if it is not a neuron whose meaning is known."""
+        raise NotImplementedError
+
+    def step(self, module: Any) -> float | None:
+        """The seconds that one step stands for in an export, or None if the module has no state."""
+        raise NotImplementedError
+
+    def layout(self, module: Any) -> Layout:
+        """How time is laid out in the input of one call."""
+        return "step"
+
+    def reset(self, module: Any) -> None:
+        """Give this one module a fresh state. Tensors are replaced, and never written to."""
