@@ -9,6 +9,7 @@ from typing import Any
 from .matching.outcome import is_lowered, spread_outcome
 from .ops.costs import add_costs
 from .ops.precision import precision_of
+from .query.compiles import Compiles, compiles_of, difference
 from .query.delegation.report import Delegation, delegation_of
 from .query.delegation.summary import summarise_delegation
 from .query.overlays import custom_overlay
@@ -47,6 +48,7 @@ def _extract(*arguments: Any) -> None:
 
 
 services.search, services.to_dataframe, services.extract = _search, _to_dataframe, _extract
+services.difference = difference
 
 
 def _system(name: str) -> Any:
@@ -98,6 +100,23 @@ class Document(Contents):
 
     def __contains__(self, graph: object) -> bool:
         return any(graph is each or graph == each.name for each in self.graphs)
+
+    @property
+    def compiles(self) -> Compiles:
+        """What happened to each compile of a trace. It prints as a report.
+
+        Returns:
+            A list of records with `id`, `rank`, `function`, `where`, `graphs`, `breaks`,
+            `recompile_reasons`, `specialisations`, `failures`, `notes`, `caches`, `phases` and
+            `seconds`. It is empty for a Document that holds no trace.
+
+        Example:
+            ```python
+            doc = fxviz.load("trace_folder")
+            [reason.where for each in doc.compiles for reason in each.breaks]
+            ```
+        """
+        return compiles_of(self)
 
     def _take_warnings(self, graph: Graph) -> None:
         self.warnings += [f"{graph.name}: {warning}" for warning in graph.warnings]

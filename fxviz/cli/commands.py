@@ -25,6 +25,7 @@ from .. import __version__
 from ..api import Recorder, compare, load, record
 from ..document import Document
 from ..magic import no_graph
+from ..query.compiles import as_json as compile_as_json
 from ..query.delegation.gate import WORDS, checked_words, difference
 from ..query.delegation.report import delegation_of
 from ..schema.contents import unique_name
@@ -126,11 +127,13 @@ def summary(
     debug_buffer: Buffer = None,
     ticks_per_ms: Ticks = 1e6,
 ) -> None:
-    """Print each graph's ops, and its delegation and times."""
+    """Print each graph's ops, delegation and times, and what happened to each compile."""
     doc = _working("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms))
     graphs = _working("Counting", lambda: [_facts(graph) for graph in doc.graphs])
     if as_json:
-        print(json.dumps({"graphs": graphs, "warnings": doc.warnings}, indent=1))
+        compiles = list(map(compile_as_json, doc.compiles))
+        told = {"graphs": graphs, "compiles": compiles, "warnings": doc.warnings}
+        print(json.dumps(told, indent=1))
         return
     console = Console()
     for facts in graphs:
@@ -147,6 +150,9 @@ def summary(
             for row in each["rows"]:
                 table.add_row(*(Text(printable(str(cell))) for cell in row))
             console.print(table)
+    # Last, since a trace has many graphs and this is what must stay on the screen.
+    if report := doc.compiles:
+        print(f"\n{report.report()}")
     _warn(doc)
 
 

@@ -2,24 +2,96 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from msgspec import Struct
 
+EventKind = Literal[
+    "graph break",
+    "recompile",
+    "failure",
+    "abandoned",
+    "cache hit",
+    "note",
+    # Only an Account has these, so that earlier releases can read a Section's events.
+    "specialisation",
+    "no graph",
+]
 
-class Event(Struct, frozen=True):
-    kind: Literal["graph break", "recompile", "failure", "abandoned", "cache hit", "note"]
+_ATTEMPT = re.compile(r"_\d+$")
+
+
+class Guard(Struct, frozen=True, omit_defaults=True):
+    """A condition of an earlier compile that a call did not meet. What is unknown is empty."""
+
+    # That compile's id, and the name of its first graph.
+    against: str
     text: str
-    # Such as "model.py:42", and that line's code where it is known.
+    graph: str = ""
+    # What it tests, such as "x.size()[0]", with its value then and now.
+    subject: str = ""
+    old: str = ""
+    new: str = ""
     where: str = ""
     code: str = ""
 
 
+class Event(Struct, frozen=True, omit_defaults=True):
+    kind: EventKind
+    text: str
+    # Such as "model.py:42", and that line's code where it is known.
+    where: str = ""
+    code: str = ""
+    # The name of the graph that it is about. If it is about one node, that node has a note whose
+    # first line is the first line of `text`. No id is stored, since the graph may be unread.
+    graph: str = ""
+    # For a recompile: a guard for each earlier compile, and the line that made the call.
+    guards: tuple[Guard, ...] = ()
+    caller: str = ""
+
+    @property
+    def headline(self) -> str:
+        return self.text.partition("\n")[0]
+
+
+class Lookup(Struct, frozen=True, omit_defaults=True):
+    """What one cache of compiled graphs answered."""
+
+    cache: str
+    outcome: Literal["hit", "miss", "bypass"]
+    reason: str = ""
+
+
+class Account(Struct, omit_defaults=True):
+    """One compile, with all its attempts."""
+
+    id: str
+    title: str
+    where: str = ""
+    events: list[Event] = []
+    # The names of its graphs. Those of abandoned attempts are left out.
+    graphs: list[str] = []
+    # The seconds that each phase took. No phase holds another.
+    phases: list[tuple[str, float]] = []
+    caches: list[Lookup] = []
+    # Its place among all compiles: by rank, and then as they began.
+    order: int = 0
+
+
 class Section(Struct):
-    """One compile. Its graphs, if it has any, are those with the same `path`."""
+    """One path. Its graphs, if it has any, are those with the same `path`."""
 
     path: tuple[str, ...]
     # The function that was compiled, and where it is.
     title: str
     where: str = ""
     events: list[Event] = []
+    # The compiles whose last attempt is here: none for an abandoned attempt, and several where an
+    # id was used again. It is None in files of earlier releases, and for what is not a compile.
+    accounts: list[Account] | None = None
+
+
+def compile_id(path: tuple[str, ...]) -> str:
+    """The id of the compile that a path is an attempt at: "0/0" for "0/0_1"."""
+    return _ATTEMPT.sub("", path[-1])

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .change import Change
     from .graph import Graph, Node
 
 
@@ -19,6 +20,8 @@ class Services:
     search: Callable[[Graph, str], list[Node]]
     to_dataframe: Callable[[Graph], Any]
     extract: Callable[..., None]
+    # And one for the codec: the change between the graphs of a compile and of its recompile.
+    difference: Callable[[Graph, Graph], Change]
 
 
 services = Services()

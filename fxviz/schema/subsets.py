@@ -8,6 +8,7 @@ from typing import Any
 
 from .contents import Contents
 from .errors import NotFoundError
+from .outline import compile_id
 
 
 def subset(contents: Contents, wanted: Callable[[tuple[str, ...]], bool]) -> Contents:
@@ -25,7 +26,11 @@ def picked(contents: Contents, compiles: Any, ranks: Any) -> Contents:
     ids = _chosen(compiles, "{}", [path[-1] for path in paths if path], "compile")
     names = _chosen(ranks, "rank {}", [path[0] for path in paths if len(path) > 1], "rank")
     part = subset(
-        contents, lambda p: (ids is None or p[-1] in ids) and (names is None or p[0] in names)
+        contents,
+        lambda p: (
+            (ids is None or not ids.isdisjoint({p[-1], compile_id(p)}))
+            and (names is None or p[0] in names)
+        ),
     )
     if contents.graphs and not part.graphs:
         raise NotFoundError(

@@ -76,13 +76,17 @@ def opening_graph(contents: Contents) -> Graph:
     """A pipeline opens at its last stage. With several methods, that of the first.
 
     A trace opens at the first graph that was not abandoned: the nearest to the user's code.
-    One whose last pass failed opens at that pass.
+    One whose last pass failed opens at that pass, and one whose compile failed at that graph.
     """
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
     ends = {graph.path: graph for graph in contents.graphs}
     last = list(ends.values()) if contents.outline else contents.graphs[-1:]
     if failed := [graph for graph in last if graph.made_by and graph.made_by.error]:
+        return failed[-1]
+    accounts = (each for section in contents.outline for each in section.accounts or ())
+    broken = {e.graph for each in accounts for e in each.events if e.kind == "failure"}
+    if failed := [graph for graph in contents.graphs if graph.name in broken]:
         return failed[-1]
     abandoned = {s.path for s in contents.outline if any(e.kind == "abandoned" for e in s.events)}
     graph = min(contents.graphs, key=lambda graph: graph.path in abandoned)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from ..schema.contents import Contents
 from ..schema.copies import copy_contents
-from ..schema.outline import Event, Section
+from ..schema.outline import Account, Event, Guard, Section
 from ..schema.parts import Block, Code
 from ..schema.passes import MadeBy
 
@@ -27,6 +28,8 @@ _PATH = re.compile(
 # A value that is nothing but a path may end in any words.
 _ONLY_PATH = re.compile(r"""(['"]?)(?:[A-Za-z]:|~|\.\.?)?[/\\][^'"\n]*[/\\][^'"\n]*\1""")
 _SOURCE_KEYS = re.compile("stack_?trace|traceback|source_code|filename")
+
+_Told = TypeVar("_Told", Section, Account)
 
 
 def _clean(text: str) -> str:
@@ -47,6 +50,24 @@ def _without_places(made_by: MadeBy) -> MadeBy:
         idle_after=tuple(replace(each, where="") for each in made_by.idle_after),
         error=_clean(made_by.error),
     )
+
+
+def _plain_guard(guard: Guard) -> Guard:
+    texts = {name: _clean(getattr(guard, name)) for name in ("text", "subject", "old", "new")}
+    return Guard(guard.against, graph=guard.graph, **texts)
+
+
+def _unplaced(told: _Told) -> _Told:
+    events = [
+        Event(e.kind, _clean(e.text), graph=e.graph, guards=tuple(map(_plain_guard, e.guards)))
+        for e in told.events
+    ]
+    return replace(told, where="", events=events)
+
+
+def _plain_account(account: Account) -> Account:
+    caches = [replace(each, reason=_clean(each.reason)) for each in account.caches]
+    return replace(_unplaced(account), caches=caches)
 
 
 def without_source(contents: Contents) -> Contents:
@@ -71,7 +92,7 @@ def without_source(contents: Contents) -> Contents:
                 node.look = replace(node.look, caption="")
     result.warnings = list(map(_clean, contents.warnings))
     result.outline = [
-        Section(s.path, s.title, "", [Event(e.kind, _clean(e.text)) for e in s.events])
+        replace(_unplaced(s), accounts=s.accounts and list(map(_plain_account, s.accounts)))
         for s in contents.outline
     ]
     return result

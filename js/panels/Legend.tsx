@@ -205,8 +205,7 @@ function ChangeControls({ store, shown }: { store: Store; shown: Staged }) {
           value={shown.baseline}
           onChange={(e) => store.change({ baseline: +e.currentTarget.value })}
         >
-          {store.document
-            .ancestors(shown.stage)
+          {[...new Set([...store.document.ancestors(shown.stage), shown.baseline ?? 0])]
             .reverse()
             .map((stage) => (
               <option key={stage} value={stage}>

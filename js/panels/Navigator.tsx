@@ -1,32 +1,37 @@
 /** The panel on the left: the compiles of a trace, with what happened in each, and the outline of passes. */
 
-import { useSignal } from "@preact/signals";
-import { useMemo } from "preact/hooks";
+import { type Signal, useSignal } from "@preact/signals";
+import { useEffect, useMemo } from "preact/hooks";
 import { baseName, count } from "../schema/format";
-import type { Event, Section } from "../schema/wire";
+import type { Manifest, Section } from "../schema/wire";
 import type { Store } from "../state/store";
 import { Icon } from "./Icon";
-import { Callout, Some, useLoaded } from "./inspector/parts";
+import { useLoaded } from "./inspector/parts";
 import { LongList } from "./LongList";
 import { Passes } from "./Passes";
+import { type Compile, TONES, totalTime, Why } from "./Why";
 
-const TONES: Record<Event["kind"], string> = {
-  "graph break": "fallback",
-  recompile: "replaced",
-  failure: "note",
-  abandoned: "unknown",
-  "cache hit": "delegated",
-  note: "unknown",
-};
+/** The compile with no graph that the user has opened, if any. */
+type Bare = Signal<Compile | undefined>;
 
-const textOf = ({ path, title, where, events = [] }: Section) =>
-  [...path, title, where, ...events.flatMap((event) => [event.kind, event.text, event.where])]
+const textOf = ({ path, title, where, events = [], caches = [] }: Compile) =>
+  [
+    ...path,
+    title,
+    where,
+    ...events.flatMap((event) => [event.kind, event.text, event.where]),
+    ...caches.map(({ outcome }) => `cache ${outcome}`),
+  ]
     .join(" ")
     .toLowerCase();
 
 export function Navigator({ store }: { store: Store }) {
   const [passes, isTrace] = [store.passes.value, !!store.manifest.value.outline];
   const hidden = useSignal(false);
+  const bare: Bare = useSignal(undefined);
+  useEffect(() => {
+    bare.value = undefined;
+  }, [store.view.value.stage]);
   if (!passes && !isTrace) return null;
   if (hidden.value)
     return (
@@ -36,48 +41,82 @@ export function Navigator({ store }: { store: Store }) {
     );
   const isWide = store.manifest.value.graphs.some(({ made_by }) => made_by);
   return (
-    <div class={isWide ? "navigator wide" : "navigator"}>
-      {isTrace && <Compiles store={store} rows={isWide ? 4 : 7} />}
-      {passes && <Passes store={store} outline={passes} hide={() => (hidden.value = true)} />}
-    </div>
+    <>
+      <div class={isWide ? "navigator wide" : "navigator"}>
+        {isTrace && <Compiles store={store} rows={isWide ? 4 : 7} bare={bare} />}
+        {passes && !bare.value && (
+          <Passes store={store} outline={passes} hide={() => (hidden.value = true)} />
+        )}
+      </div>
+      {bare.value && (
+        <section class="bare" aria-label="Compile with no graph">
+          <Why store={store} compile={bare.value} />
+        </section>
+      )}
+    </>
   );
 }
 
-function Compiles({ store, rows }: { store: Store; rows: number }) {
-  const { graphs, outline } = store.manifest.value;
-  const sections = useLoaded(store, () => store.document.outline(), [outline]);
+/** A section with no accounts of its own is of an older file, or holds recorded passes. */
+function compilesOf(sections: Section[], { graphs }: Manifest): Compile[] {
+  const own = new Map<string, string[]>();
+  for (const { path, name } of graphs) own.set(String(path), [...(own.get(String(path)) ?? []), name]);
+  return sections
+    .flatMap<Compile>(({ accounts, ...section }) =>
+      accounts && (accounts.length || section.events?.length)
+        ? accounts.map((account) => ({ ...account, path: section.path }))
+        : { ...section, id: section.path.at(-1) ?? "", graphs: own.get(String(section.path)) },
+    )
+    .sort((a, b) => (a.order ?? 0) - (b.order ?? 0));
+}
+
+function Compiles({ store, rows, bare }: { store: Store; rows: number; bare: Bare }) {
+  const manifest = store.manifest.value;
+  const { graphs, outline } = manifest;
+  const compiles = useLoaded(store, async () => compilesOf(await store.document.outline(), manifest), [
+    outline,
+  ]);
   const [filter, rank] = [useSignal(""), useSignal("")];
-  // A compile with no graph can be looked at too, while the picture stays as it is.
-  const looking = useSignal<{ section: Section; stage: number } | undefined>(undefined);
   const { stage } = store.view.value;
-  const texts = useMemo(() => sections?.map(textOf) ?? [], [sections]);
-  const ranks = useMemo(() => [...new Set(sections?.flatMap(({ path }) => path.slice(0, -1)))], [sections]);
+  const texts = useMemo(() => compiles?.map(textOf) ?? [], [compiles]);
+  const ranks = useMemo(() => [...new Set(compiles?.flatMap(({ path }) => path.slice(0, -1)))], [compiles]);
   const listed = useMemo(() => {
     const words = filter.value.toLowerCase().split(/\s+/);
     return (
-      sections?.filter(
+      compiles?.filter(
         ({ path }, i) =>
           (!rank.value || path[0] === rank.value) && words.every((word) => texts[i].includes(word)),
       ) ?? []
     );
-  }, [sections, filter.value, rank.value]);
-  const here = String(graphs[stage].path);
+  }, [compiles, filter.value, rank.value]);
+  const { name, path, kind } = graphs[stage];
+  // An abandoned attempt's graphs are in no list, and only an event leads to the first of them.
+  const attempt = graphs.find((graph) => String(graph.path) === String(path))?.name;
   const current =
-    looking.value?.stage === stage
-      ? looking.value.section
-      : sections?.find(({ path }) => String(path) === here);
+    bare.value ??
+    compiles?.find((compile) => compile.graphs?.includes(name)) ??
+    compiles?.find(({ events }) => events?.some(({ graph }) => graph === attempt));
 
-  const open = (section: Section) => {
-    const own = graphs.flatMap(({ path }, index) => (String(path) === String(section.path) ? index : []));
-    looking.value = own.length ? undefined : { section, stage };
-    if (own.length) store.step(own.find((index) => graphs[index].kind === graphs[stage].kind) ?? own[0]);
+  const open = (compile: Compile) => {
+    const names = new Set(compile.graphs);
+    const own = graphs.flatMap(({ name }, index) => (names.has(name) ? index : []));
+    const failed = compile.events?.find((event) => event.kind === "failure")?.graph;
+    bare.value = own.length ? undefined : compile;
+    if (!own.length) return;
+    // The left side of a difference belongs to the compile that is being left.
+    if (store.document.difference(store.view.peek().split, stage)) store.apply({ split: undefined });
+    store.step(
+      own.find((index) => graphs[index].name === failed) ??
+        own.find((index) => graphs[index].kind === kind) ??
+        own[0],
+    );
   };
   return (
     <nav class="compiles" aria-label="Compiles">
       <div class="filters">
         <input
           aria-label="Filter compiles"
-          placeholder={`Filter ${count(sections?.length ?? 0, "compile")}`}
+          placeholder={`Filter ${count(compiles?.length ?? 0, "compile")}`}
           onInput={(e) => (filter.value = e.currentTarget.value)}
         />
         {ranks.length > 1 && (
@@ -96,46 +135,35 @@ function Compiles({ store, rows }: { store: Store; rows: number }) {
         current={current ? listed.indexOf(current) : -1}
       >
         {(index) => {
-          const { path, title, events = [] } = listed[index];
+          const compile = listed[index];
+          const { id, path, title, events = [] } = compile;
           return (
             <button
               type="button"
               class="compile"
-              aria-current={listed[index] === current}
-              onClick={() => open(listed[index])}
+              aria-current={compile === current}
+              onClick={() => open(compile)}
             >
               <div>
-                <b>{path.at(-1)}</b> {title}
+                <b>{id}</b> {title}
               </div>
               <div class="muted small">
+                <time>{totalTime(compile)}</time>
                 {ranks.length > 1 && `${path[0]} `}
                 {[...new Set(events.map(({ kind }) => kind))].map((kind) => (
                   <span key={kind} style={{ color: `var(--${TONES[kind]})` }}>{`${kind} `}</span>
                 ))}
-                {!events.length && baseName(listed[index].where ?? "")}
+                {!events.length && baseName(compile.where ?? "")}
               </div>
             </button>
           );
         }}
       </LongList>
-      {current && (current.events?.length || !store.passes.value || String(current.path) !== here) && (
-        <div class="events" key={String(current.path)}>
-          <h2>{current.title || current.path.join(" ")}</h2>
-          <p class="muted subtitle" title={current.where}>
-            {baseName(current.where ?? "")}
-            {String(current.path) !== here && " · no graph"}
-          </p>
-          <Some items={current.events ?? []}>
-            {({ kind, text, where, code }, i) => (
-              <Callout key={i} tone={TONES[kind]} title={kind}>
-                {where && <div title={where}>{baseName(where)}</div>}
-                {code && <code>{code}</code>}
-                <div class="reason">{text}</div>
-              </Callout>
-            )}
-          </Some>
+      {current && !bare.value && (current.events?.length || !store.passes.value) ? (
+        <div class="events" key={compiles?.indexOf(current)}>
+          <Why store={store} compile={current} />
         </div>
-      )}
+      ) : null}
     </nav>
   );
 }

@@ -86,10 +86,15 @@ export class Document {
     return result;
   }
 
-  /** `before` must be one of the ancestors of `after`. */
+  /** From a compile's graph to that of its recompile. */
+  difference(before: number | undefined, after: number): ChangeEntry | undefined {
+    return this.manifest.differences?.find((entry) => entry.before === before && entry.after === after);
+  }
+
+  /** `before` must be one of the ancestors of `after`, or have a difference that leads to it. */
   change(before: number, after: number): Promise<Change> {
     return this.once(`change ${before} ${after}`, async () => {
-      const entry = this.incoming(after) as ChangeEntry;
+      const entry = (this.difference(before, after) ?? this.incoming(after)) as ChangeEntry;
       if (entry.before !== before) {
         const parts = [this.change(before, entry.before), this.change(entry.before, after)];
         const [first, last] = await Promise.all(parts);
@@ -103,7 +108,9 @@ export class Document {
   /** The counterparts of nodes in another stage. There are none if no changes join the two. */
   async follow(nodes: number[], from: number, to: number): Promise<number[]> {
     const above = [to, ...this.ancestors(to)];
-    const shared = [from, ...this.ancestors(from)].find((stage) => above.includes(stage));
+    const shared =
+      [from, ...this.ancestors(from)].find((stage) => above.includes(stage)) ??
+      (this.difference(from, to) ?? this.difference(to, from))?.before;
     if (shared === undefined || !nodes.length) return [];
     let current = nodes;
     if (shared !== from) {

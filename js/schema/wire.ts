@@ -42,6 +42,7 @@ export interface Manifest {
   changes: ChangeEntry[];
   warnings: string[];
   outline?: string | null;
+  differences?: ChangeEntry[];
 }
 /**
  * A widget may leave a graph out until it is opened. Its chunks' keys are then empty.
@@ -303,17 +304,55 @@ export interface Outline {
   sections: Section[];
 }
 /**
- * One compile. Its graphs, if it has any, are those with the same `path`.
+ * One path. Its graphs, if it has any, are those with the same `path`.
  */
 export interface Section {
   path: string[];
   title: string;
   where?: string;
   events?: Event[];
+  accounts?: Account[] | null;
 }
 export interface Event {
-  kind: "abandoned" | "cache hit" | "failure" | "graph break" | "note" | "recompile";
+  kind: "abandoned" | "cache hit" | "failure" | "graph break" | "no graph" | "note" | "recompile" | "specialisation";
   text: string;
   where?: string;
   code?: string;
+  graph?: string;
+  guards?: Guard[];
+  caller?: string;
+}
+/**
+ * A condition of an earlier compile that a call did not meet. What is unknown is empty.
+ */
+export interface Guard {
+  against: string;
+  text: string;
+  graph?: string;
+  subject?: string;
+  old?: string;
+  new?: string;
+  where?: string;
+  code?: string;
+}
+/**
+ * One compile, with all its attempts.
+ */
+export interface Account {
+  id: string;
+  title: string;
+  where?: string;
+  events?: Event[];
+  graphs?: string[];
+  phases?: [string, number][];
+  caches?: Lookup[];
+  order?: number;
+}
+/**
+ * What one cache of compiled graphs answered.
+ */
+export interface Lookup {
+  cache: string;
+  outcome: "bypass" | "hit" | "miss";
+  reason?: string;
 }

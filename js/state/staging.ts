@@ -32,7 +32,9 @@ const LARGE = 20000;
  */
 export function baselineOf(document: Document, stage: number, view: View): number | undefined {
   const earlier = document.ancestors(stage);
-  const chosen = [view.baseline, view.split].find((other) => other !== undefined && earlier.includes(other));
+  const chosen = [view.baseline, view.split].find(
+    (other) => other !== undefined && (earlier.includes(other) || document.difference(other, stage)),
+  );
   const { partitions, made_by } = document.manifest.graphs[stage];
   return chosen ?? (partitions && !made_by ? earlier.at(-1) : earlier[0]);
 }

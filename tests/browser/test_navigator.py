@@ -71,3 +71,49 @@ def test_a_backward_graph_says_what_work_each_section_does(open_page):
     expect(viewer.legend).to_contain_text(f"Matrix product {2 * len(widths) - 1}")
     captions = [t["face"]["caption"] for t in viewer.targets("toggle")]
     assert sum(int(re.match(r"mm ×(\d+) · ", c)[1]) for c in captions) == 2 * len(widths) - 1
+
+
+def switched(x, mode):
+    if mode == "a":
+        x = x.exp()
+    if x.shape[0] == 6:
+        x = x.abs()
+    return x.neg()
+
+
+@pytest.fixture
+def reasons():
+    torch.compiler.reset()
+    compiled = torch.compile(switched, backend="eager", dynamic=True)
+    with fxviz.record() as rec:
+        compiled(torch.ones(6), "a")
+        compiled(torch.ones(6), "b")
+        torch.compile(lambda x: 3, backend="eager")(torch.ones(6))
+    return rec.document
+
+
+def test_a_recompile_leads_to_the_difference_and_a_size_to_its_node(open_page, reasons):
+    viewer = open_page(reasons)
+    navigator = viewer.host.get_by_role("navigation", name="Compiles")
+    navigator.get_by_role("button", name="0/1").click()
+    expect(navigator).to_contain_text("mode: 'a' → 'b'")
+    navigator.get_by_role("link", name="Difference from 0/0").click()
+    expect(viewer.inspector).to_contain_text("removed exp")
+    assert len(viewer.names("op", side=True)) == len(viewer.names("op")) + 1
+    viewer.click("op", "neg")
+    assert viewer.state("store.side.shown.value.nodes.length") == 1
+    navigator.get_by_role("button", name="0/0").click()
+    navigator.get_by_role("link", name="Show l_x_").click()
+    expect(viewer.inspector).to_contain_text("Specialised to 6")
+    assert viewer.state("store.view.value.split") is None
+
+
+def test_a_compile_with_no_graph_shows_its_reason_in_place_of_the_picture(open_page, reasons):
+    viewer = open_page(reasons)
+    navigator = viewer.host.get_by_role("navigation", name="Compiles")
+    navigator.get_by_role("button", name="1/0").click()
+    expect(viewer.host.get_by_label("Compile with no graph")).to_contain_text("no operation")
+    expect(viewer.canvas).to_be_hidden()
+    navigator.get_by_role("button", name="0/0").click()
+    expect(viewer.canvas).to_be_visible()
+    assert "neg" in viewer.names("op")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable
+from collections.abc import Container, Hashable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..errors import FxvizError
 from ..graph import Graph, Node
 from ..overlay import Overlay
 from ..parts import Ref, Scope
+from ..services import services
 from . import wire
 from .archive import Archive, Chunks, to_json
 
@@ -49,9 +50,22 @@ def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) 
         counts, key = (_counts(change), chunks.put(_links(change))) if held else ({}, "")
         changes.append(wire.ChangeEntry(before, after, counts, key))
     outline = chunks.put(wire.Outline(contents.outline)) if contents.outline else None
-    return Archive(
-        wire.Manifest(wire.FORMAT, entries, changes, contents.warnings[:], outline), chunks
-    )
+    manifest = wire.Manifest(wire.FORMAT, entries, changes, contents.warnings[:], outline)
+    manifest.differences = list(_differences(contents, entries, chunks))
+    return Archive(manifest, chunks)
+
+
+def _differences(
+    contents: Contents, entries: list[wire.GraphEntry], chunks: Chunks
+) -> Iterator[wire.ChangeEntry]:
+    """For each recompile, from the compile that its first failed guard belongs to."""
+    held = {entry.name: index for index, entry in enumerate(entries) if entry.structure}
+    accounts = (each for section in contents.outline for each in section.accounts or ())
+    for event in (event for each in accounts for event in each.events if event.guards):
+        before, after = held.get(event.guards[0].graph), held.get(event.graph)
+        if before is not None and after is not None:
+            change = services.difference(contents.graphs[before], contents.graphs[after])
+            yield wire.ChangeEntry(before, after, change.node_counts(), chunks.put(_links(change)))
 
 
 def _entry(graph: Graph, encoder: _GraphEncoder, chunks: Chunks) -> wire.GraphEntry:

@@ -167,6 +167,8 @@ class Manifest(Struct):
     changes: list[ChangeEntry]
     warnings: list[str]
     outline: str | None = None
+    # From a compile's first graph to that of its recompile. These are in no node's history.
+    differences: list[ChangeEntry] = []
 
 
 class Header(Struct):

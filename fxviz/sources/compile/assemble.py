@@ -20,22 +20,25 @@ from ...schema.outline import Section
 from ...schema.passes import MadeBy
 from ..printed.graph import fill_graph
 from .compiles import Compile, unpack
-from .events import cache_hits
 from .findings import add_findings
-from .links import link_stages
+from .links import link_piece, link_stages
 from .modules import infer_modules
 from .provenance import node_pairs
+from .reasons.accounts import account_of, failure_warnings, section_events
+from .records import PARTIAL
 from .stages import Stage, arrange
 
 
 def assemble(compiles: Iterable[Compile]) -> Contents:
     by_path: dict[tuple[str, ...], list[Compile]] = {}
-    for compile in sorted(compiles, key=lambda c: -1 if c.rank is None else c.rank):
+    ranked = sorted(compiles, key=lambda c: -1 if c.rank is None else c.rank)
+    order = {compile: index for index, compile in enumerate(ranked)}
+    for compile in ranked:
         by_path.setdefault(compile.path, []).append(compile)
     graphs: dict[Stage, Graph] = {}
-    changes, outline = [], []
+    changes: list[Change] = []
+    names: dict[Compile, list[str]] = {}
     for path, sharing in by_path.items():
-        outline.append(_section(path, sharing))
         labels: Counter[str] = Counter()
         for compile in sharing:
             stages = arrange(compile.graphs)
@@ -48,14 +51,21 @@ def assemble(compiles: Iterable[Compile]) -> Contents:
                     if stage.logged.live and not stage.step:
                         add_findings(stage, graphs)
             changes += filter(None, (_change(stage, graphs) for stage in stages))
-    return Contents(graphs.values(), changes, outline=outline)
+            names[compile] = [graphs[stage].name for stage in stages]
+    logged = {stage.logged: graph for stage, graph in graphs.items() if not stage.step}
+    outline = [_section(path, sharing) for path, sharing in by_path.items()]
+    for section, sharing in zip(outline, by_path.values(), strict=True):
+        section.accounts = [
+            account_of(c, logged, names[c], order[c]) for c in sharing if not c.later
+        ]
+    return Contents(graphs.values(), changes, failure_warnings(outline), outline)
 
 
 def _section(path: tuple[str, ...], compiles: list[Compile]) -> Section:
     titles = dict.fromkeys(compile.title for compile in compiles if compile.title)
     places = dict.fromkeys(compile.where for compile in compiles if compile.where)
     untitled = "Compiled Autograd" if path[-1].startswith("!") else ""
-    events = [event for compile in compiles for event in (*compile.events, *cache_hits(compile))]
+    events = [event for compile in compiles for event in section_events(compile)]
     return Section(path, ", ".join(titles) or untitled, ", ".join(places), events)
 
 
@@ -65,10 +75,11 @@ def _graph(
     logged, step = stage.logged, stage.step
     kind = f"{step.made_by.phase[0].replace('-', '_')}_pass" if step else logged.kind
     label = step.made_by.name if step else kind
+    label += f" ({stage.piece})" if stage.piece else ""
     label += f" ({stage.side})" if stage.side else ""
     if path[-1].startswith("!"):
         label += " (Compiled Autograd)"
-    if step and step.made_by.error:
+    if (step and step.made_by.error) or kind in PARTIAL:
         label += " (failed)"
     name = label
     while labels[name]:
@@ -92,7 +103,8 @@ def _made_by(stage: Stage, name: str) -> MadeBy | None:
     """A stage's place in the outline. Forward and backward each have a post-grad phase."""
 
     def sided(phase: tuple[str, ...]) -> tuple[str, ...]:
-        return (f"{phase[0]} ({stage.side})",) if stage.side else phase
+        apart = ", ".join(filter(None, [stage.piece, stage.side]))
+        return (f"{phase[0]} ({apart})",) if apart else phase
 
     idle = tuple(replace(k, phase=sided(k.phase)) for k in (stage.step or stage.logged).idle)
     if stage.step:
@@ -102,6 +114,8 @@ def _made_by(stage: Stage, name: str) -> MadeBy | None:
 
 def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
     after, logged = graphs[stage], stage.logged
+    if logged.piece and stage.parent and not stage.step:
+        return Change(graphs[stage.parent], after, linker=link_piece)
     if logged.live and stage.parent and stage.parent.logged.live:
         from .live.links import link_live
 
@@ -117,4 +131,6 @@ def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
 def _load(stage: Stage, graphs: dict[Stage, Graph], graph: Graph) -> None:
     fill_graph(graph, unpack(stage.logged.text))
     infer_modules(stage, graphs)
+    if graph.kind in PARTIAL:  # Such a graph has no end, and its failure is told already.
+        graph.warnings = [text for text in graph.warnings if "`return`" not in text]
     add_findings(stage, graphs)

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ...schema.contents import Contents
-from ...schema.outline import Event
-from . import events, records
+from ...schema.parts import Frame
+from . import records
 from .assemble import assemble
 from .compiles import Compile, Logged, Payloads
-from .records import items, number, place, text
+from .reasons.exports import is_another_call
+from .reasons.hearing import Hearing
+from .reasons.stacks import entry_of, place_of
+from .reasons.story import Finding, Record
+from .records import items, number, text
 from .stages import input_names
 
 _MAPS_NODES = re.compile(r'"(?:preToPost|postToPre)":\s*\{\s*"')
@@ -28,6 +33,7 @@ class TraceBuilder:
         self._latest: dict[tuple[int | None, str], Compile] = {}
         self._strings: dict[tuple[int | None, int | None], str] = {}
         self._payloads = Payloads()
+        self.hearing = Hearing(self._payloads.pack, lambda rank, id: self._latest.get((rank, id)))
         # A listener sets these, to add what only the running process knows.
         self.on_start: Callable[[Compile], None] = lambda compile: None
         self.on_graph: Callable[[Compile, Logged, str], None] = lambda compile, graph, text: None
@@ -49,42 +55,96 @@ class TraceBuilder:
         elif kind == "dynamo_start":
             self._start(compile := self._compile(metadata, kind), items(body, "stack"))
             self.on_start(compile)
-        elif kind in records.METRICS:
-            if number(metadata, "frame_id") is not None or text(body, "fail_type"):
-                events.add_metrics(self._compile(metadata, kind), body)
-        elif kind in records.HITS:
-            self._compile(metadata, kind).hits.add(kind)
+        elif kind in records.REASONS:
+            self._explain(metadata, kind, body, payload or "")
         elif not payload:
             return
         elif kind in records.CODE or kind == records.MAPS:
             self._lowered(self._compile(metadata, kind), kind, payload)
-        elif records.is_graph(kind, payload):
+        elif records.is_graph(kind, payload) and not self._repeats(kind, payload):
             compile = self._compile(metadata, kind)
             graph = Logged(kind, self._payloads.pack(payload), input_names(kind, payload), cut)
+            graph.piece = text(body, "name") if kind == records.PIECE else ""
             compile.graphs.append(graph)
+            self.hearing.hear_graph(compile, kind, payload)
             # An old log's cache hit has code, but no post-grad graph for it.
             compile.lowering = graph if "post_grad" in kind or kind == _INFERENCE else None
             self.on_graph(compile, graph, payload)
-        elif kind in records.WITH_PAYLOAD:
-            self._compile(metadata, kind).events.append(events.read(kind, payload))
+
+    def export_failed(self, heard: int) -> None:
+        """Takes the exception that is being handled, as torch logs only some ways to fail.
+
+        `heard` is what `export_began` gave.
+        """
+        told = [each for each in self._compiles[heard:] if each.id == "-"]
+        if not told:
+            told.append(Compile(None, "-"))
+            self._compiles += told
+        if not any(each.story.failed for each in self._compiles[heard:]):
+            self.hearing.fail_with_error(told[-1])
+
+    def export_began(self) -> int:
+        """Keeps what follows apart from earlier exports, and gives the count of compiles."""
+        self._latest = {key: each for key, each in self._latest.items() if each.id != "-"}
+        return len(self._compiles)
 
     def contents(self) -> Contents:
         """All that was added so far, as new graphs. Text is parsed when it is first used."""
         return assemble(self._compiles)
 
-    def _compile(self, metadata: dict[str, Any], kind: str) -> Compile:
+    def _repeats(self, kind: str, payload: str) -> bool:
+        """A draft export logs its program twice, and only its own log drops the second."""
+        last = self._compiles[-1].graphs[-1:] if self._compiles else []
+        return kind == "exported_program" and any(
+            graph.text is self._payloads.pack(payload) for graph in last
+        )
+
+    def _explain(self, metadata: dict[str, Any], kind: str, body: Any, payload: str) -> None:
+        rank, id = number(metadata, "rank"), _compile_id(metadata)
+        is_known = (rank, id) in self._latest
+        if kind in records.VALUES and not (is_known and self.hearing.awaits_values):
+            return
+        if kind in records.METRICS and number(metadata, "frame_id") is None:
+            lowered = is_known and self._latest[rank, id].lowering
+            if not lowered and not text(body, "fail_type"):
+                return
+        record = Record(kind, body, payload, partial(self._frames, rank), items(metadata, "stack"))
+        self.hearing.hear(self._compile(metadata, kind, body), record)
+
+    def _frames(self, rank: int | None, stack: list[Any]) -> list[Frame]:
+        def file(frame: Any) -> str:
+            index = number(frame, "filename")
+            interned = self._strings.get((rank, index)) or self._strings.get((None, index))
+            return interned or text(frame, "filename")
+
+        return [
+            Frame(file(frame), number(frame, "line") or 0, text(frame, "name"), text(frame, "loc"))
+            for frame in stack
+        ]
+
+    def _compile(self, metadata: dict[str, Any], kind: str, body: Any = None) -> Compile:
         rank, id = number(metadata, "rank"), _compile_id(metadata)
         attempt = number(metadata, "attempt") or 0
         compile = self._latest.get((rank, id))
-        if compile is None or (kind in _OPENERS and (compile.started or compile.graphs)):
+        entry: list[Frame] = []
+        if id == "-":
+            whole = items(body, "stack") if kind == records.SPECIALISATION else []
+            entry = entry_of(self._frames(rank, items(metadata, "stack") or whole))
+        if (
+            compile is None
+            or (kind in _OPENERS and (compile.started or compile.graphs or compile.story.finished))
+            or (id == "-" and is_another_call(compile, kind, entry))
+        ):
             compile = Compile(rank, id, attempt)
+            compile.story.entry = entry
         elif attempt > compile.attempt:
             earlier = compile
             compile = Compile(
                 rank, id, attempt, True, earlier.title, earlier.where, earlier=earlier
             )
             reason = f"Dynamo gave up this attempt, and started again as {compile.path[-1]}."
-            earlier.events.append(Event("abandoned", reason))
+            earlier.story.findings.append(Finding("abandoned", reason))
+            earlier.later = compile
         else:
             # Backward is compiled as attempt 0, whichever attempt made its forward.
             return compile
@@ -94,11 +154,8 @@ class TraceBuilder:
 
     def _start(self, compile: Compile, stack: list[Any]) -> None:
         compile.started = True
-        if stack:
-            frame, index = stack[-1], number(stack[-1], "filename")
-            file = self._strings.get((compile.rank, index)) or self._strings.get((None, index))
-            compile.title = text(frame, "name")
-            compile.where = place(file or text(frame, "filename"), number(frame, "line"))
+        for frame in self._frames(compile.rank, stack[-1:]):
+            compile.title, compile.where = frame.function, place_of(frame)
 
     def _keyed(self, metadata: dict[str, Any], payload: str) -> None:
         """The cache's record follows the code of the graph that it is about."""

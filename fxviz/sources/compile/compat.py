@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import sys
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -50,6 +51,8 @@ NOT_FUSED = Method("torch._inductor.scheduler", "WhyNoFuse", "__call__")
 GENERATED_CALL = Method("torch._inductor.debug", "", "set_kernel_post_grad_provenance_tracing")
 LIBRARY_CALL = Method("torch._inductor.scheduler", "Scheduler", "codegen_extern_call")
 
+EXPORT = Method("torch.export", "", "export")
+
 
 def interned_strings() -> dict[str, int]:
     """The file names that records have already given a number, and will not spell out again."""
@@ -94,6 +97,30 @@ def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:
             return frame.f_locals["code"], frame.f_locals["locals"]
         frame = frame.f_back
     return None
+
+
+def node_being_faked() -> Any:
+    """The node whose result Dynamo is working out in this thread, or None."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return utils and utils.get_current_node()
+
+
+def graph_being_traced(error: BaseException) -> Any:
+    """The FX graph that a tracer was filling or checking when it raised, or None."""
+    from torch import fx
+
+    if dynamo := getattr(error, "_torch_dynamo_tracer_output", None):
+        return dynamo.output_graph_for_cleanup.root_tracer.graph
+    found = None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if module == "torch.fx.experimental.proxy_tensor" and name == "_trace_inner":
+            found = frame.f_locals["self"].fx_tracer.graph
+        elif module == "torch.export._trace" and found is None:
+            traced = frame.f_locals.get("gm")
+            found = traced.graph if isinstance(traced, fx.GraphModule) else None
+    cause = error.__cause__ or error.__context__
+    return found or (graph_being_traced(cause) if cause and cause is not error else None)
 
 
 def is_inductors_own(function: Any) -> bool:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from ...matching.rewrites import Move
 from ...schema.graph import Graph
-from ...schema.outline import Event
 from ...schema.passes import IdlePass, MadeBy
+from .reasons.story import Story
 
 if TYPE_CHECKING:
     from .kernels.scheduling import Schedule
@@ -62,6 +62,8 @@ class Logged:
     code: dict[str, bytes] = field(default_factory=dict)
     maps: bytes | None = None
     maps_nodes: bool = False
+    # For one of the submodules that DDP's optimiser cuts a graph into, that submodule's name.
+    piece: str = ""
     # Its key in Inductor's cache, and for a compile of this process, what the scheduler did.
     cache_key: str = ""
     schedule: Schedule | None = None
@@ -87,9 +89,10 @@ class Compile:
     title: str = ""
     where: str = ""
     graphs: list[Logged] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-    hits: set[str] = field(default_factory=set)
+    story: Story = field(default_factory=Story)
     earlier: Compile | None = None
+    # The attempt that took its place.
+    later: Compile | None = None
     # The graph that the next code and maps belong to.
     lowering: Logged | None = None
 

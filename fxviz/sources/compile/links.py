@@ -20,6 +20,38 @@ def link_stages(change: Change) -> list[Link]:
     return with_other_half(change, _links)
 
 
+def link_piece(change: Change) -> list[Link]:
+    """Links a graph to one of the submodules that DDP's optimiser cut it into, in order.
+
+    A submodule's inputs have the names of the nodes that feed them. Its ops have new names, and
+    are known by their target and inputs.
+    """
+    before, after = change.before, change.after
+    calls = [node for node in before.nodes if node.op.startswith("call_")]
+    alike: dict[Hashable, list[int]] = defaultdict(list)
+    for place, node in enumerate(calls):
+        alike[node.target, tuple(node.inputs)].append(place)
+    earlier = before.outgoing[: before.outgoing.index(change)]
+    start = sum(node.op.startswith("call_") for other in earlier for node in other.after.nodes)
+    olds: dict[str, str] = {}
+    kept: dict[str, str] = {}
+    for node in after.nodes:
+        if not node.op.startswith("call_"):
+            if node.op != "output" and (old := before.by_id.get(node.id)):
+                olds[node.id] = old.id
+                kept |= {node.id: old.id} if old.op == node.op else {}
+        elif places := alike[node.target, tuple(olds.get(id) for id in node.inputs)]:
+            place = next((each for each in places if each >= start), places[-1])
+            places.remove(place)
+            olds[node.id] = kept[node.id] = calls[place].id
+    taken = set(kept.values())
+    return [
+        *(Link("kept", (old,), (new,), "structure") for new, old in kept.items()),
+        *(Link("added", (), (id,), "structure") for id in after.by_id if id not in kept),
+        *(Link("elsewhere", (id,), (), "structure") for id in before.by_id if id not in taken),
+    ]
+
+
 def with_other_half(change: Change, links_of: Callable[[Change], list[Link]]) -> list[Link]:
     """The joint graph splits in two, and what one half lacks may be in the other."""
     links = links_of(change)

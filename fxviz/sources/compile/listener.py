@@ -6,20 +6,22 @@ import contextlib
 import json
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from ...recording.calls import overhear
+from ...recording.calls import overhear, surround
 from ...recording.listener import Listener
 from ...recording.logs import tap
 from ...schema.contents import Contents
 from ...schema.outline import Section
 from ...schema.subsets import subset
 from .builder import TraceBuilder
-from .compat import PRINT, TRACE_LOGGER, interned_strings, with_provenance
+from .compat import EXPORT, PRINT, TRACE_LOGGER, interned_strings, with_provenance
 from .compiles import Compile, Logged
 from .kernels.scheduling import SchedulerWatcher
 from .live.capture import Capture
 from .live.inductor import PassWatcher
+from .reasons.witness import LiveWitness
 
 NOTHING_COMPILED = (
     "Nothing was compiled or recorded. A function that is already compiled logs nothing: call "
@@ -48,6 +50,7 @@ class TraceListener(Listener):
         self._capture = Capture(exports=not passes)
         self._passes = PassWatcher(self) if passes else None
         self._scheduler = SchedulerWatcher(self)
+        self._builder.hearing.witness = LiveWitness()
         self._builder.on_start, self._builder.on_graph = self._capture.name, self._read
 
     def _read(self, compile: Compile, logged: Logged, text: str) -> None:
@@ -68,6 +71,14 @@ class TraceListener(Listener):
             metadata = json.loads(json.dumps(vars(record)["metadata"]))
             self._builder.add(metadata, vars(record)["payload"])
 
+    def _export(self, call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
+        heard = self._builder.export_began()
+        try:
+            call()
+        except Exception:
+            self.heard += 1
+            self._builder.export_failed(heard)
+
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         for text, index in interned_strings().items():
@@ -80,6 +91,7 @@ class TraceListener(Listener):
             stack.enter_context(self._scheduler.listening())
             stack.callback(self._capture.forget)
             stack.enter_context(overhear(PRINT, self, self._capture.printed))
+            stack.enter_context(surround(EXPORT, self, self._export))
             stack.enter_context(tap(TRACE_LOGGER, self._hear, as_it_is=True))
             yield
 
@@ -90,13 +102,21 @@ class TraceListener(Listener):
             trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))
         if contents.graphs:  # Exporting and lowering log graphs too, outside any compile.
             compiled = {graph.path for graph in trace.graphs if graph.made_by}
+            compiled |= {
+                s.path for s in trace.outline if any(e.kind == "failure" for e in s.events)
+            }
             trace = subset(trace, lambda path: path[-1] != "-" or path in compiled)
             if not trace.graphs:
                 return contents
         warnings = contents.warnings + trace.warnings
         if not trace.graphs:
-            events = (event for section in trace.outline for event in section.events)
+            accounts = (each for section in trace.outline for each in section.accounts or ())
+            events = (
+                event for each in accounts for event in each.events if event.kind != "failure"
+            )
             warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
-        outline = [Section(path, "Passes") for path in {g.path: 0 for g in contents.graphs}]
+        outline = [
+            Section(path, "Passes", accounts=[]) for path in {g.path: 0 for g in contents.graphs}
+        ]
         changes = contents.changes + trace.changes
         return Contents(contents.graphs + trace.graphs, changes, warnings, outline + trace.outline)

@@ -68,9 +68,10 @@ def read_trace(path: Path) -> Contents:
     except OSError as error:
         raise FxvizError(f"{path} cannot be read: {one_line(error)}") from error
     contents = builder.contents()
-    contents.warnings += warnings.all()
     if not contents.graphs:
+        contents.warnings = warnings.all()
         raise FxvizError(_what_it_holds(path, kinds, contents))
+    contents.warnings += warnings.all()
     return contents
 
 
@@ -95,13 +96,15 @@ def _what_it_holds(path: Path, kinds: Counter[str], contents: Contents) -> str:
         f"{path.name} holds no graphs. "
         + (f"Its records: {held}." if held else "It has no records.")
     ]
-    failures = [
-        f"{' '.join(section.path)} {section.title} failed: {event.text}"
+    verbs = {"failure": "failed", "graph break": "broke", "no graph": "made none"}
+    reasons = [
+        f"{' '.join(section.path)} {account.title} {verbs[event.kind]}: {event.text}"
+        + (f"\n  at {event.where}: {event.code}".removesuffix(": ") if event.where else "")
         for section in contents.outline
-        for event in section.events
-        if event.kind == "failure"
+        for account in section.accounts or ()
+        for event in [e for e in account.events if e.kind in verbs][:1]
     ]
-    lines += failures[:5] or ["A graph is logged when a torch.compile function is first called."]
+    lines += reasons[:5] or ["A graph is logged when a torch.compile function is first called."]
     return "\n".join([*lines, *contents.warnings[:3]])
 
 

@@ -14,6 +14,28 @@ CODE = frozenset({"inductor_output_code", "inductor_aot_wrapper_code", "inductor
 METRICS = frozenset({"compilation_metrics", "bwd_compilation_metrics"})
 ERRORS = frozenset({"dynamo_error", "eager_compile_backwards_failure"})
 HITS = frozenset({"fx_graph_cache_hit", "fx_graph_bundled_cache_hit", "aotautograd_cache_hit"})
+MISSES = frozenset({"fx_graph_cache_miss", "aotautograd_cache_miss"})
+CACHES = (
+    HITS
+    | MISSES
+    | {
+        f"{cache}_cache_{what}"
+        for cache in ("fx_graph", "aotautograd")
+        for what in ("bypass", "hash")
+    }
+)
+SPECIALISATION = "symbolic_shape_specialization"
+# What had been traced when an error was raised. Only a live compile has the last.
+PARTIAL = frozenset({"make_fx_fail_partial", "fx_interpreter_error", "partial_graph"})
+UNSOUND = frozenset(
+    {"missing_fake_kernel", "mismatched_fake_kernel", "propagate_real_tensors_provenance"}
+)
+# These hold the values that a recompile was made for, and are read only during one.
+VALUES = frozenset({"create_symbol", "dynamo_cpp_guards_str"})
+_TOLD = ERRORS | PARTIAL | {"dynamo_graph_break_reason", "recompile_reasons"}
+# All that explains a compile.
+REASONS = METRICS | CACHES | UNSOUND | VALUES | _TOLD | {SPECIALISATION}
+PIECE = "optimize_ddp_split_child"
 
 # These are graphs even when their text is damaged. Any other is known by its payload.
 GRAPHS = frozenset(
@@ -22,10 +44,10 @@ GRAPHS = frozenset(
     | {f"{when}_{stage}_grad_graph" for when in ("before", "after") for stage in ("pre", "post")}
     | {"inductor_post_grad_graph", "inductor_pre_grad_graph"}
 )
-WITH_PAYLOAD = GRAPHS | CODE | ERRORS | {MAPS, "dynamo_graph_break_reason", "recompile_reasons"}
+WITH_PAYLOAD = GRAPHS | CODE | _TOLD | (CACHES - HITS - MISSES) | {MAPS, "dynamo_cpp_guards_str"}
 # Only the start of these payloads is read, for the key that is there.
 KEYED = frozenset({"fx_graph_cache_hit", "fx_graph_cache_miss"})
-WITHOUT_PAYLOAD = METRICS | HITS | KEYED | {"str", "dynamo_start"}
+WITHOUT_PAYLOAD = (REASONS - WITH_PAYLOAD) | {"str", "dynamo_start"}
 # The last two hold programs with a graph's text in them.
 NEVER_GRAPHS = frozenset({"chromium_event", "fx_graph_runnable", "dump_file"})
 # Records under these keys go by the `name` in them.

@@ -28,6 +28,8 @@ class Stage:
     # The other half, on AOTAutograd's forward graph and on its backward graph.
     backward: Logged | None = None
     forward: Stage | None = None
+    # The submodule of a DDP model that it is, or was made from.
+    piece: str = ""
     # The pass that made it. `logged` is then the graph that its phase started from.
     step: Step | None = None
 
@@ -58,11 +60,15 @@ def arrange(graphs: list[Logged]) -> list[Stage]:
     stages: list[Stage] = []
     lanes: list[_Lane] = []
     dynamo = front = joint = forward = None
+    pieces: list[Stage] = []
     for logged in graphs:
         stage, kind = Stage(logged), logged.kind
         previous = stages[-1] if stages else None
         if kind == "dynamo_output_graph":
             dynamo = front = stage
+        elif logged.piece:
+            stage.parent, stage.piece = dynamo, logged.piece
+            pieces.append(stage)
         elif "pre_grad" in kind:
             stage.parent = dynamo if kind.startswith("before") else front
             front = stage.pre_grad = stage
@@ -94,7 +100,22 @@ def arrange(graphs: list[Logged]) -> list[Stage]:
         if stage.parent and not stage.pre_grad:
             stage.pre_grad = stage.parent.pre_grad
         stages.append(stage)
+    _give_to_pieces(stages, pieces)
     return _with_steps(stages)
+
+
+def _give_to_pieces(stages: list[Stage], pieces: list[Stage]) -> None:
+    """DDP's optimiser logs all its submodules, and then compiles each in turn."""
+    if not pieces:
+        return
+    whole = pieces[0].parent
+    starts = [s for s in stages if whole and s.parent is whole and not s.piece]
+    # A cache may hide all of one submodule, and then nothing says which.
+    is_known = len(starts) == len(pieces)
+    for index, stage in enumerate(starts):
+        stage.parent = pieces[index] if is_known else None
+    for stage in stages:
+        stage.piece = stage.piece or (stage.parent.piece if stage.parent else "")
 
 
 def _with_steps(stages: list[Stage]) -> list[Stage]:
@@ -105,7 +126,7 @@ def _with_steps(stages: list[Stage]) -> list[Stage]:
         stage.parent = tips[stage.parent] if stage.parent else None
         result.append(stage)
         for step in stage.logged.steps:
-            result.append(Stage(stage.logged, result[-1], stage.side, step=step))
+            result.append(Stage(stage.logged, result[-1], stage.side, piece=stage.piece, step=step))
         tips[stage] = result[-1]
     return result
 

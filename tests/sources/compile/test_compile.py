@@ -134,11 +134,14 @@ def test_a_backward_graph_has_none_of_the_forward_graphs_kernels(tmp_path):
 
 def test_a_cache_hit_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    outcomes = []
     for _ in range(2):
         torch.compiler.reset()
         with fxviz.record() as rec:
             torch.compile(lambda x: x @ x)(torch.ones(4, 4))
+        outcomes.append({lookup.outcome for lookup in rec.document.compiles[0].caches})
     assert any("force_disable_caches" in warning for warning in rec.document.warnings)
+    assert outcomes == [{"miss"}, {"hit"}]
 
 
 @pytest.mark.parametrize("name", ["jit_log", "aot_debug_handle_log"])

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from fxviz import FxvizError, load
+from fxviz.query.compiles import compiles_of
 from fxviz.sources.compile import logs
 from fxviz.sources.compile.builder import TraceBuilder
 from fxviz.sources.compile.logs import is_trace, read_trace
@@ -266,7 +267,7 @@ def test_fuzzed_logs_give_contents_or_an_error_of_ours(write):
     seed = "".join(
         [
             record("str", body=["model.py", 0]),
-            artifact("recompile_reasons", '["0/0: x"]'),
+            artifact("recompile_reasons", '["0/0: x == 2"]'),
             record("dynamo_start", body=stack, rank=0),
             artifact("dynamo_graph_break_reason", "Graph break in user code at m.py:1\nReason: r"),
             FIRST + artifact("after_pre_grad_graph", graph_text("sin")),
@@ -274,6 +275,12 @@ def test_fuzzed_logs_give_contents_or_an_error_of_ours(write):
             record("aot_backward_graph", graph_text("cos", "sin")),
             THIRD + record("inductor_output_code", "k = async_compile.cpp('''x''')"),
             artifact("inductor_provenance_tracking_node_mappings", json.dumps(maps)),
+            record("create_symbol", body={"source": "L['x']", "val": "3", **stack}),
+            record("symbolic_shape_specialization", body={"sources": ["L['x']"], **stack}),
+            record("dynamo_cpp_guards_str", "| +- EQUALS_MATCH: L['x'] == 3"),
+            artifact("fx_graph_cache_bypass", '{"cache_bypass_reason": "r"}'),
+            artifact("make_fx_fail_partial", graph_text("exp"), frame_id=None, **stack),
+            record("missing_fake_kernel", body={"op": "aten.exp.default"}, frame_id=None),
             record("compilation_metrics", body={"fail_type": "E", "restart_reasons": ["r"]}),
         ]
     ).encode()
@@ -298,4 +305,5 @@ def test_fuzzed_logs_give_contents_or_an_error_of_ours(write):
         read += 1
         repr([ops(doc), [list(change.provenance()) for change in doc.changes]])
         " ".join([*(g.name for g in doc.graphs), *(s.title for s in doc.outline)]).encode()
+        compiles_of(doc).report().encode()
     assert read > 400

@@ -1,0 +1,71 @@
+"""Reads the records of a compile or an export that failed, or that torch calls unsound."""
+
+from __future__ import annotations
+
+import re
+
+from ..records import items, text
+from .breaks import TRACEBACK, without_debugging
+from .stacks import frames_in, is_users, traced_in
+from .story import Finding, Record
+
+_UNINDENTED = re.compile(r"^\S", re.MULTILINE)
+_USER_CODE = re.compile(r"\n(?:from user code:|Found from ?:|Original traceback:)")
+_EXECUTING = re.compile(r"While executing %(\w+) ")
+_LOWERING = re.compile(r"LoweringException: .*\n(?:.*\n){0,20}?\s*target: (\S+)")
+_OPERANDS = re.compile(r"\n\s*args\[0\]: ")
+_CLASS_PATH = re.compile(r"^torch\.[\w.]+\.(?=\w+: )")
+_SECOND_BREAK = "another graph break occurred: ***"
+
+# A tracer adds a node before it runs the op, so the one that raised has no annotation.
+_UNFINISHED = re.compile(r" +\w+ = (?:torch\.ops\.)?([\w.]+)\(")
+
+
+def without_message(listing: str) -> Finding:
+    """For a partial graph in a log, which is all that torch writes of the failure."""
+    found = _UNFINISHED.match(listing.rstrip().rpartition("\n")[2])
+    at = f" at {found[1]}" if found else ""
+    return Finding("failure", f"Tracing failed{at}.\nThe log does not hold the error's message.")
+
+
+def read_error(payload: str) -> Finding:
+    """From a traceback, or from just its message."""
+    stack, _, rest = payload.rpartition(TRACEBACK)
+    start = _UNINDENTED.search(rest) if _ else None
+    stack, message = (rest[: start.start()], rest[start.start() :]) if start else ("", rest)
+    told, *user = _USER_CODE.split(message, maxsplit=1)
+    frames = frames_in("".join(user))
+    if not frames:  # The error may be that of the user's own backend or pass.
+        frames = list(filter(is_users, frames_in(stack)[-1:]))
+    reason = _CLASS_PATH.sub("", without_debugging(_OPERANDS.split(told)[0]).strip())
+    finding = Finding("failure", reason.replace(" raised:\n", " raised ", 1), frames)
+    if found := _EXECUTING.search(message):
+        finding.name = found[1]
+    if found := _LOWERING.search(message):
+        finding.target = found[1]
+    return finding
+
+
+def why_skipped(payload: str) -> str:
+    """The obstacle that kept Dynamo from going on after a graph break."""
+    _, found, second = payload.rpartition(_SECOND_BREAK)
+    obstacle = without_debugging(second).strip() if found else ""
+    return f"Dynamo could not go on after the break, so this function runs eagerly.\n{obstacle}"
+
+
+def read_unsound(record: Record) -> Finding:
+    """What `draft_export` assumed in order to go on, or the question that stopped an export."""
+    body = record.body
+    stack = record.frames(items(body, "stack"))
+    frames = record.frames(items(body, "user_stack")) or traced_in(stack)
+    op, expression = text(body, "op"), text(body, "expr")
+    if record.kind == "missing_fake_kernel":
+        said = f"{op} has no fake kernel.\nIts results' shapes were guessed from one real call."
+    elif record.kind == "mismatched_fake_kernel":
+        said = f"the fake kernel of {op} disagrees with the real one.\n{text(body, 'reason')}"
+    else:
+        said = (
+            f"it takes `{expression}` to be {text(body, 'result')}.\n"
+            "That depends on a tensor's values, and was read from the example inputs."
+        )
+    return Finding("failure", f"The export is unsound: {said}", frames, target=op, value=expression)

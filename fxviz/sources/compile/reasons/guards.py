@@ -1,0 +1,180 @@
+"""Reads which guard failed for a recompile, and what its subject was then and is now.
+
+torch logs one reason for each earlier compile of the function. A tensor's says both values. Any
+other is just the old condition, such as `k == 2`. The new value is then in the later records of
+the recompile: in the symbol that is made for `k`, or in the new guard on it.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from ....schema.errors import shortened
+from ....schema.outline import Guard
+from ....schema.parts import Frame
+from ..records import printable
+from .stacks import frames_in, place_of, users_frame
+from .story import Finding
+
+if TYPE_CHECKING:
+    from ..compiles import Compile
+
+_LONGEST = 300
+_AGAINST = re.compile(r"(!?[\d/-]+): ")
+_COMMENT = re.compile(r"\s{2,}# ")
+_COMMENTED_LINE = re.compile(r"# (.+?)  # (\S+):(\d{1,9}) in (\S+)")
+_LOCAL = re.compile(r"\bL\['(\w+)'\]")
+_TENSOR = re.compile(
+    r"tensor '(.+)' (.+?) mismatch(?: at index (\d+))?\. expected (.+?)(?:, actual (.+))?$"
+)
+_NOT_A_TENSOR = re.compile(r"expected type of '(.+)' to be a tensor type.* found <class '(.+)'>")
+_PARTS = {"size": ".size()", "stride": ".stride()", "rank": ".ndim", "dtype": ".dtype"}
+_STATE = "GLOBAL_STATE changed: "
+_TYPE = re.compile(r"___check_type_id\((.+), \d+\), type=<class '(.+)'>")
+_OBJECT = re.compile(r"___check_obj_id\((.+), (\d+)\)(?:, type=<(?:class ')?(.+?)'?>)?")
+_EQUALS = re.compile(r"(.+?) (?:==|is) (.+)")
+_SIZE = re.compile(r"""[A-Za-z_][\w.\[\]'"]*\.(?:size|stride)\(\)\[\d+\]""")
+_BOUNDS = re.compile(r"(?:-?\d+ <=? )?([A-Za-z_][\w.\[\]']*)(?: (?:<=?|!=) -?\d+)?")
+# A lambda guard relates two values, and so gives neither.
+_NEW_GUARD = re.compile(r"^[ |+-]*(?!LAMBDA)[A-Z_]+: (.+)", re.MULTILINE)
+_NEW_TENSOR = re.compile(r"check_tensor\((.+?), \w+, Disp.* size=\[(.*?)\], stride=\[(.*?)\]")
+_MOST_GUARD_TEXT = 2000
+
+
+def read_recompile(payload: str, find: Callable[[str], Compile | None]) -> Finding:
+    """`find` gives the compile that has an id."""
+    reasons = [payload]
+    # One reason is logged as it is, and several as a JSON list.
+    with suppress(ValueError, RecursionError):
+        listed = json.loads(payload)
+        reasons = [printable(str(each)) for each in (listed if type(listed) is list else [listed])]
+    read = [_guard(reason) for reason in reasons if reason.strip()]
+    lines = [f"{guard.against}: {guard.text}".removeprefix(": ") for guard, _ in read]
+    text = "\n".join(lines) or "torch did not find which guard failed."
+    finding = Finding("recompile", text, read[0][1] if read else [])
+    finding.guards = [(guard, find(guard.against)) for guard, _ in read]
+    finding.source = read[0][0].subject if read else ""
+    return finding
+
+
+def _guard(reason: str) -> tuple[Guard, list[Frame]]:
+    against = _AGAINST.match(reason)
+    line = reason[against.end() if against else 0 :].strip().partition("\n")[0]
+    text = _plain(line)
+    frames = frames_in(reason)
+    if not frames and (found := _COMMENTED_LINE.search(line[:_MOST_GUARD_TEXT])):
+        frames = [Frame(found[2], int(found[3]), found[4], found[1])]
+    frame = users_frame(frames)
+    subject, old, new = (shortened(part, _LONGEST) for part in _values(text))
+    where, code = place_of(frame), frame.code if frame else ""
+    return Guard(against[1] if against else "", text, "", subject, old, new, where, code), frames
+
+
+def _plain(guard: str) -> str:
+    """Without its comment, and with `x` for `L['x']`."""
+    return _LOCAL.sub(r"\1", _COMMENT.split(guard[:_MOST_GUARD_TEXT], maxsplit=1)[0]).strip()
+
+
+def _values(text: str) -> tuple[str, str, str]:
+    """A guard's subject, with its old and new value as far as the guard itself tells."""
+    if found := _TENSOR.match(text):
+        name, part, index, old, new = found.groups("")
+        if part == "requires_grad":
+            was = old.endswith("1")
+            return f"{name}.requires_grad", str(was), str(not was)
+        subject = name + _PARTS[part] if part in _PARTS else f"the {part} of {name}"
+        return subject + (f"[{index}]" if index else ""), old, new
+    if found := _NOT_A_TENSOR.match(text):
+        return f"type({found[1]})", "Tensor", found[2]
+    if text.startswith(_STATE):
+        return ", ".join(text.removeprefix(_STATE).split()), "", ""
+    if found := _TYPE.match(text):
+        return f"type({found[1]})", found[2], ""
+    if found := _OBJECT.match(text):
+        return found[1], f"the {found[3] or 'object'} at {int(found[2][:20]):#x}", ""
+    sizes = list(dict.fromkeys(_SIZE.findall(text)))
+    equal = _EQUALS.fullmatch(text)
+    if equal and (not sizes or (sizes == [equal[1]] and equal[2].isdigit())):
+        return equal[1], equal[2], ""
+    if sizes:
+        return ", ".join(sizes), text, ""
+    bounded = _BOUNDS.fullmatch(text)
+    return (bounded[1], text, "") if bounded and bounded[1] != text else ("", "", "")
+
+
+def lacks_values(finding: Finding) -> bool:
+    return any(guard.subject and not guard.new for guard, _ in finding.guards)
+
+
+def learn_symbol(finding: Finding, source: str, value: str) -> None:
+    finding.values[_plain(source)] = value
+    _fill(finding)
+
+
+def learn_guards(finding: Finding, tree: str) -> None:
+    """`tree` is the text of the recompile's own guards."""
+    known = finding.values
+    state: Any = None
+    # Most guards of a large model are about something else, and need not be parsed.
+    names = {_telling_word(guard.subject) for guard, _ in finding.guards if not guard.new}
+    for line in _NEW_GUARD.findall(tree):
+        if line.startswith("___check_global_state"):
+            with suppress(ValueError, RecursionError):
+                state = json.loads(line.partition(" against ")[2])
+        elif not any(name in line for name in names):
+            continue
+        elif found := _NEW_TENSOR.match(text := _plain(line)):
+            known.setdefault(f"type({found[1]})", "Tensor")
+            for part, numbers in (("size", found[2]), ("stride", found[3])):
+                for index, number in enumerate(numbers.split(", ")):
+                    if number.isdigit():
+                        known.setdefault(f"{found[1]}.{part}()[{index}]", number)
+        else:
+            subject, value, _ = _values(text)
+            if value != text:
+                known.setdefault(subject, value)
+    _fill(finding)
+    for index, (guard, earlier) in enumerate(finding.guards):
+        if guard.text.startswith(_STATE):
+            finding.guards[index] = _with_state(guard, state), earlier
+
+
+def _telling_word(subject: str) -> str:
+    words = re.findall(r"[A-Za-z_]\w*", subject)
+    return next((word for word in reversed(words) if word not in ("size", "stride", "type")), "")
+
+
+def _fill(finding: Finding) -> None:
+    known = finding.values
+    for index, (guard, earlier) in enumerate(finding.guards):
+        if guard.new or not guard.subject:
+            continue
+        subject = guard.subject
+        parts = subject.split(", ") if _SIZE.match(subject) else [subject]
+        new = ", ".join(known[part] for part in parts) if known.keys() >= set(parts) else ""
+        if not new and known.get(f"type({subject})") == "Tensor":
+            new = "a Tensor"
+        # Equal values tell nothing: two classes may share a name, and two objects an address.
+        if new and new != guard.old:
+            finding.guards[index] = replace(guard, new=new), earlier
+
+
+def _with_state(guard: Guard, state: Any) -> Guard:
+    """A switch that changed was the opposite of what it is now."""
+    state = state if isinstance(state, dict) else {}
+    with suppress(LookupError, TypeError):
+        enabled = state["autocast_state"]["enabled"]
+        state |= {"autocast(cpu)_enabled": enabled[0], "autocast(cuda)_enabled": enabled[1]}
+    now = [state.get(name) for name in guard.subject.split(", ")]
+    if all(type(value) is bool for value in now):
+        old = ", ".join(str(not value) for value in now)
+        return replace(guard, old=old, new=", ".join(map(str, now)))
+    if guard.subject == "num_threads" and type(now[0]) is int:
+        return replace(guard, new=str(now[0]))
+    return guard

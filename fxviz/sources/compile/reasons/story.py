@@ -1,0 +1,102 @@
+"""What is kept of the records that explain one attempt at a compile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ....schema.errors import shortened
+from ....schema.outline import Event, EventKind, Guard, Lookup
+from ....schema.parts import Frame
+from .stacks import place_of, users_frame
+
+if TYPE_CHECKING:
+    from ..compiles import Compile, Logged
+
+_LONGEST = 2000
+
+
+@dataclass(eq=False)
+class Finding:
+    """An event, with the clues that lead to its node."""
+
+    kind: EventKind
+    text: str
+    # The frames that were being traced, outermost first.
+    frames: list[Frame] = field(default_factory=list)
+    # The graph that it is about, if that is not the one that its kind implies.
+    graph: Logged | None = None
+    # Its node's name or operator, where a record gives one.
+    name: str = ""
+    target: str = ""
+    # The input that it is about, as Dynamo spells it: `L['x'].size()[0]`.
+    source: str = ""
+    # For a size: its value or expression, and torch's functions under the op that needed it.
+    value: str = ""
+    inside: tuple[str, ...] = ()
+    # For a size that had to stay symbolic: the finding that fixed it.
+    cause: Finding | None = None
+    # For a recompile: each guard, with the compile that it belongs to.
+    guards: list[tuple[Guard, Compile | None]] = field(default_factory=list)
+    caller: str = ""
+    # What the recompile's own records have told of each subject so far.
+    values: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.text = shortened(self.text.strip(), _LONGEST)
+
+    def event(self) -> Event:
+        frame = users_frame(self.frames)
+        code = frame.code if frame else ""
+        return Event(self.kind, self.text, place_of(frame), code, caller=self.caller)
+
+
+@dataclass(eq=False)
+class Story:
+    findings: list[Finding] = field(default_factory=list)
+    caches: list[Lookup] = field(default_factory=list)
+    phases: dict[str, float] = field(default_factory=dict)
+    # Whether the record that closes a compile was seen.
+    finished: bool = False
+    failed: bool = False
+    # Whether the tracer that failed was inside another, which has yet to log the same failure.
+    nested: bool = False
+    # Why Dynamo left the whole function to eager mode after a graph break.
+    skipped: str = ""
+    # Outside `torch.compile`: the user's frames, and then the function of torch that they called.
+    entry: list[Frame] = field(default_factory=list)
+
+    def first(self, kind: EventKind) -> Finding | None:
+        return next((each for each in self.findings if each.kind == kind), None)
+
+
+@dataclass
+class Record:
+    kind: str
+    body: Any
+    payload: str
+    # Gives the frames of a stack in its body, whose files are numbers.
+    frames: Callable[[Any], list[Frame]]
+    # The stack that logged it, which torch gives only outside `torch.compile`.
+    stack: list[Any]
+
+
+class Witness:
+    """What only the compiling process knows, at the moment of a record. A log knows none of it."""
+
+    def caller(self) -> list[Frame]:
+        """The stack of the call that is being compiled."""
+        return []
+
+    def running(self) -> str:
+        """The name of the node whose result Dynamo is working out."""
+        return ""
+
+    def error(self) -> tuple[str, list[Frame]]:
+        """The exception that is being handled, and its frames."""
+        return "", []
+
+    def partial_graph(self) -> Logged | None:
+        """What had been traced when that exception was raised."""
+        return None

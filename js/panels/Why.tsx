@@ -1,0 +1,119 @@
+/** Why one compile went as it did: its events, each with a way to its node, and its time and caches. */
+
+import { baseName, quantity } from "../schema/format";
+import type { Account, Event } from "../schema/wire";
+import type { Store } from "../state/store";
+import { Callout, Link, Row, Section, Some, useLoaded } from "./inspector/parts";
+
+export type Compile = Account & { path: string[] };
+
+export const TONES: Record<Event["kind"], string> = {
+  "graph break": "fallback",
+  recompile: "replaced",
+  specialisation: "modified",
+  failure: "note",
+  abandoned: "unknown",
+  "cache hit": "delegated",
+  note: "unknown",
+  "no graph": "unknown",
+};
+
+const time = (seconds: number) => (seconds < 1 ? quantity(seconds * 1000, "ms") : quantity(seconds, "s"));
+const sum = ({ phases = [] }: Compile) => phases.reduce((total, [, seconds]) => total + seconds, 0);
+const firstLine = (text: string) => text.split("\n")[0];
+
+export const totalTime = (compile: Compile) => (sum(compile) ? time(sum(compile)) : "");
+
+export function Why({ store, compile }: { store: Store; compile: Compile }) {
+  const { id, title, where = "", events = [], phases = [], caches = [], graphs } = compile;
+  return (
+    <>
+      <h2>{title || id}</h2>
+      <p class="muted subtitle" title={where}>
+        {baseName(where)}
+        {!graphs?.length && " · no graph"}
+      </p>
+      <Some items={events}>
+        {(event, i) => <Happening key={i} store={store} event={event} open={!graphs?.length} />}
+      </Some>
+      {phases.length > 0 && (
+        <Section title="Compile time" aside={totalTime(compile)}>
+          {phases.map(([name, seconds]) => (
+            <div key={name} class="spent" style={{ backgroundSize: `${(100 * seconds) / sum(compile)}%` }}>
+              <time>{time(seconds)}</time>
+              {name}
+            </div>
+          ))}
+        </Section>
+      )}
+      {caches.length > 0 && (
+        <Section title="Caches">
+          <Some items={caches}>
+            {({ cache, outcome, reason }, i) => (
+              <Row key={i} name={cache}>
+                {reason ? `${outcome}: ${reason}` : outcome}
+              </Row>
+            )}
+          </Some>
+        </Section>
+      )}
+    </>
+  );
+}
+
+function Happening({ store, event, open }: { store: Store; event: Event; open: boolean }) {
+  const { kind, text, where, code, guards = [], caller } = event;
+  const { document } = store;
+  const stageOf = (name?: string) => store.manifest.value.graphs.findIndex((graph) => graph.name === name);
+  const stage = stageOf(event.graph);
+  const held = stage >= 0 && document.holds(stage);
+  const found = useLoaded(store, async () => {
+    const graph = held ? await document.graph(stage) : undefined;
+    for (let node = 0; graph && node < graph.size; node++)
+      if (graph.mark(node).notes?.some((note) => firstLine(note.text) === firstLine(text)))
+        return { node, name: graph.name(node) };
+  }, [event, held]);
+  const [guard, ...older] = guards;
+  const earlier = stageOf(guard?.graph);
+  const compare = () => {
+    store.tab.value = "Summary";
+    store.change(
+      { stage, split: earlier, baseline: undefined, selected: [], focus: undefined },
+      { fit: true },
+    );
+  };
+  const changed = ({ subject, old, new: now, text }: (typeof guards)[number]) =>
+    old || now ? `${subject}: ${old || "unknown"} → ${now || "unknown"}` : text;
+  const headline = guard ? changed(guard) : firstLine(text);
+  const rest = guard
+    ? guards.map((each) => `${each.against}: ${each.text}`).join("\n")
+    : text.slice(headline.length + 1).replace(/^ +/gm, "");
+  return (
+    <Callout tone={TONES[kind]} title={kind}>
+      <p>{headline}</p>
+      {where && (
+        <div class="muted" title={where}>
+          {baseName(where)}
+        </div>
+      )}
+      {code && <code>{code}</code>}
+      {caller && <div class="muted" title={caller}>{`Called from ${baseName(caller)}`}</div>}
+      {rest && (
+        <details open={open || (!guard && rest.length < 120)}>
+          <summary>{guard ? (older.length ? "Failed guards" : "Failed guard") : "Details"}</summary>
+          <div class="reason">{rest}</div>
+        </details>
+      )}
+      <p>
+        {found ? (
+          <Link onClick={() => store.select([found.node], stage)}>{`Show ${found.name}`}</Link>
+        ) : (
+          stage >= 0 &&
+          !guard &&
+          stage !== store.view.value.stage && <Link onClick={() => store.step(stage)}>Show the graph</Link>
+        )}
+        {earlier >= 0 && stage >= 0 && <Link onClick={compare}>{`Difference from ${guard.against}`}</Link>}
+      </p>
+    </Callout>
+  );
+}
