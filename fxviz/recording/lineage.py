@@ -54,7 +54,9 @@ class Lineage:
         self._partitions: dict[Graph, int] = {}
 
     def print_of(self, source: Any, near: Seen | None, hint: Any = None) -> Print | None:
-        found = (each.print_of(source, near and near.print, hint) for each in self._listeners)
+        found = (
+            each.print_of(source, near.print if near else None, hint) for each in self._listeners
+        )
         return next(filter(None, found), None)
 
     def known(self, source: Any) -> Seen | None:

@@ -1,6 +1,7 @@
 """`record(passes=True)` around code that knows nothing of fxviz."""
 
 import inspect
+import linecache
 import sys
 import threading
 
@@ -118,10 +119,13 @@ def test_a_wrong_pass_among_executorchs_is_named_in_its_own_method(lower):
     model = Net()
     with fxviz.record(passes=True) as rec:
         programs = {"a": exported(model), "b": exported(model), "c": exported(Branch())}
-        to_edge(programs).transform({"b": [wrong_pass()()]}).to_executorch()
+        to_edge(programs=programs).transform({"b": [wrong_pass()()]}).to_executorch()
     doc = rec.document
     assert {graph.path for graph in doc.graphs} == {("a",), ("b",), ("c",)}
     assert all(change.before.path == change.after.path for change in doc.changes)
+    assert doc.find_graph("OpReplacePass").made_by.phase == ("to_edge",)
+    file, line = doc.graphs[-1].made_by.where.rsplit(":", 1)
+    assert "to_executorch" in linecache.getline(file, int(line))
     verdict = doc.run(X, method="b")
     assert (verdict.stage.name, verdict.node.target) == ("Wrong", "aten.tanh.default")
     assert doc.run(X, method="a").ok

@@ -5,6 +5,7 @@ They are imported when asked for, since ExecuTorch is optional and takes seconds
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,12 @@ PLAIN_PASSES = (
 )
 # Hides the ops that a partitioner wants whole from decomposition. Its program comes second.
 PRESERVE_OPS = "_replace_aten_ops_with_transformed_ops"
+
+
+def undecorated(function: Any) -> Any:
+    """The decorator that logs a phase hides the function's name, signature and place."""
+    inner = inspect.unwrap(function)
+    return inspect.getclosurevars(inner).nonlocals.get("func", inner)
 
 
 def programs_of(manager: Any) -> dict[str, Any]:

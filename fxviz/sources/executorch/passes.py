@@ -59,7 +59,7 @@ class LoweringPasses(PassListener):
 
     def _phase(self, method: Method, call: Call, /, *args: Any, **kwargs: Any) -> None:
         emits = method.name == "to_executorch"
-        what = Pass(method.name, method.find(), "phase", always=emits)
+        what = Pass(method.name, compat.undecorated(method.find()), "phase", always=emits)
         given = _by_method(first_argument(what.function, args, kwargs))
         self.tracker.run(what, call, given, lambda done: Result(_by_method(done), emits and done))
 
