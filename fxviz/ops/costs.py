@@ -19,7 +19,7 @@ from ..schema.bulk import in_bulk
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Ref, Value, bytes_per_element
-from .formulas import NOT_KNOWN, Call, static_shape
+from .formulas import NOT_KNOWN, Call, pieces, static_shape
 from .table import Operator, operator
 
 _MAKES_NOTHING = frozenset({"pick", "output", "check", "body", "scratch"})
@@ -104,7 +104,8 @@ def _results(node: Node, facts: Operator) -> Sequence[Value]:
     """A node's outputs, with those that its source left out where the table can tell them."""
     is_picked = any(node.graph.root.by_id[user].look.form == "pick" for user in node.users)
     is_whole = len(node.outputs) > 1 and all(value.kind != "unknown" for value in node.outputs)
-    if is_whole or not is_picked or not facts.results:
+    # Text does not say how long a list is, so one that looks whole may not be.
+    if (is_whole and facts.results is not pieces) or not is_picked or not facts.results:
         return node.outputs
     try:
         return facts.results(Call(facts.parameters, _described(node), node.outputs))

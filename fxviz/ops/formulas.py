@@ -169,3 +169,32 @@ def with_log_sums(call: Call) -> list[Value]:
     """Attention, and a sum for each query that is at least as wide as a float32."""
     wide = call.outputs[0].dtype == "float64"
     return [call.outputs[0], _tensor("float64" if wide else "float32", call.result[:-1])]
+
+
+def alike(call: Call) -> list[Value]:
+    """Two results of one shape and dtype. The text may give either."""
+    known = [value for value in call.outputs if value.shape is not None]
+    return [known[0]] * 2
+
+
+def with_weight(call: Call) -> list[Value]:
+    """A loss, and the total weight of its targets."""
+    return [call.outputs[0], _tensor(call.outputs[0].dtype, ())]
+
+
+def pieces(call: Call) -> list[Value]:
+    """The copied pieces of a tensor, which together are as large as it is."""
+    return [_tensor(getattr(call["input"], "dtype", None), call.shape("input"))]
+
+
+def masked(call: Call) -> list[Value]:
+    """The gradients that the last argument asks for. The others are None."""
+    mask = list(call.args.values())[-1]
+    return [call.outputs[index] for index, wanted in enumerate(mask) if wanted]
+
+
+def with_batch_statistics(call: Call) -> list[Value]:
+    """Outside training, the device decides whether the statistics are empty."""
+    if call["training"] is not True:
+        raise ValueError("the statistics may be empty")
+    return with_statistics(lambda call: call.result[1:2])(call)

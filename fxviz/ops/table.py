@@ -127,7 +127,45 @@ _SEVERAL: list[tuple[str, str, Callable[[f.Call], list[Value]]]] = [
     ("_native_batch_norm_legit_no_training", "", f.with_statistics(lambda _: (0,))),
     ("_native_batch_norm_legit", "", f.with_statistics(lambda call: call.result[1:2])),
     ("_scaled_dot_product_flash_attention_for_cpu", "query key value", f.with_log_sums),
+    ("native_batch_norm", "input weight bias mean var training", f.with_batch_statistics),
+    ("var_mean std_mean aminmax", "", f.alike),
+    ("nll_loss_forward nll_loss2d_forward", "", f.with_weight),
+    ("split_copy split_with_sizes_copy unbind_copy", "input", f.pieces),
+    (
+        "convolution_backward linear_backward native_batch_norm_backward "
+        "native_group_norm_backward native_layer_norm_backward",
+        "",
+        f.masked,
+    ),
 ]
+
+# The operators that return a tuple of more than two. Text shows only the results that are used.
+_TUPLES = {
+    3: """_cudnn_attention_backward _flash_attention_backward _linalg_det _linalg_svd _lu_with_info
+        _native_batch_norm_legit _native_batch_norm_legit_no_training
+        _scaled_dot_product_cudnn_attention_backward _scaled_dot_product_flash_attention_backward
+        _scaled_dot_product_flash_attention_for_cpu_backward _thnn_fused_lstm_cell
+        _thnn_fused_lstm_cell_backward_impl _transform_bias_rescale_qkv _unique2 batch_norm_backward
+        convolution_backward cudnn_batch_norm_backward linalg_ldl_factor_ex linalg_lu
+        linalg_lu_factor_ex linalg_svd linear_backward lstm lu_unpack miopen_batch_norm
+        miopen_batch_norm_backward native_batch_norm native_batch_norm_backward native_group_norm
+        native_group_norm_backward native_layer_norm native_layer_norm_backward svd
+        unique_consecutive unique_dim unique_dim_consecutive""",
+    4: """_batch_norm_no_update _batch_norm_with_update _cudnn_rnn_backward
+        _efficient_attention_backward _embedding_bag _embedding_bag_forward_only _linalg_slogdet
+        _linalg_solve_ex _scaled_dot_product_efficient_attention
+        _scaled_dot_product_efficient_attention_backward
+        _scaled_dot_product_fused_attention_overrideable_backward batch_norm_backward_reduce
+        cudnn_batch_norm embedding_bag linalg_lstsq miopen_rnn_backward mkldnn_rnn_layer""",
+    5: """_batch_norm_impl_index _cudnn_rnn _flash_attention_forward
+        _native_batch_norm_legit_functional _thnn_fused_gru_cell_backward miopen_rnn""",
+    6: """_batch_norm_with_update_functional _efficient_attention_forward
+        _fused_moving_avg_obs_fq_helper_functional""",
+    7: "mkldnn_rnn_layer_backward",
+    9: """_cudnn_attention_forward _scaled_dot_product_cudnn_attention
+        _scaled_dot_product_flash_attention _scaled_dot_product_fused_attention_overrideable""",
+}
+RESULT_COUNTS = {name: count for count, names in _TUPLES.items() for name in names.split()}
 
 
 def _listed() -> dict[str, Operator]:
@@ -138,7 +176,8 @@ def _listed() -> dict[str, Operator]:
     for names, parameters, results in _SEVERAL:
         for name in names.split():
             known = table.get(name, Operator())
-            table[name] = known._replace(parameters=tuple(parameters.split()), results=results)
+            named = tuple(parameters.split()) or known.parameters
+            table[name] = known._replace(parameters=named, results=results)
     return table
 
 

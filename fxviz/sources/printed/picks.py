@@ -4,25 +4,32 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...ops.table import RESULT_COUNTS
 from ...schema.assembler import Assembler
 from ...schema.graph import Node
 from ...schema.parts import Ref
 from .values import UNKNOWN
 
 _MAX_OUTPUTS = 100_000
+# These return a list, which may have one item. So do those that split.
+_LISTS = {
+    *("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "chunk", "unsafe_chunk"),
+    *("dequantize", "quantize_per_tensor", "gradient", "meshgrid", "nonzero_numpy", "where"),
+    *("unbind", "unbind_copy", "unflatten_dense_tensors", "_to_cpu", "_histogramdd_bin_edges"),
+}
 
 
 def resolve_picks(builder: Assembler, operators: set[str]) -> None:
     """`operators` holds the ids of the calls to `torch.ops`, whose results nothing else indexes."""
     nodes = builder.graph.nodes
-    by_id = {node.id: node for node in nodes}
+    getitems = [node for node in nodes if node.target == "operator.getitem"]
+    by_id = {node.id: node for node in nodes} if getitems else {}
     items: dict[str, list[tuple[int, Node]]] = {}
-    for node in nodes:
-        if node.target == "operator.getitem":
-            source, index = node.args.get("self"), node.args.get("index")
-            whole = isinstance(source, Ref) and not by_id[source.node].outputs
-            if whole and type(index) is int and 0 <= index < _MAX_OUTPUTS:
-                items.setdefault(node.refs[0][1].node, []).append((index, node))
+    for node in getitems:
+        source, index = node.args.get("self"), node.args.get("index")
+        whole = isinstance(source, Ref) and not by_id[source.node].outputs
+        if whole and type(index) is int and 0 <= index < _MAX_OUTPUTS:
+            items.setdefault(node.refs[0][1].node, []).append((index, node))
     several = set()
     for id, found in items.items():
         source = by_id[id]
@@ -37,7 +44,7 @@ def resolve_picks(builder: Assembler, operators: set[str]) -> None:
             builder.set_pick(node, Ref(id, index), index)
         if known := {index: node.outputs[0] for index, node in picks if node.outputs}:
             count = max(index for index, _ in found) + 1
-            count = max([count, *(len(body.results) for body in source.subgraphs)])
+            count = max([count, _least(source), *(len(body.results) for body in source.subgraphs)])
             source.outputs = [known.get(index, UNKNOWN) for index in range(count)]
         if len(source.outputs) > 1 or (tensors and nested < _MAX_OUTPUTS):
             several.add(id)
@@ -45,6 +52,16 @@ def resolve_picks(builder: Assembler, operators: set[str]) -> None:
         if node.look.form != "pick" and any(ref.node in several for _, ref in node.refs):
             node.args = _whole(node.args, several)
             node.refs = [(name, _whole(ref, several)) for name, ref in node.refs]
+
+
+def _least(node: Node) -> int:
+    """How many results an op that is picked from has for sure, however few of them are used."""
+    label = node.look.label
+    if not node.target.startswith("aten."):
+        return 1
+    if label in _LISTS or label.startswith("_foreach") or "split" in label:
+        return 1
+    return RESULT_COUNTS.get(label, 2)
 
 
 def _whole(value: Any, several: set[str]) -> Any:

@@ -32,11 +32,13 @@ _EDGE_NAMESPACE = re.compile(
     r"(aten|prims?|quantized_decomposed|dim_order_ops|torchao|executorch_prim|llama|et_vk|cortex_m"
     r"|cadence|tosa|xnnpack)_(\w+)"
 )
-# An overload's name has a capital, or is one of the words that torch's schemas use.
+# An overload's name has a capital, or starts with one of the words that torch's schemas use.
 _OVERLOAD = re.compile(
-    r"(\w+?)_((?:[A-Z]|(?:dims?|int|float|self|tensor|out|correction|vec|start|no_stats"
+    r"(\w*(?:_per_tensor(?:_affine)?|_with_indices(?:_backward)?)|scatter_reduce_?|sym_size"
+    r"|(?!\w*(?:_per_tensor|_with_indices))\w+?)_((?:[A-Z]|(?:dims?|int|float|self|tensor|out|correction|vec|start|no_stats"
     r"|dtype|stable|memory_format|generator|low|other|src|value|reduce|two|padding|input|data|m"
-    r"|size|sizes|indices|sections|step|names|list|bool|grad_input)(?![^_]))\w*)"
+    r"|size|sizes|indices|sections|step|names|list|bool|grad_input|msg|decimals|using|values|output|periodic"
+    r"|device|scalar|indexing|intlist|center|p)(?![^_]))\w*)"
 )
 _DOTTED_EDGE = re.compile(
     r"executorch\.exir\.dialects\.(?:edge|backend)\._ops\.([\w.]+)|<\w+OpOverload: ([\w.]+)>.*"
