@@ -55,6 +55,16 @@ def test_a_pt2_and_printed_text_agree_with_the_live_program(program, decomposed,
         assert {id: read[id] for id in live} == live
 
 
+def test_a_pt2_keeps_module_names_that_hold_its_separators(tmp_path):
+    inner, model = nn.Sequential(), nn.Sequential()
+    inner.add_module("left;right", nn.Linear(4, 4))
+    model.add_module("3x3, stride 2", inner)
+    program = torch.export.export(model, (torch.ones(1, 4),))
+    torch.export.save(program, tmp_path / "a.pt2")
+    (saved,), (live,) = calls(tmp_path / "a.pt2"), calls(program)
+    assert saved.scope == live.scope and live.module == "3x3, stride 2.left;right"
+
+
 def test_a_pte_agrees_with_the_live_program(program, lower, tmp_path):
     from executorch.exir import to_edge
 

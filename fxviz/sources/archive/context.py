@@ -11,6 +11,7 @@ from ...schema.parts import Frame, Scope
 from ..fx.frames import parse_frames
 from .values import Json
 
+_MOST_COMMAS = 64
 _LONGEST = 400
 # A path such as `layers.slice(None, 2, None).0` has commas of its own.
 _COMMA = re.compile(r",(?![^()]*\))")
@@ -40,9 +41,8 @@ class ContextReader:
 
     def _scope(self, stack: str, builder: Assembler) -> Scope | None:
         if stack not in self._by_stack:
-            outer, _, entry = stack.rpartition(";")
+            outer, key, path, kind = _innermost(stack)
             parent = self._scope(outer, builder)
-            key, path, kind = _COMMA.split(entry, maxsplit=2)
             self._by_stack[stack] = builder.called_scope(parent, path, kind, key)
         return self._by_stack[stack]
 
@@ -62,3 +62,21 @@ class ContextReader:
                     names.append(source["name"])
             chains.append(" ← ".join(names))
         return ", ".join(chains)
+
+
+def _innermost(stack: str) -> tuple[str, str, str, str]:
+    """The outer entries of `key,path,class;key,path,class`, and the three parts of the last.
+
+    A module's name may hold either separator. Export ends each key with its path, which helps.
+    """
+    rest, _, kind = stack.rpartition(",")
+    for comma in [found.start() for found in re.finditer(",", rest)][:-_MOST_COMMAS:-1]:
+        before, path = rest[:comma], rest[comma + 1 :]
+        stem = re.sub(r"@\d+$", "", before)
+        if re.search("[,;]", path) and stem.endswith(path):
+            outer, _, start = stem[: -len(path)].rpartition(";")
+            if "," not in start:
+                return outer, before[len(outer) + bool(outer) :], path, kind
+    outer, _, entry = stack.rpartition(";")
+    key, path, kind = _COMMA.split(entry, maxsplit=2)
+    return outer, key, path, kind
