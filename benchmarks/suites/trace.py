@@ -36,7 +36,8 @@ def rows(browser: Browser | None, megabytes: int = 200) -> Iterator[Row]:
     yield Row(f"{work}: CPU time", time, its_time, "tlparse's full report", better=5)
     yield Row("″: peak memory", memory, its_memory, "tlparse's full report", better=2)
     output, time, memory = _measure([sys.executable, "-c", _PARSE_ALL, log])
-    yield Row(f"Parse every graph, {int(output):,} nodes: CPU time", time)
+    work = f"Parse every graph, {int(output):,} nodes"
+    yield Row(f"{work}: CPU time", time, its_time, "tlparse's full report", better=6)
     yield Row("″: peak memory", memory)
 
 

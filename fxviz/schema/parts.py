@@ -63,7 +63,7 @@ class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         return f"{short_dtype(self.dtype or '')}[{', '.join(map(str, self.shape))}]"
 
 
-class Ref(Struct, frozen=True):
+class Ref(Struct, frozen=True, gc=False):
     """An argument that is another node's output.
 
     Attributes:
@@ -89,7 +89,7 @@ class Text(str):
         return str(self)
 
 
-class Frame(Struct, frozen=True, array_like=True):
+class Frame(Struct, frozen=True, array_like=True, gc=False):
     """One line of the program that made a node.
 
     Attributes:
