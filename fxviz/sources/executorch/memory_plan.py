@@ -24,12 +24,14 @@ def add_memory_plan(graph: Graph) -> None:
     arenas = {arena: size for arena, size in enumerate(sizes) if size}
     for node, specs in planned.items():
         rows: list[tuple[str, ...]] = []
+        scratch = {id(each.spec): each.label for each in _scratch(graph, node)}
         for spec in specs:
             start, end = (min(step, last) for step in spec.lifetime)
             changes[start] += spec.allocated_memory
             changes[end + 1] -= spec.allocated_memory
             place = f"arena {spec.mem_id}, offset {spec.mem_offset:,}"
-            rows.append(("place", place, f"{spec.allocated_memory:,} B"))
+            what = f"scratch {scratch[id(spec)]}".rstrip() if id(spec) in scratch else "place"
+            rows.append((what, place, f"{spec.allocated_memory:,} B"))
             rows.append(("lifetime", f"{names[start]} to {names[end]}", f"{start} – {end}"))
         node.blocks += (Table("Memory", tuple(rows)),)
 
@@ -59,9 +61,15 @@ def _planned(graph: Graph) -> dict[Node, list[Any]]:
     for node in graph.nodes:
         if node.look.form in ("scratch", "output") or node.target == "executorch.exir.memory.view":
             continue
-        for spec in leaves(snapshot_of(graph).calls[node.id].meta.get("spec")):
+        results = leaves(snapshot_of(graph).calls[node.id].meta.get("spec"))
+        for spec in (*results, *(each.spec for each in _scratch(graph, node))):
             placed = getattr(spec, "mem_offset", None) is not None and None not in spec.lifetime
             if placed and id(spec) not in seen:
                 seen.add(id(spec))
                 result.setdefault(node, []).append(spec)
     return result
+
+
+def _scratch(graph: Graph, node: Node) -> list[Any]:
+    """The buffers that a delegate needs only while it runs. ExecuTorch plans them from 1.6."""
+    return list(snapshot_of(graph).calls[node.id].meta.get("delegate_scratch", ()))

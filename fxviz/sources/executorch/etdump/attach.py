@@ -16,6 +16,7 @@ from ....schema.contents import Contents
 from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
 from ..instructions import emitted, is_emitted
+from ..versions import importing
 from .events import Run, parse_etdump
 from .fitting import Share, executed, share_out
 from .kernels import instructions_run
@@ -160,9 +161,10 @@ def _buffer_size(graph: Graph) -> int:
 
 
 def _execute(graph: Graph, inputs: list[Any], runs: int, size: int) -> tuple[list[Run], bytes]:
-    from executorch.runtime import Runtime
-
     from ...fx.nesting import cloned
+
+    with importing("Profiling"):
+        from executorch.runtime import Runtime
 
     with tempfile.TemporaryDirectory() as folder:
         dump, buffer = Path(folder, "dump"), Path(folder, "buffer")

@@ -18,19 +18,15 @@ from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph
 from ...archive.pt2 import method_order
 from .. import compat
+from ..versions import importing
 from .blobs import XNNPACK, decode_blobs
 from .file import Blob, delegate_blobs, read_program
 from .method import MethodReader
 
 
 def read_pte(file: Blob, name: str) -> Contents:
-    try:
+    with importing(f"{name} is an ExecuTorch program, and reading it"):
         deserialize = compat.pte_deserializer()
-    except ImportError as error:
-        raise FxvizError(
-            f"{name} is an ExecuTorch program, and reading it needs the executorch package "
-            f'({one_line(error)}). Run: pip install "fxviz[executorch]"'
-        ) from error
     graphs: list[Graph] = []
     try:
         program, segments = read_program(file, deserialize)

@@ -143,6 +143,9 @@ class MethodReader:
             blob, count = None, self._infer_inputs(node, index, args)
         self.slots.read_into(node, {f"args[{i}]": slot for i, slot in enumerate(args[:count])})
         self.slots.write(node, self.slots.flat(args[count:]))
+        # ExecuTorch reads this field from 1.6.
+        if scratch := getattr(step, "scratch", None):
+            node.blocks += (Table("Scratch memory", tuple(map(values.scratch_row, scratch))),)
         if blob:
             name, operands = f"lowered_module_{step.delegate_index}", list(node.args.values())
             try:

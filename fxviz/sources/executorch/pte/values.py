@@ -69,6 +69,15 @@ def memory_row(index: int, entry: Any) -> tuple[str, str, str] | None:
     return f"output {index}", f"arena {place[0]}, offset {place[1]:,}", size
 
 
+def scratch_row(buffer: Any) -> tuple[str, str, str]:
+    place = buffer.allocation
+    return (
+        "scratch",
+        f"arena {place.memory_id}, offset {place.memory_offset:,}",
+        f"{buffer.size:,} B",
+    )
+
+
 def _dtype(tensor: Any) -> tuple[str, int]:
     number = int(tensor.scalar_type)
     return SCALAR_TYPES.get(number, (f"dtype {number}", 1))

@@ -20,6 +20,7 @@ _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 # The ATen op of the same family, where XNNPACK's name does not give the family away.
 _LIKE = {
     "FullyConnected": "linear",
+    "ApproxGelu": "gelu",
     "BatchMatrixMultiply": "bmm",
     "DepthwiseConv2d": "conv2d",
     "GlobalAvgPooling2d": "mean",
