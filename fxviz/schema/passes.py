@@ -23,7 +23,7 @@ class MadeBy(Struct, frozen=True, omit_defaults=True):
 
     # As upstream calls it. The stage's own name is made unique, and may differ.
     name: str
-    # The calls that it ran inside, outermost first: ("to_edge_transform_and_lower", "XNNPACK 1").
+    # The calls that it ran inside, outermost first: ("to_edge_transform_and_lower", "transform").
     phase: tuple[str, ...] = ()
     # Where it is defined, such as "/project/passes.py:42".
     where: str = ""

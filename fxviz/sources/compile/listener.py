@@ -33,10 +33,14 @@ _CACHED = (
 )
 
 
-def _is_inside_export(record: logging.LogRecord) -> bool:
-    """Whether it is a graph that Dynamo traced for an export, which has a stage of its own."""
-    is_traced = "dynamo_output_graph" in vars(record)["metadata"]
-    return is_traced and sys.modules["torch"].compiler.is_exporting()
+def _is_a_passes_own(record: logging.LogRecord) -> bool:
+    """Whether it tells of an export or a pass, which has a stage of its own if it mattered."""
+    metadata = vars(record)["metadata"]
+    if "dynamo_output_graph" in metadata:
+        return bool(sys.modules["torch"].compiler.is_exporting())
+    # A pass may try a graph in an interpreter, and go on from its error.
+    is_error = metadata.get("artifact", {}).get("name") == "fx_interpreter_error"
+    return is_error and "frame_id" not in metadata
 
 
 class TraceListener(Listener):
@@ -63,7 +67,7 @@ class TraceListener(Listener):
     def _hear(self, record: logging.LogRecord) -> None:
         if "chromium_event" in vars(record)["metadata"]:  # Most records are, and none is used.
             return
-        if self._passes and _is_inside_export(record):
+        if self._passes and _is_a_passes_own(record):
             return
         # Through JSON, so that a live record is just what a file would hold.
         with self.reporting():
