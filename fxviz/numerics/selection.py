@@ -37,7 +37,7 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
         raise FxvizError(f"The baseline {start.name!r} is one partition. Pick a whole graph.")
     methods = list(dict.fromkeys("/".join(graph.path) for graph in live))
     if method is None:
-        method = "/".join(start.path) if start else methods[0] if len(methods) == 1 else "forward"
+        method = "/".join(start.path) if start else _usual_method(contents, methods)
     if method not in methods or (start and "/".join(start.path) != method):
         choices = ["/".join(start.path)] if start else methods
         raise FxvizError(f"There is no method {method!r}. Pass method= one of {choices}.")
@@ -73,6 +73,13 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
             f"{_listed(others)} did not run: not live, or not made from the method {method!r}."
         )
     return Selection(pipelines, earlier, unchecked, parts)
+
+
+def _usual_method(contents: Contents, methods: list[str]) -> str:
+    abandoned = (s for s in contents.outline if any(e.kind == "abandoned" for e in s.events))
+    given_up = {"/".join(section.path) for section in abandoned}
+    finished = [method for method in methods if method not in given_up] or methods
+    return finished[0] if len(finished) == 1 else "forward"
 
 
 def _listed(graphs: list[Graph]) -> str:

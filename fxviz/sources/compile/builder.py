@@ -9,19 +9,21 @@ from typing import Any
 
 from ...schema.contents import Contents
 from ...schema.parts import Frame
-from . import records
+from . import records, titles
 from .assemble import assemble
 from .compiles import Compile, Logged, Payloads
 from .reasons.exports import is_another_call
 from .reasons.hearing import Hearing
-from .reasons.stacks import entry_of, place_of
+from .reasons.stacks import entry_of, place_of, users_frame
 from .reasons.story import Finding, Record
 from .records import items, number, text
 from .stages import input_names
 
 _MAPS_NODES = re.compile(r'"(?:preToPost|postToPre)":\s*\{\s*"')
 _KEY = re.compile(r'"key": "(\w+)"')
+_GUARDS = "dynamo_cpp_guards_str"
 _INFERENCE = "aot_inference_graph"
+_MOST_RANKS = 8
 _OPENERS = ("dynamo_start", "recompile_reasons")
 
 
@@ -83,6 +85,12 @@ class TraceBuilder:
         if not any(each.story.failed for each in self._compiles[heard:]):
             self.hearing.fail_with_error(told[-1])
 
+    def awaits(self, kind: str) -> bool:
+        """Whether a kind of record that is mostly passed over is of use now."""
+        # The ranks of one log may take turns, so it need not be about the very last compile.
+        lacking = (titles.lacks_class(each.title) for each in self._compiles[-_MOST_RANKS:])
+        return self.hearing.awaits_values or (kind == _GUARDS and any(lacking))
+
     def export_began(self) -> int:
         """Keeps what follows apart from earlier exports, and gives the count of compiles."""
         self._latest = {key: each for key, each in self._latest.items() if each.id != "-"}
@@ -102,6 +110,9 @@ class TraceBuilder:
     def _explain(self, metadata: dict[str, Any], kind: str, body: Any, payload: str) -> None:
         rank, id = number(metadata, "rank"), _compile_id(metadata)
         is_known = (rank, id) in self._latest
+        if kind == _GUARDS and is_known:
+            compile = self._latest[rank, id]
+            compile.title = titles.with_class(compile.title, payload)
         if kind in records.VALUES and not (is_known and self.hearing.awaits_values):
             return
         if kind in records.METRICS and number(metadata, "frame_id") is None:
@@ -154,8 +165,14 @@ class TraceBuilder:
 
     def _start(self, compile: Compile, stack: list[Any]) -> None:
         compile.started = True
-        for frame in self._frames(compile.rank, stack[-1:]):
-            compile.title, compile.where = frame.function, place_of(frame)
+        frames = self._frames(compile.rank, stack[-3:])
+        if titles.wraps_forward([frame.function for frame in frames]):
+            # The log does not say where that is defined, only where it was called.
+            caller = users_frame(self._frames(compile.rank, stack[:-1]))
+            compile.title, compile.where = "forward", place_of(caller or frames[-1])
+        elif frames:
+            compile.title = "".join(titles.split_resumed(frames[-1].function))
+            compile.where = place_of(frames[-1])
 
     def _keyed(self, metadata: dict[str, Any], payload: str) -> None:
         """The cache's record follows the code of the graph that it is about."""

@@ -49,6 +49,7 @@ def infer_modules(stage: Stage, graphs: Mapping[Stage, Graph]) -> None:
         _inherit(graph, parent)
     elif parent is None or _name_inputs(graph, parent):
         forward, backward = _directions(graph)
+        _drop_tied(forward + backward)
         for ops in (forward, backward[::-1]):
             _place(ops)
     calls = [node for node in graph.nodes if node.op in ("call_function", "call_method")]
@@ -116,7 +117,6 @@ def _directions(graph: Graph) -> tuple[list[_Op], list[_Op]]:
 
 
 def _place(ops: list[_Op]) -> None:
-    _drop_tied(ops)
     _bracket(ops)
     _spread(ops, 1)
     _spread(ops, -1)

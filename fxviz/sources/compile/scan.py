@@ -147,7 +147,7 @@ class Scanner:
         wanted = not kind or kind in records.WITH_PAYLOAD or kind in records.WITHOUT_PAYLOAD
         if not data.endswith(b"}"):
             self._warn(self.line, f"a damaged {kind or 'trace'} record was skipped")
-        elif kind in records.VALUES and not self._builder.hearing.awaits_values:
+        elif kind in records.VALUES and not self._builder.awaits(kind):
             return
         elif wanted or (kind not in records.NEVER_GRAPHS and b'"has_payload"' in data):
             known = int(rank[1]) if rank else self._rank

@@ -58,10 +58,11 @@ class Capture:
         earlier = next((g for g in stages if g.snapshot and g.snapshot.is_of(module)), None)
         logged.live = read_module(module, earlier)
         if logged.kind == "dynamo_output_graph" and (frame := compiled_frame()):
-            from .frames import arguments_of
+            from .frames import arguments_of, root_class
             from .inputs import Call
 
             logged.call = Call.of_frame(module.graph, arguments_of(*frame))
+            logged.call.root_class = root_class(*frame)
         return module
 
     def _take(self, payload: str) -> Any:

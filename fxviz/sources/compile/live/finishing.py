@@ -11,8 +11,9 @@ from ...fx.snapshot import snapshot_of
 from ...fx.values import traced_value
 from ..compat import is_lowering
 from ..stages import Stage
-from .gradients import tie_gradients
+from .gradients import place_sums, tie_gradients
 from .inputs import Call, Given
+from .orphans import adopt_orphans, place_roots_own
 from .patterns import name_patterns
 from .running import CompiledSnapshot, Wiring, placeholders, result_name
 from .sharing import place_shared
@@ -51,6 +52,13 @@ def finish(stages: Sequence[Stage], graphs: Mapping[Stage, Graph]) -> None:
                 assert halves[0].parent is not None
                 parted = [graphs[s] for s in later if s.logged is not stage.logged]
                 place_shared(graphs[halves[0].parent], [graphs[s] for s in halves], parted)
+    for stage in live:
+        graph = graphs[stage]
+        if stage.parent in wirings:
+            adopt_orphans(graph, graphs[stage.parent], stage.step.moves if stage.step else ())
+        place_sums(graph)
+        if root_class := wirings[stage].call.root_class:
+            place_roots_own(graph, root_class)
 
 
 def _first(stage: Stage) -> Stage:

@@ -14,6 +14,9 @@ from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
 
+# The viewer lights the nodes that share a value of it.
+OVERLAY = "forward_op"
+
 
 def _is_backward(node: Node) -> bool:
     return "backward" in node.meta.get("partitioner_tag", "")
@@ -55,8 +58,7 @@ def tie_gradients(joint: Graph, later: Sequence[Graph], forward: Graph | None) -
                     values[node.id] = op.id
                     node.scope, node.blocks = node.scope or op.scope, (*node.blocks, table)
         if values:
-            graph.overlays["forward_op"] = Overlay("forward_op", values, combine="count")
-        _place_sums(graph)
+            graph.overlays[OVERLAY] = Overlay(OVERLAY, values, combine="count")
 
 
 def _parts(graph: Graph, ops: Mapping[str, Node]) -> dict[str, list[Node]]:
@@ -69,7 +71,7 @@ def _parts(graph: Graph, ops: Mapping[str, Node]) -> dict[str, list[Node]]:
     return {number: nodes for number, nodes in found if nodes}
 
 
-def _place_sums(graph: Graph) -> None:
+def place_sums(graph: Graph) -> None:
     """Autograd adds a gradient to its sum as soon as it is made, so the sum goes with that op."""
     for node in graph.walk():
         if "is_gradient_acc" in node.meta and node.scope is None and node.inputs:

@@ -46,6 +46,8 @@ class Call:
     given: dict[str, Given]
     # The dtype of each kind of device on which the call was made under `torch.autocast`.
     casts: dict[str, torch.dtype] = field(default_factory=dict)
+    # The class of the module whose method was called, if one's was.
+    root_class: str = ""
 
     @classmethod
     @outside_modes()

@@ -91,7 +91,8 @@ class CompiledSnapshot(FxSnapshot):
     def run(
         self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
     ) -> Outcome:
-        return self.run_on(graph, self.wiring.call.tensors(args, kwargs), evaluate)
+        tensors = self.wiring.call.tensors(args, kwargs)
+        return self.run_on(graph, [tensor.detach() for tensor in tensors], evaluate)
 
     def run_on(self, graph: Graph, tensors: Sequence[Any], evaluate: Evaluate) -> Outcome:
         wiring = self.wiring

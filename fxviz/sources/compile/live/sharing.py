@@ -19,7 +19,7 @@ def place_shared(joint: Graph, halves: Sequence[Graph], later: Sequence[Graph]) 
         scope = first.scope
         for node in others:
             if not any(node.id in half.by_id for half in halves):
-                scope = _common(scope, node.scope)
+                scope = common_scope(scope, node.scope)
         for graph in later if scope != first.scope else ():
             if (node := graph.by_id.get(first.id)) and node.scope == first.scope:
                 node.scope = scope
@@ -41,6 +41,6 @@ def _chain(scope: Scope | None) -> list[Scope]:
     return [scope, *_chain(scope.parent)] if scope else []
 
 
-def _common(first: Scope | None, second: Scope | None) -> Scope | None:
+def common_scope(first: Scope | None, second: Scope | None) -> Scope | None:
     theirs = _chain(second)
     return next((scope for scope in _chain(first) if scope in theirs), None)
