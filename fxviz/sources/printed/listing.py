@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...schema.parts import Frame
 from .statements import depth_of, without_comments
 
-COLOURS = re.compile(r"\x1b\[[\d;]*m")
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 FENCES = ("```", "~~~")
 TITLE = re.compile(r"===== (.{1,200}) =====")
 _HEAD = 8192
@@ -83,7 +83,8 @@ def looks_like_graph(text: str) -> bool:
 
 def _lines(text: str) -> list[str]:
     # splitlines() would also split at characters that a quoted line of source may hold.
-    return COLOURS.sub("", text).removeprefix("\ufeff").split("\n")
+    plain = _COLOURS.sub("", text) if "\x1b" in text else text
+    return plain.removeprefix("\ufeff").split("\n")
 
 
 def find_listings(text: str, fragments: bool = False) -> list[Listing]:
@@ -129,6 +130,8 @@ class _Splitter:
         listing = self.open
         if line[0] == "#":
             self._comment(line)
+        elif listing and line.endswith(" = None") and self._is_whole(listing, line, indent):
+            listing.statements.append((line, self.source))
         elif line.endswith("Module):") and (match := _CLASS.search(line)):
             self._class(match[1], indent)
         elif line.startswith("def forward("):
@@ -140,8 +143,6 @@ class _Splitter:
         elif self.in_meta or line == '"""':
             # FX_GRAPH_SHOW_META prints each node's meta as a string above it.
             self.in_meta ^= line.endswith('"""')
-        elif indent >= listing.body_indent and line.endswith(" = None") and ");  " in line:
-            listing.statements.append((line, self.source))
         elif self._is_inside(listing, line, indent):
             self._begin(line, indent)
         else:
@@ -151,6 +152,11 @@ class _Splitter:
     def close(self) -> None:
         self._flush()
         self.open, self.source, self.in_meta = None, [], False
+
+    def _is_whole(self, listing: Listing, line: str, indent: int) -> bool:
+        """Whether a line that ends by freeing values is a call as FX wrote it. Most lines are."""
+        is_next = not self.pending and not self.in_meta
+        return is_next and indent >= listing.body_indent and ");  " in line
 
     def _is_inside(self, listing: Listing, line: str, indent: int) -> bool:
         if _ELISION.fullmatch(line):

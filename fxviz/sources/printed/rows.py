@@ -14,7 +14,7 @@ import re
 from ...schema.parts import Text
 from .listing import FENCES, TITLE, Listing, Row
 from .statements import Call
-from .targets import listed_target
+from .targets import is_operator, listed_target
 
 TABULAR = "print_tabular"
 _OPS = "placeholder|get_attr|call_function|call_method|call_module"
@@ -37,6 +37,8 @@ _NUMBER = re.compile(r"-?(?:(0|[1-9][0-9]{0,99})|[0-9]+\.[0-9]+(?:e[-+][0-9]+)?|
 _WORDS: dict[str, float | Text | None] = {"None": None, "True": True, "False": False}
 _WORDS |= {"Ellipsis": Text("Ellipsis"), **{word: float(word) for word in ("inf", "-inf", "nan")}}
 _OBJECT = re.compile(r"(?:torch|aten|prims)\.[\w.]+|<.*>|[\w.]+\(.*\)|[-+.\de]+j", re.DOTALL)
+_KEYWORD = re.compile(r"\w+: ")
+_DEVICE = re.compile(r"([a-z]+)(?::([0-9]+))?")
 _MOST_CONTINUED = 200
 
 
@@ -163,7 +165,20 @@ def read_row(row: Row, kind: str) -> Call:
         ast.keyword(str(key.value) if isinstance(key, ast.Constant) else None, value)
         for key, value in zip(kwargs.keys, kwargs.values, strict=True)
     ]
+    if kind != TABULAR and is_operator(row.target, False):
+        for keyword in keywords:
+            if keyword.arg == "device":
+                keyword.value = _device(keyword.value)
     return Call(row.op, *row_target(row, kind), args.elts, keywords)
+
+
+def _device(value: ast.expr) -> ast.expr:
+    """An operator's `device` is no string, though `str` prints it as one."""
+    found = _DEVICE.fullmatch(str(value.value)) if isinstance(value, ast.Constant) else None
+    if found is None:
+        return value
+    index = f", index={found[2]}" if found[2] else ""
+    return ast.Constant(Text(f"device(type='{found[1]}'{index})"))
 
 
 def row_target(row: Row, kind: str) -> tuple[str, str]:
@@ -235,7 +250,7 @@ class _Unquoted:
             return False
         before = self.text[: self.at]
         nested = any(before.count(a, 1) > before.count(b) for a, b in _CLOSERS.items())
-        return not nested and not re.match(r"\w+: ", self.text[token.end() :])
+        return not nested and not _KEYWORD.match(self.text, token.end())
 
     def _atom(self, word: str) -> ast.expr:
         if word[:1] == "%" and word[1:].isidentifier():

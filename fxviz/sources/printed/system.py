@@ -11,8 +11,10 @@ from .. import System
 
 _SNIFFED_BYTES = 2**26
 # Each form has one of these, even if its first lines are lost.
-_MARKS = ("def forward(", "users=", "call_function ", "call_module ", "call_method ", "torch.ops.")
-_MARKS += ("placeholder  ", ");  ", ']" = ')
+_MARKS = (
+    *("def forward(", "torch.ops.", ");  ", ']" = ', "users="),
+    *("placeholder  ", "call_function ", "call_module ", "call_method "),
+)
 
 
 class PrintedFile(Reader):

@@ -42,6 +42,7 @@ STEPS = [
     lambda a, b: torch.sort(a, dim=1, descending=True)[0],
     lambda a, b: torch.var_mean(a, 1, keepdim=True)[1] + b,
     lambda a, b: torch.linalg.vector_norm(a, dim=[0], keepdim=True) / b,
+    lambda a, b: a + b.new_ones(4),
     lambda a, b: torch.ops.aten.clamp.default(a, None, 0.5),
 ]
 
