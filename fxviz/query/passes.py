@@ -1,7 +1,6 @@
 """The outline of a Document's passes as text: its phases, and what is directly in each.
 
-`js/state/passes.ts` draws the same outline, and `tests/browser/test_outline.py` holds the two
-equal.
+`js/state/passes.ts` draws the same outline.
 """
 
 from __future__ import annotations
