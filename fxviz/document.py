@@ -193,8 +193,11 @@ class Document(Contents):
         Nodes gain `max_abs_error`, `local_error`, `nan_count`, `min`, `max`, `eager_ms` and
         statistics of their weights. The model and the inputs are left as they were.
 
+        Where a stage is NIR, every stage is stepped through time from a fresh state, at the `dt`
+        that it was loaded with. Its nodes gain `firing_rate` and `synaptic_ops`.
+
         Args:
-            *inputs: The positional inputs of one call.
+            *inputs: The positional inputs of one call. For NIR, time is first and then batch.
             kwargs: Its keyword inputs.
             method: Needed where there are several and none is `forward`.
             tolerance: How far a result may be from the reference's.
@@ -207,6 +210,7 @@ class Document(Contents):
 
         Raises:
             FxvizError: If no stage is live, the inputs do not fit, or a tolerance is negative.
+                For NIR, also if `dt` is missing or a node cannot be stepped.
 
         Example:
             ```python
@@ -218,9 +222,14 @@ class Document(Contents):
         from .numerics.run import run
         from .numerics.selection import batches_of, select
 
-        allowed, stages = Tolerance(tolerance, rtol), select(self, method, baseline)
-        with next(graph.snapshot for graph in self.graphs if graph.snapshot).apart():
-            verdict = run(self, stages, batches_of(inputs, kwargs or {}, batches), allowed)
+        allowed, given = Tolerance(tolerance, rtol), batches_of(inputs, kwargs or {}, batches)
+        verdict: Verdict
+        if any(graph.kind == "nir" for graph in self.graphs):
+            verdict = _system("nir").run(self, given, allowed, method, baseline)
+        else:
+            stages = select(self, method, baseline)
+            with next(graph.snapshot for graph in self.graphs if graph.snapshot).apart():
+                verdict = run(self, stages, given, allowed)
         for system in systems().values():
             system.after_run(self)
         self.notify()
@@ -355,12 +364,16 @@ class Document(Contents):
         _system("compile").add_profile(self, profile, graph)
         self.notify()
 
-    def add_recording(self, data: Any, *, graph: Graph | str | int | None = None) -> None:
+    def add_recording(
+        self, data: Any, *, graph: Graph | str | int | None = None, dt: float | None = None
+    ) -> None:
         """Attach a simulator's spikes and voltages to a NIR graph, in place of any earlier ones.
 
         Args:
-            data: A `NIRGraphData`, or the path of one.
+            data: A `NIRGraphData` or the path of one, which is batch first. Or a dict of tensors
+                by node name, each time first and then batch.
             graph: Needed where there are several NIR graphs.
+            dt: The seconds in one step of a dict's tensors. The default is the graph's own `dt`.
 
         Raises:
             FxvizError: If there is no NIR graph, or the data is malformed. Nothing then changes.
@@ -368,9 +381,10 @@ class Document(Contents):
         Example:
             ```python
             doc.add_recording("spikes.nir")
+            doc.add_recording({"lif1": torch.stack(spikes)}, dt=1e-4)
             ```
         """
-        _system("nir").add_recording(self, data, graph)
+        _system("nir").add_recording(self, data, graph, dt)
         self.notify()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:

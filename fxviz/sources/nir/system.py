@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any
 
 from ...schema.change import Change
 from ...schema.contents import Contents
@@ -12,7 +12,12 @@ from ...schema.errors import FxvizError
 from ...schema.graph import Graph
 from ...schema.reading import File, Reader
 from ...schema.request import Request
+from ...schema.verdict import Verdict
 from .. import System
+
+if TYPE_CHECKING:
+    from ...numerics.results import Tolerance
+    from ...numerics.selection import Batch
 
 
 def _module_map(request: Request) -> Any:
@@ -35,11 +40,15 @@ class NirFile(Reader):
         with open_tree(source.path, source.name, "graph") as tree:
             # It needs numpy, which may be missing until h5py is known to be there.
             from .build import build
+            from .simulation.origins import NirOrigin
 
+            origin = NirOrigin.of_file(request.option("dt"), tree, source.path)
             try:
-                return build(tree, request.option("dt"))
+                contents = build(origin.tree or tree, origin.dt)
             except FxvizError as error:
                 raise FxvizError(f"{source.name} cannot be read. {error}") from error
+        contents.graphs[0].extras[NirOrigin] = origin
+        return contents
 
 
 class LiveNir(Reader):
@@ -49,8 +58,12 @@ class LiveNir(Reader):
     def read(self, source: Any, request: Request) -> Contents:
         from .build import build
         from .live import node_tree
+        from .simulation.origins import NirOrigin
 
-        return build(node_tree(source), request.option("dt"))
+        tree, dt = node_tree(source), request.option("dt")
+        contents = build(tree, dt)
+        contents.graphs[0].extras[NirOrigin] = NirOrigin(dt, tree)
+        return contents
 
 
 class ModelForNir(Reader):
@@ -69,8 +82,11 @@ class ModelForNir(Reader):
             return None
         from ..fx.sources import read_fx
         from .conversion import trace_for_nir
+        from .simulation.origins import TracedModel
 
-        return read_fx(trace_for_nir(source, nir, module_map), request)
+        graph = read_fx(trace_for_nir(source, nir, module_map), request)
+        graph.extras[TracedModel] = TracedModel(source)
+        return graph
 
 
 class Nir(System):
@@ -89,10 +105,26 @@ class Nir(System):
 
         return link_nir(before, after)
 
-    def add_recording(self, contents: Contents, data: Any, which: Graph | str | int | None) -> None:
+    def add_recording(
+        self, contents: Contents, data: Any, which: Graph | str | int | None, dt: float | None
+    ) -> None:
         from .activity import add_recording
 
-        add_recording(contents, data, which)
+        add_recording(contents, data, which, dt)
+
+    def run(
+        self,
+        contents: Contents,
+        batches: Iterable[Batch],
+        tolerance: Tolerance,
+        method: str | None,
+        baseline: Graph | str | int | None,
+    ) -> Verdict:
+        from .simulation.run import run
+
+        if method not in (None, "forward"):
+            raise FxvizError(f"A NIR graph has no method {method!r}. Leave method= out.")
+        return run(contents, batches, tolerance, baseline)
 
 
 SYSTEM = Nir(NirFile(), LiveNir(), ModelForNir())
