@@ -96,7 +96,7 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
       return { swatch: stepOf(amount), text: `${combine} ${text}`, brief: text, strip: [[top, 1]], amount };
     const share = total > 0 && Number.isFinite(amount) ? Math.min(Math.max(amount / total, 0), 1) : 1;
     return {
-      swatch: -1,
+      swatch: group.kind === "kernel" ? top : -1,
       text: more ? text : `${text} · ${percent(share)}`,
       brief: text,
       strip: [[top, share]],

@@ -217,19 +217,23 @@ export class Faces {
     const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");
     const caption = [shorten(group.type, CAPTION, 170), ops].filter(Boolean).join(" · ");
     const last = nodes[group.ops[group.ops.length - 1]];
-    const code = (group.kind === "kernel" && graph.mark(last).kernel?.lines) || [];
-    if (code.length) {
+    const lines = group.kind === "kernel" ? [...(graph.mark(last).kernel?.lines ?? [])] : [];
+    if (lines.length) {
       right ??= badge("code", "quiet", last);
       const apart = Array.from(group.ops, (op) => nodes[op]).filter((node) =>
         graph.mark(node).notes?.some(({ user }) => user != null),
       );
       if (apart.length) left ??= badge(`${apart.length} not fused`, "quiet", apart[0]);
+    } else if (group.kind === "kernel") {
+      // Calls of one library op are told apart by their modules.
+      const main = group.ops.find((op) => graph.look(nodes[op]).family !== "layout") ?? group.ops[0];
+      if (graph.module(nodes[main])) lines.push(graph.module(nodes[main]));
     }
     return sized({
       shape: "group",
       title: shorten(group.title, TITLE, 260),
       caption,
-      rows: code.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [last] })),
+      rows: lines.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [last] })),
       left,
       right,
       ghost: "",

@@ -6,7 +6,7 @@ of forward and an input of backward, and an op that is in both is computed twice
 
 from __future__ import annotations
 
-import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 
@@ -114,7 +114,7 @@ def _by_module(held: dict[Node, Storage]) -> Table:
     made = {path: [s for s in some if _kind(s) == "activations"] for path, some in modules.items()}
     paths = sorted(modules, key=lambda path: (_weight(made[path]), _weight(modules[path])))
     rows = tuple((path, _text(made[path]), _text(modules[path])) for path in paths)
-    queries = tuple(f"module:{json.dumps(path)} has:saved_bytes" for path in paths)
+    queries = tuple(rf"module:/^{re.escape(path)}(\.|$)/ has:saved_bytes" for path in paths)
     return Table(_BY_MODULE, rows, ("Module", "Activations", "All bytes"), queries)
 
 

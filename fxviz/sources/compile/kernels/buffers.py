@@ -60,10 +60,10 @@ def infer(
     library = {call: nodes[0] for call, nodes in {**known, **found}.items() if call.is_library}
     taken = set(library.values())
     for call, node in library.items():
-        operands, contents = _operands(node), flow.operands.get(call, [])
-        for operand, content in zip(operands, contents, strict=False):
-            if isinstance(content, Call) and len(operands) == len(contents):
-                written[content].append(operand)
+        operands, contents = _passed(call, node, flow), flow.operands.get(call, [])
+        for place, content in enumerate(contents):
+            if isinstance(content, Call):
+                written[content] += [operands[place]] if len(operands) == len(contents) else []
                 copies.setdefault(content, [node])
     for call in program.calls:
         if call in known:
@@ -128,6 +128,12 @@ def _operands(node: Node, tensors_only: bool = True) -> list[Node]:
     return [viewed(each) for each in tensors]
 
 
+def _passed(call: Call, node: Node, flow: _Flow) -> list[Node]:
+    """The operands of an op that its call is given. A later kernel may add a convolution's bias."""
+    count = len(flow.operands.get(call, ())) if call.op == "aten::convolution" else None
+    return _operands(node)[:count]
+
+
 def _maker(node: Node) -> Node:
     return node.graph[node.inputs[0]] if node.look.form == "pick" and node.inputs else node
 
@@ -144,7 +150,7 @@ def _library_ops(
 
     def misfits(call: Call, node: Node) -> int | None:
         """How many of its operands would have to be copies, or None if it cannot be the op."""
-        operands, contents = _operands(node), flow.operands[call]
+        operands, contents = _passed(call, node, flow), flow.operands[call]
         shape = node.outputs[0].shape if node.outputs else None
         if shape is not None and flow.shapes.get(call, shape) != shape:
             return None

@@ -23,6 +23,8 @@ from .program import Call, Program, excerpt, read_program
 from .scheduling import Refusal, Schedule
 
 _Listed = dict[Call, list[Node]]
+# The wrapper runs these itself, though the kernels of their bodies list them.
+_CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph")
 
 
 @dataclass
@@ -62,9 +64,9 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
         for call, nodes in listed.items()
         if (own := _own_op(call, nodes, bool(heard)) if call.is_library else nodes)
     }
-    is_partial = not heard and len(known) < len(program.calls)
+    is_partial = len(known) < len(program.calls)
     inferred = infer(graph, program, known) if is_partial else {}
-    sites = _sites(graph, program, known | inferred)
+    sites = _sites(graph, program, known | inferred, bool(heard) and program.branches)
 
     values: dict[str, int | float | str] = {}
     for site in sites:
@@ -102,7 +104,8 @@ def _finder(graph: Graph) -> Callable[[Iterable[Any]], list[Node]]:
 
     def find(ops: Iterable[Any]) -> list[Node]:
         found = (by_live.get(id(op)) if by_live else graph.by_id.get(op.name) for op in ops)
-        nodes = {node for node in found if node and node.op.startswith("call")}
+        calls = (node for node in found if node and node.op.startswith("call"))
+        nodes = {node for node in calls if not node.target.endswith(_CONTROL_FLOW)}
         return sorted(nodes, key=lambda node: graph.positions[node.id])
 
     return find
@@ -168,12 +171,14 @@ def _own_op(call: Call, nodes: list[Node], is_exact: bool) -> list[Node]:
     """Old maps have one entry for all calls of an op, which leaves each call's op unknown."""
     named = [node for node in nodes if calls_op(call, node)]
     if len(named) > 1:
-        named = [max(named, key=lambda n: n.graph.root.positions[n.id])] if call.handle else []
-        return named
+        return [max(named, key=lambda n: n.graph.root.positions[n.id])] if call.handle else []
     return named or (nodes[-1:] if is_exact or len(nodes) == 1 else [])
 
 
-def _sites(graph: Graph, program: Program, listed: Mapping[Call, list[Node]]) -> list[Site]:
+def _sites(
+    graph: Graph, program: Program, listed: Mapping[Call, list[Node]], as_listed: bool
+) -> list[Site]:
+    """`as_listed` says to trust the order of `listed`: a branch is written above its caller."""
     counts, seen = Counter(call.label for call in program.calls), Counter[str]()
     sites = []
     for call in program.calls:
@@ -181,7 +186,8 @@ def _sites(graph: Graph, program: Program, listed: Mapping[Call, list[Node]]) ->
         number = f" #{seen[call.label]}" if counts[call.label] > 1 else ""
         sites.append(Site(call, call.label + number))
     taken: set[str] = set()
-    for site in sorted(sites, key=lambda site: not site.call.is_library):
+    order = {call: place for place, call in enumerate(listed)} if as_listed else {}
+    for site in sorted(sites, key=lambda s: (not s.call.is_library, order.get(s.call, 0))):
         ids = sorted(
             {node.id for node in listed.get(site.call, ())}, key=graph.positions.__getitem__
         )

@@ -29,7 +29,8 @@ _LIBRARY = re.compile(
     r"|\w*buf\d+\.(?P<method>copy_)"
 )
 _FRAGMENT = re.compile(r"^# +%(\w+) : .* = call_function\[target=(?:torch\.ops\.)?(.*?)\]", re.M)
-_BRANCH = re.compile(r"(?:if|while) (?!__name__)")
+# A run-time assertion is an `if` too, and a partition is called once, in its turn.
+_BRANCH = re.compile(r"(?:if|while) (?!__name__|not \()|def (?!call|partition_)\w+\(args\)")
 _KINDS = {"triton": "Triton", "cpp": "C++", "cpp_pybinding": "C++"}
 
 _STEP = re.compile(r"^ *(?:auto )?(\w*tmp\w+ = .*?);?$", re.MULTILINE)
@@ -37,7 +38,10 @@ _STEP = re.compile(r"^ *(?:auto )?(\w*tmp\w+ = .*?);?$", re.MULTILINE)
 _PLUMBING = re.compile(
     r"load|_ptr\d|_cast<|convert<|Vec\w+<|\.to\(|tl\.(full|broadcast)|= -?[\w.+-]+$|\[&\]"
 )
-_CLUTTER = re.compile(r"at::vec::|std::|decltype\(\w+\)|tl_math\.|libdevice\.|triton_helpers\.")
+_CLUTTER = re.compile(
+    r"at::vec::|std::|decltype\(\w+\)(::)?|\.template cast<.*?>\(\)"
+    r"|tl_math\.|libdevice\.|triton_helpers\."
+)
 _EXCERPT_LINES = 4
 
 
@@ -104,13 +108,8 @@ def read_program(text: str) -> Program:
             call.handle, handle = handle if handle.rpartition(":")[0] == call.name else "", ""
             program.calls.append(call)
         program.steps.append(call or line)
-        program.branches |= bool(_BRANCH.match(line)) and not entry and _is_control_flow(line)
+        program.branches |= not entry and bool(_BRANCH.match(line))
     return program
-
-
-def _is_control_flow(line: str) -> bool:
-    """A run-time assertion is an `if` too."""
-    return not line.startswith("if not (")
 
 
 def _definitions(text: str) -> Iterator[tuple[str, str, int, int]]:

@@ -88,8 +88,10 @@ def _candidates(
 ) -> list[Graph]:
     graphs = contents.graphs
     if which is not None:
-        path = contents.find_graph(which).path
-        graphs = [graph for graph in graphs if graph.path == path]
+        named = contents.find_graph(which)
+        # Compile ids are used again after a reset, and a cache hit leaves some stages unlinked.
+        graphs = [graph for graph in graphs if graph.path == named.path]
+        graphs = [graph for graph in graphs if _root(graph) in (graph, _root(named))]
     elif ranked := [graph for graph in graphs if graph.path[:1] == (f"rank {profile.rank}",)]:
         graphs = ranked
     # Only the last stage of a line has kernels, so the others need not be read.
@@ -100,6 +102,12 @@ def _candidates(
             "or load a TORCH_TRACE log. A .fxviz file keeps times, but cannot take new ones."
         )
     return graphs
+
+
+def _root(graph: Graph) -> Graph:
+    while graph.incoming:
+        graph = graph.incoming.before
+    return graph
 
 
 def _best_fits(run: Run, graphs: list[Graph]) -> list[tuple[Graph, Fit]]:
@@ -256,7 +264,9 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
     if untimed := [site for index, site in enumerate(sites) if index not in times]:
         share = f"{len(untimed):,} of {len(sites):,}"
         text = f"{graph.name}: the profile has no time for {share} kernel calls."
-        if any(site.call.kind == "C++" for site in untimed):
+        if graph.extras[Lowered].branches:
+            text += " With branches or loops, a kernel is timed only if it has a name of its own."
+        elif any(site.call.kind == "C++" for site in untimed):
             text += f" torch does not time C++ kernels by default. {_NAME_THEM}"
         text += " Until then, time_at_most_ms has a bound for them." * bool(bounds)
         found.warnings.append(text)
