@@ -19,6 +19,8 @@ Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance"
 CHANGED: tuple[LinkKind, ...] = ("modified", "replaced", "added", "removed")
 
 _OPS = ("op", "quantize", "dequantize")
+# The title of the note on a node that could not be held against its counterpart.
+UNCHECKED = "Unchecked"
 _MOST_LINES = 30
 
 
@@ -229,6 +231,10 @@ class Change:
             lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more kinds"]
         problems = Counter(title for titles in self.problems().values() for title in titles)
         lines += [f"! {title} (x{count})" for title, count in problems.items()]
+        nodes_after = self.after.by_id.values()
+        if ids := [n.id for n in nodes_after if any(k.title == UNCHECKED for k in n.notes)]:
+            more = f" and {len(ids) - _MOST_LINES} more" if len(ids) > _MOST_LINES else ""
+            lines.append(f"? unchecked: {', '.join(ids[:_MOST_LINES])}{more}")
         return "\n  ".join(map(printable, [head, *lines]))
 
 

@@ -1,10 +1,10 @@
-"""Attaches what a simulator recorded, a `NIRGraphData`, to the nodes of a NIR graph."""
+"""Attaches what a simulator recorded, a `NIRGraphData` or tensors, to a NIR graph's nodes."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,14 +26,20 @@ _OVERLAY, _SILENT, _SATURATED = "firing_rate", "Silent", "Saturated"
 _SATURATION = 0.9
 
 
-def add_recording(contents: Contents, data: Any, which: Graph | str | int | None) -> None:
+def add_recording(
+    contents: Contents, data: Any, which: Graph | str | int | None, dt: float | None = None
+) -> None:
     """Replaces any earlier recording. On an error nothing has changed."""
     candidates = contents.graphs if which is None else [contents.find_graph(which)]
     networks = [each for each in candidates if each.kind == "nir"]
     if not networks:
         raise FxvizError("A recording belongs to a NIR graph, and there is none. Load one.")
     graph = networks[0] if len(networks) == 1 else contents.find_graph(which)
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, Mapping):
+        from .tensors import tensors_tree
+
+        found, warnings = _read(graph, tensors_tree(graph, data, dt), "The recording")
+    elif isinstance(data, str | os.PathLike):
         path = Path(data)
         with open_tree(path, path.name, "recording") as tree:
             found, warnings = _read(graph, tree, path.name)
@@ -41,7 +47,14 @@ def add_recording(contents: Contents, data: Any, which: Graph | str | int | None
         found, warnings = _read(graph, recording_tree(data), "The recording")
     else:
         kind = type(data).__name__
-        raise FxvizError(f"A {kind} is not a recording. Pass a NIRGraphData, or the path of one.")
+        raise FxvizError(
+            f"A {kind} is not a recording. Pass a NIRGraphData, the path of one,"
+            " or a dict of tensors by node name."
+        )
+    if not isinstance(data, Mapping):
+        warnings += _time_first_warnings(found)
+        if dt is not None:
+            warnings.append("dt= was ignored, since a NIRGraphData has its own.")
 
     rates = Overlay(_OVERLAY, {}, "Hz", "mean")
     result = Annotations("recording", [rates], warnings=warnings, leads=True, recognises=_is_ours)
@@ -114,6 +127,17 @@ def _size_warnings(node: Node, observed: list[Observed]) -> Iterator[str]:
                 f"The recording's {each.block.title!r} has {each.neurons:,} neurons,"
                 f" but {node.id!r} has {size:,}."
             )
+
+
+def _time_first_warnings(found: dict[str, list[Observed]]) -> Iterator[str]:
+    for id, observed in found.items():
+        for each in observed:
+            if each.lone_steps > 1:
+                yield (
+                    f"The recording's {each.block.title!r} for {id!r} has {each.lone_steps:,}"
+                    " samples of one step. A NIRGraphData is batch first, so if this is time first,"
+                    " swap its first two dimensions, or pass a dict of tensors with dt=."
+                )
 
 
 def _notes(rate: float, observed: list[Observed]) -> Iterator[Note]:

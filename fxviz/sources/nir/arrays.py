@@ -99,6 +99,14 @@ def summarise(array: Array) -> Summary:
     return Summary(shape, array.dtype.name, low, high, zeros, nans, others - nans, counts, crc)
 
 
+def count_taps(weight: Array) -> Any:
+    """How many of a convolution's weights are not zero, at each place of its kernel."""
+    counts, source = np.zeros(weight.shape[2:], np.int64), opened(weight)
+    for index in slices(weight.shape) if len(weight.shape) > 2 else ():
+        counts[index[2:]] += np.count_nonzero(source[index], axis=(0, 1))
+    return counts
+
+
 def _finite(piece: Any) -> Any:
     finite = np.isfinite(piece)
     return piece if finite.all() else piece[finite]

@@ -10,6 +10,7 @@ from .arrays import Summary
 from .fields import Fields
 from .primitives import PRIMITIVES, TIME_CONSTANTS
 from .shapes import Shapes
+from .synapses import connections
 
 
 def node_blocks(fields: Fields, shapes: Shapes, dt: float | None) -> Iterator[Block]:
@@ -23,7 +24,7 @@ def node_blocks(fields: Fields, shapes: Shapes, dt: float | None) -> Iterator[Bl
         yield Table("Parameters", rows)
     taus = [name for name in TIME_CONSTANTS if name in parameters]
     if dt is not None and taus:
-        rows = tuple((n, _decay(parameters[n], dt), f"exp(-dt/{n}), dt = {dt:g} s") for n in taus)
+        rows = tuple(row for name in taus for row in _decays(name, parameters[name], dt))
         yield Table("Decay per step", rows)
     for name, summary in parameters.items():
         if summary.counts:
@@ -32,7 +33,7 @@ def node_blocks(fields: Fields, shapes: Shapes, dt: float | None) -> Iterator[Bl
         yield Table("Metadata", fields.metadata)
 
 
-def _range(low: float, high: float) -> str:
+def range_text(low: float, high: float) -> str:
     if low == high:
         return f"{low:.6g}"
     digits = next(n for n in range(4, 18) if f"{low:.{n}g}" != f"{high:.{n}g}")
@@ -40,7 +41,7 @@ def _range(low: float, high: float) -> str:
 
 
 def _values(summary: Summary) -> str:
-    parts = [_range(summary.low, summary.high)] if summary.low <= summary.high else []
+    parts = [range_text(summary.low, summary.high)] if summary.low <= summary.high else []
     odd = ((summary.nans, "NaN"), (summary.infinities, "infinite"))
     return ", ".join(parts + [f"{count:,} {word}" for count, word in odd if count]) or "empty"
 
@@ -55,15 +56,21 @@ def _extent(name: str, summary: Summary) -> str:
     return f"{shape}, {100 * share:.3g}% zeros"
 
 
-def _decay(tau: Summary, dt: float) -> str:
-    if tau.nans or tau.infinities or not 0 <= tau.low <= tau.high:
-        return "undefined"
-    return _range(*(math.exp(-dt / t) if t else 0.0 for t in (tau.low, tau.high)))
+def _decays(name: str, tau: Summary, dt: float) -> Iterator[tuple[str, str, str]]:
+    """Forward Euler's factor, which snnTorch and Norse start from, and the exact one of Sinabs."""
+    euler = exact = "undefined"
+    if not (tau.nans or tau.infinities) and 0 < tau.low <= tau.high:
+        # Rounding drops what float32 adds to a decay of zero.
+        low, high = (round(1 - dt / each, 7) + 0.0 for each in (tau.low, tau.high))
+        euler = range_text(low, high) + (f", as dt is longer than {name}" if low < 0 else "")
+        exact = range_text(math.exp(-dt / tau.low), math.exp(-dt / tau.high))
+    yield name, euler, f"1 − dt/{name}, dt = {dt:g} s"
+    yield "if exact", exact, f"exp(−dt/{name})"
 
 
 def network_table(fields: dict[str, Fields], shapes: dict[str, Shapes]) -> Table:
-    """A synapse is an entry of a weight, so a convolution's kernel is counted once."""
-    neurons, unsized, synapses, zeros, parameters = 0, 0, 0, 0, 0
+    """A synapse is a connection, so a convolution's weight counts wherever it is used."""
+    neurons, unsized, synapses, nonzero, unplaced, parameters = 0, 0, 0, 0, 0, 0
     for id, own in fields.items():
         known, shape = PRIMITIVES.get(own.type), shapes[id][1]
         # A Threshold has no state: it is the firing half of the integrator before it.
@@ -71,13 +78,15 @@ def network_table(fields: dict[str, Fields], shapes: dict[str, Shapes]) -> Table
             neurons += math.prod(shape) if shape else 0
             unsized += not shape
         if known and "weight" in own.parameters:
-            synapses += own.parameters["weight"].size
-            zeros += own.parameters["weight"].zeros
+            counted = connections(own, shapes[id])
+            weight = own.parameters["weight"]
+            every, used = counted or (weight.size, weight.size - weight.zeros)
+            synapses, nonzero, unplaced = synapses + every, nonzero + used, unplaced + (not counted)
         parameters += sum(summary.size for summary in own.parameters.values())
     rows = (
         ("Neurons", f"at least {neurons:,}" if unsized else f"{neurons:,}"),
-        ("Synapses", f"{synapses:,}"),
-        ("Non-zero synapses", f"{synapses - zeros:,}"),
+        ("Synapses", f"{'at least ' * bool(unplaced)}{synapses:,}"),
+        ("Non-zero synapses", f"{'at least ' * bool(unplaced)}{nonzero:,}"),
         ("Parameters", f"{parameters:,}"),
     )
     return Table("Network", rows)

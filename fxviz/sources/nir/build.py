@@ -18,6 +18,7 @@ from .fields import Fields, is_graph, metadata_rows, read_fields, type_of
 from .flow import infer_shapes, mark_unreachable, ports
 from .hdf5 import Tree
 from .live import LIVE
+from .network import Network
 from .primitives import PRIMITIVES
 from .shapes import Shapes
 
@@ -46,6 +47,7 @@ def build(tree: Tree, dt: float | None) -> Contents:
     graph.summary["Network"] = network_table(fields, shapes)
     if rows := metadata_rows(tree.get("metadata")):
         graph.summary["Metadata"] = Table("Metadata", rows)
+    graph.extras[Network] = Network(fields, shapes, None if dt is None else float(dt))
     return Contents([graph], warnings=dict.fromkeys(warnings))
 
 

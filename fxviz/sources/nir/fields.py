@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ...schema.parts import Note, Text
-from .arrays import Summary, as_array, summarise
+from .arrays import Summary, as_array, count_taps, opened, summarise
 from .hdf5 import Stored, Tree, text
 from .live import LIVE
 from .primitives import DEFAULTS, PRIMITIVES
 
 _FEW = 8
+_MOST_VALUES = 1 << 21
 _LONGEST_TEXT = 200
 _MOST_METADATA = 100
 
@@ -26,6 +27,10 @@ class Fields:
     settings: dict[str, Any] = field(default_factory=dict)
     metadata: tuple[tuple[str, str], ...] = ()
     problems: list[Note] = field(default_factory=list)
+    # A neuron's parameters in full, as one number where they are uniform. Weights are not kept.
+    values: dict[str, Any] = field(default_factory=dict)
+    # For a convolution: how many weights are not zero at each place of its kernel.
+    taps: Any = None
 
 
 def is_graph(tree: Tree) -> bool:
@@ -48,6 +53,10 @@ def read_fields(tree: Tree) -> Fields:
         array = as_array(given.get(name))
         if array is not None and (name in expected or _is_parameter(array)):
             fields.parameters[name] = summarise(array)
+            if known and known.family == "neuron":
+                fields.values[name] = _values(array, fields.parameters[name])
+            elif name == "weight" and fields.type in ("Conv1d", "Conv2d"):
+                fields.taps = count_taps(array)
             continue
         if name in given:
             fields.settings[name] = setting(given[name])
@@ -61,6 +70,12 @@ def read_fields(tree: Tree) -> Fields:
         reason = f"{fields.type} is not a known NIR primitive, so only its fields are shown."
         fields.problems.append(Note("Unknown type", reason))
     return fields
+
+
+def _values(array: Any, summary: Summary) -> Any:
+    if summary.low == summary.high and not (summary.nans or summary.infinities):
+        return np.float64(summary.low)
+    return np.array(opened(array), np.float64) if 0 < summary.size <= _MOST_VALUES else None
 
 
 def _is_parameter(array: Any) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,13 +28,17 @@ class Observed:
     rate: float | None = None
     # Events have no time step.
     dt: float | None = None
+    # The number of samples, if each has just one step.
+    lone_steps: int = 0
 
 
 @np.errstate(all="ignore")
 def observe(name: str, tree: Tree) -> Observed:
     """Raises ValueError, with the reason, for one that is malformed."""
     if "data" in tree:
-        return _gridded(name, _array(tree, "data", 3), _positive(tree, "dt"))
+        data = _array(tree, "data", 3)
+        observed = _gridded(name, data, _positive(tree, "dt"))
+        return replace(observed, lone_steps=data.shape[0]) if data.shape[1] == 1 else observed
     if "idx" in tree:
         return _events(name, tree)
     raise ValueError("it is neither TimeGriddedData nor EventData")
@@ -59,7 +63,7 @@ def _gridded(name: str, data: Array, dt: float) -> Observed:
     if not samples * steps * neurons or not math.isfinite(steps * dt):
         raise ValueError(f"it is {list(data.shape)} with dt={dt:g}, which covers no time or neuron")
     seconds, source = steps * dt, opened(data)
-    spikes = _count_spikes(name, data)
+    spikes = count_spikes(name, data)
     if spikes is None:
         chosen, times = _spread(neurons, _LINES), _spread(steps, _COLUMNS)
         values = np.array([source[0, time, chosen] for time in times], float).T
@@ -73,7 +77,7 @@ def _gridded(name: str, data: Array, dt: float) -> Observed:
     return Observed(_raster(name, seconds, grid, neurons, samples, rate), neurons, rate, dt)
 
 
-def _count_spikes(name: str, data: Array) -> float | None:
+def count_spikes(name: str, data: Array) -> float | None:
     """None for a signal. Simulators often record spikes as floats, and some several in a step."""
     named = data.dtype.kind == "b" or bool(_SPIKES.search(name))
     total = 0.0

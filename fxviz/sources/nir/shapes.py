@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from .fields import Fields
 from .primitives import PRIMITIVES
@@ -82,17 +83,37 @@ def _flatten(shape: Shape, settings: dict[str, Any]) -> Shape:
     return (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
 
 
-def _slide(sizes: Shape, kernel: Shape, settings: dict[str, Any]) -> Shape:
+class Window(NamedTuple):
+    """How a convolution or a pool slides, with an entry for each dimension."""
+
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    # Both sides together. Of an odd number, the larger half comes after the input.
+    padding: Shape
+
+
+def window_of(kernel: Any, rank: int, settings: Mapping[str, Any]) -> Window:
+    """Raises ValueError, with the reason, for settings that are not whole numbers."""
+    sizes = _integers("kernel_size", kernel, rank)
+    stride, dilation = (_integers(n, settings.get(n, 1), rank) for n in ("stride", "dilation"))
     padding = settings.get("padding", 0)
     if padding == "same":
+        both = tuple(step * (size - 1) for step, size in zip(dilation, sizes, strict=True))
+    else:
+        each = _integers("padding", 0 if padding == "valid" else padding, rank)
+        both = tuple(2 * side for side in each)
+    return Window(sizes, stride, dilation, both)
+
+
+def _slide(sizes: Shape, kernel: Shape, settings: dict[str, Any]) -> Shape:
+    if settings.get("padding") == "same":
         return sizes
-    pads = _integers("padding", 0 if padding == "valid" else padding, len(sizes))
-    strides = _integers("stride", settings.get("stride", 1), len(sizes))
-    dilations = _integers("dilation", settings.get("dilation", 1), len(sizes))
+    _, strides, dilations, pads = window_of(kernel, len(sizes), settings)
     if min(strides) < 1:
         raise ValueError(f"Its stride is {list(strides)}, which never moves.")
     result = tuple(
-        (size + 2 * pad - dilation * (k - 1) - 1) // stride + 1
+        (size + pad - dilation * (k - 1) - 1) // stride + 1
         for size, k, pad, stride, dilation in zip(
             sizes, kernel, pads, strides, dilations, strict=True
         )

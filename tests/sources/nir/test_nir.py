@@ -162,7 +162,8 @@ def test_parameters_are_one_value_or_a_range_and_decay_needs_a_step():
     node = read(lif(), dt=1e-3)["lif"]
     rows = {row[0]: row[1] for row in block(node, "Parameters").rows}
     assert (rows["tau"], rows["v_threshold"]) == ("0.01", "0.1 to 0.9")
-    assert float(block(node, "Decay per step").rows[0][1]) == pytest.approx(math.exp(-0.1))
+    decays = [float(row[1]) for row in block(node, "Decay per step").rows]
+    assert decays == pytest.approx([1 - 0.1, math.exp(-0.1)])
     titles = [each.title for each in read(lif())["lif"].blocks]
     assert titles == ["Equation", "Shapes", "Parameters", "v_threshold"]
     with pytest.raises(fxviz.FxvizError, match="dt is 0"):

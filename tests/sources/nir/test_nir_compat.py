@@ -1,8 +1,9 @@
-"""Each private name of nirtorch still does what `compat.py` relies on."""
+"""Each private name of nirtorch and snnTorch still does what `compat.py` relies on."""
 
 import nir
 import nirtorch
 import numpy
+import snntorch
 from nirtorch.torch_tracer import NIRTorchTracer
 from torch import nn
 
@@ -23,3 +24,8 @@ def test_a_recurrent_edge_reads_the_previous_output_from_the_state():
     assert (
         f"b{compat.PREVIOUS_OUTPUT}" in nirtorch.nir_to_torch(nir.NIRGraph(nodes, edges), {}).code
     )
+
+
+def test_snntorch_names_its_state_function_after_its_reset():
+    for name, reset in compat.SNNTORCH_RESETS.items():
+        assert snntorch.Leaky(0.5, reset_mechanism=reset).state_function.__name__ == name

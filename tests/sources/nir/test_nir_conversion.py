@@ -56,7 +56,13 @@ def net(forward, **modules):
 
 
 def leaky(kind=snn.Leaky, **options):
+    """With the reset that NIR has."""
+    options |= {"reset_mechanism": "zero", "reset_delay": kind is snn.RSynaptic}
     return kind(beta=torch.full((4,), 0.9), threshold=torch.ones(4), **options)
+
+
+def leaky_node():
+    return exported(nn.Sequential(nn.Linear(4, 4), leaky(init_hidden=True))).nodes["1"]
 
 
 def exported(model):
@@ -175,7 +181,7 @@ def test_weights_trained_after_the_export_are_flagged(tmp_path):
 
 def test_nodes_with_other_names_link_by_their_place():
     model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Dropout(), leaky(init_hidden=True))
-    graph = nir.NIRGraph.from_list(nir.Linear(model[0].weight.detach().numpy()), lif())
+    graph = nir.NIRGraph.from_list(nir.Linear(model[0].weight.detach().numpy()), leaky_node())
     doc = fxviz.compare(model, graph)
     ends = {"input_1": "input", "output": "output"}
     assert became(doc) == ends | {"_0": "linear", "_1": "", "_2": "lif"}
@@ -192,7 +198,8 @@ def test_a_recurrent_snntorch_neuron_becomes_several_nodes(kind, options):
     doc = fxviz.compare(model, graph)
     ends = {"input_1": "input", "output": "output"}
     assert became(doc) == ends | {"_0_0": "0.0", "_0_1": "0.1.lif 0.1.w_rec", "_1": "1", "_2": "2"}
-    assert doc.warnings == []
+    # RSynaptic always resets a step late.
+    assert flagged(doc) == ["_0_1"] * (kind == "RSynaptic")
     assert recurrent.mem is state
 
 
@@ -206,7 +213,8 @@ def test_a_loop_over_time_links_every_step_to_one_node():
 
     model = net(forward, lif=leaky())
     before = set(vars(model))
-    graph = nir_graph("input>a a>lif lif>output", a=nirtorch.torch_to_nir(model.a, {}), lif=lif())
+    nodes = {"a": nirtorch.torch_to_nir(model.a, {}), "lif": leaky_node()}
+    graph = nir_graph("input>a a>lif lif>output", **nodes)
     doc = fxviz.compare(model, graph)
     assert became(doc)["a a_1"] == "a"
     assert became(doc)["lif getitem getitem_1 lif_1 getitem_2 getitem_3"] == "lif"

@@ -4,6 +4,7 @@ import nir
 import numpy as np
 import oracle
 import pytest
+import torch
 from networks import (
     SPIKES,
     block,
@@ -80,3 +81,53 @@ def test_a_bad_recording_changes_nothing():
         with pytest.raises(fxviz.FxvizError, match=words):
             doc.add_recording(data)
         assert oracle.contents(doc) == before
+
+
+@pytest.mark.parametrize("form", ["tensor", "steps", "bfloat16", "sparse", "named"])
+def test_time_first_tensors_give_what_their_batch_first_recording_does(form):
+    spikes = torch.tensor(SPIKES.swapaxes(0, 1), dtype=torch.float32, requires_grad=True)
+    given = {
+        "tensor": spikes,
+        "steps": list(spikes),
+        "bfloat16": spikes.bfloat16(),
+        "sparse": spikes.to_sparse(),
+        "named": {"spikes": spikes},
+    }
+    mine, theirs = fxviz.load(recurrent()), fxviz.load(recurrent())
+    mine.add_recording({"lif": given[form]}, dt=1e-3)
+    theirs.add_recording(recording(lif={"spikes": gridded(SPIKES)}))
+    assert oracle.contents(mine) == oracle.contents(theirs)
+
+
+def test_tensors_are_spikes_or_voltages_by_their_layer_and_take_the_graphs_step():
+    doc = fxviz.load(lif(), dt=1e-3)
+    node = doc.graphs[0]["lif"]
+    doc.add_recording({"lif": torch.zeros(50, 2, 3)})
+    assert marks(doc.graphs[0]) == {"lif": ["Silent"]}
+    doc.add_recording({"lif": torch.full((50, 3), 2.0)})
+    assert node.values["firing_rate"] == pytest.approx(2000) and doc.warnings == []
+    doc.add_recording({"lif": torch.full((50, 2, 3), 0.5)})
+    assert block(node, "voltage").seconds == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize(
+    ("value", "dt", "words"),
+    [
+        (torch.ones(5, 1, 3), None, "Pass dt="),
+        (torch.ones(5, 1, 3), -1, "dt is -1"),
+        (torch.ones(3), 1, "'lif' is not a tensor of shape"),
+        ([torch.ones(3), torch.ones(2)], 1, "'lif' is not a tensor of shape"),
+        (torch.ones(0, 1, 3), 1, "covers no time"),
+    ],
+)
+def test_bad_tensors_are_named(value, dt, words):
+    with pytest.raises(fxviz.FxvizError, match=words):
+        fxviz.load(lif()).add_recording({"lif": value}, dt=dt)
+
+
+def test_many_samples_of_one_step_get_a_warning():
+    doc = fxviz.load(lif())
+    doc.add_recording(recording(lif={"s": gridded(SPIKES[:1].swapaxes(0, 1))}))
+    assert "200 samples of one step" in doc.warnings[0]
+    doc.add_recording(recording(lif={"s": gridded(SPIKES[:1])}))
+    assert doc.warnings == []

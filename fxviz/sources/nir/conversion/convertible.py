@@ -10,6 +10,7 @@ from ....schema.graph import Graph, Node
 from ....schema.parts import Status
 from .flow import Flow, is_add, picked
 from .losses import Loss, flag
+from .meaning import beyond_nir
 
 _ADDITIONS = (("call_function", "operator.add"), ("call_method", "add"))
 _ARITHMETIC = {
@@ -39,7 +40,10 @@ def mark_unconvertible(graph: Graph, module_map: Mapping[Any, Any]) -> None:
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
     units = {node.id for node in inputs if node is inputs[0] or node.target == "input"}
     units |= {node.id for node in graph.nodes if node.op == "output"} | set(calls)
-    losses = _silent_losses(Flow(graph, units))
+    losses = list(_silent_losses(Flow(graph, units)))
+    modules = {node.target: node for node in reversed(graph.nodes) if node.id in calls}
+    for path, node in reversed(modules.items()):
+        losses += [(node, text) for text in beyond_nir(owner.get_submodule(path))]
     graph.warnings += flag(loss for loss in losses if loss[0].status != "fallback")
 
 

@@ -79,7 +79,10 @@ def _differences(first: Node, second: Node) -> list[tuple[str, ...]]:
         values = (mine.get(name, "none"), theirs.get(name, "none"))
         if values[0] != values[1]:
             ranges = (_range(first, name) or values[0], _range(second, name) or values[1])
-            rows.append((name, *(values if ranges[0] == ranges[1] else ranges)))
+            alike = ranges[0] == ranges[1]
+            rows.append(
+                (name, ranges[0], f"{ranges[1]}, with other values" if alike else ranges[1])
+            )
     return rows
 
 

@@ -10,6 +10,7 @@ from .exports import link_exports
 from .flow import Flow, is_add, picked
 from .inlined import fold_modules
 from .losses import Loss, find_losses, flag
+from .meaning import Layer, compare_layers
 from .pairs import Pairs, pair_nodes
 
 # FX nodes, and the NIR nodes that they stand for.
@@ -22,7 +23,8 @@ def link_nir(before: Graph, after: Graph) -> tuple[Change, list[str]]:
         return _completed(before, after, link_exports(before, after)), []
     fx, nir = (after, before) if before.kind == "nir" else (before, after)
     losses: list[Loss] = []
-    groups = list(_groups(fx, nir, losses))
+    layers: list[Layer] = []
+    groups = list(_groups(fx, nir, losses, layers))
     links = []
     for mine, theirs in groups:
         kind: LinkKind = "kept" if len(mine) == 1 and theirs[0].role else "replaced"
@@ -35,7 +37,7 @@ def link_nir(before: Graph, after: Graph) -> tuple[Change, list[str]]:
             "No module call matches a NIR node, so the conversion was not checked. "
             "Pass the nn.Module that was converted, or its symbolic trace."
         ]
-    return change, flag(losses)
+    return change, flag([*losses, *compare_layers(fx, nir, layers)])
 
 
 def _ids(graph: Graph, nodes: Iterable[Node]) -> tuple[str, ...]:
@@ -50,11 +52,15 @@ def _completed(before: Graph, after: Graph, links: list[Link]) -> Change:
     return Change(before, after, [*links, *removed, *added])
 
 
-def _groups(fx: Graph, nir: Graph, losses: list[Loss]) -> Iterator[Group]:
+def _groups(fx: Graph, nir: Graph, losses: list[Loss], layers: list[Layer]) -> Iterator[Group]:
     folded, inlined = fold_modules(fx, nir)
     pairs = pair_nodes(folded, nir)
     flow = Flow(folded, pairs, stepped=len(set(pairs.values())) < len(pairs))
     losses += [(fx.root[node.id], text) for node, text in find_losses(flow, nir, pairs)]
+    for id, partners in pairs.items():
+        call = flow.nodes[id]
+        if call.op == "call_module" and not (call.subgraphs and partners[0].subgraphs):
+            layers.append(Layer(fx.root[id], call.target, call.look.label, partners, id in inlined))
     members: dict[tuple[Node, ...], list[Node]] = {}
     for id, unit in _owners(flow, pairs).items():
         members.setdefault(pairs[unit], []).extend(inlined.get(id) or [fx.root[id]])
@@ -63,7 +69,7 @@ def _groups(fx: Graph, nir: Graph, losses: list[Loss]) -> Iterator[Group]:
         nested = [body for node in theirs for body in node.subgraphs]
         if len(bodies) == len(nested) == 1:
             yield mine, list(theirs)
-            yield from _groups(bodies[0], nested[0], losses)
+            yield from _groups(bodies[0], nested[0], losses, layers)
         else:
             yield [*mine, *_inside(bodies)], [*theirs, *_inside(nested)]
 

@@ -12,8 +12,6 @@ from .pairs import Pairs
 
 Loss = tuple[Node, str]
 
-_WEIGHTED = ("Linear", "Affine", "Conv1d", "Conv2d")
-
 
 def flag(losses: Iterable[Loss]) -> list[str]:
     """Put one note on each node, and return one warning for each."""
@@ -38,8 +36,6 @@ def find_losses(flow: Flow, nir: Graph, pairs: Pairs) -> Iterator[Loss]:
             yield from _edges(flow, flow.nodes[id], pairs)
     else:
         yield from (loss for loss in flow.losses() if loss[0].id not in pairs)
-    for id, nodes in pairs.items():
-        yield from _weights(flow.nodes[id], nodes[0])
 
 
 def _edges(flow: Flow, unit: Node, pairs: Pairs) -> Iterator[Loss]:
@@ -68,21 +64,3 @@ def _edges(flow: Flow, unit: Node, pairs: Pairs) -> Iterator[Loss]:
 
 def _times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count} times")
-
-
-def _weights(call: Node, nir: Node) -> Iterator[Loss]:
-    module = getattr(call.graph.root.snapshot, "attributes", {}).get(call.id)
-    kinds = (call.look.label, nir.target)
-    if module is None or not hasattr(module, "weight") or any(k not in _WEIGHTED for k in kinds):
-        return
-    from ..arrays import as_array, summarise
-
-    zeros = module.weight.new_zeros(len(module.weight))
-    for name in ("weight", "bias"):
-        tensor = getattr(module, name, None)
-        array = as_array((zeros if tensor is None else tensor).float())
-        if array is not None:
-            mine = summarise(array)
-            same = nir.meta[name] == mine.digest if name in nir.meta else mine.zeros == mine.size
-            if not same:
-                yield call, f"differs from the NIR node {nir.id!r} in its {name}"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 from torch import fx, nn
 
 from ...fx.state import traced_safely
 from ..compat import is_marked_leaf
+from ..libraries import library_of
 
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
@@ -16,8 +18,9 @@ def is_primitive(module: nn.Module) -> bool:
     """Whether no converter looks inside it."""
     home = type(module).__module__
     library = home.startswith(("torch.nn.", "torch.ao.nn.", "snntorch."))
-    marked = is_marked_leaf(module)
-    return marked or (library and not isinstance(module, _CONTAINERS))
+    spiking = library_of(module)
+    is_neuron = bool(spiking and home.startswith(spiking.package) and spiking.step(module))
+    return is_marked_leaf(module) or is_neuron or (library and not isinstance(module, _CONTAINERS))
 
 
 class _Tracer(fx.Tracer):
@@ -40,13 +43,25 @@ class _Tracer(fx.Tracer):
 
 
 def trace_to_leaves(model: nn.Module, leaves: set[str]) -> fx.GraphModule:
+    """A model that cannot be traced with a state is traced as its first step, which has none."""
+    try:
+        return _trace(model, leaves, None)
+    except Exception:
+        later = list(inspect.signature(model.forward).parameters.values())[1:]
+        optional = {each.name: None for each in later if each.default is None}
+        if not optional:
+            raise
+    return _trace(model, leaves, optional)
+
+
+def _trace(model: nn.Module, leaves: set[str], fixed: dict[str, None] | None) -> fx.GraphModule:
     """A childless module that cannot be traced is a leaf too: most neurons branch on state."""
     paths = {id(module): path for path, module in model.named_modules()}
     while True:
         tracer = _Tracer(leaves)
         try:
             with traced_safely(model):
-                graph = tracer.trace(model)
+                graph = tracer.trace(model, fixed)
                 return fx.GraphModule(tracer.root, graph, type(model).__name__)
         except Exception:
             path = paths.get(id(tracer.failed))

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from .library import Layout, Library, Neuron
+from .library import Layout, Library, Neuron, stock_class
 from .norse import Norse
 from .sinabs import Sinabs
 from .snntorch import SnnTorch
 
-__all__ = ["Layout", "Library", "Neuron", "default_step", "library_of"]
+__all__ = ["Layout", "Library", "Neuron", "default_step", "library_of", "stock_class"]
 
 _LIBRARIES = (SnnTorch(), Sinabs(), Norse())
 

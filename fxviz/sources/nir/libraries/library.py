@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,13 +13,16 @@ Numbers = Any
 # (batch * time, ...).
 Layout = Literal["step", "time_batch", "batch_time", "squeezed"]
 
+# The methods that a subclass may replace and still compute the same.
+_HARMLESS = re.compile("__|extra_repr|reset_parameters")
+
 
 @dataclass(frozen=True)
 class Neuron:
     """What a layer of neurons does in one step, given the input `x`:
 
         i ← synaptic_decay · i + x
-        v ← decay · v + (1 − decay) · rest + gain · i
+        v ← decay · v + (1 - decay) · rest + gain · i
 
     It then fires where `v` is above `threshold`. With no threshold it gives `v` itself. The
     fields from `reset` on default to the only behaviour that a NIR neuron can have.
@@ -47,27 +51,32 @@ class Neuron:
     feedback: Any = None
 
 
+def is_from(definition: Any, package: str) -> bool:
+    """Whether a class or function was defined in a package, or below it."""
+    return f"{getattr(definition, '__module__', '')}.".startswith(f"{package}.")
+
+
+def stock_class(module: Any, package: str) -> str | None:
+    """The name of a module's class in a package, unless a subclass has changed how it computes."""
+    added: set[str] = set()
+    for kind in type(module).__mro__:
+        if is_from(kind, package):
+            replaced = (name for name in added if callable(getattr(kind, name, None)))
+            changed = any(name == "__call__" or not _HARMLESS.match(name) for name in replaced)
+            return None if changed or "forward" in vars(module) else kind.__name__
+        added.update(vars(kind))
+    return None
+
+
 class Library:
     """One spiking library. Each method takes a module that has one of its classes."""
 
     name: str
     package: str
 
-    def classes(self, module: Any) -> dict[str, type]:
-        """The module's classes that are this library's, by name, the most derived first."""
-        own = (kind for kind in type(module).__mro__ if self._owns(kind))
-        return {kind.__name__: kind for kind in own}
-
-    def stock_class(self, module: Any) -> str | None:
-        """The name of the library's class, unless a subclass has changed how it computes."""
-        name, kind = next(iter(self.classes(module).items()))
-        own = type(module).__mro__[: type(module).__mro__.index(kind)]
-        replaced = {key for each in own for key in vars(each) if hasattr(kind, key)}
-        harmless = all(key.startswith("__") or key == "extra_repr" for key in replaced)
-        return name if harmless else None
-
-    def _owns(self, kind: type) -> bool:
-        return str(kind.__module__).partition(".")[0] == self.package
+    def classes(self, module: Any) -> set[str]:
+        """The names of the module's classes that are this library's."""
+        return {kind.__name__ for kind in type(module).__mro__ if is_from(kind, self.package)}
 
     def neuron(self, module: Any) -> Neuron | None:
         """What the module does, or None if it is not a neuron whose meaning is known."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .library import Layout, Library, Neuron
+from .library import Layout, Library, Neuron, is_from, stock_class
 
 # A cell and its layer over time share a step function, which is all that they compute.
 _KNOWN = {f"{kind}_feed_forward_step" for kind in ("lif", "lif_box", "li", "li_box", "iaf")}
@@ -16,7 +16,7 @@ class Norse(Library):
 
     def neuron(self, module: Any) -> Neuron | None:
         step = _norse_name(getattr(module, "activation", None))
-        if step not in _KNOWN or not self.stock_class(module):
+        if step not in _KNOWN or not stock_class(module, self.package):
             return None
         p, dt = module.p, module.dt
         reset = _norse_name(p.reset_method) if hasattr(p, "reset_method") else "reset_value"
@@ -38,10 +38,9 @@ class Norse(Library):
         return None if dt is None else float(dt)
 
     def layout(self, module: Any) -> Layout:
-        whole = {"SNN", "SNNRecurrent", "Lift"} & set(self.classes(module))
+        whole = {"SNN", "SNNRecurrent", "Lift"} & self.classes(module)
         return "time_batch" if whole else "step"
 
 
 def _norse_name(function: Any) -> str:
-    own = str(getattr(function, "__module__", "")).startswith("norse.")
-    return str(getattr(function, "__name__", "")) if own else ""
+    return str(getattr(function, "__name__", "")) if is_from(function, "norse") else ""

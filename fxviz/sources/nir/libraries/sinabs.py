@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .library import Layout, Library, Neuron
+from .library import Layout, Library, Neuron, is_from, stock_class
 
 _KNOWN = ("IAF", "LIF", "ExpLeak")
 
@@ -13,7 +13,7 @@ class Sinabs(Library):
     name, package = "Sinabs", "sinabs"
 
     def neuron(self, module: Any) -> Neuron | None:
-        kind = self.stock_class(module) or ""
+        kind = stock_class(module, self.package) or ""
         if kind.removesuffix("Squeeze").removesuffix("Recurrent") not in _KNOWN:
             return None
         firing = self._firing(module) if module.spike_fn else {}
@@ -35,7 +35,7 @@ class Sinabs(Library):
         """None for a spike or reset function that is the user's own."""
         spike, reset = module.spike_fn, module.reset_fn
         kinds = [each if isinstance(each, type) else type(each) for each in (spike, reset)]
-        spike_name, reset_name = (kind.__name__ if self._owns(kind) else "" for kind in kinds)
+        spike_name, reset_name = (k.__name__ if is_from(k, self.package) else "" for k in kinds)
         limits = {
             "SingleSpike": 1,
             "MultiSpike": None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..compat import SNNTORCH_RESETS
-from .library import Layout, Library, Neuron
+from .library import Layout, Library, Neuron, stock_class
 
 _KNOWN = ("Leaky", "Synaptic", "RLeaky", "RSynaptic")
 _STATES = ("mem", "syn", "spk", "syn_exc", "syn_inh")
@@ -17,7 +17,7 @@ class SnnTorch(Library):
     name, package = "snnTorch", "snntorch"
 
     def neuron(self, module: Any) -> Neuron | None:
-        kind = self.stock_class(module)
+        kind = stock_class(module, self.package)
         # The reset of the next step is chosen in `__init__`, and `reset_mechanism=` later on
         # changes only the one that is made at once.
         late = SNNTORCH_RESETS.get(getattr(getattr(module, "state_function", None), "__name__", ""))
@@ -46,7 +46,7 @@ class SnnTorch(Library):
         return 1e-4 if "SpikingNeuron" in self.classes(module) else None
 
     def layout(self, module: Any) -> Layout:
-        whole = {"LeakyParallel", "StateLeaky"} & set(self.classes(module))
+        whole = {"LeakyParallel", "StateLeaky"} & self.classes(module)
         return "time_batch" if whole else "step"
 
     def reset(self, module: Any) -> None:
