@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -43,7 +43,6 @@ def add_costs(graph: Graph) -> None:
     known: KnownCosts = graph.extras.get(KnownCosts) or KnownCosts()
     flops: dict[str, Any] = {}
     sizes: dict[str, Any] = {}
-    sized = cache(size_in_bytes)
     for id, node in graph.by_id.items():
         look = node.look
         if node.subgraphs or node.outer or look.view or look.form in _MAKES_NOTHING:
@@ -52,9 +51,8 @@ def add_costs(graph: Graph) -> None:
             continue
         facts = operator(look.label if look.form == "op" else "")
         outputs = _results(node, facts) if facts.results else node.outputs
-        parts: list[Any] = [sized(v) for v in outputs if v.kind in ("tensor", "unknown")]
-        if parts and None not in parts:
-            sizes[id] = sum(parts)
+        if (size := _total(*outputs)) is not None:
+            sizes[id] = size
         if id in known.flops:
             flops[id] = known.flops[id]
         elif facts.flops:
@@ -63,6 +61,12 @@ def add_costs(graph: Graph) -> None:
     for name, values, unit in (("flops", flops, "FLOP"), ("bytes", sizes, "B")):
         if values:
             graph.overlays[name] = Overlay(name, values, unit)
+
+
+@lru_cache(maxsize=4096)
+def _total(*outputs: Value) -> int | None:
+    parts: list[Any] = [size_in_bytes(v) for v in outputs if v.kind in ("tensor", "unknown")]
+    return sum(parts) if parts and None not in parts else None
 
 
 def size_in_bytes(value: Value) -> int | None:

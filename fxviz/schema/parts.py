@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ def short_dtype(dtype: str) -> str:
     return dtype
 
 
+@lru_cache(maxsize=256)
 def bytes_per_element(dtype: str) -> int:
     """The first number in a dtype's name is its bits. Narrower ones still take a byte."""
     bits = re.search(r"\d{1,3}", dtype)

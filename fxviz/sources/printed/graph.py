@@ -161,10 +161,12 @@ class _Level:
     def _plain(self, line: str, source: list[Frame]) -> bool:
         """Adds the statement if it is of the usual kind, as `_statement` would."""
         plain = read_plain(line, self.variables)
-        # A call that is passed a body needs its count of positional arguments.
-        if plain is None or (self.attributes and self._reads_body(plain.refs)):
+        if plain is None:
             return False
         name, annotation, callee, call, values, refs = plain
+        # A call that is passed a body needs its count of positional arguments.
+        if self.attributes and self._reads_body(refs):
+            return False
         node = self._add(name, call.op, call.target, annotation)
         node.source, node.args, node.refs = source, values, refs
         self.builder.set_look(node, call.label)

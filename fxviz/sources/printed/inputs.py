@@ -11,6 +11,7 @@ from .listing import Listing
 from .statements import UNREADABLE
 
 _PARAMETER = re.compile(r'[(,]\s*(\*{0,2}\w+)(?: *: *"([^"]*)"?)?')
+_USUAL = re.compile(r'def forward\(self(?:, \w+(?:: "[^"\\]*")?)*\):')
 # Before torch 2.2 an annotation had no quotes, and `f32[]` is not Python.
 _UNQUOTED = re.compile(r"(?<=\w): ((?:bf|[fiucb])\d+\[[^\]]*\]|Sym\(\w+\))")
 _DECLARATION = re.compile(r"""(\w+) *: *\(? *["']([^"']*)["']""")
@@ -49,10 +50,12 @@ def read_header(listing: Listing) -> Header:
     if listing.rows:
         rows = (row for row in listing.rows if row.op == "placeholder")
         return Header([Input(row.name, row.target) for row in rows])
-    header = Header(descriptions=dict(_DESCRIPTION.findall(listing.definition)))
+    described = "AOTInput(" in listing.definition
+    header = Header(
+        descriptions=dict(_DESCRIPTION.findall(listing.definition) if described else ())
+    )
     try:
-        quoted = _UNQUOTED.sub(r': "\1"', listing.definition)
-        inputs = _parameters(quoted) if quoted else []
+        inputs = _parameters(listing.definition) if listing.definition else []
     except UNREADABLE:
         found = _PARAMETER.findall(listing.definition)
         inputs = [Input(name.lstrip("*"), name, annotation) for name, annotation in found]
@@ -85,7 +88,12 @@ def read_header(listing: Listing) -> Header:
 
 
 def _parameters(definition: str) -> list[Input]:
-    function = ast.parse(f"{definition}\n pass").body[0]
+    if _USUAL.fullmatch(definition):
+        return [
+            Input(name, name, annotation) for name, annotation in _PARAMETER.findall(definition)
+        ]
+    quoted = _UNQUOTED.sub(r': "\1"', definition)
+    function = ast.parse(f"{quoted}\n pass").body[0]
     if not isinstance(function, ast.FunctionDef):
         raise ValueError("it is not a function")
     args = function.args

@@ -11,15 +11,16 @@ import ast
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...schema.parts import Ref
 from .arguments import Arguments
 from .statements import UNREADABLE, Call, Statement, read_call
 
 _STATEMENT = re.compile(
-    r'(\w+)(?:: "([^"]*)")? = ((\w+)[\w.]*)(?:\(([^;]*)\)|\[(0|[1-9][0-9]{0,8})\])'
-    r"(?:;  [\w =]+ = None)?"
+    r'(\w+)(?:: "([^"]*)")? = ((\w+)(?:\.[\w.]+)?)(?:\(([^;]*)\)|\[(0|[1-9][0-9]{0,8})\])'
+    r"(?:;  [\w =]+)?",
+    re.ASCII,
 )
 _PIECE = re.compile(r"(?:[^,()\[\]]|\[[^\[\]]*\]|\([^()]*\))+")
 _NAMES = tuple(f"arg{index}" for index in range(64))
@@ -27,14 +28,8 @@ _GETITEM = Call("call_function", "operator.getitem", "getitem")
 _UNKNOWN = object()
 
 
-class Plain(NamedTuple):
-    name: str
-    annotation: str | None
-    # The function, as it was printed.
-    callee: str
-    call: Call
-    values: dict[str, Any]
-    refs: list[tuple[str, Ref]]
+# The name, the annotation, the function's text, the call, its arguments and edges.
+Plain = tuple[str, str | None, str, Call, dict[str, Any], list[tuple[str, Ref]]]
 
 
 def read_plain(line: str, variables: Mapping[str, Ref]) -> Plain | None:
@@ -48,7 +43,7 @@ def read_plain(line: str, variables: Mapping[str, Ref]) -> Plain | None:
         if owner is None or root != callee:
             return None
         item = {"self": owner, "index": int(index)}
-        return Plain(name, annotation, callee, _GETITEM, item, [("self", owner)])
+        return name, annotation, callee, _GETITEM, item, [("self", owner)]
     call = _callee(callee, owner is not None)
     if call is None:
         return None
@@ -64,7 +59,7 @@ def read_plain(line: str, variables: Mapping[str, Ref]) -> Plain | None:
     refs: list[tuple[str, Ref]] = []
     if len(pieces) > len(_NAMES) or not _read_pieces(pieces, variables, values, refs):
         return None
-    return Plain(name, annotation, callee, call, values, refs)
+    return name, annotation, callee, call, values, refs
 
 
 def _read_pieces(
