@@ -24,7 +24,7 @@ from ..schema.privacy import printable
 _MOST_COMPILES = 40
 _MOST_REASONS = 6
 _LONGEST = 240
-_EXPLANATION = re.compile(r"^\s*Explanation: (.*)", re.MULTILINE)
+_LONGEST_GUARD = 100
 
 
 class _Differences(dict[str, Change]):
@@ -262,8 +262,7 @@ def _compile(section: Section, account: Account, graphs: dict[str, Graph]) -> Co
 
 def _reason(event: Event, graphs: dict[str, Graph]) -> Reason:
     headline, _, rest = event.text.partition("\n")
-    explained = _EXPLANATION.search(rest)
-    second = explained[1] if explained else rest.partition("\n")[0].strip()
+    second = rest.partition("\n")[0].strip().removeprefix("Explanation: ")
     said = f"{headline.rstrip('.:')}. {shortened(second, _LONGEST)}" if second else headline
     reason = Reason(said + _at(event.where, event.code))
     reason.kind, reason.text = event.kind, event.text
@@ -277,7 +276,8 @@ def _recompile(
     where, code = (event.where, event.code) if first else (guard.where, guard.code)
     said = guard.text
     if guard.old or guard.new:
-        said = f"{guard.subject}: {guard.old or 'unknown'} → {guard.new or 'unknown'} ({said})"
+        spelled = f" ({said})" if len(said) <= _LONGEST_GUARD else ""
+        said = f"{guard.subject}: {guard.old or 'unknown'} → {guard.new or 'unknown'}{spelled}"
     said += f", against {guard.against}" if guard.against else ""
     called = f", called from {_short(event.caller)}" if event.caller and first else ""
     reason = RecompileReason(said + called + _at(where, code))

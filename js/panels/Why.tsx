@@ -106,7 +106,9 @@ function Happening({ store, event, open }: { store: Store; event: Event; open: b
       )}
       <p>
         {found ? (
-          <Link onClick={() => store.select([found.node], stage)}>{`Show ${found.name}`}</Link>
+          <Link
+            onClick={() => store.select([found.node], stage)}
+          >{`Show ${found.name.length > 30 ? "its node" : found.name}`}</Link>
         ) : (
           stage >= 0 &&
           !guard &&

@@ -12,7 +12,7 @@ from ...schema.parts import Frame
 from . import records, titles
 from .assemble import assemble
 from .compiles import Compile, Logged, Payloads
-from .reasons.exports import is_another_call
+from .reasons.exports import is_a_trial, is_another_call
 from .reasons.hearing import Hearing
 from .reasons.stacks import entry_of, place_of, users_frame
 from .reasons.story import Finding, Record
@@ -96,9 +96,15 @@ class TraceBuilder:
         self._latest = {key: each for key, each in self._latest.items() if each.id != "-"}
         return len(self._compiles)
 
-    def contents(self) -> Contents:
+    def export_ended(self, heard: int) -> None:
+        """The export worked, so whatever failed on the way was caught."""
+        self._compiles[heard:] = [each for each in self._compiles[heard:] if not each.story.failed]
+        for compile in self._compiles[heard:]:
+            compile.title = compile.title or "torch.export"
+
+    def contents(self, wanted: Callable[[Compile], bool] = lambda compile: True) -> Contents:
         """All that was added so far, as new graphs. Text is parsed when it is first used."""
-        return assemble(self._compiles)
+        return assemble(filter(wanted, self._compiles))
 
     def _repeats(self, kind: str, payload: str) -> bool:
         """A draft export logs its program twice, and only its own log drops the second."""
@@ -119,6 +125,8 @@ class TraceBuilder:
             lowered = is_known and self._latest[rank, id].lowering
             if not lowered and not text(body, "fail_type"):
                 return
+        if kind in records.PARTIAL and is_a_trial(self._frames(rank, items(metadata, "stack"))):
+            return
         record = Record(kind, body, payload, partial(self._frames, rank), items(metadata, "stack"))
         self.hearing.hear(self._compile(metadata, kind, body), record)
 
@@ -144,6 +152,8 @@ class TraceBuilder:
         if (
             compile is None
             or (kind in _OPENERS and (compile.started or compile.graphs or compile.story.finished))
+            # A strict export has a compile's id, and no record that opens it.
+            or (kind == "dynamo_output_graph" and compile.story.finished)
             or (id == "-" and is_another_call(compile, kind, entry))
         ):
             compile = Compile(rank, id, attempt)

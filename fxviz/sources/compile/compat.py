@@ -52,6 +52,8 @@ GENERATED_CALL = Method("torch._inductor.debug", "", "set_kernel_post_grad_prove
 LIBRARY_CALL = Method("torch._inductor.scheduler", "Scheduler", "codegen_extern_call")
 
 EXPORT = Method("torch.export", "", "export")
+# While it traces, the user's model is this submodule of a wrapper.
+EXPORT_ROOT = "_export_root"
 
 
 def interned_strings() -> dict[str, int]:

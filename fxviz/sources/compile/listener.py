@@ -43,6 +43,12 @@ def _is_a_passes_own(record: logging.LogRecord) -> bool:
     return is_error and "frame_id" not in metadata
 
 
+def _adds(compile: Compile) -> bool:
+    """Whether it holds what a recorder's own stages do not. Exports log graphs too."""
+    is_lowered = any("_grad" in graph.kind for graph in compile.graphs)
+    return compile.id != "-" or compile.story.failed or is_lowered
+
+
 class TraceListener(Listener):
     gives = "graphs of torch.compile"
 
@@ -50,6 +56,7 @@ class TraceListener(Listener):
         super().__init__()
         self._provenance = provenance
         self._builder = TraceBuilder()
+        self._knows_files = False
         # A recorder of passes has its own stages of an export.
         self._capture = Capture(exports=not passes)
         self._passes = PassWatcher(self) if passes else None
@@ -72,6 +79,12 @@ class TraceListener(Listener):
         # Through JSON, so that a live record is just what a file would hold.
         with self.reporting():
             self.heard += 1
+            # Not before now: torch's idle handler takes itself off the logger as it gets a
+            # process's first record, and the next handler then misses that record.
+            if not self._knows_files:
+                self._knows_files = True
+                for text, index in interned_strings().items():
+                    self._builder.add({"str": [text, index]}, None)
             metadata = json.loads(json.dumps(vars(record)["metadata"]))
             self._builder.add(metadata, vars(record)["payload"])
 
@@ -82,11 +95,12 @@ class TraceListener(Listener):
         except Exception:
             self.heard += 1
             self._builder.export_failed(heard)
+        else:
+            self._builder.export_ended(heard)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        for text, index in interned_strings().items():
-            self._builder.add({"str": [text, index]}, None)
+        self._knows_files = False
         with contextlib.ExitStack() as stack:
             if self._provenance:
                 stack.enter_context(with_provenance())
@@ -100,7 +114,7 @@ class TraceListener(Listener):
             yield
 
     def extend(self, contents: Contents) -> Contents:
-        trace = self._builder.contents()
+        trace = self._builder.contents(lambda compile: not contents.graphs or _adds(compile))
         hits = [s.path for s in trace.outline if any(e.kind == "cache hit" for e in s.events)]
         if hits:
             trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))

@@ -1,5 +1,6 @@
 """`doc.compiles`: faults are planted on marked lines, and sought live, in the log and in a file."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -33,6 +34,9 @@ def switched(x, mode):
         x = x.exp()
     return x.neg()
 
+def dropped(x, net):
+    return net(x)  # @training
+
 def counted(xs):
     return xs[0] * len(xs)  # @length
 
@@ -58,8 +62,12 @@ def mismatched(x, w):
     return x.relu() @ w  # @mismatch
 
 class Misshapen(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Tanh()
+
     def forward(self, x):
-        return x.sin() @ torch.ones(7, 2)  # @export
+        return self.first(x).sin() @ torch.ones(7, 2)  # @export
 
 class Fixed(nn.Module):
     def forward(self, x):
@@ -88,6 +96,9 @@ with fxviz.record() as rec:
         f(torch.ones(5))
     f = compiled(switched)
     f(x, "secret"), f(x, "plain")
+    net = nn.Sequential(nn.Sequential(nn.Dropout()))
+    f = compiled(dropped)
+    f(x, net), f(x, net.eval())
     f = compiled(counted)
     f([x]), f([x, x])
     with torch._dynamo.config.patch(recompile_limit=2):
@@ -154,6 +165,7 @@ def test_a_graph_break_has_the_users_line_and_its_node(doc):
     [
         ("resized", ("x.size()[0]", "4", "5"), "size"),
         ("switched", ("mode", "'secret'", "'plain'"), "mode"),
+        ("dropped", ("net[0][0].training", "True", "False"), "training"),
         ("counted", ("len(xs)", "1", "2"), "length"),
     ],
 )
@@ -232,10 +244,11 @@ def test_only_a_live_failure_has_dynamos_partial_graph(folder):
     live, log = fxviz.load(folder / "live.fxviz"), fxviz.load(folder / "log")
     for doc in (live, log):
         (failure,) = of(doc, "mismatched")[0].failures
-        assert line("mismatch") in failure and "reduction dim" in failure.text
+        assert line("mismatch") in failure and "same reduction dim" in failure
     assert of(live, "mismatched")[0].failures[0].node.target == "operator.matmul"
     assert of(log, "mismatched")[0].failures[0].node is None
-    _, fixed, strict, _ = of(live, "torch.export")
+    misshapen, fixed, strict, _ = of(live, "torch.export")
+    assert misshapen.graphs[0]["tanh"].module == "first"
     assert fixed.failures[0].node.target == "aten.add.Tensor"
     assert "item" in [node.target for node in strict.graphs[0]]
 
@@ -311,3 +324,20 @@ def test_the_corpus_has_its_caches_and_times():
     assert all(c.reason for each in compiles for c in each.caches if c.outcome == "bypass")
     (compile,) = fxviz.load(corpus() / "traces" / "inductor_provenance_jit_log.txt").compiles
     assert (compile.seconds, compile.phases["Code generation"]) == (13.543227, 7.712571)
+
+
+def test_a_failure_that_an_export_caught_is_none_and_a_strict_export_is_no_part_of_a_compile():
+    class Trying(torch.nn.Module):
+        def forward(self, x):
+            with contextlib.suppress(RuntimeError):
+                torch.fx.Interpreter(misfit).run(x)
+            return x.cos()
+
+    misfit, x = torch.fx.symbolic_trace(lambda x: x.view(7)), torch.ones(2)
+    torch.compiler.reset()
+    with fxviz.record() as rec:
+        torch.compile(lambda x: x.sin(), backend="eager")(x)
+        torch.export.export(Trying(), (x,))
+        torch.export.export(torch.nn.Tanh(), (x,), strict=True)
+    told = [(each.function, len(each.graphs), each.failures) for each in rec.document.compiles]
+    assert told == [("<lambda>", 1, []), ("torch.export", 1, [])]

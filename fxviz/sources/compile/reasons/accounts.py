@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ntpath
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -9,6 +10,8 @@ from msgspec.structs import replace
 from ....schema.graph import Graph
 from ....schema.outline import Account, Event, Section
 from ..compiles import Compile, Logged
+from ..titles import is_resumed
+from .guards import as_written
 from .marks import mark
 from .stacks import place_of, users_frame
 from .story import Finding
@@ -31,9 +34,12 @@ def account_of(
     marks: dict[Graph, list[tuple[Finding, Event]]] = {}
     for finding in _findings(compile):
         graph = graphs.get(_subject(compile, finding))  # type: ignore[arg-type]
-        guards = (replace(g, graph=_first_name(other, graphs)) for g, other in finding.guards)
+        guards = (
+            replace(guard, subject=as_written(guard.subject), graph=_first_name(other, graphs))
+            for guard, other in finding.guards
+        )
         event = replace(finding.event(), graph=graph.name if graph else "", guards=tuple(guards))
-        if "dynamo_resume_in" in compile.title:  # Dynamo's own code makes that call.
+        if is_resumed(compile.title):  # Dynamo's own code makes that call.
             event = replace(event, caller="")
         if event not in events:
             events.append(event)
@@ -66,7 +72,7 @@ def failure_warnings(outline: Sequence[Section]) -> list[str]:
     """A failure must not be missed by one who reads only the graphs."""
     said = [
         f"{account.title or 'A trace'}{'' if account.id == '-' else f' ({account.id})'}"
-        f"{f' at {event.where}' if event.where else ''}: {event.headline}"
+        f"{f' at {ntpath.basename(event.where)}' if event.where else ''}: {event.headline}"
         for section in outline
         for account in section.accounts or ()
         for event in account.events

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ....schema.parts import Frame
-from .stacks import frames_in
+from .stacks import frames_in, is_users, place_of
 from .story import Finding
 
 TRACEBACK = "Traceback (most recent call last):"
@@ -30,6 +30,8 @@ def read_break(payload: str) -> Finding:
             frames.append(Frame(*place, "", ""))
         elif places[-1] != place:
             frames = frames[: places.index(place) + 1]
+    if frames and not is_users(frames[-1]):
+        reason = f"{reason.strip()}\n\nIt is in torch's own code, at {place_of(frames[-1])}."
     return Finding("graph break", reason, frames)
 
 

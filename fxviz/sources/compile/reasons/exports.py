@@ -5,6 +5,7 @@ from __future__ import annotations
 from ....schema.parts import Frame
 from .. import records
 from ..compiles import Compile
+from .stacks import entry_of
 
 _FINDINGS = records.UNSOUND | records.PARTIAL | records.METRICS | {records.SPECIALISATION}
 _OF_DRAFTS = records.UNSOUND | {"exported_program"}
@@ -24,3 +25,9 @@ def is_another_call(compile: Compile, kind: str, entry: list[Frame]) -> bool:
         return entry != story.entry
     # A draft's records have no whole stack.
     return kind in _OF_DRAFTS and bool(story.entry) and "draft" not in story.entry[-1].function
+
+
+def is_a_trial(stack: list[Frame]) -> bool:
+    """Whether a library ran an interpreter or a tracer, as passes do that go on from its error."""
+    entry = [frame.file.replace("\\", "/") for frame in entry_of(stack)[-2:]]
+    return len(entry) == 2 and "-packages/" in entry[0] and "torch/fx/" in entry[1]

@@ -14,6 +14,8 @@ _USER_CODE = re.compile(r"\n(?:from user code:|Found from ?:|Original traceback:
 _EXECUTING = re.compile(r"While executing %(\w+) ")
 _LOWERING = re.compile(r"LoweringException: .*\n(?:.*\n){0,20}?\s*target: (\S+)")
 _OPERANDS = re.compile(r"\n\s*args\[0\]: ")
+# Dynamo's message has an op's own error last, after all its arguments.
+_OPS_OWN = re.compile(r"""\): got (\w+)\((['"])(.+)\2\)$""", re.MULTILINE)
 _CLASS_PATH = re.compile(r"^torch\.[\w.]+\.(?=\w+: )")
 _SECOND_BREAK = "another graph break occurred: ***"
 
@@ -38,6 +40,8 @@ def read_error(payload: str) -> Finding:
     if not frames:  # The error may be that of the user's own backend or pass.
         frames = list(filter(is_users, frames_in(stack)[-1:]))
     reason = _CLASS_PATH.sub("", without_debugging(_OPERANDS.split(told)[0]).strip())
+    if found := _OPS_OWN.search(reason):
+        reason = f"{found[1]}: {found[3]}\n\n{reason}"
     finding = Finding("failure", reason.replace(" raised:\n", " raised ", 1), frames)
     if found := _EXECUTING.search(message):
         finding.name = found[1]
@@ -50,6 +54,7 @@ def why_skipped(payload: str) -> str:
     """The obstacle that kept Dynamo from going on after a graph break."""
     _, found, second = payload.rpartition(_SECOND_BREAK)
     obstacle = without_debugging(second).strip() if found else ""
+    obstacle = obstacle.partition("Explanation: ")[2] or obstacle
     return f"Dynamo could not go on after the break, so this function runs eagerly.\n{obstacle}"
 
 

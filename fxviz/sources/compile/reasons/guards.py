@@ -30,6 +30,7 @@ _AGAINST = re.compile(r"(!?[\d/-]+): ")
 _COMMENT = re.compile(r"\s{2,}# ")
 _COMMENTED_LINE = re.compile(r"# (.+?)  # (\S+):(\d{1,9}) in (\S+)")
 _LOCAL = re.compile(r"\bL\['(\w+)'\]")
+_MEMBER = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 _TENSOR = re.compile(
     r"tensor '(.+)' (.+?) mismatch(?: at index (\d+))?\. expected (.+?)(?:, actual (.+))?$"
 )
@@ -106,6 +107,11 @@ def _values(text: str) -> tuple[str, str, str]:
         return ", ".join(sizes), text, ""
     bounded = _BOUNDS.fullmatch(text)
     return (bounded[1], text, "") if bounded and bounded[1] != text else ("", "", "")
+
+
+def as_written(subject: str) -> str:
+    """`self.head.bias` for `self._modules['head']._parameters['bias']`."""
+    return _MEMBER.sub(lambda name: f"[{name[1]}]" if name[1].isdigit() else f".{name[1]}", subject)
 
 
 def lacks_values(finding: Finding) -> bool:

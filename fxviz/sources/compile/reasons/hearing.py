@@ -64,7 +64,7 @@ class Hearing:
         elif kind in records.PARTIAL:
             self._partial(compile, kind, payload)
             tracers = [f for f in record.frames(record.stack) if f.function == "_trace_inner"]
-            compile.story.nested = len(tracers) > 1
+            compile.story.nested = len(tracers) > (kind == "make_fx_fail_partial")
         elif compile.story.first("graph break") and "exc.Unsupported" in payload:
             compile.story.skipped = failures.why_skipped(payload)
         else:

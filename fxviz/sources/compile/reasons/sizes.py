@@ -6,6 +6,7 @@ import re
 
 from ....schema.parts import Frame
 from ..records import items, printable, text
+from .guards import as_written
 from .stacks import traced_in
 from .story import Finding, Record, Witness
 
@@ -21,7 +22,7 @@ def read_specialisation(record: Record, witness: Witness, is_compile: bool) -> F
     sources = [printable(each) for each in items(body, "sources") if isinstance(each, str)]
     sources = [_LOCAL.sub(r"\1", source) for source in sources]
     symbol, value = text(body, "symbol"), text(body, "value")
-    subject = f"{' and '.join(sources[:3])} ({symbol})" if sources else symbol
+    subject = f"{as_written(' and '.join(sources[:3]))} ({symbol})" if sources else symbol
     functions = [frame.function for frame in stack]
     start = next((i for i, name in enumerate(functions) if name in _RUNS_AN_OP), None)
     if phase := _later_phase(stack):

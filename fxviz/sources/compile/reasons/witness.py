@@ -6,7 +6,9 @@ import sys
 import traceback
 import zlib
 
-from ....schema.parts import Frame
+from msgspec.structs import replace
+
+from ....schema.parts import Frame, Scope
 from .. import compat
 from ..compiles import Logged
 from .story import Witness
@@ -37,4 +39,13 @@ class LiveWitness(Witness):
 
         graph = read_module(traced, None)
         graph.snapshot = None  # It has no end, and so cannot be run.
+        for node in graph.walk():
+            node.scope = _unwrapped(node.scope)
         return Logged("partial_graph", zlib.compress(b""), "", False, live=graph)
+
+
+def _unwrapped(scope: Scope | None) -> Scope | None:
+    if scope is None or scope.path == compat.EXPORT_ROOT:
+        return None
+    path = scope.path.removeprefix(f"{compat.EXPORT_ROOT}.")
+    return replace(scope, parent=_unwrapped(scope.parent), path=path)
