@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo test lint schema browser bench zoo fixes
+.PHONY: setup lab demo docs test lint schema browser bench zoo fixes
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -16,6 +16,7 @@ node_modules/.ready: package.json package-lock.json
 SPIKING := sinabs==3.1.3 norse==1.1.0
 SPIKING_NEEDS := matplotlib pbr
 .venv/.ready: pyproject.toml constraints.txt | node_modules/.ready
+	@echo "Installing torch, ExecuTorch and JupyterLab in .venv. The first time takes some minutes."
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	rm -rf $(EXTENSION)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[executorch,nir,dev]" $(SPIKING_NEEDS)
@@ -33,7 +34,11 @@ lab: setup
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01-quickstart.ipynb
 
 demo: setup
-	$(BIN)/python notebooks/demo.py demo.html
+	@$(BIN)/python notebooks/demo.py demo.html
+
+# Runs every example of the manual, and writes site/index.html.
+docs: setup
+	$(BIN)/mkdocs build
 
 browser: setup
 	@sh tests/install-browser.sh

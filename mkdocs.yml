@@ -1,0 +1,77 @@
+site_name: fxviz
+site_description: What is in a PyTorch or NIR graph, what a pass replaced, what was delegated, and why
+strict: true
+exclude_docs: /tools/
+hooks: [docs/tools/hooks.py]
+extra_css: [style.css]
+extra:
+  generator: false
+  polyfills: [assets/iframe-worker.js]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  icon: { logo: material/graph-outline }
+  features: [content.code.copy, navigation.sections, navigation.footer, toc.integrate]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: white }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: black }
+
+markdown_extensions:
+  - attr_list
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+plugins:
+  - search
+  - offline
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            members_order: source
+            heading_level: 2
+
+nav:
+  - fxviz: index.md
+  - Recipes:
+      - recipes/look.md
+      - recipes/check-a-pass.md
+      - recipes/pattern.md
+      - recipes/fallback.md
+      - recipes/quantisation.md
+      - recipes/regression.md
+      - recipes/recompile.md
+      - recipes/nir.md
+      - Add a source: plugins.md
+  - Guide:
+      - sources.md
+      - viewer.md
+      - search.md
+      - passes.md
+      - patterns.md
+      - numbers.md
+      - executorch.md
+      - fallbacks.md
+      - torch-compile.md
+      - kernels.md
+      - nir.md
+      - files.md
+  - Reference:
+      - api.md
+      - reference.md
+      - glossary.md
+      - format.md
+  - About:
+      - other-tools.md
+      - performance.md
+      - architecture.md
