@@ -1,12 +1,17 @@
-"""Rewrites a Llama with a pass of its own, lowers it to XNNPACK, and writes demo.html."""
+"""Rewrites a stock Llama with a pass of its own, lowers it to XNNPACK, and writes demo.html.
 
+The model is the one in `transformers`, at a small size and with random weights.
+"""
+
+import logging
 import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-from executorch.exir import to_edge_transform_and_lower
 from torch.export import ExportedProgram
-from transformers import LlamaConfig, LlamaForCausalLM
 
 import fxviz
 
@@ -38,27 +43,47 @@ def fuse_norm(program: ExportedProgram) -> None:
     program.graph_module.recompile()
 
 
+@contextmanager
+def doing(work: str) -> Iterator[None]:
+    print(f"{work}...", end=" ", flush=True)
+    start = time.perf_counter()
+    yield
+    print(f"{time.perf_counter() - start:.1f} s", flush=True)
+
+
 def main(path: str = "demo.html") -> None:
-    config = LlamaConfig(
-        vocab_size=1024,
-        hidden_size=128,
-        intermediate_size=344,
-        num_hidden_layers=8,
-        num_attention_heads=4,
-        use_cache=False,
-    )
-    model = LlamaForCausalLM(config).eval()
-    program = torch.export.export(model, (torch.randint(1024, (1, 16)),))
-    program = program.run_decompositions({})
+    # Upstream warns of its own deprecations and of GPU kernels, from its imports onwards.
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+
+    with doing("1/5 Importing transformers and ExecuTorch"):
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+        from executorch.exir import to_edge_transform_and_lower
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+    with doing("2/5 Exporting a Llama of 4 layers"):
+        config = LlamaConfig(
+            vocab_size=1024,
+            hidden_size=128,
+            intermediate_size=344,
+            num_hidden_layers=4,
+            num_attention_heads=4,
+            use_cache=False,
+        )
+        model = LlamaForCausalLM(config).eval()
+        program = torch.export.export(model, (torch.randint(1024, (1, 16)),))
+        program = program.run_decompositions({})
 
     with fxviz.record(program, name="exported") as rec:
-        fuse_norm(program)
-        rec.step("fuse_norm")
-        rec.step(
-            "lowered", to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
-        )
+        with doing("3/5 Fusing its norms"):
+            fuse_norm(program)
+            rec.step("fuse_norm")
+        with doing("4/5 Lowering it to XNNPACK"):
+            edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+            rec.step("lowered", edge)
 
-    rec.document.save(path)
+    with doing("5/5 Saving the page"):
+        rec.document.save(path)
     print(f"Wrote {path}. Open it in a browser.")
 
 

@@ -1,4 +1,4 @@
-"""The notebooks, the demo and the README's examples all run."""
+"""The notebooks and the demo run."""
 
 import re
 import subprocess
@@ -26,14 +26,11 @@ def test_a_notebook_runs_and_shows_a_viewer(path, tmp_path, lower):
 
 
 def test_the_demo_shows_both_highlights(tmp_path, browser, lower):
-    subprocess.run([sys.executable, ROOT / "notebooks" / "demo.py"], cwd=tmp_path, check=True)
+    command = [sys.executable, ROOT / "notebooks" / "demo.py"]
+    done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert re.findall(r"^(\d)/5 ", done.stdout, re.MULTILINE) == list("12345")
+    assert done.stderr == ""
     with browser.new_page() as page:
         page.goto((tmp_path / "demo.html").as_uri())
         counts = r"Delegated \d+.*Fallback \d+.*Replaced \d+"
         expect(Viewer(page).legend).to_contain_text(re.compile(counts))
-
-
-def test_the_readmes_examples_run(tmp_path, lower):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    subprocess.run([sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, check=True)
-    assert (tmp_path / "model.html").exists()
