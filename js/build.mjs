@@ -34,6 +34,14 @@ const load = `static/remoteEntry.${createHash("sha256").update(container).digest
 const { name, version, description, license } = JSON.parse(await readFile("package.json", "utf8"));
 const jupyterlab = { extension: true, _build: { load, extension: "./extension" } };
 
+// The bundle holds these packages, whose licences ask that their notices go with it.
+const notices = await Promise.all(
+  ["preact", "@preact/signals", "@preact/signals-core"].map(
+    async (bundledPackage) =>
+      `${bundledPackage}\n\n${await readFile(`node_modules/${bundledPackage}/LICENSE`, "utf8")}`,
+  ),
+);
+
 await rm("fxviz/static/labextension", { recursive: true, force: true });
 await mkdir("fxviz/static/labextension/static", { recursive: true });
 for (const [file, text] of Object.entries({
@@ -46,6 +54,7 @@ for (const [file, text] of Object.entries({
   "headless.js": await bundled("js/hosts/headless.ts"),
   [`labextension/${load}`]: container,
   "labextension/package.json": JSON.stringify({ name, version, description, license, jupyterlab }),
+  "THIRD-PARTY.txt": notices.join("\n\n"),
   "server.json": JSON.stringify({ ServerApp: { jpserver_extensions: { "fxviz.server": true } } }),
 })) {
   await writeFile(`fxviz/static/${file}`, text);
