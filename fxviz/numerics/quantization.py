@@ -74,19 +74,16 @@ class Noise:
         # The nodes that a quantised weight has reached, and that are not yet a layer's output.
         reached: set[str] = set()
         for id, reading in trial.readings.items():
-            if reading.node.look.form == "weight":
+            pair = trial.pair_of(reading)
+            if pair and reading.expected and not trial.is_requantised(reading):
+                outputs[pair[0].node.id] = reading
+            elif reading.node.look.form == "weight":
                 reached.update([id] if _is_quantised(reading) else [])
             elif reached and reached.intersection(trial.makers(reading)):
                 if reading.expected is None or reading.is_weight:
                     reached.add(id)
                 elif reading.local_error:
                     outputs[id] = reading
-            if (
-                (pair := trial.pair_of(reading))
-                and reading.expected
-                and not trial.is_requantised(reading)
-            ):
-                outputs[pair[0].node.id] = reading
         for id, reading in outputs.items():
             if (
                 reading.expected

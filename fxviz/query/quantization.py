@@ -11,6 +11,8 @@ from ..schema.graph import Graph, Node
 from ..schema.privacy import printable
 
 _MOST_LINES = 12
+# A layer's total is this many decibels below both its inputs' and its own before it is named.
+_MAGNIFIED = 15
 _HEADER = ("node", "module", "own SQNR", "total SQNR", "clipped")
 
 
@@ -48,7 +50,8 @@ class Layers(list[Layer]):
 
     @property
     def _more(self) -> list[str]:
-        return [f"and {len(self) - _MOST_LINES} more layers"] * (len(self) > _MOST_LINES)
+        more = [f"and {len(self) - _MOST_LINES} more layers"] * (len(self) > _MOST_LINES)
+        return more + _magnified(self)
 
     def __repr__(self) -> str:
         rows = [_HEADER, *self._rows()]
@@ -60,7 +63,35 @@ class Layers(list[Layer]):
         head = "".join(f"<th>{name}</th>" for name in _HEADER)
         rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in self._rows())
         body = "".join(f"<tr>{row}</tr>" for row in (head, *rows))
-        return f"<table>{body}</table>{''.join(self._more)}"
+        more = "".join(f"<p>{html.escape(line)}</p>" for line in self._more)
+        return f"<table>{body}</table>{more}"
+
+
+def _magnified(layers: Layers) -> list[str]:
+    """Names the place where noise that looked small became large, which the ranking cannot show.
+
+    One huge channel gives its layer a good SQNR, while it ruins the channels that matter later.
+    """
+    by_id = {layer.node.id: layer for layer in layers}
+    # For each node, the noisiest of the nearest layers before it.
+    nearest: dict[str, Layer] = {}
+    most, found = float(_MAGNIFIED), []
+    for node in layers[0].node.graph.walk() if layers else ():
+        earlier = (nearest[id] for id in node.inputs if id in nearest)
+        source = min(earlier, key=lambda layer: layer.total_sqnr_db, default=None)
+        layer = by_id.get(node.id)
+        if own := layer or source:
+            nearest[node.id] = own
+        if layer and source:
+            fall = min(source.total_sqnr_db, layer.local_sqnr_db) - layer.total_sqnr_db
+            if fall > most:
+                most = fall
+                found = [
+                    f"The noise of {source.node.id} grows from {source.total_sqnr_db:.1f} dB to "
+                    f"{layer.total_sqnr_db:.1f} dB at {node.id}. Its large values may hide the "
+                    "noise in its small ones."
+                ]
+    return found
 
 
 def layers_of(contents: Contents, which: Graph | str | int | None) -> Layers:

@@ -193,3 +193,23 @@ def test_it_says_what_to_do_before_a_run_and_on_a_float_model():
         (alone := fxviz.load(source)).run(x)
         with pytest.raises(FxvizError, match=message):
             alone.quantization()
+
+
+@pytest.mark.parametrize("outlier", [False, True])
+def test_noise_that_a_huge_dead_channel_hides_is_named(outlier):
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    model = nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 4, 3)
+    ).eval()
+    if outlier:
+        model[2].weight.data[0] = -100 * model[2].weight.data[0].abs()
+    program = export(model, (x := torch.randn(4, 3, 10, 10),))
+    quantiser = xnnpack.XNNPACKQuantizer().set_global(xnnpack.get_symmetric_quantization_config())
+    (prepared := prepare_pt2e(program.module(), quantiser))(x)
+    doc = fxviz.compare(program, convert_pt2e(prepared), example_inputs=(x,))
+    doc.run(x)
+    layers = doc.quantization()
+    assert ("The noise of conv2d_1 grows" in str(layers)) == outlier
+    assert [layer.node.id for layer in layers if "quantize" in layer.node.target] == []
