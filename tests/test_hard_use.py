@@ -71,16 +71,15 @@ def test_annotations_are_applied_whole_or_not_at_all():
     assert doc[0]["sin"].notes == (note,)
 
 
-def test_a_listener_that_fails_says_what_may_be_missing():
-    class Unprintable:
-        node = None
+def test_a_listener_that_fails_says_what_may_be_missing(lower):
+    from executorch.exir.backend.utils import WhyNoPartition
 
-        @property
-        def reason(self):
+    class Unprintable:
+        def __str__(self):
             raise ValueError("no reason")
 
     with fxviz.record(traced()) as rec:
-        logging.getLogger("executorch.backends.xnnpack.partition.config").debug(Unprintable())
+        WhyNoPartition(logging.Logger("xnnpack", logging.ERROR))(None, Unprintable())
     (warning,) = rec.document.warnings
     assert "reasons for fallbacks may be missing" in warning and "ValueError: no reason" in warning
 
@@ -120,11 +119,12 @@ def test_run_leaves_a_generator_and_gives_each_stage_the_same_numbers():
     assert doc[1]["add"].values["max_abs_error"] == 0
 
 
-def test_recorders_may_close_in_any_order():
-    loggers = [logging.getLogger(name) for name in ("", "executorch.backends.xnnpack.partition")]
+def test_recorders_may_close_in_any_order(lower):
+    from executorch.exir.backend.partitioner import Partitioner
+    from executorch.exir.backend.utils import WhyNoPartition
 
     def state():
-        return [(g.level, g.propagate, g.handlers[:], g.filters[:], set(vars(g))) for g in loggers]
+        return [dict(vars(owner)) for owner in (Partitioner, WhyNoPartition)]
 
     before, first, second = state(), fxviz.record(traced()), fxviz.record(traced())
     first.__enter__()

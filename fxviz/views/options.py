@@ -67,7 +67,7 @@ def _first_with_kernels(contents: Contents) -> Graph:
         if not graph.outgoing and any(node.kernel for node in graph.walk()):
             return graph
     raise FxvizError(
-        "No graph here has kernels to group by. Compile with Inductor inside "
+        "No graph here has kernels to group by. Compile a model inside "
         "fxviz.record(provenance=True), or load a TORCH_TRACE log of such a compile."
     )
 

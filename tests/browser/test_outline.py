@@ -90,6 +90,27 @@ def test_two_hundred_passes_are_a_few_lines_that_lead_to_each_change(open_page):
     expect(outline).to_contain_text("No pass has that name")
 
 
+def test_a_lowering_nests_by_partition_and_prints_the_same_outline(open_page, lower):
+    with fxviz.record(passes=True) as rec:
+        edge = lower(export())
+    partitions = str(edge.exported_program().graph).count("get_attr")
+    viewer = open_page(rec.document, viewport={"width": 1400, "height": 1400})
+    outline = outline_in(viewer)
+    expect(outline).to_contain_text(f"XNNPACK ×{partitions}")
+    expect(viewer.host.locator(".stages")).not_to_have_attribute("data-form", re.compile("crowded"))
+    drawn = {
+        (line.locator(".title").inner_text(), line.locator("small").inner_text())
+        for line in outline.locator(".phase").all()
+    }
+    printed = re.findall(r"^ +(.*): (\d+ pass.*), [\d.<]+ m?s$", str(rec.document), re.MULTILINE)
+    assert len(printed) > 1 and set(printed) <= drawn
+    outline.get_by_role("button", name="XNNPACK ×").click()
+    outline.get_by_role("button", name="XNNPACK 2").click()
+    expect(outline.get_by_role("button", name="XNNPACK 2")).to_have_attribute(
+        "aria-expanded", "true"
+    )
+
+
 def test_a_page_opens_on_a_failed_pass_and_shows_its_error(open_page):
     with pytest.raises(Exception, match="explode"), fxviz.record(passes=True) as rec:
         PassManager([swap, explode])(export().graph_module)

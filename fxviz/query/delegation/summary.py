@@ -84,9 +84,9 @@ def _merges(report: Delegation) -> Table:
         if calls:
             sets = [" + ".join(names[id] for id in merged) for merged in fix.merges[:3]]
             more = f"; and {len(fix.merges) - 3} more" * (len(fix.merges) > 3)
-            rows.append((fix.name, f"{len(calls):,}", "; ".join(sets) + more))
+            rows.append((f"{fix.name}: {'; '.join(sets)}{more}", f"{len(calls):,}"))
             queries.append(f"/^({'|'.join(re.escape(graph[id].name) for id in calls)})$/")
-    header = ("fix", "partitions", "would become one")
+    header = ("fix", "partitions")
     return Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries))
 
 
