@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 from ...schema.graph import Graph, Node
 from ...schema.parts import Frame, Scope, Table
@@ -47,11 +47,15 @@ def infer_modules(stage: Stage, graphs: Mapping[Stage, Graph]) -> None:
     is_traced = graph.kind.startswith("aot_") and parent and not parent.kind.startswith("aot_")
     if parent and not is_traced:
         _inherit(graph, parent)
-    elif parent is None or _name_inputs(graph, parent):
+    elif _name_inputs(graph, parent) if parent else any(node.scope for node in graph.nodes):
         forward, backward = _directions(graph)
         _drop_tied(forward + backward)
         for ops in (forward, backward[::-1]):
             _place(ops)
+        if parent and parent.snapshot:  # A cache gave this graph as text.
+            _refine(forward + backward, parent)
+        for op in forward + backward:
+            op.node.scope = _scope(op.path)
     calls = [node for node in graph.nodes if node.op in ("call_function", "call_method")]
     if placed := [node for node in calls if node.scope]:
         for node in placed:
@@ -103,7 +107,7 @@ def _directions(graph: Graph) -> tuple[list[_Op], list[_Op]]:
     weights = {node.id: node for node in graph.nodes if node.look.form == "weight"}
     forward: list[_Op] = []
     backward: list[_Op] = []
-    for node in graph.nodes if any(each.scope for each in weights.values()) else ():
+    for node in graph.nodes:
         if node.op not in ("call_function", "call_method"):
             continue
         inputs = [ref.node for _, ref in node.refs]
@@ -126,8 +130,22 @@ def _place(ops: list[_Op]) -> None:
             op.owner = op.path
     _spread(ops, 1)
     _spread(ops, -1)
+
+
+def _refine(ops: list[_Op], live: Graph) -> None:
+    """A live graph tells which modules ran each line, and only those inside an op's own can fit."""
+    ran: dict[Frame, set[Path]] = {}
+    for node in live.nodes:
+        if node.op.startswith("call") and node.source:
+            ran.setdefault(node.source[-1], set()).add(_path(node))
     for op in ops:
-        op.node.scope = _scope(op.path)
+        paths = ran.get(frame, ()) if (frame := _frame(op)) else ()
+        if fitting := [path for path in paths if _holds(op.path, path)]:
+            op.path = reduce(_common, fitting)
+
+
+def _path(node: Node) -> Path:
+    return tuple(filter(None, node.module.split(".", _DEEPEST)))
 
 
 def _frame(op: _Op) -> Frame | None:
@@ -151,7 +169,7 @@ def _bracket(ops: list[_Op]) -> None:
         if op.weight is None:
             waiting.append(op)
             continue
-        op.path = tuple(filter(None, op.weight.module.split(".", _DEEPEST)))
+        op.path = _path(op.weight)
         op.owner = _owner(
             op.path, op.weight.look.label, frame.code if (frame := _frame(op)) else ""
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from ...schema.parts import Frame
 
@@ -16,6 +17,11 @@ _LINE_LENGTH = 300
 
 def parse_frames(stack_trace: str) -> list[Frame]:
     """Outermost first. torch's own frames stay only where there are no others."""
+    return list(_frames(stack_trace))
+
+
+@lru_cache(maxsize=1024)  # Every stage of a pipeline has the same traces.
+def _frames(stack_trace: str) -> list[Frame]:
     frames = [
         Frame(file, int(line), function.strip(), code.strip()[:_LINE_LENGTH])
         for file, line, function, code in _FRAME.findall(stack_trace)

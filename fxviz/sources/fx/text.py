@@ -25,6 +25,7 @@ _TENSOR_DATA = re.compile(r"\b(tensor|array)\(|Parameter containing")
 
 # Kept on the Node in a better form.
 _READ_ELSEWHERE = {"val", "example_value", "tensor_meta", "stack_trace", "nn_module_stack"}
+_READ_ELSEWHERE |= {"fwd_nn_module_stack"}
 
 
 def meta_text(meta: Mapping[Any, Any]) -> dict[str, str]:
@@ -121,6 +122,16 @@ def _pair(value: Any) -> str:
     return f"({first!r}, {second!r})" if type(first) is type(second) is str else _text(value)
 
 
+@lru_cache(maxsize=4096)
+def _shared(value: Any) -> str:
+    """For an operator or a named function, which many nodes and every stage of a compile repeat."""
+    return _text(value)
+
+
+def _functions(stack: Any) -> str:
+    return f"[{', '.join(map(_shared, stack))}]" if len(stack) <= _ITEMS else _text(stack)
+
+
 def graph_argument(argument: Any) -> str:
     """The expression by which Dynamo reached a graph's input, such as `L['x']`."""
     name = getattr(getattr(argument, "source", None), "name", "")
@@ -130,6 +141,9 @@ def graph_argument(argument: Any) -> str:
 _SPECIAL: dict[str, Any] = {
     "from_node": _origins,
     "torch_fn": _pair,
+    "original_aten": _shared,
+    "source_fn_stack": _functions,
+    "fwd_source_fn_stack": _functions,
     "grapharg": graph_argument,
     "quantization_annotation": annotation_text,
 }

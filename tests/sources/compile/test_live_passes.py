@@ -125,3 +125,11 @@ def test_another_threads_passes_are_left_alone():
         thread.join()
     assert seen == [True]
     assert not any(graph.made_by for graph in rec.document.graphs)
+
+
+def test_the_stages_that_a_cache_gives_as_text_have_modules():
+    for _ in range(2):
+        with fxviz.record() as rec:
+            compile_net()
+    (node,) = rec.document["0/0 aot_inference_graph"].search("op:cos")
+    assert node.live is None and node.module == "act"

@@ -18,6 +18,7 @@ from .patterns import name_patterns
 from .running import CompiledSnapshot, Wiring, placeholders, result_name
 from .sharing import place_shared
 
+_TRACED = ("aot_joint_graph", "aot_inference_graph")
 _HALVES = ("aot_forward_graph", "aot_backward_graph")
 _PIECE = "It is only a piece of the compiled graph, and its inputs are not known."
 _RANDOM = (
@@ -43,7 +44,9 @@ def finish(stages: Sequence[Stage], graphs: Mapping[Stage, Graph]) -> None:
         if _first(stage) in own_random and _is_aten(graph):
             wiring.obstacle = _RANDOM
         is_joint = stage.logged.kind == "aot_joint_graph" and not stage.step
-        graph.snapshot = CompiledSnapshot(graph, wiring, is_reference=is_joint)
+        # One of Dynamo's ops may become many, and a fault among those needs a finer reference.
+        is_reference = stage.logged.kind in _TRACED and not stage.step
+        graph.snapshot = CompiledSnapshot(graph, wiring, is_reference)
         if is_joint:
             later = [s for s in live if s is not stage and _ancestor(s, "aot_joint_graph") is stage]
             forward = (graphs[s] for s in later if s.logged.kind == "aot_forward_graph")
