@@ -58,17 +58,20 @@ def annotate(contents: Contents, findings: Iterable[tuple[Graph, Annotations]]) 
 def _withdraw(contents: Contents, graph: Graph, found: Annotations) -> None:
     earlier = graph.annotations.pop(found.author, None)
     if earlier is None:
-        for node in graph.walk() if (stale := found.recognises) else ():
-            node.notes = tuple(note for note in node.notes if stale and not stale(note))
-            node.blocks = tuple(block for block in node.blocks if stale and not stale(block))
+        if stale := found.recognises:
+            others = graph.annotations.values()
+            owned = {id(part) for each in others for _, part in (*each.notes, *each.blocks)}
+            for node in graph.walk():
+                node.notes = tuple(n for n in node.notes if id(n) in owned or not stale(n))
+                node.blocks = tuple(b for b in node.blocks if id(b) in owned or not stale(b))
         return
     for overlay in earlier.overlays:
         if overlay.name not in graph.user_overlays:
             graph.overlays.pop(overlay.name, None)
-    for id, note in earlier.notes:
-        graph[id].notes = _without(graph[id].notes, note)
-    for id, block in earlier.blocks:
-        graph[id].blocks = _without(graph[id].blocks, block)
+    for key, note in earlier.notes:
+        graph[key].notes = _without(graph[key].notes, note)
+    for key, block in earlier.blocks:
+        graph[key].blocks = _without(graph[key].blocks, block)
     if earlier.ruling:
         graph.ruling = None
     for table in earlier.tables:

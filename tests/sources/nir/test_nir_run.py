@@ -172,6 +172,16 @@ def test_a_recurrent_neuron_agrees_and_its_weights_are_checked():
     assert blamed(run(model, graph, x)) == "1.lif"
 
 
+def test_a_synaptic_neuron_agrees_unless_its_reset_is_late():
+    found = []
+    for late in (False, True):
+        settings = (torch.full((5,), value) for value in (0.7, 0.8, 1.0))
+        neuron = snn.Synaptic(*settings, init_hidden=True, reset_mechanism="zero", reset_delay=late)
+        model = nn.Sequential(linear(4, 5), neuron)
+        found.append(run(model, exported(model, 4), drive(4) / 4).ok)
+    assert found == [True, False]
+
+
 def test_lost_padding_of_a_pool_is_blamed_on_the_pool():
     model = nn.Sequential(nn.Conv2d(1, 2, 3), nn.AvgPool2d(3, padding=1))
     verdict = run(model, exported(model, 1, 8, 8), drive(1, 8, 8))
@@ -332,3 +342,16 @@ def test_a_later_run_replaces_the_findings_and_a_saved_file_keeps_them(tmp_path)
         saved.run(x)
     assert doc.run(quiet).ok
     assert [note.title for note in node.notes if note.severity == "error"] == []
+
+
+def test_a_recording_and_a_run_keep_each_others_findings():
+    model = two_layers("subtract")
+    doc, x = fxviz.compare(model, exported(model, 4), dt=1e-4), drive(4) / 2
+    node = doc.run(x).node
+    evidence = node.blocks
+    doc.add_recording({"1": torch.ones(5, 1, 6)})
+    assert set(evidence) < set(node.blocks)
+    doc.run(x)
+    overlays = doc.graphs[1].overlays
+    assert overlays["firing_rate"].values == pytest.approx({"1": 1e4})
+    assert overlays["firing_rate (run)"].values["1"] < 1e4

@@ -21,6 +21,10 @@ _SATURATION = 0.9
 _COUNTING = ("SumPool2d", "Flatten", "Identity", "Delay", "Input", "Output", "NIRGraph")
 
 
+def _figure(number: float) -> str:
+    return f"{number:.3g}" if number < 100 else f"{number:,.0f}"
+
+
 class Counts:
     """Totals over all batches. It holds no tensor."""
 
@@ -82,12 +86,11 @@ class Counts:
             if state:
                 found.notes.append((id, Note(state, text)))
             if share is not None or id in operations:
-                rate = f"{rates[id]:,.4g}" if id in rates and rates[id] < 1e3 else ""
-                rate = rate or (f"{rates[id]:,.0f}" if id in rates else "")
+                rate = _figure(rates[id]) if id in rates else ""
                 work = f"{operations[id]:,.0f}" if id in operations else ""
                 rows.append((id, f"{rate} {state.lower()}".strip(), work))
         if rows:
-            rows.append(("Total", "", f"{sum(operations.values()):,.0f}"))
+            rows.insert(0, ("All", "", f"{sum(operations.values()):,.0f}"))
             header = ("Layer", "Rate, Hz", "Synaptic ops a sample")
             found.tables.append(Table("Activity", tuple(rows), header))
         for id, tau in network.overshoots.items():

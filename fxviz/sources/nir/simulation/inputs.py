@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,10 +32,10 @@ def signals_for(network: Simulator, batch: Batch) -> list[Tensor]:
 
 def _signal(node: Node, value: Any) -> Tensor:
     try:
-        signal = value.detach() if isinstance(value, Tensor) else torch.tensor(value)
+        signal = value.detach() if isinstance(value, Tensor) else torch.tensor(np.array(value))
     except (TypeError, ValueError, RuntimeError):
         raise FxvizError(
-            f"The input {node.name!r} is a {type(value).__name__} that is no array of numbers. "
+            f"The input {node.name!r} is a {type(value).__name__}, and not an array of numbers. "
             "Pass a tensor, with time first and then batch."
         ) from None
     signal = signal.to_dense()

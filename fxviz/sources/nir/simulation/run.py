@@ -69,7 +69,8 @@ class _Report:
     def annotations(self, reference: Graph, tolerance: Tolerance) -> Annotations:
         found = Annotations(_AUTHOR, leads=True)
         if self.ruling is None and self.graph is reference:
-            self.ruling = Ruling("reference", "The other stages are compared with this one.")
+            text = "The other stages are compared with this one."
+            self.ruling = Ruling("reference", text if reference.outgoing else "It was run alone.")
         elif self.ruling is None:
             text = f"It agrees with {reference.name!r} to within {self.error:.3g}."
             self.ruling = Ruling("agrees", text)
