@@ -38,8 +38,12 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
-            members_order: source
-            heading_level: 2
+            show_root_full_path: false
+            separate_signature: true
+            docstring_section_style: list
+            heading_level: 3
+            # reference.md names each class's public members, since the others are internal.
+            members: false
 
 nav:
   - fxviz: index.md

@@ -17,19 +17,28 @@ _HEADER = ("node", "module", "own SQNR", "total SQNR", "clipped")
 
 
 class Layer(NamedTuple):
-    """One quantised layer. `node` is the op that makes its output."""
+    """One quantised layer, as `Document.quantization` lists it.
+
+    Attributes:
+        node: The op that makes its output.
+        module: That op's module.
+        local_sqnr_db: Its signal to noise in decibels, when it is given the reference's inputs.
+        total_sqnr_db: The same with its real inputs, and so with the noise of earlier layers.
+        clipped: The share, from 0 to 1, of its output values outside their quantised range.
+        scale: Its output's scale, or the largest if each channel has one. It is None where the
+            output is not quantised.
+        zero_point: Its output's zero point, or None likewise.
+        range_used: The width of the float range, as a share of the quantised one. Over 1, values
+            are clipped.
+    """
 
     node: Node
     module: str
-    # Signal to noise, in decibels: with the reference's inputs, and with its real ones.
     local_sqnr_db: float
     total_sqnr_db: float
-    # The share, from 0 to 1, of its output values that are outside their quantised range.
     clipped: float
-    # None where its output is not quantised. With a scale for each channel, the largest.
     scale: float | None
     zero_point: int | None
-    # The width of the float range, as a share of the quantised one. Over 1, values are clipped.
     range_used: float | None
 
 

@@ -13,11 +13,17 @@ from .privacy import printable
 
 
 class Step(NamedTuple):
-    """A node's counterparts in one stage, and how they came from the stage before."""
+    """A node's counterparts in one stage, and how they came from the stage before.
+
+    Attributes:
+        graph: The stage.
+        nodes: What the node was there, or became there.
+        kind: The kind of the link that leads to them. It is None in a Document's first stage.
+        evidence: How that link is known, or None likewise.
+    """
 
     graph: Graph
     nodes: list[Node]
-    # Both are None in the first stage of a Document.
     kind: LinkKind | None
     evidence: Evidence | None
 

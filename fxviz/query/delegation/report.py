@@ -22,6 +22,8 @@ _MOST_GAPS = 24
 
 
 class Counts(NamedTuple):
+    """How many ops have each status: `delegated`, `fallback`, `partial` and `unknown`."""
+
     delegated: int
     fallback: int
     partial: int
@@ -29,26 +31,42 @@ class Counts(NamedTuple):
 
 
 class Fallback(NamedTuple):
-    """All the fallbacks of one operator, counted as if it alone were fixed."""
+    """All the fallbacks of one operator, counted as if it alone were fixed.
+
+    Attributes:
+        op: The operator.
+        nodes: Its nodes that fell back, wholly or in part.
+        borders: How many tensors pass between these nodes and a partition.
+        bytes: The size of those tensors, or None where a symbolic size has no bound.
+        time_ms: The time of these nodes, once it is measured.
+        reasons: Why they fell back.
+        partitions_saved: How many fewer partitions there would be if they were delegated. It is
+            negative where they would make new ones.
+        origin: The op that the user wrote, or several with commas between them.
+        bytes_at_most: Whether `bytes` takes symbolic sizes at their upper bounds.
+    """
 
     op: str
     nodes: list[Node]
-    # How many tensors pass between these nodes and a partition, and their sizes. Bytes are None
-    # where a size has no bound.
     borders: int
     bytes: int | None
     time_ms: float | None
     reasons: list[str]
-    # It is negative where delegating these nodes would make new partitions.
     partitions_saved: int
-    # The op that the user wrote, or several with commas between them.
     origin: str
-    # Whether `bytes` takes symbolic sizes at their upper bounds.
     bytes_at_most: bool
 
 
 class Fix(NamedTuple):
-    """Ops that the user wrote, and what delegating all of their fallbacks would gain."""
+    """Ops that the user wrote, and what delegating all of their fallbacks would gain.
+
+    Attributes:
+        ops: One op, or several that pay only together.
+        partitions_saved: How many fewer partitions there would be.
+        nodes: The fallbacks that these ops became.
+        time_ms: The time of those nodes, once it is measured.
+        reasons: Why they fell back.
+    """
 
     ops: tuple[str, ...]
     partitions_saved: int
@@ -64,12 +82,24 @@ class Fix(NamedTuple):
 
 
 class Delegation(NamedTuple):
+    """What `Document.delegation` returns. It prints as a report, and displays as a table.
+
+    Both lists have the best first: by time once it is measured, and then by the partitions saved.
+
+    Attributes:
+        partitions: How many partitions there are.
+        total: The counts of all ops.
+        by_op: The counts for each operator.
+        by_module: The counts for each module's path.
+        fallbacks: An entry for each operator that fell back.
+        fixes: The fallbacks, grouped by the op that the user wrote.
+    """
+
     graph: Graph
     partitions: int
     total: Counts
     by_op: dict[str, Counts]
     by_module: dict[str, Counts]
-    # Both have the best first: by time once it is measured, and then by the partitions saved.
     fallbacks: list[Fallback]
     fixes: list[Fix]
 
