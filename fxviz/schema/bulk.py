@@ -19,6 +19,13 @@ def in_bulk() -> Iterator[None]:
             gc.enable()
 
 
+def make_old() -> None:
+    """Moves what was just made to the oldest generation, without the sweeps on the way there."""
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
+
+
 @contextmanager
 def old_objects_frozen() -> Iterator[None]:
     """For the user's code, which may make garbage: the collector sweeps only what is new."""

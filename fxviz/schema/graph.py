@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from .bulk import in_bulk
+from .bulk import in_bulk, make_old
 from .errors import FxvizError, NotFoundError, suggest
 from .node import Node
 from .overlay import Overlay
@@ -99,6 +99,7 @@ class Graph:
             with in_bulk():
                 for step in (loader, *self.on_load):
                     step(self)
+                make_old()
         except BaseException:  # After Ctrl + C, a part must not pass for the whole.
             self.defer(loader)
             self.warnings = warnings
