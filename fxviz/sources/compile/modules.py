@@ -104,7 +104,7 @@ def _name_inputs(graph: Graph, parent: Graph) -> bool:
 def _directions(graph: Graph) -> tuple[list[_Op], list[_Op]]:
     """The ops before the first that reads a tangent, and the rest."""
     # By node: the weight that it is, or is made from alone, as a transposed one is.
-    weights = {node.id: node for node in graph.nodes if node.look.form == "weight"}
+    weights = {node.id: node for node in graph.nodes if node.look.form == "weight" and node.scope}
     forward: list[_Op] = []
     backward: list[_Op] = []
     for node in graph.nodes:

@@ -117,6 +117,8 @@ def _wire(
                 whole = snapshot_of(graph).shares_source(snapshot_of(before))
                 is_copy = whole or graph.by_id.keys() == before.by_id.keys()
                 wiring.obstacle = wiring.obstacle if is_copy else _PIECE
+    if stage.logged.piece:
+        wiring.obstacle = _PIECE
     if stage.logged.kind == "aot_backward_graph":
         halves = (s for s in known if s.backward is stage.logged)
         wiring.forward = next((graphs[each] for each in halves), None)
