@@ -31,6 +31,7 @@ from ..query.delegation.report import delegation_of
 from ..schema.contents import unique_name
 from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
+from ..schema.order import in_flow
 from ..schema.privacy import printable
 from ..views.files import writable
 from .diffs import as_markdown, as_text
@@ -224,7 +225,7 @@ def _record(start: Callable[[], None], name: str, output: str | None, source: bo
 
 
 def _facts(graph: Graph) -> dict[str, Any]:
-    nodes = graph.by_id.values()
+    nodes = list(in_flow(graph))
     calls = (n.target for n in nodes if n.op not in ("placeholder", "get_attr", "output"))
     tables: list[Any] = [block for block in graph.summary.values() if hasattr(block, "header")]
     report = delegation_of(graph)

@@ -9,6 +9,7 @@ from ..matching.linking import compose
 from ..schema.change import Change
 from ..schema.errors import FxvizError
 from ..schema.graph import Graph, Node
+from ..schema.order import in_flow
 from ..schema.privacy import printable
 from .filters import Subject, predicate
 from .terms import parse, unquoted
@@ -22,7 +23,7 @@ def search(graph: Graph, query: str) -> list[Node]:
         query: Terms that must all hold, such as `"op:mm -is:fallback flops>1e6"`.
 
     Returns:
-        The matches in the order of `walk()`, after any node whose name is the whole query. With
+        The matches in the order of flow, after any node whose name is the whole query. With
         `is:removed` they are nodes of the baseline, since this graph no longer has them.
 
     Raises:
@@ -50,10 +51,10 @@ def _matches(graph: Graph, query: str) -> list[Node]:
     since = cache(lambda: _since_baseline(graph.root))
     words = {unquoted(t.pattern).lower() for t in terms if t.filter == "is" and not t.negated}
     stage = graph.root
-    nodes: Iterable[Node] = graph.walk()
+    nodes: Iterable[Node] = in_flow(graph)
     if "removed" in words and (change := since()):
         stage = change.before
-        nodes = (node for node in stage.walk() if node.id.startswith(graph.prefix))
+        nodes = (node for node in in_flow(stage) if node.id.startswith(graph.prefix))
     tests = [(predicate(term, Subject(stage, since)), term.negated) for term in terms]
     return [node for node in nodes if all(test(node) != negated for test, negated in tests)]
 

@@ -10,6 +10,7 @@ from typing import Literal
 from msgspec import Struct
 
 from .graph import Graph, Node
+from .order import flow_positions, in_flow
 from .privacy import printable
 
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
@@ -113,7 +114,7 @@ class Change:
         return self._sorted(self.linker(self))
 
     def _sorted(self, links: Iterable[Link]) -> list[Link]:
-        old, new = self.before.positions, self.after.positions
+        old, new = flow_positions(self.before), flow_positions(self.after)
         return sorted(
             links, key=lambda k: new[k.after[0]] if k.after else len(new) + old[k.before[0]]
         )
@@ -211,7 +212,7 @@ class Change:
             change.problems()  # {"relu": ["Dead"]}
             ```
         """
-        nodes = self.after.by_id.values()
+        nodes = in_flow(self.after)
         found = (
             (n.id, [k.title for k in n.notes if k.severity != "info"]) for n in nodes if n.notes
         )
@@ -231,8 +232,7 @@ class Change:
             lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more kinds"]
         problems = Counter(title for titles in self.problems().values() for title in titles)
         lines += [f"! {title} (x{count})" for title, count in problems.items()]
-        nodes_after = self.after.by_id.values()
-        if ids := [n.id for n in nodes_after if any(k.title == UNCHECKED for k in n.notes)]:
+        if ids := [n.id for n in in_flow(self.after) if any(k.title == UNCHECKED for k in n.notes)]:
             more = f" and {len(ids) - _MOST_LINES} more" if len(ids) > _MOST_LINES else ""
             lines.append(f"? unchecked: {', '.join(ids[:_MOST_LINES])}{more}")
         return "\n  ".join(map(printable, [head, *lines]))

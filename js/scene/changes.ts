@@ -2,6 +2,7 @@
 
 import type { Change, Link } from "../schema/change";
 import type { Graph } from "../schema/graph";
+import type { Flow } from "./flow";
 import { DRAWN, Hiding, QUANTIZER } from "./hiding";
 
 export class Changes {
@@ -14,7 +15,7 @@ export class Changes {
   constructor(
     readonly baseline: Graph,
     readonly change: Change,
-    hiding: Hiding,
+    { hiding, byPlace }: Flow,
   ) {
     this.old = new Hiding(baseline);
     for (const link of change.links) {
@@ -27,7 +28,7 @@ export class Changes {
       this.shown.push({ link, host });
       this.byHost.set(host, [...(this.byHost.get(host) ?? []), link]);
     }
-    this.shown.sort((a, b) => a.host - b.host);
+    this.shown.sort((a, b) => byPlace(a.host, b.host));
   }
 
   /** The ops that a link took away. Weights, checks and `getitem` are not worth naming. */

@@ -34,6 +34,8 @@ export class Flow {
   readonly weightOf: Int32Array;
   /** Values that nodes which were left out use. */
   readonly leaving: number[] = [];
+  /** Whether the graph's own order of nodes is not the order of flow. */
+  private readonly reordered: boolean;
   private readonly others: Carried[] = [];
   private readonly otherIds = new Map<string, number>();
   private outgoing?: Lists;
@@ -58,7 +60,8 @@ export class Flow {
 
     this.first = new Int32Array(this.nodes.length + 1);
     this.weightOf = new Int32Array(this.nodes.length);
-    if (!this.connect()) {
+    this.reordered = !this.connect();
+    if (this.reordered) {
       const order = forwardOrder(this.nodes.length, this.from, this.to).map((op) => this.nodes[op]);
       this.nodes.length = this.from.length = this.to.length = this.value.length = 0;
       for (const node of order) this.add(node);
@@ -111,6 +114,10 @@ export class Flow {
     }
     return ordered;
   }
+
+  /** Compares two nodes by their place in a list, which is the order of flow. */
+  readonly byPlace = (a: number, b: number): number =>
+    (this.reordered && this.opOf[a] - this.opOf[b]) || a - b;
 
   private add(node: number): void {
     this.opOf[node] = this.nodes.push(node) - 1;

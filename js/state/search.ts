@@ -96,5 +96,5 @@ function ranked(name: string, { graph, flow }: Staged, passes: (node: number) =>
     else if (isNamed || passes(node))
       ranks[flow.hiding.state[node] !== DRAWN ? 3 : isNamed ? 1 : 2].push(node);
   }
-  return ranks.flat();
+  return ranks.flatMap((nodes) => nodes.sort(flow.byPlace));
 }

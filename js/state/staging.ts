@@ -79,7 +79,7 @@ export async function stageOf(document: Document, stage: number, view: View, las
     scene.tree.grouping !== view.group
   ) {
     if (graph.size > LARGE) await breathe();
-    const changes = before && change && new Changes(before, change, flow.hiding);
+    const changes = before && change && new Changes(before, change, flow);
     scene = new Scene(view.focus ? focused(flow, view.focus, changes) : flow, view.group, changes);
   }
   graph.entry = document.manifest.graphs[stage];

@@ -2,6 +2,7 @@
 
 import nir
 import numpy as np
+import torch
 from playwright.sync_api import expect
 
 import fxviz
@@ -62,3 +63,27 @@ def test_the_inspector_has_the_equation_a_histogram_and_the_recording(open_page)
     expect(viewer.inspector).to_contain_text("Equation")
     expect(viewer.inspector).to_contain_text("firing_rate")
     expect(viewer.inspector.get_by_role("img")).to_have_count(3)
+
+
+def test_lists_follow_the_flow_and_the_inspector_has_no_checksum(open_page):
+    names = ["9", "10", "2", "1"]
+    edges = [f"{a} {b}" for a, b in zip(["input", *names], [*names, "output"], strict=True)]
+    doc = fxviz.load(network({name: lif() for name in names}, edges))
+    graph = doc.graphs[0]
+    assert [node.id for node in graph.search("op:LIF")] == names
+    assert [node.id for node in graph.nodes[:4]] == sorted(names)
+    viewer = open_page(doc)
+    viewer.find("op:LIF")
+    assert viewer.selected == names[:1]
+    assert viewer.state("store.found.value.nodes") == [graph.positions[name] for name in names]
+    expect(viewer.inspector).to_contain_text("Equation")
+    assert "crc" in graph["9"].meta["tau"]
+    expect(viewer.inspector).not_to_contain_text("crc")
+
+
+def test_a_lost_setting_is_in_view_when_its_node_is_selected(open_page):
+    pool = nir.SumPool2d(*(np.array([n, n]) for n in (2, 2, 0)))
+    viewer = open_page(fxviz.compare(torch.nn.AvgPool2d(2), pool))
+    viewer.find("sumpool2d")
+    row = viewer.inspector.get_by_role("row", name="≠ kind average pooling sum pooling")
+    expect(row).to_be_in_viewport(ratio=1)

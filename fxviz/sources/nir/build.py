@@ -11,6 +11,7 @@ from ...ops.builder import GraphBuilder
 from ...schema.contents import Contents
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
+from ...schema.order import in_flow
 from ...schema.parts import Look, Note, Ref, Table, Value
 from .blocks import network_table, node_blocks
 from .edges import Names, connect
@@ -39,7 +40,7 @@ def build(tree: Tree, dt: float | None) -> Contents:
     warnings = [problem for level, edges in levels for problem in connect(level, edges, names)]
     shapes = infer_shapes(graph, fields)
     mark_unreachable(graph)
-    for node in graph.walk():
+    for node in in_flow(graph):
         _describe(node, fields[node.id], shapes, None if dt is None else float(dt))
         warnings += [f"{note.title} at {node.id!r}. {note.text}" for note in node.notes]
     for level, _ in levels:  # Edges may cross levels, so they came after the builders closed.

@@ -12,12 +12,19 @@ interface Props {
   ofNode?: boolean;
 }
 
+/** A cell with more characters than this holds words, which may wrap. */
+const FIGURE = 20;
+
 export function Block({ store, block, ofNode }: Props) {
   return (
     <Section title={block.title}>
       {block.type === "code" && <pre class="lines">{block.text}</pre>}
       {block.type === "table" &&
-        (ofNode && !block.header?.length ? <Facts table={block} /> : <Figures store={store} table={block} />)}
+        (ofNode && !block.header?.length ? (
+          <Facts table={block} />
+        ) : (
+          <Figures store={store} table={block} first={ofNode ? 12 : 5} />
+        ))}
       {block.type === "histogram" && <HistogramPlot block={block} />}
       {block.type === "series" && <SeriesPlot block={block} colors={store.theme.value.categories} />}
       {block.type === "raster" && <RasterPlot block={block} />}
@@ -40,9 +47,11 @@ function Facts({ table }: { table: Table }) {
 function Figures({
   store,
   table: { title, header = [], rows, queries = [] },
+  first,
 }: {
   store: Store;
   table: Table;
+  first: number;
 }) {
   return (
     <table aria-label={title}>
@@ -56,7 +65,7 @@ function Figures({
       <tbody>
         <Some
           items={rows}
-          first={5}
+          first={first}
           wrap={(button) => (
             <tr>
               <td>{button}</td>
@@ -64,10 +73,12 @@ function Figures({
           )}
         >
           {([name, ...cells], row) => (
-            <tr key={row}>
+            <tr key={row} style={name?.startsWith("≠") ? { fontWeight: "bold" } : undefined}>
               <td>{queries[row] ? <Link onClick={() => store.goTo(queries[row])}>{name}</Link> : name}</td>
               {cells.map((cell, i) => (
-                <td key={i}>{cell}</td>
+                <td key={i} style={cell.length > FIGURE ? { whiteSpace: "normal" } : undefined}>
+                  {cell}
+                </td>
               ))}
             </tr>
           )}

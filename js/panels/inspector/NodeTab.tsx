@@ -13,6 +13,9 @@ import { History, WhatChanged } from "./Lineage";
 import { breakable, Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 import { Lines } from "./SourceTab";
 
+/** An array's shape and checksum, which are kept for comparing graphs and tell a person nothing. */
+const CHECKSUM = /^\[[\d, ]*\] crc [\da-f]{8}$/;
+
 export interface NodeProps {
   store: Store;
   shown: Shown;
@@ -31,13 +34,15 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   const main = store.main.shown.value;
   const cone = store.cone.value;
   const removed = main?.baseline === shown.stage && main.scene.changes?.change.from(node).kind === "removed";
-  const meta = Object.entries(details?.meta(node) ?? {});
+  const meta = Object.entries(details?.meta(node) ?? {}).filter(([, text]) => !CHECKSUM.test(text));
   const blocks = details
     ?.blocks(node)
     .map((block, i) => <Block key={i} store={store} block={block} ofNode />);
   const { notes, kernel } = graph.mark(node);
+  const [top] = details?.blocks(node) ?? [];
+  const compares = top?.type === "table" && !!top.header?.length;
   const blocksLead =
-    notes?.some(({ severity }) => severity === "error") ||
+    notes?.some(({ severity }) => severity === "error" || (compares && severity !== "info")) ||
     (!!kernel && shown.scene.tree.grouping === "kernel");
   return (
     <div key={`${shown.stage} ${node}`}>

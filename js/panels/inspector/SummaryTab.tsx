@@ -132,7 +132,7 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
 
 function OverlayTable({
   store,
-  shown: { graph },
+  shown: { graph, flow },
   overlay,
 }: {
   store: Store;
@@ -145,9 +145,9 @@ function OverlayTable({
     const key = (row: [number, number | string]) =>
       column ? (Number.isNaN(row[1]) ? Number.POSITIVE_INFINITY : row[1]) : graph.name(row[0]);
     return [...overlay.values].sort((a, b) =>
-      key(a) < key(b) ? -direction : key(a) > key(b) ? direction : 0,
+      key(a) < key(b) ? -direction : key(a) > key(b) ? direction : flow.byPlace(a[0], b[0]),
     );
-  }, [overlay, graph, column, direction]);
+  }, [overlay, graph, flow, column, direction]);
   return (
     <table aria-label={overlay.name}>
       <thead>

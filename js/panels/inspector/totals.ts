@@ -42,7 +42,7 @@ function weightRow(graph: Graph, node: number): WeightRow | undefined {
   return look.form === "weight" ? "other" : undefined;
 }
 
-export function totalsOf({ graph, hiding }: Flow) {
+export function totalsOf({ graph, hiding, byPlace }: Flow) {
   const calls = new Tally();
   const drawn = new Set<string>();
   const weights = new Map<WeightRow, { nodes: number; elements: number; bytes: number }>();
@@ -60,7 +60,7 @@ export function totalsOf({ graph, hiding }: Flow) {
       sum.bytes += bytesOf(value);
     }
   };
-  for (let node = 0; node < graph.size; node++) {
+  for (const node of graph.all().sort(byPlace)) {
     const look = graph.look(node);
     const [value] = graph.outputs(node);
     const row = weightRow(graph, node);

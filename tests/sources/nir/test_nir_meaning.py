@@ -209,7 +209,11 @@ def test_time_constants_are_compared_at_the_given_step_and_voltages_in_any_unit(
     assumed = mapped(neuron, lif(0.01, 10))
     assert differing(assumed, "_0") == {"decay", "input gain"}
     assert "dt = 0.0001 s" in assumed.warnings[0] and "pass dt=" in assumed.warnings[0]
-    assert table(assumed.graphs[1]["_0"]).rows[0] == ("≠ decay", "0.9", "0.99")
+    assert table(assumed.graphs[1]["_0"]).rows[0] == (
+        "≠ decay",
+        "0.9, or τ = 0.001 s",
+        "0.99, or τ = 0.01 s",
+    )
 
 
 def pool(kind, kernel=2, stride=2, padding=0):
@@ -278,6 +282,15 @@ def test_a_module_of_unknown_meaning_is_listed_as_unchecked(module):
         ]
         assert [note.title for note in graph["_0"].notes] == ["Unchecked"]
     assert "unchecked: _0" in str(doc.changes[0])
+
+
+def test_a_saved_document_has_its_weights_checked_and_the_rest_listed(tmp_path):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2, bias=False))
+    fxviz.load(nirtorch.torch_to_nir(model, {})).save(tmp_path / "net.fxviz")
+    model[0].weight.data += 1
+    doc = fxviz.compare(model, tmp_path / "net.fxviz")
+    assert ["'_0' in its weight" in warning for warning in doc.warnings] == [True]
+    assert [row[0] for row in doc.graphs[1].summary["Unchecked"].rows] == ["1"]
 
 
 def test_what_no_nir_neuron_can_do_is_flagged_before_converting():

@@ -14,12 +14,13 @@ import numpy as np
 from ....schema.change import UNCHECKED
 from ....schema.graph import Graph, Node
 from ....schema.parts import Note, Table
-from ..libraries import Neuron, default_step, library_of
+from ..arrays import summarise
+from ..libraries import Library, Neuron, library_of
 from ..network import Network, network_of
 from ..primitives import PRIMITIVES
 from . import layers, neurons
 from .losses import Loss
-from .settings import Setting, UncheckedError, numbers, worded
+from .settings import Setting, UncheckedError, numbers, shown, worded
 
 _TABLE, _DIFFERS = "Model and NIR", "Differs from the model"
 
@@ -35,10 +36,11 @@ class Layer(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """The time step of a comparison, and the library that it is taken from if none was given."""
+    """The time step at which a library's neuron is compared."""
 
     seconds: float
-    assumed_by: str | None
+    given: bool
+    library: Library
 
     def __str__(self) -> str:
         return f"dt = {self.seconds:g} s"
@@ -47,7 +49,7 @@ class _Step(NamedTuple):
 def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
     """Annotates both graphs, in place of an earlier comparison. Each module gives one loss."""
     for node in (*fx.walk(), *nir.walk()):
-        node.blocks = tuple(block for block in node.blocks if not block.title.startswith(_TABLE))
+        node.blocks = tuple(block for block in node.blocks if block.title != _TABLE)
         node.notes = tuple(note for note in node.notes if note.title not in (_DIFFERS, UNCHECKED))
     network = network_of(nir)
     losses: list[Loss] = []
@@ -114,6 +116,8 @@ def _compare(
     if layer.traced_through:
         raise UncheckedError("It was traced into ops. Compare the nn.Module itself to check it.")
     module = snapshot.called_module(layer.node.id) if snapshot else None
+    if module is not None and network is None and (rows := _saved_weights(module, nodes)):
+        return rows, None
     if module is None or network is None:
         raise UncheckedError("A saved document has no settings. Compare the model and the graph.")
     if odd := [node for node in nodes if node.target not in PRIMITIVES]:
@@ -125,6 +129,21 @@ def _compare(
     if len(nodes) > 1:
         raise UncheckedError(f"It became {len(nodes)} NIR nodes, which are not compared as one.")
     return _compare_layer(module, nodes[0], network), None
+
+
+def _saved_weights(module: Any, nodes: list[Node]) -> list[Setting]:
+    """A saved document keeps the checksums of weights. This gives those that differ."""
+    saved = nodes[0].meta
+    if not (layers.torch_layer(module) and hasattr(module, "weight") and "weight" in saved):
+        return []
+    bias = module.weight.new_zeros(len(module.weight)) if module.bias is None else module.bias
+    rows = []
+    for name, tensor in (("weight", module.weight), ("bias", bias)):
+        mine = summarise(numbers(tensor, np.float32))
+        if not (saved[name] == mine.digest if name in saved else mine.zeros == mine.size):
+            theirs = "other values" if name in saved else "none"
+            rows.append(Setting(name, shown([mine.low, mine.high]), theirs, True))
+    return rows
 
 
 def _compare_layer(module: Any, node: Node, network: Network) -> list[Setting]:
@@ -143,10 +162,10 @@ def _compare_neuron(
         raise UncheckedError(f"It became {len(nodes)} NIR nodes, which are not compared as one.")
     library = library_of(module)
     assert library
-    step = _Step(network.dt or default_step([module]) or 1, None if network.dt else library.name)
+    step = _Step(network.dt or library.step(module) or 1, network.dt is not None, library)
     theirs = neurons.stepped(network.fields[stateful[0].id], step.seconds)
     feedback = _feedback(neuron.feedback, loops[0] if loops else None, network)
-    return [*neurons.compare_neurons(neuron, theirs), *feedback], step
+    return [*neurons.compare_neurons(neuron, theirs, step.seconds), *feedback], step
 
 
 def _feedback(mine: Any, node: Node | None, network: Network) -> list[Setting]:
@@ -169,7 +188,7 @@ def _table(rows: list[Setting], step: _Step | None) -> Table:
     """What differs comes first."""
     ordered = sorted(rows, key=lambda row: not row.differs)
     cells = tuple((f"{'≠ ' * row.differs}{row.name}", row.model, row.nir) for row in ordered)
-    return Table(f"{_TABLE}, at {step}" if step else _TABLE, cells, ("", "model", "NIR"))
+    return Table(_TABLE, cells, (f"at {step}" if step else "", "model", "NIR"))
 
 
 def _differences(rows: list[Setting], step: _Step | None) -> str:
@@ -179,6 +198,6 @@ def _differences(rows: list[Setting], step: _Step | None) -> str:
     text = " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
     if step and any(row.name in neurons.TIMED for row in differing):
         text += f", at {step}"
-        if step.assumed_by:
-            text += f". That is the step for {step.assumed_by}; pass dt= if yours is another"
-    return text
+        text += "" if step.given else f" ({step.library.name}'s step; pass dt= for another)"
+    advice = (step.library.advice.get(row.name) for row in differing if step)
+    return ". ".join([text, *dict.fromkeys(filter(None, advice))])

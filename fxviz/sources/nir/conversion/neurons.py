@@ -49,12 +49,9 @@ def stepped(fields: Fields, dt: float) -> Neuron:
 
 
 @np.errstate(all="ignore")
-def compare_neurons(model: Neuron, nir: Neuron) -> list[Setting]:
+def compare_neurons(model: Neuron, nir: Neuron, dt: float) -> list[Setting]:
     fires = [neuron.threshold is not None for neuron in (model, nir)]
     scale = _voltage_scale(model, nir) if all(fires) else 1.0
-
-    def same_decay(a: Any, b: Any) -> Any:
-        return np.isclose(1 - a, 1 - b, _RATE, _FLOAT32)
 
     def same_gain(a: Any, b: Any) -> Any:
         return np.isclose(a * scale, b, _RATE, 0)
@@ -68,11 +65,9 @@ def compare_neurons(model: Neuron, nir: Neuron) -> list[Setting]:
             _reset(model, nir, same_voltage),
             measured("threshold", model.threshold, nir.threshold, same_voltage),
         ]
-    rows.append(measured("decay", model.decay, nir.decay, same_decay))
+    rows.append(_decay("decay", model.decay, nir.decay, dt))
     if any(numbers(neuron.synaptic_decay).any() for neuron in (model, nir)):
-        rows.append(
-            measured("synaptic decay", model.synaptic_decay, nir.synaptic_decay, same_decay)
-        )
+        rows.append(_decay("synaptic decay", model.synaptic_decay, nir.synaptic_decay, dt))
     rows.append(measured("input gain", model.gain, nir.gain, same_gain))
     if any(numbers(neuron.rest).any() for neuron in (model, nir)):
         rows.append(measured("resting voltage", model.rest, nir.rest, same_voltage))
@@ -99,6 +94,19 @@ def fixed_settings(model: Neuron) -> Iterator[Setting]:
         yield Setting("lowest voltage", shown(model.floor), "none", True)
     for name, text in model.extras:
         yield Setting(name, text, "none", True)
+
+
+def _decay(name: str, model: Any, nir: Any, dt: float) -> Setting:
+    """Where single values differ, each is also given as the time constant that it stands for."""
+    row = measured(name, model, nir, lambda a, b: np.isclose(1 - a, 1 - b, _RATE, _FLOAT32))
+    sides = [np.unique(numbers(each)) for each in (model, nir)]
+    if not row.differs or any(side.size != 1 for side in sides):
+        return row
+    mine, theirs = (
+        f"{text}, or τ = {dt / (1 - side[0]):.4g} s" if side[0] and side[0] < 1 else text
+        for text, side in zip((row.model, row.nir), sides, strict=True)
+    )
+    return row._replace(model=mine, nir=theirs)
 
 
 def _reset(model: Neuron, nir: Neuron, same: Any) -> Setting:

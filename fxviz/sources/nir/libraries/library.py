@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 # A number, or a tensor or array with one for each neuron.
 Numbers = Any
@@ -73,6 +73,8 @@ class Library:
 
     name: str
     package: str
+    # What to know or do where a setting differs from NIR's, by that setting's name.
+    advice: ClassVar[dict[str, str]] = {}
 
     def classes(self, module: Any) -> set[str]:
         """The names of the module's classes that are this library's."""

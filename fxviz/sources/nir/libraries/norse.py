@@ -13,6 +13,7 @@ _RESETS = {"reset_value": None, "reset_subtract": "subtracts the threshold"}
 
 class Norse(Library):
     name, package = "Norse", "norse"
+    advice = {"decay": "Norse's to_nir multiplies time constants by its dt, and dt=1 keeps them"}
 
     def neuron(self, module: Any) -> Neuron | None:
         step = _norse_name(getattr(module, "activation", None))

@@ -11,6 +11,11 @@ _KNOWN = ("IAF", "LIF", "ExpLeak")
 
 class Sinabs(Library):
     name, package = "Sinabs", "sinabs"
+    advice = dict.fromkeys(
+        ("reset", "spikes per step", "lowest voltage"),
+        "NIR's neuron is Sinabs's with reset_fn=MembraneReset(), spike_fn=SingleSpike"
+        " and min_v_mem=None",
+    )
 
     def neuron(self, module: Any) -> Neuron | None:
         kind = stock_class(module, self.package) or ""

@@ -15,6 +15,10 @@ _RESETS = {"subtract": "subtracts the threshold", "zero": None, "none": "none"}
 
 class SnnTorch(Library):
     name, package = "snnTorch", "snntorch"
+    advice = dict.fromkeys(
+        ("reset", "reset delay"),
+        "NIR's reset is snnTorch's reset_mechanism=\"zero\" with reset_delay=False",
+    )
 
     def neuron(self, module: Any) -> Neuron | None:
         kind = stock_class(module, self.package)

@@ -1,0 +1,59 @@
+"""The order in which lists and reports give a graph's nodes.
+
+An FX graph is in program order, where each node follows its inputs. A NIR graph is in order of
+name, so its nodes are sorted by the flow of its edges. The page has the same rule.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .graph import Graph, Node
+
+
+def in_flow(graph: Graph) -> Iterator[Node]:
+    """Like `graph.walk()`, but with each node after its inputs, unless the edge closes a cycle."""
+    if graph.root.kind != "nir":
+        yield from graph.walk()
+        return
+    for node in _sorted(graph.nodes):
+        yield node
+        for subgraph in node.subgraphs:
+            yield from in_flow(subgraph)
+
+
+def flow_positions(graph: Graph) -> dict[str, int]:
+    """Each node's place in `in_flow(graph)`."""
+    if graph.root.kind != "nir":
+        return graph.positions
+    return {node.id: place for place, node in enumerate(in_flow(graph))}
+
+
+def _sorted(nodes: list[Node]) -> list[Node]:
+    """Depth first from the nodes with no inputs, in reverse order of finishing."""
+    # An edge to or from a node of a nested graph counts for the node that holds it.
+    inside = [[node, *(n for graph in node.subgraphs for n in graph.walk())] for node in nodes]
+    place = {node.id: index for index, members in enumerate(inside) for node in members}
+    users: list[list[int]] = [[] for _ in nodes]
+    for index, members in enumerate(inside):
+        for source in {place.get(id, index) for node in members for id in node.inputs} - {index}:
+            users[source].append(index)
+    if all(user > source for source, own in enumerate(users) for user in own):
+        return nodes
+    fed = {user for own in users for user in own}
+    waiting = [iter(own) for own in users]
+    seen: set[int] = set()
+    finished = []
+    for root in sorted(range(len(nodes)), key=fed.__contains__):
+        stack = [] if root in seen else [root]
+        seen.add(root)
+        while stack:
+            user = next((each for each in waiting[stack[-1]] if each not in seen), None)
+            if user is None:
+                finished.append(nodes[stack.pop()])
+            else:
+                seen.add(user)
+                stack.append(user)
+    return finished[::-1]
