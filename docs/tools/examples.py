@@ -10,6 +10,7 @@ import multiprocessing
 import os
 import re
 import sys
+import sysconfig
 import tempfile
 import textwrap
 from concurrent.futures import ProcessPoolExecutor
@@ -33,7 +34,7 @@ _SLOW_IMPORTS = [
 
 @dataclass(frozen=True)
 class Output:
-    """What a block gave: the text that it printed, and the page of a viewer that it ended in."""
+    """What a block gave: the text that it printed, and the page of a viewer that it showed."""
 
     text: str
     viewer: str | None
@@ -60,8 +61,14 @@ def _run_here(page: Path, folder: str) -> list[Output]:
     os.chdir(folder)
     torch.manual_seed(0)
     shell = InteractiveShell.instance(ipython_dir=folder, colors="nocolor")
-    # A block's last value is described by `_output`, and needs no widget.
-    shell.display_formatter.format = lambda *_, **__: ({}, {})
+    shown: list[Any] = []
+
+    def keep(value: Any, **_: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Take what a block displays or ends in. `_output` describes it, with no widget."""
+        shown.append(value)
+        return {}, {}
+
+    shell.display_formatter.format = keep
     shell.displayhook.write_output_prompt = lambda: None
     markdown, outputs = page.read_text("utf-8"), []
     for block in BLOCK.finditer(markdown):
@@ -71,15 +78,21 @@ def _run_here(page: Path, folder: str) -> list[Output]:
         if not result.success:
             line = markdown.count("\n", 0, block.start()) + 1
             raise ExampleError(f"{page}:{line}\n{warned.getvalue()}{printed.getvalue()}")
-        outputs.append(_output(printed.getvalue(), result.result))
+        outputs.append(_output(printed.getvalue(), shown))
+        shown.clear()
     return outputs
 
 
-def _output(printed: str, value: Any) -> Output:
-    if type(value).__module__.startswith("fxviz.") and hasattr(value, "save"):
-        value.save(path := Path(".viewer.html"))
-        return Output(printed.rstrip(), path.read_text("utf-8"))
-    return Output((printed + ("" if value is None else repr(value))).rstrip(), None)
+def _output(text: str, shown: list[Any]) -> Output:
+    viewer = None
+    for value in shown:
+        if type(value).__module__.startswith("fxviz.") and hasattr(value, "save"):
+            value.save(path := Path(".viewer.html"))
+            viewer = path.read_text("utf-8")
+        else:
+            text += f"{value!r}\n"
+    # Where the site was built is of no use to its reader.
+    return Output(text.replace(sysconfig.get_path("purelib") + os.sep, "").rstrip(), viewer)
 
 
 if __name__ == "__main__":
