@@ -36,6 +36,9 @@ class Graph:
         kind: What it was read from, such as `"exported_program"`.
         nodes: The top-level nodes. Each holds its own subgraphs.
         ranges: The least and greatest value of each symbolic size. None is unbounded.
+        seconds: How long the pass took that made this stage, or None if it was not timed.
+        made_by: That pass, if it was recorded with `passes=True`. It has a `name`, `where`,
+            `phase`, `idle_before`, `idle_after` and `error`.
 
     Example:
         ```python
@@ -193,7 +196,7 @@ class Graph:
             query: Terms that must all match, such as `op:mm`, `-is:assert` or `flops>1e6`.
 
         Returns:
-            The matching nodes, nested ones included, in the graph's order.
+            The matching nodes, nested ones included, in the order of flow.
 
         Raises:
             FxvizError: If the query is malformed. The message says where.
