@@ -114,7 +114,7 @@ def _subject(compile: Compile, finding: Finding) -> Logged | None:
 
 def _first_name(compile: Compile | None, graphs: Mapping[Logged, Graph]) -> str:
     first = compile.graphs[0] if compile and compile.graphs else None
-    return graphs[first].name if first in graphs and first.kind in _FIRST_GRAPHS else ""
+    return graphs[first].name if first and first in graphs and first.kind in _FIRST_GRAPHS else ""
 
 
 def _why_no_graph(compile: Compile, events: Sequence[Event]) -> str:

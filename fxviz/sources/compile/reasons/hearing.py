@@ -141,7 +141,9 @@ class Hearing:
             if any(each.graph for each in compile.story.findings):
                 return
         live = self.witness.partial_graph() if kind == "make_fx_fail_partial" else None
-        finding.graph = Logged(kind, self._pack(listing), "", False, live=live and live.live)
+        finding.graph = Logged(
+            kind, self._pack(listing), "", False, live=live.live if live else None
+        )
         if not finding.frames and not finding.name:
             found = _FILE_COMMENT.findall(listing)[-1:]
             finding.frames = [Frame(f, int(n), name, code.strip()) for f, n, name, code in found]

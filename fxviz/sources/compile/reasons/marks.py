@@ -61,8 +61,8 @@ _Found = tuple[Node | None, str, str]
 
 def _graph_break(graph: Graph, finding: Finding) -> _Found:
     # An op at a line of torch's own may be from any call of that module.
-    on_line = _on_line(graph, finding.frames[-1:])
-    return (on_line or graph.nodes or [None])[-1], "Graph break", ""
+    nodes = _on_line(graph, finding.frames[-1:]) or graph.nodes
+    return nodes[-1] if nodes else None, "Graph break", ""
 
 
 def _recompile(graph: Graph, finding: Finding) -> _Found:
@@ -113,7 +113,7 @@ def _failure(graph: Graph, finding: Finding) -> _Found:
     # A tracer adds a node before it runs the op, so the one that raised has no result.
     if ops and not ops[-1].outputs:
         return ops[-1], title, ""
-    last = (ops or graph.nodes or [None])[-1]
+    last = (ops or graph.nodes)[-1] if graph.nodes else None
     return last, "Stopped after this", "This is the last node that was traced."
 
 

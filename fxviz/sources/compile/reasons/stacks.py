@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ....schema.parts import Frame
 
@@ -27,7 +28,12 @@ def frames_in(text: str) -> list[Frame]:
 
 
 def is_users(frame: Frame) -> bool:
-    return not _LIBRARY.search(frame.file.replace("\\", "/"))
+    return not _is_library(frame.file)
+
+
+@lru_cache(maxsize=1024)
+def _is_library(file: str) -> bool:
+    return bool(_LIBRARY.search(file.replace("\\", "/")))
 
 
 def users_frame(frames: Sequence[Frame]) -> Frame | None:
