@@ -216,24 +216,25 @@ export class Faces {
     const even = layers.length && layers.every((layer) => layer.ops.length === layers[0].ops.length);
     const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");
     const caption = [shorten(group.type, CAPTION, 170), ops].filter(Boolean).join(" · ");
-    const last = nodes[group.ops[group.ops.length - 1]];
-    const lines = group.kind === "kernel" ? [...(graph.mark(last).kernel?.lines ?? [])] : [];
+    // A kernel's main op is its last that does more than lay out data.
+    const works = (op: number) => graph.look(nodes[op]).family !== "layout";
+    const main = nodes[(group.kind === "kernel" ? group.ops.findLast(works) : undefined) ?? group.ops[0]];
+    const lines = group.kind === "kernel" ? [...(graph.mark(main).kernel?.lines ?? [])] : [];
     if (lines.length) {
-      right ??= badge("code", "quiet", last);
+      right ??= badge("code", "quiet", main);
       const apart = Array.from(group.ops, (op) => nodes[op]).filter((node) =>
         graph.mark(node).notes?.some(({ user }) => user != null),
       );
       if (apart.length) left ??= badge(`${apart.length} not fused`, "quiet", apart[0]);
-    } else if (group.kind === "kernel") {
+    } else if (group.kind === "kernel" && graph.module(main)) {
       // Calls of one library op are told apart by their modules.
-      const main = group.ops.find((op) => graph.look(nodes[op]).family !== "layout") ?? group.ops[0];
-      if (graph.module(nodes[main])) lines.push(graph.module(nodes[main]));
+      lines.push(graph.module(main));
     }
     return sized({
       shape: "group",
       title: shorten(group.title, TITLE, 260),
       caption,
-      rows: lines.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [last] })),
+      rows: lines.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [main] })),
       left,
       right,
       ghost: "",

@@ -7,6 +7,7 @@ op that made its memory, whose sizes and strides give the bytes.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -91,6 +92,7 @@ def examples_of(graph: Graph) -> Mapping[str, int]:
     }
 
 
+@lru_cache(maxsize=4096)
 def _bytes(value: Value) -> tuple[int | None, str]:
     if value.shape is None or value.dtype is None:
         return None, ""

@@ -11,6 +11,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from ....schema.graph import Graph, Node
@@ -40,9 +41,14 @@ class _Flow(NamedTuple):
 
 def calls_op(call: Call, node: Node) -> bool:
     """Whether a node is the op that a library call is named for."""
-    return is_op(node) and call.op.partition("::")[2].rstrip("_") in (
-        part.rstrip("_") for part in node.target.split(".")[1:2]
-    )
+    return _are_alike(call.op, node.target) and is_op(node)
+
+
+@lru_cache(maxsize=4096)
+def _are_alike(op: str, target: str) -> bool:
+    """Inductor may call the form of an op that works in place."""
+    names = op.partition("::")[2], target.partition(".")[2].partition(".")[0]
+    return bool(op) and names[0].rstrip("_") == names[1].rstrip("_")
 
 
 def infer(

@@ -71,7 +71,8 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
     values: dict[str, int | float | str] = {}
     for site in sites:
         call, is_guess = site.call, site.call in inferred
-        kernel = Kernel(site.name, f"≈ {call.kind}" if is_guess else call.kind, excerpt(call))
+        lines = excerpt(call.code) if call.code and not call.is_library else ()
+        kernel = Kernel(site.name, f"≈ {call.kind}" if is_guess else call.kind, lines)
         title = (
             f"{call.label} (its ops are inferred)"
             if is_guess and call not in mapped
@@ -88,7 +89,7 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
     for call, nodes in listed.items():
         for node in nodes:
             values.setdefault(node.id, call.label)
-    _box_views(graph)
+    _box_views(graph, {site.name: site.call for site in sites})
     if values:
         graph.overlays["kernel"] = Overlay("kernel", values, combine="count")
     graph.summary["Kernels"] = _counts(sites, inferred)
@@ -197,7 +198,7 @@ def _sites(
     return sites
 
 
-def _box_views(graph: Graph) -> None:
+def _box_views(graph: Graph, calls: Mapping[str, Call]) -> None:
     """A view runs no kernel. It is drawn with the one that reads it, or else with its maker."""
     free = [n for n in graph.walk() if not n.kernel and (is_view(n) or n.look.form == "pick")]
     for node in reversed(free):
@@ -207,6 +208,8 @@ def _box_views(graph: Graph) -> None:
     for node in free:
         if not node.kernel and node.inputs:
             node.kernel = graph[node.inputs[0]].kernel
+        if node.kernel and (call := calls[node.kernel.name]).code:
+            node.blocks += (Code(f"Drawn with {call.label}", call.code),)
 
 
 def _counts(sites: list[Site], inferred: Mapping[Call, Any]) -> Table:

@@ -10,6 +10,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 _DEFINITION = re.compile(r"async_compile\.(\w+)\((?:'(\w+)')?[^\n]*?'''")
 _ASSIGNED = re.compile(r" *(\w+) = ")
@@ -33,7 +34,7 @@ _FRAGMENT = re.compile(r"^# +%(\w+) : .* = call_function\[target=(?:torch\.ops\.
 _BRANCH = re.compile(r"(?:if|while) (?!__name__|not \()|def (?!call|partition_)\w+\(args\)")
 _KINDS = {"triton": "Triton", "cpp": "C++", "cpp_pybinding": "C++"}
 
-_STEP = re.compile(r"^ *(?:auto )?(\w*tmp\w+ = .*?);?$", re.MULTILINE)
+_STEP = re.compile(r" (_?tmp\w+ = [^\n;]*);?\n")
 # Loads, casts, copies and constants say little of what a kernel computes.
 _PLUMBING = re.compile(
     r"load|_ptr\d|_cast<|convert<|Vec\w+<|\.to\(|tl\.(full|broadcast)|= -?[\w.+-]+$|\[&\]"
@@ -85,7 +86,8 @@ class Program:
 def read_program(text: str) -> Program:
     program, defined, rest, start = Program(), {}, [], 0
     for name, kind, begin, end in _definitions(text):
-        defined[name] = kind, textwrap.dedent(text[begin:end])
+        code = text[begin:end]
+        defined[name] = kind, textwrap.dedent(code) if code[0] == " " else code
         rest.append(text[start:begin])
         program.fragments[name] = _FRAGMENT.findall(rest[-1].rpartition("# Graph fragment:")[2])
         start = end
@@ -134,14 +136,13 @@ def _call(line: str, callee: str, defined: dict[str, tuple[str, str]]) -> Call |
     return Call("copy_" if found["method"] else callee, "library", line, op)
 
 
-def excerpt(call: Call) -> tuple[str, ...]:
+@lru_cache(maxsize=256)
+def excerpt(code: str) -> tuple[str, ...]:
     """The first few lines of a generated kernel that compute something, and how long it is."""
-    if call.is_library or not call.code:
-        return ()
     lines: dict[str, None] = {}
-    for found in _STEP.finditer(call.code):
+    for found in _STEP.finditer(code):
         if not _PLUMBING.search(found[1]):
             lines[_CLUTTER.sub("", found[1])[:100]] = None
         if len(lines) == _EXCERPT_LINES:
             break
-    return (*lines, f"… {call.code.count(chr(10)) + 1:,} lines in all")
+    return (*lines, f"… {code.count(chr(10)) + 1:,} lines in all")
