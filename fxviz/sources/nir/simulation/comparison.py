@@ -126,8 +126,8 @@ class Judge:
         found.local = self._pairs(self.stage.run(inputs, forced, guides), signals)
         if actual.failure:
             found.error = math.inf
-        wrong = found.faults or ([actual.failure[0]] if actual.failure else [])
-        found.blamed = self._blame(found, wrong[0]) if wrong and wrong[0] else None
+        wrong = next(iter(found.faults), actual.failure[0] if actual.failure else None)
+        found.blamed = self._blame(found, wrong) if wrong else None
         return found
 
     def _is_feedback(self, id: str) -> bool:

@@ -87,7 +87,7 @@ def _convolve(x: Tensor, rank: int, p: Parameters, settings: Mapping[str, Any]) 
         _sizes(settings, "dilation", 1, rank),
         groups,
     )
-    return y.unflatten(0, x.shape[: -rank - 1])
+    return torch.unflatten(y, 0, x.shape[: -rank - 1])
 
 
 def _pool(x: Tensor, sums: bool, settings: Mapping[str, Any]) -> Tensor:
@@ -100,7 +100,7 @@ def _pool(x: Tensor, sums: bool, settings: Mapping[str, Any]) -> Tensor:
     stride = _sizes(settings, "stride", kernel, 2)
     divisor = 1 if sums else None
     y = functional.avg_pool2d(padded.flatten(0, -3), kernel, stride, divisor_override=divisor)
-    return y.unflatten(0, x.shape[:-2])
+    return torch.unflatten(y, 0, x.shape[:-2])
 
 
 def _flatten(x: Tensor, settings: Mapping[str, Any]) -> Tensor:
