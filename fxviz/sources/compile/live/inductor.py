@@ -179,7 +179,8 @@ class PassWatcher:
         name, where = f"{name} in {place}" if place else name, defined_at(function)
         if graph := phase.changed():
             phase.add(graph, _UNOBSERVED)
-        hooks, firings = HookListener(), []
+        hooks = HookListener()
+        firings: list[Firing] = []
         self._listener.heard += 1
         with hooks.listening():
             hooks.watch([phase.last])

@@ -60,8 +60,8 @@ class Call:
             if name != "self" and not isinstance(value, torch.nn.Module):
                 tensors, nest = flatten(value)
                 arguments[name] = Argument([each.detach() for each in tensors], nest.settings)
-                for place, tensor in enumerate(tensors, count):
-                    places.setdefault(id(tensor), place)
+                for number, tensor in enumerate(tensors, count):
+                    places.setdefault(id(tensor), number)
                 count += len(tensors)
         given = {}
         for node in graph.find_nodes(op="placeholder"):

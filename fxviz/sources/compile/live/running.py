@@ -118,10 +118,10 @@ class CompiledSnapshot(FxSnapshot):
             else:
                 results.append((maker, value))
                 names.append(wiring.results[place] or "")
-        for place, name in enumerate(wiring.results):
-            if name and place not in self._returned:
+        for place, absent in enumerate(wiring.results):
+            if absent and place not in self._returned:
                 results.append((None, None))
-                names.append(name)
+                names.append(absent)
         return Outcome(results, state, tuple(names))
 
     def to_fx(self, graph: Graph) -> fx.GraphModule:

@@ -21,8 +21,8 @@ def place_shared(joint: Graph, halves: Sequence[Graph], later: Sequence[Graph]) 
             if not any(node.id in half.by_id for half in halves):
                 scope = common_scope(scope, node.scope)
         for graph in later if scope != first.scope else ():
-            if (node := graph.by_id.get(first.id)) and node.scope == first.scope:
-                node.scope = scope
+            if (left := graph.by_id.get(first.id)) and left.scope == first.scope:
+                left.scope = scope
 
 
 def _equal_calls(graph: Graph) -> list[list[Node]]:
