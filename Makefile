@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo docs test lint schema browser bench zoo fixes
+.PHONY: setup lab demo docs picture test lint schema browser bench zoo fixes
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -39,6 +39,9 @@ demo: setup
 # Runs every example of the manual, and writes site/index.html.
 docs: setup
 	$(BIN)/mkdocs build
+
+picture: demo browser
+	$(BIN)/python docs/tools/picture.py demo.html docs/images/lowered.png
 
 browser: setup
 	@sh tests/install-browser.sh
