@@ -84,7 +84,10 @@ def _merges(report: Delegation) -> Table:
         if calls:
             sets = [" + ".join(names[id] for id in merged) for merged in fix.merges[:3]]
             more = f"; and {len(fix.merges) - 3} more" * (len(fix.merges) > 3)
-            rows.append((f"{fix.name}: {'; '.join(sets)}{more}", f"{len(calls):,}"))
+            # The backend is named once, as in "XNNPACK 3 + 4; 7 + 8".
+            backend = names[calls[0]].rstrip("0123456789")
+            listed = backend + "; ".join(sets).replace(backend, "")
+            rows.append((f"{fix.name}: {listed}{more}", f"{len(calls):,}"))
             queries.append(f"/^({'|'.join(re.escape(graph[id].name) for id in calls)})$/")
     header = ("fix", "partitions")
     return Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries))
