@@ -46,7 +46,7 @@ plugins:
             members: false
 
 nav:
-  - fxviz: index.md
+  - Home: index.md
   - Recipes:
       - recipes/look.md
       - recipes/check-a-pass.md
