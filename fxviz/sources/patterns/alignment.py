@@ -55,7 +55,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 def names_of(node: Node) -> list[str]:
     """The name of each of a node's positional arguments, and then its keywords."""
-    callee = type(attribute_of(node)) if node.op == "call_module" else node.target
+    callee: Any = type(attribute_of(node)) if node.op == "call_module" else node.target
     return _names(node.op, callee, len(node.args), tuple(node.kwargs))
 
 
@@ -85,7 +85,7 @@ def paired(
             return want.args, args, None
         if list(kwargs) == list(want.kwargs):
             return (*want.args, *want.kwargs.values()), (*args, *kwargs.values()), None
-    callee = type(attribute_of(node)) if node.op == "call_module" else node.target
+    callee: Any = type(attribute_of(node)) if node.op == "call_module" else node.target
     own = _names(node.op, callee, len(want.args), tuple(want.kwargs))
     wanted = dict(zip(own, (*want.args, *want.kwargs.values()), strict=True))
     given = dict(zip(names_of(node), (*args, *kwargs.values()), strict=True))

@@ -67,7 +67,7 @@ class Rewrite(Rule):
         if node.op == "placeholder":
             want = Want("input", node.name)
         else:
-            args, kwargs = fx.map_arg((node.args, node.kwargs), self._want)
+            args, kwargs = fx.map_arg((node.args, node.kwargs), self._want)  # type: ignore[arg-type]
             want = Want("op", node.name, node.op, [node.target], args, dict(kwargs))
             want.users = "any" if node in self.matcher.pattern_returning_nodes else "inside"
             want.holds = type(attribute_of(node)) if node.op == "get_attr" else None
