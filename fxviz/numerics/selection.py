@@ -27,8 +27,9 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
     live = [graph for graph in contents.graphs if graph.snapshot]
     if not live:
         raise FxvizError(
-            "This document was read from a file, which holds no weights and cannot be run. "
-            "Call run() on a document made from live graphs."
+            "No stage here can be run. One that was read from a file or from text holds no "
+            "weights, nor does the part of a graph that a failed trace left. Call run() on a "
+            "document made from live graphs."
         )
     start = None if baseline is None else contents.find_graph(baseline)
     if start and not start.snapshot:

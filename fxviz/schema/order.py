@@ -1,7 +1,7 @@
 """The order in which lists and reports give a graph's nodes.
 
-An FX graph is in program order, where each node follows its inputs. A NIR graph is in order of
-name, so its nodes are sorted by the flow of its edges. The page has the same rule.
+An FX graph is in program order, where each node follows its inputs. A spiking network is in order
+of name, so its nodes are sorted by the flow of its edges. The page has the same rule.
 """
 
 from __future__ import annotations

@@ -64,7 +64,13 @@ def test_it_stays_small_with_thousands_of_compiles(open_page, trace):
 def test_a_backward_graph_says_what_work_each_section_does(open_page):
     torch.compiler.reset()
     widths = range(2, 24)
-    model = torch.nn.Sequential(*(torch.nn.Linear(width, width + 1) for width in widths))
+    layers = [torch.nn.Linear(width, width + 1) for width in widths]
+
+    def model(x):  # It calls no module, so that its ops are cut into sections.
+        for layer in layers:
+            x = torch.nn.functional.linear(x, layer.weight, layer.bias)
+        return x
+
     with fxviz.record() as rec:
         torch.compile(model, backend="aot_eager")(torch.randn(3, 2)).sum().backward()
     viewer = open_page(fxviz.show(rec.document, stage="0/0 aot_backward_graph", depth=0))
