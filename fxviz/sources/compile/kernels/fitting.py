@@ -21,7 +21,7 @@ from .program import Call
 # What a wrapper does between kernels: allocating, making views, aligning inputs, reading sizes.
 _HOUSEKEEPING = re.compile(
     r"inductor::|aten::(empty|new_empty|as_strided|view|clone|copy_|item|_local_scalar|is_nonzero"
-    r"|detach|alias|select|set_|resize_|to$|lift_fresh|record_stream)"
+    r"|detach|alias|select|set_|resize_|to$|lift_fresh|record_stream|resolve_)"
 )
 _GENERATED = ("cpp_", "triton_")
 # How many of each op's first operands Inductor hands on with their sizes unchanged.
@@ -82,7 +82,7 @@ def compile_of(graph: Graph) -> str:
 def _is_call(event: Event, call: Call) -> bool:
     if event.name == ANY_CPP_KERNEL:
         return call.kind == "C++"
-    return event.name == (call.op or call.name)
+    return event.name in (call.op, call.name)
 
 
 def _is_work(event: Event) -> bool:
@@ -100,12 +100,16 @@ def _in_order(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] 
     named = {event.name for event in events}
     kinds = {s.call.kind for s in sites if s.call.name in named and not s.call.is_library}
     kinds |= {"library", "C++"} if ANY_CPP_KERNEL in named else {"library"}
+    # A C++ wrapper calls its libraries past the dispatcher, so only the ops inside have events.
+    shims = [site.call for site in sites if site.call.name.startswith("aoti_torch_")]
+    is_direct = bool(shims) and not all(named & {call.op, call.name} for call in shims)
+    kinds -= {"library"} if is_direct else set()
     expected = [index for index, site in enumerate(sites) if site.call.kind in kinds][::-1]
     found: list[int | None] = []
     for event in events:
         if expected and _is_call(event, sites[expected[-1]].call):
             found.append(expected.pop())
-        elif _is_work(event):
+        elif _is_work(event) and not (is_direct and "::" in event.name):
             return None
         else:
             found.append(None)
