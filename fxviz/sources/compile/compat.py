@@ -168,7 +168,8 @@ def generated_ops(node_schedule: Any, is_extern: bool) -> list[Any]:
 def library_call(scheduler_node: Any) -> tuple[str, list[Any], str, Any]:
     """A call's name, its FX nodes, its buffer's name, and the node whose result that is."""
     call = scheduler_node.get_nodes()[0].node
-    name = call.try_get_kernel_name() or ""
+    # torch 2.9 has only the name in a Python wrapper.
+    name = getattr(call, "try_get_kernel_name", lambda: call.python_kernel_name)() or ""
     return name, list(call.origins), call.name or "", call.origin_node
 
 
