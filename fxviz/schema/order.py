@@ -1,7 +1,7 @@
 """The order in which lists and reports give a graph's nodes.
 
-An FX graph is in program order, where each node follows its inputs. A spiking network is in order
-of name, so its nodes are sorted by the flow of its edges. The page has the same rule.
+An FX graph is in program order, where each node follows its inputs. Other graphs may be in any
+order, such as by name, so their nodes are sorted by the flow of their edges. So does the page.
 """
 
 from __future__ import annotations
@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .graph import Graph, Node
 
+_FX_OPS = ("placeholder", "get_attr", "call_function", "call_method", "call_module", "output")
+
 
 def in_flow(graph: Graph) -> Iterator[Node]:
     """Like `graph.walk()`, but with each node after its inputs, unless the edge closes a cycle."""
-    if graph.root.kind != "nir":
+    if _is_program(graph):
         yield from graph.walk()
         return
     for node in _sorted(graph.nodes):
@@ -26,9 +28,14 @@ def in_flow(graph: Graph) -> Iterator[Node]:
 
 def flow_positions(graph: Graph) -> dict[str, int]:
     """Each node's place in `in_flow(graph)`."""
-    if graph.root.kind != "nir":
+    if _is_program(graph):
         return graph.positions
     return {node.id: place for place, node in enumerate(in_flow(graph))}
+
+
+def _is_program(graph: Graph) -> bool:
+    """One node tells, which spares each stage of a long recording a pass over its edges."""
+    return not graph.nodes or graph.nodes[0].op in _FX_OPS
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:
