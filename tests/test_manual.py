@@ -1,5 +1,6 @@
 """The site builds with warnings as errors, which runs every example, and it reads offline."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,14 @@ def test_search_finds_the_reference_that_is_made_from_docstrings(site, page):
     page.goto((site / "index.html").as_uri())
     page.get_by_role("textbox", name="Search").press_sequentially("tokenizer's output", delay=30)
     expect(page.locator(".md-search-result a[href*='reference.html']").first).to_be_attached()
+
+
+def test_the_reference_has_the_methods_that_the_api_lists_and_no_internal_member(site):
+    reference = (site / "reference.html").read_text("utf-8")
+    shown = set(re.findall(r'<h\d id="fxviz\.(?:\w+\.)*([a-z]\w*)"', reference))
+    api, plugins = ((ROOT / "docs" / name).read_text("utf-8") for name in ("api.md", "plugins.md"))
+    assert set(re.findall(r"`(?:\w+\.)?(\w+)\(", api)) <= shown
+    assert shown <= set(re.findall(r"`(?:\w+\.)?(\w+)[`(]", api + plugins))
 
 
 def test_every_recipe_has_a_viewer(site):

@@ -48,6 +48,9 @@ def run(page: Path) -> list[Output]:
     """The output of each of the page's blocks, in order."""
     if not BLOCK.search(page.read_text("utf-8")):
         return []
+    # The page's process imports this module, whose folder MkDocs takes off the path again.
+    if (here := str(Path(__file__).parent)) not in sys.path:
+        sys.path.append(here)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_SLOW_IMPORTS)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(1, context) as process:
@@ -71,6 +74,8 @@ def _run_here(page: Path, folder: str) -> list[Output]:
     shell.display_formatter.format = keep
     shell.displayhook.write_output_prompt = lambda: None
     markdown, outputs = page.read_text("utf-8"), []
+    # Reports quote this as the file of a line, where IPython's own name has a long hash.
+    shell.compile.get_code_name = lambda *_: f"<cell {len(outputs) + 1}>"
     for block in BLOCK.finditer(markdown):
         printed, warned = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(warned):
