@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _OVERLAY, _SILENT, _SATURATED = "firing_rate", "Silent", "Saturated"
 # Spikes per neuron per step, from which a layer no longer tells its inputs apart.
-_SATURATION = 0.9
+SATURATION = 0.9
 
 
 def add_recording(
@@ -144,5 +144,5 @@ def _notes(rate: float, observed: list[Observed]) -> Iterator[Note]:
     dt = next((each.dt for each in observed if each.dt is not None), None)
     if rate == 0:
         yield Note(_SILENT, "No neuron of this layer spiked in the recording.")
-    elif dt is not None and rate * dt >= _SATURATION:
+    elif dt is not None and rate * dt >= SATURATION:
         yield Note(_SATURATED, f"Its neurons give {rate * dt:.2f} spikes a step, on average.")

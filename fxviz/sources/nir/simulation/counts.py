@@ -10,13 +10,12 @@ from torch import Tensor
 from ....schema.annotations import Annotations
 from ....schema.overlay import Overlay
 from ....schema.parts import Block, Note, Table
+from ..activity import SATURATION
 from ..observables import observe
 from .dynamics import NEURONS, WEIGHTED, stateless
 from .simulator import Simulator
 from .trace import Trace
 
-# Spikes per neuron per step, from which a layer no longer tells its inputs apart.
-_SATURATION = 0.9
 # These give whole numbers of spikes, if they are given them.
 _COUNTING = ("SumPool2d", "Flatten", "Identity", "Delay", "Input", "Output", "NIRGraph")
 
@@ -78,7 +77,7 @@ class Counts:
             share, state = shares.get(id), ""
             if share == 0:
                 state, text = "Silent", "No neuron of this layer spiked in the run."
-            elif share is not None and share >= _SATURATION:
+            elif share is not None and share >= SATURATION:
                 state, text = (
                     "Saturated",
                     f"Its neurons give {share:.2f} spikes a step, on average.",
