@@ -224,7 +224,7 @@ def test_a_profile_that_fits_in_part_says_how_much(step, doc, tmp_path):
     [
         (None, "cannot be read"),
         (b'{"traceEvents": [{"ph"', "cut short"),
-        (gzip.compress(b"[]" * 99)[:20], "cannot be read"),
+        (gzip.compress(b"[]" * 99, mtime=0)[:20], "cannot be read"),
         (b'{"a": 1}', "not a Chrome trace"),
         (b'[1, null, {"ph": "X", "name": 3, "ts": "soon"}]', "another program"),
     ],
