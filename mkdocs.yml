@@ -41,6 +41,7 @@ plugins:
             show_root_full_path: false
             separate_signature: true
             docstring_section_style: list
+            docstring_options: { returns_multiple_items: false, returns_named_value: false }
             heading_level: 3
             # reference.md names each class's public members, since the others are internal.
             members: false
