@@ -62,10 +62,16 @@ def _mismatches(node: Node, shapes: dict[str, Shapes]) -> list[str]:
     takes = shapes[node.id][0]
     given: dict[str, Shape | None] = {id: shapes[id][1] for id in node.inputs}
     return [
-        f"It takes {list(takes)}, but {id!r} gives {list(shape)}."
+        f"It takes {list(takes)}, but {id!r} gives {list(shape)}.{_advice(takes, shape)}"
         for id, shape in given.items()
         if takes is not None and shape is not None and shape != takes
     ]
+
+
+def _advice(takes: Shape, given: Shape) -> str:
+    if takes and (given[-len(takes) :] == takes or takes[-len(given) :] == given):
+        return " NIR's shapes have no batch or time dimension, and the export may have kept one."
+    return ""
 
 
 def mark_unreachable(graph: Graph) -> None:

@@ -341,3 +341,11 @@ def test_damage_gives_a_document_or_an_error_that_names_the_file(tmp_path):
     command = [sys.executable, "-c", _OPEN_ALL, tmp_path]
     outcomes = subprocess.check_output(command, text=True, timeout=60).split()
     assert len(outcomes) == 161 and set(outcomes) == {"opened", "refused"}
+
+
+@pytest.mark.parametrize(("shape", "is_batch"), [([1, 5], True), ([5, 1], False)])
+def test_a_batch_dimension_left_in_the_input_is_named_as_the_cause(shape, is_batch):
+    nodes = {"in": nir.Input(shape), "n": nir.Linear(ramp(3, 5)), "out": nir.Output([3])}
+    graph = nir.NIRGraph(nodes, [("in", "n"), ("n", "out")], type_check=False)
+    (warning,) = fxviz.load(graph).warnings
+    assert ("no batch or time dimension" in warning) == is_batch
