@@ -33,7 +33,8 @@ from ..schema.errors import FxvizError, one_line
 from ..schema.graph import Graph
 from ..schema.order import in_flow
 from ..schema.privacy import printable
-from ..views.files import writable
+from ..views.files import save, writable
+from ..views.options import ViewOptions
 from .diffs import as_markdown, as_text
 from .scripts import prepare, print_as_python
 from .starting import once_torch_is_imported
@@ -116,7 +117,9 @@ def diff(
     else:
         print(as_markdown(found) if markdown else as_text(found))
     if output or not (as_json or markdown):
-        _deliver(doc, output, source)
+        # The page opens on the pair that the text compared first.
+        pairs = (ViewOptions(each.after.name, baseline=each.before.name) for each in across)
+        _deliver(doc, output, source, next(pairs, None))
     return _FAILED if found.failed else 0
 
 
@@ -275,9 +278,11 @@ def _warn(doc: Document) -> None:
         print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
-def _deliver(doc: Document, output: str | None, source: bool) -> None:
+def _deliver(
+    doc: Document, output: str | None, source: bool, view: ViewOptions | None = None
+) -> None:
     path = Path(output) if output else Path(tempfile.mkdtemp(prefix="fxviz-"), "graph.html")
-    _working("Writing", lambda: doc.save(path, source=source))
+    _working("Writing", lambda: save(doc, path, view or ViewOptions(), source))
     _warn(doc)
     # Without a display, `webbrowser` would start a text browser in the user's terminal.
     screen = (

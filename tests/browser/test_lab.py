@@ -181,13 +181,14 @@ def test_python_still_reaches_a_viewer_that_a_busy_page_was_slow_to_load(lab, sh
 
 def test_a_large_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
     notebook = lab(
+        "import os\n"
+        "os.environ['TORCH_TRACE'] = 'trace'\n"
         "import torch, fxviz, fxviz.views.output\n"
         "fxviz.views.output.MOST_NODES = 0\n"
-        "with fxviz.record() as rec:\n"
-        "    for f in (lambda x: x.sin(), lambda x: x.cos(), lambda x: x.tan()):\n"
-        "        torch.compile(f, backend='eager')(torch.ones(2))\n"
-        "fxviz.show(rec.document)",
-        "print('read', [graph.loaded for graph in rec.document.graphs])",
+        "for f in (lambda x: x.sin(), lambda x: x.cos(), lambda x: x.tan()):\n"
+        "    torch.compile(f, backend='eager')(torch.ones(2))\n"
+        "fxviz.show(doc := fxviz.load('trace'))",
+        "print('read', [graph.loaded for graph in doc.graphs])",
     )
     notebook.run(0)
     viewer = Viewer(notebook.page)

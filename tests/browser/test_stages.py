@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from torch import fx
 
 import fxviz
+from fxviz.cli import main
 
 aten = torch.ops.aten
 
@@ -151,3 +152,19 @@ def test_fallbacks_times_and_memory_are_on_the_graph(open_page, lower):
     expect(viewer.inspector).to_contain_text(re.compile("blob.*Crosses its border"))
     stage(viewer, "original")
     assert viewer.target("op", "cumsum")["face"]["right"] == "fallback"
+
+
+def test_the_page_of_a_diff_counts_from_the_stage_that_its_text_does(
+    open_page, pipeline, tmp_path, monkeypatch
+):
+    for name in ("old", "new"):
+        pipeline.save(tmp_path / f"{name}.fxviz")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["fxviz", "diff", "old.fxviz", "new.fxviz", "-o", "diff.html"])
+    with pytest.raises(SystemExit):
+        main()
+    viewer = open_page(tmp_path / "diff.html")
+    assert (
+        viewer.state("store.main.shown.value.scene.changes.baseline.entry.name")
+        == "old.fxviz: lowered"
+    )
