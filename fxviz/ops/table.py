@@ -127,7 +127,11 @@ _SEVERAL: list[tuple[str, str, Callable[[f.Call], list[Value]]]] = [
     ("_native_batch_norm_legit_no_training", "", f.with_statistics(lambda _: (0,))),
     ("_native_batch_norm_legit", "", f.with_statistics(lambda call: call.result[1:2])),
     ("_scaled_dot_product_flash_attention_for_cpu", "query key value", f.with_log_sums),
-    ("native_batch_norm", "input weight bias mean var training", f.with_batch_statistics),
+    (
+        "native_batch_norm",
+        "input weight bias running_mean running_var training",
+        f.with_batch_statistics,
+    ),
     ("var_mean std_mean aminmax", "", f.alike),
     ("nll_loss_forward nll_loss2d_forward", "", f.with_weight),
     ("split_copy split_with_sizes_copy unbind_copy", "input", f.pieces),

@@ -186,4 +186,5 @@ def test_it_records_passes_fallbacks_and_compiles(tmp_path, lower):
     (fallback,) = doc.delegation().fallbacks
     assert "cumsum" in fallback.op and fallback.reasons
     assert "to_edge_transform_and_lower" in str(doc)
-    assert any(graph.search("op:sin") for graph in doc if graph.path == ("0/0",))
+    (compile,) = doc.compiles
+    assert any(graph.search("op:sin") for graph in compile.graphs)
