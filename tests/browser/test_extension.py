@@ -1,5 +1,6 @@
 """The JupyterLab extension and its route, from a wheel in an environment of its own."""
 
+import re
 import shutil
 import site
 import subprocess
@@ -91,6 +92,17 @@ def test_the_wheel_writes_a_page_without_node_or_the_checkout(python, root, tmp_
     subprocess.run(command, cwd=tmp_path, env={"PATH": ""}, check=True)
     page.goto((tmp_path / "a.html").as_uri())
     assert "cumsum" in Viewer(page).names("op")
+
+
+def test_the_wheel_runs_the_readme_example_under_fxviz_run(python, tmp_path, page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    export = "torch.export.export(model, (x,)).run_decompositions()\n"
+    (tmp_path / "script.py").write_text("".join([*blocks[:2], export]))
+    command = [Path(python).parent / "fxviz", "run", "-o", "out.html", "script.py"]
+    subprocess.run(command, cwd=tmp_path, env={"PATH": ""}, check=True)
+    for name, op in (("model.html", "linear"), ("out.html", "addmm")):
+        page.goto((tmp_path / name).as_uri() + "#expand=all")
+        assert op in Viewer(page).names("op")
 
 
 def test_each_file_opens_from_the_file_browser(server, page, root):
