@@ -25,7 +25,6 @@ from .schema.overlay import Combine
 from .schema.services import services
 from .schema.subsets import picked
 from .schema.verdict import Verdict
-from .views.files import save
 from .views.options import ViewOptions
 
 
@@ -145,6 +144,8 @@ class Document(Contents):
             doc.save("model.html", source=False)
             ```
         """
+        from .views.files import save
+
         save(picked(self, compiles, ranks), path, ViewOptions(), source)
 
     def add_overlay(

@@ -16,7 +16,6 @@ from .schema.errors import FxvizError
 from .schema.graph import Graph, Node
 from .schema.patterns import Cause, Findings
 from .schema.privacy import printable
-from .views.files import save
 from .views.options import ViewOptions
 
 
@@ -84,6 +83,8 @@ class Explanation:
         Raises:
             FxvizError: For another suffix, or a place that cannot be written.
         """
+        from .views.files import save
+
         document, options = self._picture
         save(document, path, options, source)
 

@@ -10,7 +10,6 @@ from typing import Any
 from .api import record
 from .schema.errors import FxvizError
 from .schema.privacy import printable
-from .views.files import writable
 
 _USAGE = "Write %%fxviz [-o FILE] [NAME], where NAME is a variable to hold the Document."
 
@@ -44,6 +43,8 @@ def _record_cell(line: str, cell: str) -> Any:
     __tracebackhide__ = True
     from IPython.core.getipython import get_ipython
     from IPython.display import display
+
+    from .views.files import writable
 
     shell: Any = get_ipython()
     output, name = _options(line)

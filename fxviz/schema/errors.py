@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -29,6 +28,8 @@ class NotFoundError(FxvizError, LookupError):
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `name`, or nothing."""
+    import difflib
+
     near = difflib.get_close_matches(str(name), list(known), n=3)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..schema.codec.archive import SIGNATURE
-from ..schema.codec.decode import decode
+from ..schema.codec import SIGNATURE
 from ..schema.contents import Contents
 from ..schema.copies import copy_contents, copy_graph
 from ..schema.errors import FxvizError
@@ -20,6 +19,8 @@ class SavedFile(Reader):
         return isinstance(source, File) and source.head.startswith(SIGNATURE[:6])
 
     def read(self, source: File, request: Request) -> Contents:
+        from ..schema.codec.decode import decode
+
         if not source.head.startswith(SIGNATURE):
             raise FxvizError(
                 f"{source.name} was cut short or changed as text. Copy it again, as binary."

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import shutil
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -74,7 +74,7 @@ def _writing(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def _replace(target: Path, data: bytes) -> None:
     """Write beside the target and rename, so that nobody ever sees half a file."""
-    draft = target.with_name(f".fxviz-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".fxviz-{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
             file.write(data)

@@ -3,3 +3,5 @@
 `wire` defines what is stored, and the viewer's types are generated from it. `encode` cuts a
 Document into chunks that are named by their hash, `archive` frames them, and `decode` reads them.
 """
+
+SIGNATURE = b"\x89FXVIZ\r\n"

@@ -15,9 +15,8 @@ import msgspec
 from ..errors import FxvizError
 from ..limits import check_limit, limit
 from ..privacy import without_home
+from . import SIGNATURE
 from .wire import FORMAT, Header, Manifest
-
-SIGNATURE = b"\x89FXVIZ\r\n"
 
 T = TypeVar("T")
 

@@ -70,10 +70,14 @@ def _innermost(stack: str) -> tuple[str, str, str, str]:
     A module's name may hold either separator. Export ends each key with its path, which helps.
     """
     rest, _, kind = stack.rpartition(",")
-    for comma in [found.start() for found in re.finditer(",", rest)][:-_MOST_COMMAS:-1]:
+    comma = len(rest)
+    for _ in range(min(rest.count(","), _MOST_COMMAS)):
+        comma = rest.rindex(",", 0, comma)
         before, path = rest[:comma], rest[comma + 1 :]
-        stem = re.sub(r"@\d+$", "", before)
-        if re.search("[,;]", path) and stem.endswith(path):
+        if 2 * len(path) > len(rest):
+            break
+        may_be_whole = ("," in path or ";" in path) and path in before
+        if may_be_whole and (stem := re.sub(r"@\d+$", "", before)).endswith(path):
             outer, _, start = stem[: -len(path)].rpartition(";")
             if "," not in start:
                 return outer, before[len(outer) + bool(outer) :], path, kind
