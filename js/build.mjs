@@ -12,9 +12,10 @@ const define = {
   STYLES: JSON.stringify(await bundled("js/panels/styles/index.css")),
   PAGE: JSON.stringify(page),
 };
-const hosts = await bundled("js/hosts/index.ts", { define, globalName: "hosts" });
 // The brackets make engines compile the function at once, where they would first skim it.
-const bundle = `const bundle=(function(){${hosts}\nreturn hosts});`;
+const wrapped = async (entry) =>
+  `const bundle=(function(){${await bundled(entry, { define, globalName: "hosts" })}\nreturn hosts});`;
+const bundle = await wrapped("js/hosts/index.ts");
 
 // A prebuilt extension is a module federation container: `init` is given the packages that
 // JupyterLab shares, and `get` returns our plugin. That is too little to need webpack for.
@@ -46,8 +47,8 @@ await rm("fxviz/static/labextension", { recursive: true, force: true });
 await mkdir("fxviz/static/labextension/static", { recursive: true });
 for (const [file, text] of Object.entries({
   "page.html": page,
-  // Nearly all of it runs before the first picture, so V8 is told to parse each function just once.
-  "page.js": `//# allFunctionsCalledOnLoad\n${bundle}bundle().page(bundle);`,
+  // Most of it runs before the first picture, so V8 is told to parse each function just once.
+  "page.js": `//# allFunctionsCalledOnLoad\n${await wrapped("js/hosts/page.ts")}bundle().page(bundle);`,
   "widget.js": `${bundle}export default bundle().widget(bundle);`,
   // A notebook that became a web page has a copy for each output, so it must declare no global.
   "embedded.js": `{${bundle}bundle().embedded(bundle);}`,

@@ -8,18 +8,22 @@ import type { Building } from "../scene/scene";
 /** A smaller problem is solved before a worker would have started. */
 const WORKER_SIZE = 8000;
 const SLICE_MS = 40;
+/** With no picture there is nothing to answer input, and a pause would only paint the empty frame. */
+const FIRST_SLICE_MS = 250;
 
 export class Runner {
   /** The function that holds all of the viewer's code. A worker runs it, so the solver is shipped once. */
   bundle: unknown;
   private stop?: () => void;
+  private hasRun = false;
 
   /** `progress` gets the share that is done, or NaN while that is not known. */
   constructor(private readonly progress: (done: number) => void) {}
 
   /** Resolves to nothing if `wanted` turns false on the way. */
   async run<T>(building: Building<T>, wanted: () => boolean): Promise<T | undefined> {
-    let deadline = performance.now() + SLICE_MS;
+    let deadline = performance.now() + (this.hasRun ? SLICE_MS : FIRST_SLICE_MS);
+    this.hasRun = true;
     let step = building.next();
     while (!step.done) {
       const problem = step.value;
