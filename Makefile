@@ -40,8 +40,8 @@ demo: setup
 docs: setup
 	$(BIN)/mkdocs build
 
-picture: demo browser
-	$(BIN)/python docs/tools/picture.py demo.html docs/images/lowered.png
+picture: docs demo browser
+	$(BIN)/python docs/tools/picture.py site docs/images demo.html
 
 browser: setup
 	@sh tests/install-browser.sh

@@ -62,6 +62,12 @@ def test_every_recipe_has_a_viewer(site):
         assert 'class="viewer"' in recipe.read_text("utf-8"), recipe.name
 
 
+def test_the_pictures_are_drawn_from_the_viewers_of_the_examples(site, tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs/tools/picture.py", site, tmp_path], check=True)
+    drawn = {path.name for path in tmp_path.glob("*.png")}
+    assert drawn | {"lowered.png"} == {path.name for path in ROOT.glob("docs/images/*")}
+
+
 def test_the_readme_runs_and_a_page_that_does_not_is_named(tmp_path, lower):
     (page := tmp_path / "page.md").write_text("Text.\n\n```python\nprint(model)\n```\n")
     done = subprocess.run([*EXAMPLES, ROOT / "README.md", page], capture_output=True, text=True)
