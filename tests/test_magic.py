@@ -42,7 +42,9 @@ def outputs(folder):
         cells=[nbformat.v4.new_code_cell(c) for c in CELLS.values()]
     )
     resources = {"metadata": {"path": str(folder)}}
-    NotebookClient(notebook, allow_errors=True, timeout=300, resources=resources).execute()
+    NotebookClient(
+        notebook, allow_errors=True, timeout=300, resources=resources, coalesce_streams=True
+    ).execute()
     return {name: cell.outputs for name, cell in zip(CELLS, notebook.cells, strict=True)}
 
 

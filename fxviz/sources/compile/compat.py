@@ -101,6 +101,31 @@ def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:
     return None
 
 
+def is_in_plain_export() -> bool:
+    """Whether this thread is in a non-strict export, and not in a compile that it started."""
+    if not sys.modules["torch"].compiler.is_exporting():
+        return False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__")
+        if module == "torch._dynamo.convert_frame":
+            return False
+        if module == "torch.export._trace" and "strict" in frame.f_locals:
+            return not frame.f_locals["strict"]
+    return False
+
+
+def without_compile_id(metadata: dict[str, Any]) -> dict[str, Any]:
+    """A plain export's record with this thread's stack. torch 2.16 puts an id in its place."""
+    ids = ("frame_id", "frame_compile_id", "attempt")
+    stack = [
+        {"filename": frame.f_code.co_filename, "line": line, "name": frame.f_code.co_name}
+        for frame, line in traceback.walk_stack(sys._getframe())
+    ]
+    return {key: value for key, value in metadata.items() if key not in ids} | {
+        "stack": stack[::-1]
+    }
+
+
 def node_being_faked() -> Any:
     """The node whose result Dynamo is working out in this thread, or None."""
     utils = sys.modules.get("torch._dynamo.utils")
@@ -171,6 +196,13 @@ def library_call(scheduler_node: Any) -> tuple[str, list[Any], str, Any]:
     # torch 2.9 has only the name in a Python wrapper.
     name = getattr(call, "try_get_kernel_name", lambda: call.python_kernel_name)() or ""
     return name, list(call.origins), call.name or "", call.origin_node
+
+
+def refused_pair(why: Any) -> tuple[str, str]:
+    """The names of two fusions that were not joined. torch 2.16 holds the fusions themselves."""
+    if hasattr(why, "name1"):
+        return why.name1, why.name2
+    return why.node1.get_name(), why.node2.get_name()
 
 
 def edges_between_fusions(scheduler: Any) -> Iterator[tuple[tuple[str, str], list[Any], list[Any]]]:

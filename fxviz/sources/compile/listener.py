@@ -15,8 +15,8 @@ from ...recording.logs import tap
 from ...schema.contents import Contents
 from ...schema.outline import Section
 from ...schema.subsets import subset
+from . import compat
 from .builder import TraceBuilder
-from .compat import EXPORT, PRINT, TRACE_LOGGER, interned_strings, with_provenance
 from .compiles import Compile, Logged
 from .kernels.scheduling import SchedulerWatcher
 from .live.capture import Capture
@@ -33,9 +33,8 @@ _CACHED = (
 )
 
 
-def _is_a_passes_own(record: logging.LogRecord) -> bool:
-    """Whether it tells of an export or a pass, which has a stage of its own if it mattered."""
-    metadata = vars(record)["metadata"]
+def _is_a_passes_own(metadata: dict[str, Any]) -> bool:
+    """Whether a record tells of an export or a pass, which has its own stage if it mattered."""
     if "dynamo_output_graph" in metadata:
         return bool(sys.modules["torch"].compiler.is_exporting())
     # A pass may try a graph in an interpreter, and go on from its error.
@@ -72,9 +71,12 @@ class TraceListener(Listener):
             self._passes.follow(logged, module)
 
     def _hear(self, record: logging.LogRecord) -> None:
-        if "chromium_event" in vars(record)["metadata"]:  # Most records are, and none is used.
+        metadata = vars(record)["metadata"]
+        if "chromium_event" in metadata:  # Most records are, and none is used.
             return
-        if self._passes and _is_a_passes_own(record):
+        if "frame_id" in metadata and compat.is_in_plain_export():
+            metadata = compat.without_compile_id(metadata)
+        if self._passes and _is_a_passes_own(metadata):
             return
         # Through JSON, so that a live record is just what a file would hold.
         with self.reporting():
@@ -83,10 +85,9 @@ class TraceListener(Listener):
             # process's first record, and the next handler then misses that record.
             if not self._knows_files:
                 self._knows_files = True
-                for text, index in interned_strings().items():
+                for text, index in compat.interned_strings().items():
                     self._builder.add({"str": [text, index]}, None)
-            metadata = json.loads(json.dumps(vars(record)["metadata"]))
-            self._builder.add(metadata, vars(record)["payload"])
+            self._builder.add(json.loads(json.dumps(metadata)), vars(record)["payload"])
 
     def _export(self, call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
         heard = self._builder.export_began()
@@ -103,14 +104,14 @@ class TraceListener(Listener):
         self._knows_files = False
         with contextlib.ExitStack() as stack:
             if self._provenance:
-                stack.enter_context(with_provenance())
+                stack.enter_context(compat.with_provenance())
             if self._passes:
                 stack.enter_context(self._passes.listening())
             stack.enter_context(self._scheduler.listening())
             stack.callback(self._capture.forget)
-            stack.enter_context(overhear(PRINT, self, self._capture.printed))
-            stack.enter_context(surround(EXPORT, self, self._export))
-            stack.enter_context(tap(TRACE_LOGGER, self._hear, as_it_is=True))
+            stack.enter_context(overhear(compat.PRINT, self, self._capture.printed))
+            stack.enter_context(surround(compat.EXPORT, self, self._export))
+            stack.enter_context(tap(compat.TRACE_LOGGER, self._hear, as_it_is=True))
             yield
 
     def extend(self, contents: Contents) -> Contents:

@@ -341,3 +341,17 @@ def test_a_failure_that_an_export_caught_is_none_and_a_strict_export_is_no_part_
         torch.export.export(torch.nn.Tanh(), (x,), strict=True)
     told = [(each.function, len(each.graphs), each.failures) for each in rec.document.compiles]
     assert told == [("<lambda>", 1, []), ("torch.export", 1, [])]
+
+
+def test_a_plain_export_that_has_a_compile_id_as_in_torch_2_16_is_still_one_export():
+    class Misfit(torch.nn.Module):
+        def forward(self, x):
+            return x.sin() @ torch.ones(7, 2)
+
+    context = torch._guards.CompileContext(torch._guards.CompileId(frame_id=99, frame_compile_id=0))
+    with fxviz.record() as rec, torch._guards.compile_context(context), pytest.raises(RuntimeError):
+        torch.export.export(Misfit(), (torch.ones(3),))
+    (export,) = rec.document.compiles
+    assert (export.id, export.function) == ("-", "torch.export")
+    assert "test_reasons.py" in export.where
+    assert export.failures[0].node.target == "aten.matmul.default"

@@ -64,7 +64,7 @@ class SchedulerWatcher:
             yield
 
     def _refused(self, _: None, why: Any, reason: str, *args: Any) -> None:
-        self._reasons[why.name1, why.name2] = reason, args
+        self._reasons[compat.refused_pair(why)] = reason, args
 
     def _fused(self, _: None, scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
         """Fusing goes on until a round changes nothing, so the last round judged these nodes."""
