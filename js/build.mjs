@@ -5,21 +5,25 @@ import { build } from "esbuild";
 
 const bundled = async (entry, options = {}) => {
   const shared = { bundle: true, minify: true, target: "es2022", legalComments: "eof", write: false };
-  return (await build({ ...shared, ...options, entryPoints: [entry] })).outputFiles[0].text;
+  return (await build({ ...shared, entryPoints: entry && [entry], ...options })).outputFiles[0].text;
 };
 const page = await readFile("js/hosts/page.html", "utf8");
 const define = {
   STYLES: JSON.stringify(await bundled("js/panels/styles/index.css")),
   PAGE: JSON.stringify(page),
 };
-// The brackets make engines compile the function at once, where they would first skim it.
-const wrapped = async (entry) =>
-  `const bundle=(function(){${await bundled(entry, { define, globalName: "hosts" })}\nreturn hosts});`;
-const bundle = await wrapped("js/hosts/index.ts");
+/** Declares `bundle`, which gives these hosts. Each can save a page, so that host is always among them. */
+const wrapped = async (...names) => {
+  const contents = `export { ${["page", ...names]} } from "./index";`;
+  const stdin = { contents, resolveDir: "js/hosts" };
+  const hosts = await bundled(undefined, { stdin, define, globalName: "hosts" });
+  // The brackets make engines compile the function at once, where they would first skim it.
+  return `const bundle=(function(){${hosts}\nreturn hosts});`;
+};
 
 // A prebuilt extension is a module federation container: `init` is given the packages that
 // JupyterLab shares, and `get` returns our plugin. That is too little to need webpack for.
-const container = `(() => {${bundle}
+const container = `(() => {${await wrapped("lab")}
 let scope;
 const need = async (name) => (await Object.values(scope[name])[0].get())();
 (globalThis._JUPYTERLAB ??= {}).fxviz = {
@@ -48,10 +52,10 @@ await mkdir("fxviz/static/labextension/static", { recursive: true });
 for (const [file, text] of Object.entries({
   "page.html": page,
   // Most of it runs before the first picture, so V8 is told to parse each function just once.
-  "page.js": `//# allFunctionsCalledOnLoad\n${await wrapped("js/hosts/page.ts")}bundle().page(bundle);`,
-  "widget.js": `${bundle}export default bundle().widget(bundle);`,
+  "page.js": `//# allFunctionsCalledOnLoad\n${await wrapped()}bundle().page(bundle);`,
+  "widget.js": `${await wrapped("widget")}export default bundle().widget(bundle);`,
   // A notebook that became a web page has a copy for each output, so it must declare no global.
-  "embedded.js": `{${bundle}bundle().embedded(bundle);}`,
+  "embedded.js": `{${await wrapped("embedded")}bundle().embedded(bundle);}`,
   "headless.js": await bundled("js/hosts/headless.ts"),
   [`labextension/${load}`]: container,
   "labextension/package.json": JSON.stringify({ name, version, description, license, jupyterlab }),

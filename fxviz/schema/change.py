@@ -188,8 +188,10 @@ class Change:
         """
         if link.kind == "kept":
             return ""
-        if not link.before and _is_border(self.after.by_id[link.after[0]]):
-            return "added at a subgraph's border"
+        if link.kind in ("added", "removed"):
+            graph, ids = (self.after, link.after) if link.after else (self.before, link.before)
+            if _is_border(graph.by_id[ids[0]]):
+                return f"{link.kind} at a subgraph's border"
         sides = ops_among(self.before, link.before), ops_among(self.after, link.after)
         before, after = (", ".join(node.look.label for node in side) for side in sides)
         if _is_out_form(*sides):

@@ -1,7 +1,6 @@
 /**
- * Every browser host, in one bundle. The build wraps it in a function and hands that to the host,
- * so that a viewer can write its own text into a page that it saves. A page that Python saves has
- * `page` alone, which is less to compile.
+ * The browser hosts. The build wraps each one's code in a function and hands that to the host, so that a
+ * viewer can write its own text into a page that it saves.
  */
 
 export { lab } from "./lab";

@@ -56,7 +56,7 @@ export function Verdict({ store }: { store: Store }) {
       title={`${name}: ${ruling.text}`}
       onClick={() => goToBlamed(store, stage)}
     >
-      <b>{ruling.state === "reference" ? "Nothing compared" : words}</b> <small>{detail}</small>
+      <b>{ruling.state === "reference" ? "No stages compared" : words}</b> <small>{detail}</small>
     </button>
   );
 }

@@ -62,7 +62,12 @@ function isOutForm(link: Link, before: Graph, after: Graph): boolean {
 /** A rewrite's text, such as "mul, add -> addcmul". A link that was kept has none. */
 export function describe(link: Link, before: Graph, after: Graph): string {
   if (link.kind === "kept") return "";
-  if (!link.before.length && isBorder(after, link.after[0])) return "added at a subgraph's border";
+  if (
+    link.kind === "added"
+      ? isBorder(after, link.after[0])
+      : link.kind === "removed" && isBorder(before, link.before[0])
+  )
+    return `${link.kind} at a subgraph's border`;
   if (isOutForm(link, before, after)) return ".out forms and their allocs";
   const sides = (name: (graph: Graph, node: number) => string) =>
     [before, after].map((graph, i) =>

@@ -34,6 +34,7 @@ export function count(n: number, noun = "", plural = `${noun}s`): string {
 export function quantity(n: number, unit = ""): string {
   if (!Number.isFinite(n)) return Number.isNaN(n) ? "NaN" : n > 0 ? "inf" : "-inf";
   const size = Math.abs(n);
+  if (unit === "ms" && size > 0 && size < 0.1) return quantity(n * 1000, "µs");
   const digits = (x: number) => String(Number(x.toPrecision(3)));
   if (size >= 1000 && size < 1e18 && (unit === "B" || unit === "FLOP" || unit === "")) {
     const power = Math.floor(Math.log10(Number(size.toPrecision(3))) / 3);

@@ -29,7 +29,7 @@ def edited(target):
 
 
 def verdict(viewer):
-    words = "^(Numbers (agree|differ)|Failed to run|Not checked|Nothing compared)"
+    words = "^(Numbers (agree|differ)|Failed to run|Not checked|No stages compared)"
     return viewer.host.locator("header").get_by_role("button", name=re.compile(words))
 
 
@@ -74,7 +74,7 @@ def test_only_stages_that_were_compared_read_as_fine(open_page):
     doc.run(X, baseline="edit")
     expect(verdict(open_page(doc))).to_have_text("Numbers agree 2 stages not run")
     doc.run(X, baseline="later")
-    expect(verdict(open_page(doc))).to_contain_text("Nothing compared")
+    expect(verdict(open_page(doc))).to_contain_text("No stages compared")
 
     (doc := edited(aten.linalg_inv.default)).run(X)
     viewer = open_page(doc)

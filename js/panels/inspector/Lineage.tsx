@@ -32,7 +32,10 @@ export function WhatChanged({ store, shown, node, details }: NodeProps) {
     last !== undefined && old && details
       ? differences({ graph: baseline, details: old, node: last }, { graph, details, node }, changes.change)
       : [];
-  const oneForOne = own.kind !== "kept" && own.before.length === 1 && own.after.length === 1;
+  // A module's path and arguments have nothing in common with those of the op that took its place.
+  const { op } = last === undefined ? graph.op(node) : baseline.op(last);
+  const alike = op !== "call_module" || op === graph.op(node).op;
+  const oneForOne = alike && own.kind !== "kept" && own.before.length === 1 && own.after.length === 1;
   const differing = all.filter(({ name, before, after }) =>
     name === "output" ? before && after : oneForOne,
   );
