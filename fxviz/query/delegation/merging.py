@@ -56,8 +56,10 @@ class Merger:
         levels: list[Levels] = [zeros] * len(self.nodes)
         odd: set[int] = set()  # The id() of each tuple whose levels are all odd already.
         for index in reversed(range(len(self.nodes))):
-            later = list({id(levels[u]): levels[u] for u in self.users[index]}.values())
-            level = tuple(map(max, *later)) if len(later) > 1 else later[0] if later else zeros
+            level = zeros
+            for user in self.users[index]:
+                if (later := levels[user]) is not level:
+                    level = later if level is zeros else tuple(map(max, level, later))
             inside = self.inside[index]
             if inside and id(level) not in odd:
                 level = tuple([each | 1 for each in level])

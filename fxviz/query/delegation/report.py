@@ -267,9 +267,16 @@ def _joint(
     while pending := {ops: merge for ops, merge in pending.items() if merge.saved > apart(ops)}:
         smaller = {ops: [ops[:i] + ops[i + 1 :] for i in range(len(ops))] for ops in pending}
         fewer = tried(list(dict.fromkeys(each for sets in smaller.values() for each in sets)))
+        # Each round is a sweep of the graph, so all the spare members are first dropped at once.
+        needed = {
+            ops: tuple(n for n, s in zip(ops, sets, strict=True) if fewer[s].saved < merge.saved)
+            for (ops, merge), sets in zip(pending.items(), smaller.values(), strict=True)
+        }
+        fewer |= tried([core for ops, core in needed.items() if 1 < len(core) < len(ops) - 1])
         shrunk = {}
         for ops, merge in pending.items():
-            if as_good := next((s for s in smaller[ops] if fewer[s].saved >= merge.saved), None):
+            sets = (s for s in (needed[ops], *smaller[ops]) if s != ops and s in fewer)
+            if as_good := next((s for s in sets if fewer[s].saved >= merge.saved), None):
                 shrunk[as_good] = fewer[as_good]
             else:
                 found[ops] = merge
