@@ -15,7 +15,7 @@ import torch
 
 from ..schema.graph import Node
 from ..schema.parts import Block, Histogram, Table
-from .distance import statistics, widened
+from .distance import gaps, is_comparable, statistics, widened
 from .results import Comparison
 from .trial import Reading, Trial
 
@@ -48,7 +48,14 @@ def blame(trial: Trial, found: Comparison, error_without: Callable[[str], float]
         return next(each.node for each in reaching if _share(each) > 0.1 * largest)
     if drifted := [each for each in trial.readings.values() if each in wrong and each.expected]:
         return drifted[0].node
-    return next((trial.graph[f.holder] for f in faults if f.holder and not f.maker), output)
+    holder = next((f.holder for f in faults if f.holder and not f.maker), None)
+    return _edited_writer(trial, trial.graph[holder]) if holder else output
+
+
+def _edited_writer(trial: Trial, holder: Node) -> Node:
+    """An op that is given the state and was edited, or else the state itself."""
+    kept = {id for id, own in trial.counterparts.items() if own.kept}
+    return next((trial.graph[id] for id in holder.users if id not in kept), holder)
 
 
 def blame_failure(trial: Trial, failed: Node) -> Node:
@@ -105,9 +112,8 @@ def evidence(actual: torch.Tensor, expected: torch.Tensor) -> list[Block]:
     rows += [(name, *(f"{s.get(name, math.nan):.6g}" for s in found)) for name in ("min", "max")]
     rows.append(("NaNs", *(f"{s['nan_count']:,}" for s in found)))
     a, b = map(widened, pair)
-    if a.shape == b.shape and a.numel():
-        gap = (a - b).abs().nan_to_num(math.inf, math.inf)
-        gap[(a == b) | (a.isnan() & b.isnan())] = 0
+    if is_comparable(*pair) and a.numel():
+        gap = gaps(*pair)
         index = [int(i) for i in torch.unravel_index(gap.argmax(), gap.shape)] if gap.dim() else []
         rows.append((f"worst, at {index}", *(f"{float(t[tuple(index)]):.6g}" for t in (a, b))))
     blocks: list[Block] = [Table("Against the reference", tuple(rows), ("", "here", "reference"))]

@@ -9,6 +9,8 @@ import torch
 
 # In these, a difference of two close numbers is exact, so they need no wider copy.
 _EXACT_ENOUGH = (torch.float32, torch.float64)
+# These have more digits than a double.
+_LONG = (torch.int64, torch.uint64)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -41,7 +43,19 @@ def is_packed(tensor: torch.Tensor) -> bool:
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).cpu().double()
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.cpu().double()
+
+
+def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """The difference at each place of two comparable values, as `widened` lays them out."""
+    a, b = widened(actual), widened(expected)
+    found = (a - b).abs().nan_to_num(math.inf, math.inf)
+    found[(a == b) | (a.isnan() & b.isnan())] = 0
+    if actual.dtype == expected.dtype and actual.dtype in _LONG:
+        exact = actual.cpu().view(torch.int64) - expected.cpu().view(torch.int64)
+        return torch.where(found < 2**53, exact.abs().double(), found)  # Far ones may wrap round.
+    return found
 
 
 def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -51,12 +65,13 @@ def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
         quick = float((actual - expected).abs_().max())
         if math.isfinite(quick):
             return quick
-    a, b = widened(actual), widened(expected)
-    if a.shape != b.shape:
+    if not is_comparable(actual, expected):
         return math.inf
-    error = (a - b).abs().nan_to_num(math.inf, math.inf)
-    error[(a == b) | (a.isnan() & b.isnan())] = 0
-    return float(error.max()) if error.numel() else 0.0
+    return float(gaps(actual, expected).max()) if actual.numel() else 0.0
+
+
+def is_comparable(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return (actual.shape, actual.is_complex()) == (expected.shape, expected.is_complex())
 
 
 def statistics(tensors: list[torch.Tensor]) -> dict[str, float]:

@@ -14,6 +14,8 @@ from ..schema.errors import FxvizError
 from ..schema.snapshot import Outcome, Written
 from .distance import max_abs_error, tensors_in, widened
 
+_MOST_KEYS = 12
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -65,7 +67,11 @@ class Comparison(NamedTuple):
 
 def compare(actual: Outcome, expected: Outcome, tolerance: Tolerance) -> Comparison:
     found = Comparison([], [])
-    if actual.names is None or expected.names is None:
+    if actual.keys and expected.keys and actual.keys != expected.keys:
+        mine, theirs = map(_listed, (actual.keys, expected.keys))
+        text = f"Its results have the keys {mine}, and the reference's have {theirs}."
+        found.differences.append(Difference(math.inf, text))
+    elif actual.names is None or expected.names is None:
         _by_place(found, actual, expected, tolerance)
     else:
         _by_name(found, actual, expected, tolerance)
@@ -73,6 +79,10 @@ def compare(actual: Outcome, expected: Outcome, tolerance: Tolerance) -> Compari
         what = f"What it writes to {name if name.startswith('input ') else repr(name)}"
         _add(found, what, written.after, wanted, tolerance, written.maker, written.holder)
     return found
+
+
+def _listed(keys: tuple[str, ...]) -> str:
+    return ", ".join(keys[:_MOST_KEYS]) + (", …" if keys[_MOST_KEYS:] else "")
 
 
 def _by_name(found: Comparison, actual: Outcome, expected: Outcome, tolerance: Tolerance) -> None:
@@ -131,12 +141,18 @@ def _add(
         text = f"{name} has a NaN or an infinity where the reference's has none, or lacks one."
     elif not tolerance.allows(a, b, error):
         text = f"{name} is off by {error:.3g}."
+    elif not a.numel():
+        found.unchecked.append(f"{name} is empty, as the reference's is.")
+    elif a.isnan().all():
+        found.unchecked.append(f"{name} is all NaN, as the reference's is.")
     found.differences.append(Difference(error, text, maker, holder, (a, b)))
 
 
 def _as_tensor(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value if value.layout is torch.strided or value.is_nested else value.to_dense()
+    if isinstance(value, int) and 2**53 < abs(value) < 2**63:  # A double would round it.
+        return torch.tensor(value)
     return torch.tensor(value, dtype=torch.float64) if isinstance(value, int | float) else value
 
 

@@ -37,6 +37,10 @@ class _Stage:
         self.blocks: list[Block] = []
         self.error = 0.0
         self.unchecked: dict[str, None] = {}
+        # The branches that no batch has taken.
+        self.untaken = [
+            body for node in graph.walk() if node.look.label == "cond" for body in node.subgraphs
+        ]
 
     @property
     def is_stopped(self) -> bool:
@@ -53,7 +57,8 @@ class _Stage:
         found.overlays += self.findings.overlays(tolerance.absolute)
         self.noise.annotate(found)
         if self.ruling is None and self.is_reference:
-            self.ruling = Ruling("reference", "The other stages are compared with this one.")
+            text = "The other stages are compared with this one."
+            self.ruling = Ruling("reference", text if reference.outgoing else "It was run alone.")
         elif self.ruling is None:
             text = f"It agrees with {reference.name!r} to within {self.error:.3g}."
             self.ruling = Ruling("agrees", text)
@@ -94,6 +99,11 @@ def _verdict(stages: list[_Stage], unchecked: list[str]) -> Verdict:
     bad = [(graph, r) for graph, r in rulings if r.state not in ("reference", "agrees")]
     notes = [f"{g.name!r} was not compared. {r.text}" for g, r in bad if r.state != "differs"]
     notes += [f"{stage.graph.name!r}: {text}" for stage in stages for text in stage.unchecked]
+    for stage in stages:
+        if stage.untaken and stage.ruling and stage.ruling.state in ("agrees", "differs"):
+            names = ", ".join(repr(body.prefix.rstrip("/")) for body in stage.untaken[:3])
+            names += ", …" if stage.untaken[3:] else ""
+            notes.append(f"{stage.graph.name!r}: No input took the branch {names}.")
     if len(stages) == 1:
         notes.append("There is only one stage, so nothing was compared.")
     graph, ruling = bad[0] if bad else (None, None)
@@ -110,6 +120,12 @@ def _evidence(trial: Trial, node: Node) -> list[Block]:
         return []
     pairs = zip(reading.actual.tensors, reading.expected.tensors, strict=False)
     return next((evidence(a, b) for a, b in pairs if a.dtype != b.dtype or not a.equal(b)), [])
+
+
+def _is_untaken(branch: Graph, trial: Trial) -> bool:
+    """A `cond` in the body of a loop is not watched, so nothing is known of its branches."""
+    is_watched = branch.caller is not None and branch.caller.id in trial.readings
+    return is_watched and not any(node.id in trial.readings for node in branch.nodes)
 
 
 def _reference_of(graph: Graph, first: Graph) -> Graph:
@@ -213,6 +229,7 @@ class _Pipeline:
             compare(trial.outcome, expected, self.tolerance) if trial.outcome and expected else None
         )
         stage.findings.add(trial, found.error if found else None)
+        stage.untaken = [body for body in stage.untaken if _is_untaken(body, trial)]
         if found and "quantization" in stage.graph.overlays:
             stage.noise.add(trial)
         if trial.failure:

@@ -39,6 +39,8 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
     methods = list(dict.fromkeys("/".join(graph.path) for graph in live))
     if method is None:
         method = "/".join(start.path) if start else _usual_method(contents, methods)
+        if method not in methods:
+            raise FxvizError(f"There are several graphs to run. Pass method= one of {methods}.")
     if method not in methods or (start and "/".join(start.path) != method):
         choices = ["/".join(start.path)] if start else methods
         raise FxvizError(f"There is no method {method!r}. Pass method= one of {choices}.")

@@ -55,6 +55,8 @@ class Outcome(NamedTuple):
     state: dict[str, Written]
     # A name for each result, where stages return different parts of the same results.
     names: tuple[str, ...] | None = None
+    # For each tensor that is returned in a dict, in order, the keys that lead to it.
+    keys: tuple[str, ...] = ()
 
 
 class NodeFailure(Exception):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 
 _MOST_LINES = 8
+_TORCH = re.compile(r"(^|[/\\])torch[/\\]")
 
 
 class Ruling(Struct, frozen=True, omit_defaults=True):
@@ -66,26 +68,36 @@ class Verdict:
             stages = "1 stage agrees" if compared == 1 else f"{compared} stages agree"
             return f"ok: {stages} with the reference, to within {self.max_abs_error:.3g}."
         blamed = f", at {self.node.id!r} ({self.node.target})" if self.node else ""
-        where = (
-            "".join(f", from {f.file}:{f.line}" for f in self.node.source[-1:]) if self.node else ""
-        )
+        where = _origin(self.node) if self.node else ""
         return f"not ok: first in {self.stage.name!r}{blamed}{where}."
+
+    @property
+    def _left_out(self) -> list[str]:
+        """`unchecked`, less what only repeats a stage's ruling."""
+        repeats = {f"{name!r} was not compared. {ruling.text}" for name, ruling in self.rulings}
+        return [text for text in self.unchecked if text not in repeats]
 
     def __repr__(self) -> str:
         bad = [(name, r) for name, r in self.rulings if r.state not in ("reference", "agrees")]
         lines = [f"{name}: {ruling.text}" for name, ruling in bad[:_MOST_LINES]]
         if len(bad) > _MOST_LINES:
             lines.append(f"and {len(bad) - _MOST_LINES} more stages")
-        lines += [f"unchecked: {text}" for text in self.unchecked[:_MOST_LINES]]
+        lines += [f"unchecked: {text}" for text in self._left_out[:_MOST_LINES]]
         return "\n  ".join(map(printable, [self._headline, *lines]))
 
     def _repr_html_(self) -> str:
         rows: list[tuple[str, str, str]]
         rows = [(name, ruling.state, ruling.text) for name, ruling in self.rulings]
-        rows += [("", "unchecked", text) for text in self.unchecked]
+        rows += [("", "unchecked", text) for text in self._left_out]
         cells = (
             "".join(f'<td style="text-align: left">{html.escape(c)}</td>' for c in row)
             for row in rows
         )
         body = "".join(f"<tr>{row}</tr>" for row in cells)
         return f"<p><b>{html.escape(self._headline)}</b></p><table>{body}</table>"
+
+
+def _origin(node: Node) -> str:
+    """Its module, and its line unless that is in one of torch's own layers."""
+    lines = [f", from {f.file}:{f.line}" for f in node.source[-1:] if not _TORCH.search(f.file)]
+    return (f", in the module {node.module!r}" if node.module else "") + "".join(lines)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import fx
 
 from ...schema.errors import FxvizError
-from .compat import pytree_info, tree_leaves
+from .compat import TreeSpec, pytree_info, tree_flatten
 from .nesting import Convention, Nest, flatten
 
 
@@ -37,13 +37,15 @@ class Signature:
             tensors, nest = flatten((tuple(args), ordered))
             if len(tensors) == len(self.nodes):
                 _check_settings(nest, self.convention.inputs)
-                return dict(zip(self.nodes, tensors, strict=True))
+                return self._by_keys(tensors, nest, self.convention.inputs)
         if self.flat:
-            order = self._keyword_order()
-            same = set(order) == set(kwargs)
-            flat = tree_leaves((tuple(args), [kwargs[name] for name in order]))
-            if same and len(flat) == len(self.nodes):
-                return dict(zip(self.nodes, flat, strict=True))
+            # Asked for late, since `call_spec` makes a new class each time.
+            spec = (self.program.call_spec if self.program else self.info).in_spec
+            order = _keywords(spec)
+            if set(order) == set(kwargs):
+                flat, given = tree_flatten((tuple(args), {name: kwargs[name] for name in order}))
+                if len(flat) == len(self.nodes):
+                    return self._by_keys(flat, Nest.of_spec(given), Nest.of_spec(spec or given))
         rest, named, values = list(args), dict(kwargs), []
         for name, default in self.parameters:
             value: Any
@@ -79,13 +81,26 @@ class Signature:
         )
         return Nest.of_spec(spec) if spec else None
 
-    def _keyword_order(self) -> list[str]:
-        # Asked for late, since `call_spec` makes a new class each time.
-        spec = (self.program.call_spec if self.program else self.info).in_spec
-        if not spec or spec.num_children != 2:
-            return []
-        _, keywords = spec.unflatten([None] * spec.num_leaves)
-        return list(keywords) if isinstance(keywords, dict) else []
+    def _by_keys(self, values: list[Any], given: Nest, recorded: Nest) -> dict[fx.Node, Any]:
+        """A dict's items may come in any order, and may be given without their dict."""
+        keys = given.keys
+        ordered = recorded.ordered(values, keys) if any(keys) else values
+        if ordered is None and any(recorded.keys):
+            mine, theirs = (
+                ", ".join(dict.fromkeys(filter(None, n.keys))) for n in (recorded, given)
+            )
+            raise FxvizError(
+                f"The graph's inputs have the keys {mine}, and those given have {theirs}. "
+                "Pass the same ones."
+            )
+        return dict(zip(self.nodes, ordered or values, strict=True))
+
+
+def _keywords(spec: TreeSpec | None) -> list[str]:
+    """As in torch's generated code, only a tuple and a dict are read as `(args, kwargs)`."""
+    if not spec or [spec.child(i).type for i in range(spec.num_children)] != [tuple, dict]:
+        return []
+    return list(spec.child(1).context)
 
 
 def _check_settings(given: Nest, recorded: Nest) -> None:

@@ -16,7 +16,7 @@ from ...schema.snapshot import Evaluate, NodeFailure, Outcome, Step, Written
 from .compat import GUARDS, outside_modes
 from .effects import plan
 from .isolation import same_random_state
-from .nesting import cloned, flatten
+from .nesting import Nest, cloned, flatten
 from .observers import is_observer
 from .rebuild import without_out
 from .snapshot import snapshot_of
@@ -45,7 +45,16 @@ def run_stage(
             run.state[f"input {number}"] = Written(tensor, copy, holders.get(id(copy)))
         results = run.graph(graph, inputs, evaluate)
         makers = leaves(fx.map_arg(run.returned, lambda live: graph.find(live).id))
-        return Outcome(_flat(makers, leaves(results)), run.state)
+        keys = _keys(results, run.snapshot.levels[""].signature.results)
+        return Outcome(_flat(makers, leaves(results)), run.state, keys=keys)
+
+
+def _keys(results: Any, nest: Nest | None) -> tuple[str, ...]:
+    """`nest` is how the caller gets them, where the graph returns a flat list."""
+    if nest is None:
+        return tuple(filter(None, flatten(results)[1].keys))
+    pairs = zip(nest.keys, leaves(results), strict=False)
+    return tuple(key for key, value in pairs if key and isinstance(value, torch.Tensor))
 
 
 def _flat(makers: list[Any], values: list[Any]) -> list[tuple[str | None, Any]]:

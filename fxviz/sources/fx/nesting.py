@@ -6,8 +6,8 @@ objects such as a cache. `flatten` gives the tensors and a `Nest`, which is all 
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,6 +62,21 @@ class Nest:
         for name, attribute in attributes.items():
             object.__setattr__(record, name, attribute)
         return record
+
+    @property
+    def keys(self) -> list[str]:
+        """For each tensor, the dict keys that lead to it, as in `['boxes']`."""
+        pairs = zip(_keys(self.spec), self.leaves, strict=True)
+        return [key for key, leaf in pairs for _ in range(_count(leaf))]
+
+    def ordered(self, values: Sequence[Any], keys: Sequence[str]) -> list[Any] | None:
+        """Values with those `keys`, in the order of this Nest's. None if its keys are others."""
+        if sorted(keys) != sorted(wanted := self.keys):
+            return None
+        by_key: dict[str, deque[Any]] = defaultdict(deque)
+        for key, value in zip(keys, values, strict=True):
+            by_key[key].append(value)
+        return [by_key[key].popleft() for key in wanted]
 
     @property
     def records(self) -> list[type]:
@@ -124,6 +139,21 @@ def _flatten(value: Any, tensors: list[torch.Tensor], seen: set[int], record: ty
                 if len(tensors) > count:
                     leaves[index] = inner
     return Nest(spec, tuple(leaves), record)
+
+
+def _keys(spec: TreeSpec, before: str = "") -> Iterator[str]:
+    if spec.is_leaf():
+        yield before
+    names = spec.context[1] if spec.type is defaultdict else spec.context
+    is_dict = isinstance(spec.type, type) and issubclass(spec.type, dict)
+    keyed = is_dict and isinstance(names, list | tuple) and len(names) == spec.num_children
+    for index in range(spec.num_children):
+        yield from _keys(spec.child(index), f"{before}[{names[index]!r}]" if keyed else before)
+
+
+def _count(leaf: Any) -> int:
+    """How many tensors a leaf of a Nest stands for."""
+    return sum(map(_count, leaf.leaves)) if type(leaf) is Nest else leaf is _Slot
 
 
 def _container(kind: type) -> Any:
