@@ -79,6 +79,17 @@ def whisper(layers=4):
     return Whisper(config).eval(), (torch.randn(1, 80, 100), torch.randint(256, (1, 6)))
 
 
+class Calls(torch.nn.Module):
+    """A function of one input, as a module."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Small(torch.nn.Module):
     """Two outputs from one op, a buffer that changes, a constant, and an op XNNPACK lacks."""
 

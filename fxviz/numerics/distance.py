@@ -104,7 +104,7 @@ def weight_statistics(tensor: torch.Tensor) -> dict[str, float]:
 
 def sqnr_db(actual: torch.Tensor, expected: torch.Tensor) -> float:
     """The ratio of the expected signal's power to that of the difference, in decibels."""
-    if actual.shape != expected.shape:
+    if not is_comparable(actual, expected):
         return -math.inf
     signal = widened(expected)
     noise = (widened(actual) - signal).square().sum()

@@ -67,8 +67,12 @@ class Comparison(NamedTuple):
 
 def compare(actual: Outcome, expected: Outcome, tolerance: Tolerance) -> Comparison:
     found = Comparison([], [])
-    if actual.keys and expected.keys and actual.keys != expected.keys:
-        mine, theirs = map(_listed, (actual.keys, expected.keys))
+    if any(actual.keys) != any(expected.keys):
+        found.unchecked.append("Only one side returns a dict, so the keys were not compared.")
+    if any(actual.keys) and any(expected.keys) and actual.keys != expected.keys:
+        mine, theirs = (
+            listed([key or "none" for key in each.keys], _MOST_KEYS) for each in (actual, expected)
+        )
         text = f"Its results have the keys {mine}, and the reference's have {theirs}."
         found.differences.append(Difference(math.inf, text))
     elif actual.names is None or expected.names is None:
@@ -81,8 +85,8 @@ def compare(actual: Outcome, expected: Outcome, tolerance: Tolerance) -> Compari
     return found
 
 
-def _listed(keys: tuple[str, ...]) -> str:
-    return ", ".join(keys[:_MOST_KEYS]) + (", …" if keys[_MOST_KEYS:] else "")
+def listed(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (", …" if names[most:] else "")
 
 
 def _by_name(found: Comparison, actual: Outcome, expected: Outcome, tolerance: Tolerance) -> None:
@@ -173,7 +177,7 @@ def _state(
             own = mine.get(name) or _take_renamed(strangers, wanted)
             yield name, own or Written(wanted.before, wanted.before, None), wanted.after
     if strangers:
-        names = ", ".join(map(repr, list(strangers)[:3])) + (", …" if len(strangers) > 3 else "")
+        names = listed([repr(name) for name in strangers])
         unchecked.append(f"It writes to {names}, which the reference does not have.")
 
 

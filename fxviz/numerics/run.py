@@ -19,7 +19,7 @@ from .distance import weight_statistics
 from .findings import Findings
 from .partitions import inputs_of
 from .quantization import Noise
-from .results import Comparison, Tolerance, compare
+from .results import Comparison, Tolerance, compare, listed
 from .selection import Batch, Selection
 from .trial import Trial
 
@@ -101,8 +101,7 @@ def _verdict(stages: list[_Stage], unchecked: list[str]) -> Verdict:
     notes += [f"{stage.graph.name!r}: {text}" for stage in stages for text in stage.unchecked]
     for stage in stages:
         if stage.untaken and stage.ruling and stage.ruling.state in ("agrees", "differs"):
-            names = ", ".join(repr(body.prefix.rstrip("/")) for body in stage.untaken[:3])
-            names += ", …" if stage.untaken[3:] else ""
+            names = listed([repr(body.prefix.rstrip("/")) for body in stage.untaken])
             notes.append(f"{stage.graph.name!r}: No input took the branch {names}.")
     if len(stages) == 1:
         notes.append("There is only one stage, so nothing was compared.")

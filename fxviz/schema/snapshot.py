@@ -55,7 +55,7 @@ class Outcome(NamedTuple):
     state: dict[str, Written]
     # A name for each result, where stages return different parts of the same results.
     names: tuple[str, ...] | None = None
-    # For each tensor that is returned in a dict, in order, the keys that lead to it.
+    # For each tensor that is returned, the dict keys that lead to it, or "" if it is in no dict.
     keys: tuple[str, ...] = ()
 
 

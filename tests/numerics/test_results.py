@@ -4,22 +4,14 @@ import copy
 
 import pytest
 import torch
+from models import Calls
 from torch import fx, nn
 from torch.export import export
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import fxviz
 from fxviz import FxvizError
-
-
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
+from fxviz.numerics.distance import sqnr_db
 
 CAPTURES = {
     "export": lambda f, x: export(Calls(f), (x,)),
@@ -68,9 +60,34 @@ def test_results_under_other_keys_are_not_ok(capture):
     x = torch.ones(2)
     verdict = verdict_of(first, swapped, x, capture)
     assert not verdict.ok and verdict.node.op == "output"
-    assert "keys ['b'], ['a'], and the reference's have ['a'], ['b']" in str(verdict)
+    assert "keys none, ['b'], ['a'], and the reference's have none, ['a'], ['b']" in str(verdict)
     for other in CAPTURES.values():
         assert fxviz.compare(CAPTURES[capture](first, x), other(first, x)).run(x).ok
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_key_on_another_result_is_not_ok(capture):
+    pair = (lambda x: ({"a": x.sin()}, x.cos()), lambda x: (x.sin(), {"a": x.cos()}))
+    verdict = verdict_of(*pair, torch.ones(2), capture)
+    assert not verdict.ok and "keys none, ['a'], and the reference's have ['a'], none" in str(
+        verdict
+    )
+
+
+@pytest.mark.parametrize("capture", CAPTURES)
+def test_a_dict_against_a_tuple_is_compared_by_place_and_says_so(capture):
+    def keyed(x):
+        return {"a": x.sin(), "b": x.cos()}
+
+    x = torch.ones(2)
+    verdict = verdict_of(keyed, lambda x: (x.sin(), x.cos()), x, capture)
+    assert verdict.ok and "keys were not compared" in verdict.unchecked[0]
+    assert not verdict_of(keyed, lambda x: (x.cos(), x.sin()), x, capture).ok
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_a_complex_value_has_no_signal_in_common_with_a_real_one(size):
+    assert sqnr_db(torch.ones(size) * (1 + 1j), torch.ones(size)) == -torch.inf
 
 
 @pytest.mark.parametrize("capture", ["export", "module", "make_fx", "run"])

@@ -6,23 +6,15 @@ import sys
 
 import pytest
 import torch
+from models import Calls
 from torch import nn
 from torch.export import Dim, export
 
 import fxviz
 
 
-class Function(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 def exported(function, **options):
-    return export(Function(function), (torch.randn(4, 4),), **options)
+    return export(Calls(function), (torch.randn(4, 4),), **options)
 
 
 def tangle(x):

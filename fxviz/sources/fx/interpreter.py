@@ -52,9 +52,9 @@ def run_stage(
 def _keys(results: Any, nest: Nest | None) -> tuple[str, ...]:
     """`nest` is how the caller gets them, where the graph returns a flat list."""
     if nest is None:
-        return tuple(filter(None, flatten(results)[1].keys))
+        return tuple(flatten(results)[1].keys)
     pairs = zip(nest.keys, leaves(results), strict=False)
-    return tuple(key for key, value in pairs if key and isinstance(value, torch.Tensor))
+    return tuple(key for key, value in pairs if isinstance(value, torch.Tensor))
 
 
 def _flat(makers: list[Any], values: list[Any]) -> list[tuple[str | None, Any]]:
