@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .files import opened, refuse_known, refuse_unknown
+from .files import is_text, opened, real_path, refuse_known, refuse_unknown
 from .schema.change import Change
 from .schema.contents import Contents
 from .schema.errors import FxvizError, one_line, sentence
@@ -131,6 +131,9 @@ def read(source: Any, request: Request) -> Contents:
     with opened(source) if is_path else contextlib.nullcontext(source) as given:
         for reader in _takers(given):
             if (contents := _read_with(reader, given, request)) is not None:
+                if is_path and not is_text(source):
+                    for graph in contents.graphs:
+                        graph.read_from = (real_path(source),)
                 for system in systems().values():
                     system.describe(contents, request)
                 return contents

@@ -84,6 +84,8 @@ def show(
     ticks_per_ms: Ticks = 1e6,
 ) -> None:
     """Open a file's graphs in the browser, or write them."""
+    if output:
+        writable(output, filter(None, (file, etdump, debug_buffer)))
     _deliver(
         _working("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms)), output, source
     )
@@ -106,6 +108,8 @@ def diff(
     words = checked_words(fail_on or ())
     if as_json and markdown:
         raise FxvizError("Pass either --json or --markdown.")
+    if output:
+        writable(output, (before, after))
     sides = _working("Reading", lambda: [load(before), load(after)])
     old, new = (Path(name).name for name in (before, after))
     doc = _working("Comparing", lambda: compare({old: sides[0], unique_name(new, [old]): sides[1]}))
@@ -178,7 +182,7 @@ def run(
             raise FxvizError("Name what to run: fxviz run -o out.html script.py, or -m module.")
         show("run", output, source)
         return None
-    path = None if output is None else str(writable(output))
+    path = None if output is None else str(writable(output, command[:1]))
     start = prepare(command[0], command[1:], module)
     # The script runs outside typer and `main`'s handlers, which would take its errors for ours.
     return lambda: _record(start, command[0], path, source)
@@ -303,6 +307,9 @@ def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
     if arguments[0] not in ("show", "diff", "summary", "run", "--help", "--version"):
         arguments.insert(0, "show")
+    # A pipe's encoding may lack a name's letters. Under `run`, stdout is the script's own.
+    if arguments[0] != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         result = app(arguments, "fxviz", standalone_mode=False)
     except BrokenPipeError:

@@ -54,7 +54,7 @@ def copy_graph(graph: Graph) -> Graph:
     result = copy(graph, None)
     result.ranges, result.lines, result.warnings = root.ranges, root.lines, graph.warnings[:]
     result.snapshot, result.seconds = graph.snapshot, graph.seconds
-    result.made_by = graph.made_by
+    result.made_by, result.read_from = graph.made_by, root.read_from
     result.keeps_decisions, result.user_overlays = graph.keeps_decisions, set(root.user_overlays)
     if not cut:
         result.extras = {kind: shallow_copy(record) for kind, record in graph.extras.items()}

@@ -13,6 +13,7 @@ from .node import Node
 from .overlay import Overlay
 from .parts import Block, Ref
 from .passes import MadeBy
+from .privacy import printable
 from .services import services
 
 if TYPE_CHECKING:
@@ -88,6 +89,8 @@ class Graph:
         self.outgoing: list[Change] = []
         # What a reader keeps of a live source for later matching and running. Never saved.
         self.snapshot: Snapshot | None = None
+        # The files and folders that it was read from, which no write may replace. Never saved.
+        self.read_from: tuple[os.PathLike[str], ...] = ()
 
     def defer(self, loader: Callable[[Graph], None]) -> None:
         """Leave this graph unread until it is used. `loader` then fills it."""
@@ -245,7 +248,8 @@ class Graph:
 
         Raises:
             FxvizError: For an unknown node, one that calls anything but torch's operators and
-                layers, or an input whose shape is not known.
+                layers, or an input whose shape is not known. Also if the script would replace the
+                model's source, or the `.pt` file one that `extract` did not write.
 
         Example:
             ```python
@@ -305,7 +309,7 @@ class Graph:
 
     def __repr__(self) -> str:
         size = f"{len(self.nodes):,} nodes" if self.loaded else "not read yet"
-        return f"<Graph {self.name!r}: {size}>"
+        return printable(f"<Graph {self.name!r}: {size}>")
 
 
 _DEFERRED = ("nodes", "ranges", "lines", "overlays", "summary")

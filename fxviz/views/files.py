@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import shutil
-import tempfile
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from ..files import AnyPath, check_writable, real_path, write
+from ..schema.codec.decode import decode
 from ..schema.codec.encode import encode
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError
@@ -29,23 +27,39 @@ _WRITERS: dict[str, Callable[[Contents, ViewOptions], bytes]] = {
 
 
 def save(
-    contents: Contents, path: str | os.PathLike[str], options: ViewOptions, source: bool = True
+    contents: Contents,
+    path: AnyPath,
+    options: ViewOptions,
+    source: bool = True,
+    inputs: Iterable[AnyPath] = (),
 ) -> None:
+    """Write a file, which is none of `inputs` and none that the graphs were read from."""
     target = _target(path)
     data = _WRITERS[target.suffix.lower()](
         contents if source else without_source(contents), options
     )
-    with _writing(path):
-        _replace(target.resolve(), data)
+    read = {each for graph in contents.graphs for each in graph.read_from}
+    if source and read == {real_path(target)} and _keeps_all_of(target, contents):
+        read.clear()
+    write({path: data}, [*inputs, *read])
 
 
-def writable(path: str | os.PathLike[str]) -> Path:
+def _keeps_all_of(target: Path, contents: Contents) -> bool:
+    """Whether `target` is a `.fxviz` file that loses no stage if it is saved again."""
+    if target.suffix.lower() != ".fxviz":
+        return False
+    try:
+        old = decode(target.read_bytes(), target.name)
+    except (OSError, FxvizError):
+        return False
+    names = [[graph.name for graph in each.graphs] for each in (old, contents)]
+    return names[0] == names[1] and old.outline == contents.outline
+
+
+def writable(path: AnyPath, inputs: Iterable[AnyPath] = ()) -> Path:
     """Refuse now what `save` would refuse later. The result outlasts a change of directory."""
     target = _target(path).absolute()
-    with _writing(path):
-        if target.is_dir():
-            raise FxvizError(f"{path} is a folder. Name a file.")
-        tempfile.TemporaryFile(dir=target.resolve().parent).close()
+    check_writable(path, inputs)
     return target
 
 
@@ -58,31 +72,3 @@ def _target(path: str | os.PathLike[str]) -> Path:
             f"{path} does not end in a suffix that fxviz writes. Use {', '.join(_WRITERS)}."
         )
     return target
-
-
-@contextlib.contextmanager
-def _writing(path: str | os.PathLike[str]) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        folder = Path(os.path.expanduser(path)).parent
-        raise FxvizError(f"The folder {folder} does not exist. Create it first.") from None
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise FxvizError(f"{path} could not be written: {cause}. Try another place.") from error
-
-
-def _replace(target: Path, data: bytes) -> None:
-    """Write beside the target and rename, so that nobody ever sees half a file."""
-    draft = target.with_name(f".fxviz-{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        os.replace(draft, target)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

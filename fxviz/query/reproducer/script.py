@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import keyword
 import os
 import re
+import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ...files import AnyPath, write
 from ...schema.errors import FxvizError
 from ...schema.graph import Graph, Node
 from ...schema.parts import Ref, Value
@@ -23,6 +26,8 @@ _RESERVED = {"torch", "operator", "math", "pathlib", "real", "before", "after", 
 _RESERVED |= {"getattr", "slice", "float", "print", "zip", "enumerate", "len", "isinstance", "list"}
 _NEEDS_POSITIVE = re.compile(r"r?sqrt|log.*|pow|reciprocal")
 _LOAD = 'real = torch.load(pathlib.Path(__file__).with_suffix(".pt"), weights_only=True)'
+# The zip comment of a `.pt` file that `extract` wrote, and may therefore replace.
+_OURS = b"The inputs of a script that fxviz extracted."
 _COPIES = """
 def copies(*values):
     return [each.clone() if torch.is_tensor(each) else each for each in values]
@@ -71,14 +76,33 @@ def extract(
     )
     script = _Script((args, kwargs or {}) if is_real else None)
     text = script.write(before, after)
-    try:
-        if is_real:
-            with target.with_suffix(".pt").open("wb") as file:
-                torch.save(script.saved, file)
-        target.write_text(text, encoding="utf-8")
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise FxvizError(f"{path} could not be written: {cause}. Try another place.") from error
+    files: dict[AnyPath, bytes] = {}
+    if is_real:
+        values = target.with_suffix(".pt")
+        if os.path.lexists(values) and not _is_ours(values):
+            raise FxvizError(
+                f"{values} exists, and the inputs of {target.name} would replace it. Give the "
+                "script another name, or move that file."
+            )
+        files[values] = _packed(script.saved)
+    # Paths that a file names are not looked up, so only a live graph's source files count.
+    sources = {f.file for node in graph.root.walk() for f in node.source if graph.root.snapshot}
+    write({**files, path: text.encode()}, [*graph.root.read_from, *sources])
+
+
+def _packed(values: dict[str, Any]) -> bytes:
+    torch.save(values, buffer := io.BytesIO())
+    with zipfile.ZipFile(buffer, "a") as archive:
+        archive.comment = _OURS
+    return buffer.getvalue()
+
+
+def _is_ours(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile):
+        if path.is_file():
+            with zipfile.ZipFile(path) as archive:
+                return archive.comment == _OURS
+    return False
 
 
 def _real_values(graph: Graph, call: Any) -> dict[str, Any]:
