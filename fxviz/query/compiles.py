@@ -277,7 +277,7 @@ def _recompile(
     said = guard.text
     if guard.old or guard.new:
         spelled = f" ({said})" if len(said) <= _LONGEST_GUARD else ""
-        said = f"{guard.subject}: {guard.old or 'unknown'} → {guard.new or 'unknown'}{spelled}"
+        said = f"{guard.subject}: {guard.old or 'unknown'} -> {guard.new or 'unknown'}{spelled}"
     said += f", against {guard.against}" if guard.against else ""
     called = f", called from {_short(event.caller)}" if event.caller and first else ""
     reason = RecompileReason(said + called + _at(where, code))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 from functools import lru_cache
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,6 +26,12 @@ def without_home(text: bytes) -> bytes:
     return found[1].sub(b"~", text) if found and found[0] in text else text
 
 
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal or break a line."""
+def without_controls(text: str) -> str:
+    """Replace the characters that can steer a terminal or break a line."""
     return _CONTROL.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Make one line of a report safe to print. What stdout cannot encode becomes an escape."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return without_controls(text).encode(encoding, "backslashreplace").decode(encoding)

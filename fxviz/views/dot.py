@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..schema.contents import Contents
 from ..schema.graph import Graph
-from ..schema.privacy import printable, without_home
+from ..schema.privacy import without_controls, without_home
 from .options import ViewOptions
 
 _FILLS = {"delegated": "#d9efef", "fallback": "#fbe6d4", "partial": "#f6eccb"}
@@ -20,7 +20,9 @@ def to_dot(contents: Contents, options: ViewOptions) -> bytes:
 
 
 def _quoted(*lines: str) -> str:
-    escaped = (printable(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines if line)
+    escaped = (
+        without_controls(line).replace("\\", "\\\\").replace('"', '\\"') for line in lines if line
+    )
     return '"' + "\\n".join(escaped) + '"'
 
 

@@ -277,7 +277,7 @@ def test_the_report_reads_no_graph_and_agrees_with_the_command(folder):
     doc = fxviz.load(folder / "log")
     report, table = repr(doc.compiles), doc.compiles._repr_html_()
     assert not any(graph.loaded for graph in doc.graphs)
-    assert "mode: 'secret' → 'plain'" in report and "y.sum() &gt; 0" in table
+    assert "mode: 'secret' -> 'plain'" in report and "y.sum() &gt; 0" in table
     command = [sys.executable, "-m", "fxviz", "summary", folder / "log"]
     assert report in subprocess.check_output(command, encoding="utf-8")
     told = json.loads(subprocess.check_output([*command, "--json"]))
