@@ -1,5 +1,6 @@
 /** Keeps a viewer and its Python half in step. `fxviz/views/widget.py` is that half. */
 
+import type { Widget } from "@lumino/widgets";
 import { type Archive, readArchive } from "../schema/archive";
 import type { Store } from "../state/store";
 import type { Options } from "../state/view";
@@ -22,7 +23,7 @@ export interface Model {
   off(event: string, listener: Listener): void;
   widget_manager?: {
     get_model(id: string): Promise<JupyterModel>;
-    create_view(model: JupyterModel): Promise<{ luminoWidget: unknown; remove(): void }>;
+    create_view(model: JupyterModel): Promise<{ luminoWidget: Widget; remove(): void }>;
   };
 }
 

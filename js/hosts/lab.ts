@@ -1,5 +1,11 @@
 /** The JupyterLab extension: a renderer for cells' outputs, and a tab for files. */
 
+import type * as Application from "@jupyterlab/application";
+import type * as AppUtils from "@jupyterlab/apputils";
+import type * as Documents from "@jupyterlab/docregistry";
+import type * as RenderMime from "@jupyterlab/rendermime";
+import type * as Services from "@jupyterlab/services";
+import type * as Widgets from "@lumino/widgets";
 import { readArchive } from "../schema/archive";
 import { Store } from "../state/store";
 import { fromFragment, fromOptions } from "../state/view";
@@ -8,8 +14,18 @@ import type { CallbackOutput, CellOutput } from "./messages";
 import { fail, mount } from "./mount";
 import { OutputViewer } from "./output";
 
-// biome-ignore lint/suspicious/noExplicitAny: JupyterLab hands over its packages at run time
-type Lab = any;
+/** The packages that JupyterLab hands over at run time. Only their types are imported. */
+interface Shared {
+  "@jupyterlab/application": typeof Application;
+  "@jupyterlab/apputils": typeof AppUtils;
+  "@jupyterlab/docregistry": typeof Documents;
+  "@jupyterlab/rendermime": typeof RenderMime;
+  "@jupyterlab/services": typeof Services;
+  "@lumino/widgets": typeof Widgets;
+}
+type Need = <Name extends keyof Shared>(name: Name) => Promise<Shared[Name]>;
+type Context = Documents.DocumentRegistry.Context;
+type MimeModel = RenderMime.IRenderMime.IMimeModel;
 
 const MIME = "application/vnd.fxviz+json";
 const CALLBACKS_MIME = "application/vnd.fxviz.callbacks+json";
@@ -17,40 +33,41 @@ const FACTORY = "fxviz";
 // The files that a double-click opens. Open With takes any other, such as a plug-in's.
 const SUFFIXES = [".pt2", ".pte", ".bpte", ".nir", ".etrecord", ".fxviz"];
 const SUFFIX_PATTERN = "etrecord.*\\.bin$";
+const NO_SAVE_AS = "This tab only shows the file. To copy it, choose Duplicate in the file browser.";
 const POLL_MS = 2000;
 // The first release put a plain Output widget after each viewer. With no kernel it is a bare error.
 const HIDE_DEAD_WIDGET = `<style class="fxviz-old">.jp-OutputArea-child:has(.fxviz-old) + * .lm-Panel.jp-OutputArea-output:not(:has(*)) {display:none}</style>`;
 
 /** `need` gives one of the packages that JupyterLab shares with its extensions. */
-export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>) {
+export async function lab(bundle: unknown, need: Need): Promise<Application.JupyterFrontEndPlugin<void>> {
   const [
     { Panel, Widget },
     docs,
     { ServerConnection },
-    { WidgetTracker },
+    { Notification, WidgetTracker },
     { ILayoutRestorer },
     { IRenderMimeRegistry },
-  ] = await Promise.all(
-    [
-      "@lumino/widgets",
-      ...["docregistry", "services", "apputils", "application", "rendermime"].map(
-        (name) => `@jupyterlab/${name}`,
-      ),
-    ].map(need),
-  );
+  ] = await Promise.all([
+    need("@lumino/widgets"),
+    need("@jupyterlab/docregistry"),
+    need("@jupyterlab/services"),
+    need("@jupyterlab/apputils"),
+    need("@jupyterlab/application"),
+    need("@jupyterlab/rendermime"),
+  ]);
 
   /** Draws from the output's own data, and joins the kernel's widget if and when there is one. */
   class Output extends Widget {
     private viewer?: OutputViewer;
-    private output: Lab;
+    private output!: MimeModel;
 
-    async renderModel(output: Lab): Promise<void> {
+    async renderModel(output: MimeModel): Promise<void> {
       this.output = output;
-      const record: CellOutput = output.data[MIME];
+      const record = output.data[MIME] as unknown as CellOutput;
       if (this.viewer?.take(record)) return;
       this.viewer?.close();
       this.viewer = new OutputViewer(this.node, record, bundle, (newer) =>
-        this.output.setData({ data: { ...this.output.data, [MIME]: newer } }),
+        this.output.setData({ data: { ...this.output.data, [MIME]: newer as unknown as MimeModel["data"] } }),
       );
       if (record.note === undefined) this.node.insertAdjacentHTML("beforeend", HIDE_DEAD_WIDGET);
     }
@@ -65,8 +82,8 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
   class Callbacks extends Panel {
     private end?: () => void;
 
-    async renderModel({ data }: Lab): Promise<void> {
-      const { id, output }: CallbackOutput = data[CALLBACKS_MIME];
+    async renderModel({ data }: MimeModel): Promise<void> {
+      const { id, output } = data[CALLBACKS_MIME] as unknown as CallbackOutput;
       this.end?.();
       this.end = whileLive(id, ({ widget_manager: manager }) => {
         const view = manager
@@ -91,8 +108,8 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
     private readonly timer = setInterval(() => this.isVisible && this.follow(), POLL_MS);
 
     constructor(
-      private readonly context: Lab,
-      private readonly services: Lab,
+      private readonly context: Context,
+      private readonly services: Services.ServiceManager.IManager,
     ) {
       super();
       this.follow();
@@ -102,17 +119,18 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
     private async follow(): Promise<void> {
       const { contents, serverSettings } = this.services;
       const stamp = await contents.get(this.context.path, { content: false }).then(
-        (info: Lab) => `${info.last_modified} ${info.size}`,
+        (info) => `${info.last_modified} ${info.size}`,
         // A server that cannot be reached says nothing about the file.
-        (error: Lab) => (error.response?.status === 404 ? "gone" : this.stamp || "unknown"),
+        (error: Partial<Services.ServerConnection.ResponseError>) =>
+          error.response?.status === 404 ? "gone" : this.stamp || "unknown",
       );
       if (stamp === this.stamp || this.isDisposed) return;
       this.stamp = stamp;
       if (stamp === "gone") {
         const text = `${this.context.path} was deleted or moved. It will be drawn again if it comes back.`;
-        return this.show((host) => fail(host, text, ""));
+        return this.replace((host) => fail(host, text, ""));
       }
-      if (!this.store) this.show((host) => host.append("Reading the file…"));
+      if (!this.store) this.replace((host) => host.append("Reading the file…"));
       try {
         const url = `${serverSettings.baseUrl}fxviz/document?path=${encodeURIComponent(this.context.localPath)}`;
         const response: Response = await ServerConnection.makeRequest(url, {}, serverSettings);
@@ -123,14 +141,14 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
         const { manifest } = archive;
         const first = fromOptions(manifest.outline ? { stage: manifest.graphs[0].name } : {}, manifest);
         const store = new Store(archive, fromFragment(this.store?.fragment ?? "", manifest, first));
-        this.show((host) => (this.end = mount(host, store, true, bundle)));
+        this.replace((host) => (this.end = mount(host, store, true, bundle)));
         this.store = store;
       } catch (error) {
-        if (stamp === this.stamp) this.show((host) => fail(host, (error as Error).message, ""));
+        if (stamp === this.stamp) this.replace((host) => fail(host, (error as Error).message, ""));
       }
     }
 
-    private show(fill: (host: HTMLElement) => void): void {
+    private replace(fill: (host: HTMLElement) => void): void {
       this.end();
       this.end = () => {};
       const host = document.createElement("div");
@@ -157,7 +175,27 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
     }
   }
 
-  function activate(app: Lab, renderers: Lab, restorer: Lab): void {
+  /**
+   * JupyterLab offers to write even a read-only tab. This one holds none of its file, so a save would
+   * destroy the target, and a checkpoint would copy all the weights.
+   */
+  const withoutWrites = (context: Context): Context =>
+    Object.assign(context, {
+      save: async () => {},
+      saveAs: async () => {
+        Notification.info(NO_SAVE_AS, { autoClose: 8000 });
+        return false;
+      },
+      createCheckpoint: async () => ({ id: "", last_modified: "" }),
+      listCheckpoints: async () => [],
+      restoreCheckpoint: async () => {},
+    } satisfies Partial<Context>);
+
+  function activate(
+    app: Application.JupyterFrontEnd,
+    renderers: RenderMime.IRenderMimeRegistry,
+    restorer: Application.ILayoutRestorer | null,
+  ): void {
     // Ahead of the widget renderer at -10, which shows nothing without a kernel.
     renderers.addFactory({ safe: true, mimeTypes: [MIME], createRenderer: () => new Output() }, -20);
     renderers.addFactory(
@@ -165,18 +203,17 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
       -20,
     );
 
-    class Factory extends docs.ABCWidgetFactory {
-      createNewWidget(context: Lab) {
-        // Save All saves even a read-only tab, and this one holds none of its file to write.
-        context.save = async () => {};
-        return new docs.DocumentWidget({ context, content: new FileView(context, app.serviceManager) });
+    class Factory extends docs.ABCWidgetFactory<Documents.IDocumentWidget> {
+      createNewWidget(context: Context) {
+        const content = new FileView(context, app.serviceManager);
+        return new docs.DocumentWidget({ context: withoutWrites(context), content });
       }
     }
-    const graph = { displayName: "Graph", fileFormat: "base64" };
+    const graph = { displayName: "Graph", fileFormat: "base64" } as const;
     const named = { ...graph, name: "fxviz-named-graph", extensions: [], pattern: SUFFIX_PATTERN };
     const suffixed = { ...graph, name: "fxviz-graph", extensions: SUFFIXES };
     const types = [named.name, suffixed.name];
-    const factory = new (Factory as Lab)({
+    const factory = new Factory({
       name: FACTORY,
       modelName: FACTORY,
       fileTypes: [...types, "*"],
@@ -187,15 +224,15 @@ export async function lab(bundle: unknown, need: (name: string) => Promise<Lab>)
     for (const type of [named, suffixed]) app.docRegistry.addFileType(type);
     app.docRegistry.addWidgetFactory(factory);
 
-    const tracker = new WidgetTracker({ namespace: FACTORY });
-    factory.widgetCreated.connect((_: unknown, tab: Lab) => {
+    const tracker = new WidgetTracker<Documents.IDocumentWidget>({ namespace: FACTORY });
+    factory.widgetCreated.connect((_, tab) => {
       tracker.add(tab);
       tab.context.pathChanged.connect(() => tracker.save(tab));
     });
     restorer?.restore(tracker, {
       command: "docmanager:open",
-      args: (tab: Lab) => ({ path: tab.context.path, factory: FACTORY }),
-      name: (tab: Lab) => tab.context.path,
+      args: (tab) => ({ path: tab.context.path, factory: FACTORY }),
+      name: (tab) => tab.context.path,
     });
   }
 

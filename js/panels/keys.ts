@@ -94,11 +94,15 @@ export const BINDINGS: Binding[] = [
   { keys: ["?"], help: "This help", run: (s) => (s.help.value = !s.help.peek()) },
 ];
 
+const TEXT_BOX = "input:not([type=checkbox])";
+
 /** Whether a key is left to the notebook round the viewer, as those that save it and run a cell are. */
 export function isForHost(event: KeyboardEvent): boolean {
-  const inSearch = (event.composedPath()[0] as Element).matches("[role=searchbox]");
-  const runs = event.key === "Enter" && (event.shiftKey || event.altKey) && !inSearch;
-  return event.ctrlKey || event.metaKey || runs;
+  const target = event.composedPath()[0] as Element;
+  const runs = event.key === "Enter" && (event.shiftKey || event.altKey);
+  if (!event.ctrlKey && !event.metaKey) return runs && !target.matches("[role=searchbox]");
+  // Which keys edit text depends on the system and the keyboard, so a text box keeps all but these two.
+  return !target.matches(TEXT_BOX) || (!event.altKey && /^(s|Enter)$/i.test(event.key));
 }
 
 export function handleKey(event: KeyboardEvent, store: Store, root: HTMLElement): void {
@@ -107,7 +111,7 @@ export function handleKey(event: KeyboardEvent, store: Store, root: HTMLElement)
   event.stopPropagation();
   const target = event.target as HTMLElement;
   const key = event.shiftKey && ARROWS.includes(event.key) ? `Shift+${event.key}` : event.key;
-  const typing = target.matches("input:not([type=checkbox]), select");
+  const typing = target.matches(`${TEXT_BOX}, select`);
   // A button has a use for Enter and Space, and a panel or a list for the arrows as well.
   const ownKeys = target.closest(".inspector, .navigator, .popup")
     ? /Arrow|Enter|^ $|Backspace/

@@ -127,6 +127,28 @@ def test_each_file_opens_from_the_file_browser(server, page, root):
     assert "cumprod" in Viewer(page).names("op")
 
 
+def test_a_tab_writes_nothing(server, page, root):
+    writes = []
+    page.on(
+        "request",
+        lambda r: r.method != "GET" and "/api/contents" in r.url and writes.append(r.url),
+    )
+    page.goto(f"{server[0]}lab/workspaces/writes?token={server[1]}")
+    expect(entry(page, "a.nir")).to_be_visible()
+    shutil.copy(root / "a.fxviz", root / "etrecord.bin")
+    run = "([id, args]) => jupyterapp.commands.execute(`docmanager:${id}`, args).then(() => {})"
+    # One file for each way in: a suffix, a pattern, and Open With.
+    for name in ("a.fxviz", "etrecord.bin", "printed.log"):
+        page.evaluate(run, ["open", {"path": name, "factory": "fxviz"}])
+        Viewer(page)
+        for command in ("save", "save-all", "save-as"):
+            page.evaluate(run, [command, {}])
+        expect(page.get_by_text("choose Duplicate").first).to_be_visible()
+        expect(page.locator(".jp-Dialog")).to_have_count(0)
+        close_tabs(page)
+    assert writes == [] and not list(root.glob(".ipynb_checkpoints/a-*"))
+
+
 def test_a_saved_notebook_is_interactive_with_no_kernel(server, page, root):
     cell = "import fxviz\nview = fxviz.show('a.pt2')\nview"
     write_notebook(root / "saved.ipynb", cell, "print('sent again', len(view._archive))")

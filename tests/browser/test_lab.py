@@ -105,6 +105,24 @@ def test_it_takes_neither_jupyterlabs_keys_nor_the_pages_scroll(notebook):
     assert viewer.host.bounding_box()["y"] < top - 50 and viewer.camera == camera
 
 
+def test_editing_keys_stay_in_a_text_box_and_the_notebook_can_still_be_saved(notebook):
+    page, viewer = notebook.page, Viewer(notebook.page)
+    box = viewer.host.get_by_role("searchbox")
+    viewer.canvas.click(position={"x": 60, "y": 60})
+    box.click()
+    page.evaluate("ran = []; jupyterapp.commands.commandExecuted.connect((_, c) => ran.push(c.id))")
+    page.keyboard.type("one two")
+    for key, left in (("Backspace", "one "), ("z", "one two"), ("a", "one two"), ("x", "")):
+        page.keyboard.press(f"Control+{key}")
+        expect(box).to_have_value(left)
+    for key in ("v", "Shift+ArrowLeft", "Home", "End", "Delete", "Shift+z"):
+        page.keyboard.press(f"Control+{key}")
+    assert page.evaluate("ran") == [] and notebook.length == 4
+    page.keyboard.press("Control+s")
+    page.wait_for_function("ran.includes('docmanager:save')")
+    page.keyboard.press("Escape")
+
+
 def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
     notebook = lab(
         "import torch, fxviz\n"
