@@ -8,7 +8,7 @@ import inspect
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -22,13 +22,20 @@ from ...schema.parts import Note
 from ...schema.request import Request
 from ..fx.compat import tree_map_only
 from ..fx.holders import hold
-from ..fx.nesting import Convention, flatten
+from ..fx.nesting import Convention, Nest, flatten
 from ..fx.state import State, restored
 from ..fx.targets import short_name
 from .compat import below_autograd
 from .modes import Functions, Ops
 from .places import is_users, stack_text
 from .tape import Tape, TooManyNodes
+
+# The kinds of result that put work off, and how to have it done.
+_LAZY: dict[type, str] = {
+    Iterator: "such as lambda x: list(model(x))",
+    Awaitable: "such as lambda x: asyncio.run(model(x))",
+    AsyncIterator: "with `async for` inside asyncio.run()",
+}
 
 
 class Run(NamedTuple):
@@ -56,7 +63,7 @@ def name_of(model: Any) -> str:
 
 
 def run_once(model: Callable[..., Any], request: Request) -> Run:
-    """Raises FxvizError if the inputs do not fit, or if the run passes the limit on nodes."""
+    """Raises FxvizError if the inputs do not fit, a result is lazy, or there are too many nodes."""
     try:
         run = _attempt(model, request, autograd=False)
         # Ops are seen whole only below autograd, where a model that takes gradients cannot run.
@@ -90,6 +97,7 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Run
             failure = _failing_node(tape, ops, error), one_line(error)
         else:
             results, nest = flatten(returned)
+            _refuse_lazy(model, nest, inputs)
         finally:
             ops.failure, tape.modules.unwound = None, (None, {})
         ends = failure[:1] if failure else tuple(map(tape.current, results))
@@ -97,6 +105,21 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Run
         tape.lines.calls.clear()
     convention = Convention(inputs, tuple(kwargs), nest)
     return Run(tape.graph, _owner(tape), convention, tape.notes, tape.reads, failure)
+
+
+def _refuse_lazy(model: Any, results: Nest, inputs: Nest) -> None:
+    """Raise FxvizError for a result whose ops would run only once the caller asked for them."""
+    given = set(map(id, inputs.leaves))
+    for leaf in results.leaves:
+        kind = (leaf.record if isinstance(leaf, Nest) else None) or type(leaf)
+        ways = (way for lazy, way in _LAZY.items() if issubclass(kind, lazy))
+        if id(leaf) not in given and (way := next(ways, None)):
+            if inspect.iscoroutine(leaf):
+                leaf.close()  # Or Python warns that it was never awaited.
+            raise FxvizError(
+                f"{name_of(model)} returns a lazy {kind.__name__} object, whose ops do not run "
+                f"until it is used. Pass a function that uses it up, {way}."
+            )
 
 
 @contextlib.contextmanager

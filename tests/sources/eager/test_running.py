@@ -1,5 +1,6 @@
 """If it runs, it draws: capture by running, and falling back to it."""
 
+import asyncio
 import contextlib
 import copy
 import gc
@@ -390,3 +391,35 @@ def test_a_long_export_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(tracing, "_PATIENCE_SECONDS", 0.05)
     fxviz.load(Net(lambda self, x: time.sleep(0.3) or x.sin()), (torch.ones(1),))
     assert 'exporting Net, 0 s. capture="run"' in capsys.readouterr().err
+
+
+def yields(x):
+    yield x.sin()
+
+
+async def awaits(x):
+    return x.sin()
+
+
+async def streams(x):
+    yield x.sin()
+
+
+class Streaming(nn.Module):
+    def forward(self, x):
+        return {"first": x.cos(), "rest": (each.sin() for each in x)}
+
+
+@pytest.mark.parametrize("capture", ["auto", "run", "symbolic"])
+@pytest.mark.parametrize(
+    "model", [yields, awaits, streams, Streaming(), lambda x: map(torch.sin, [x])]
+)
+@pytest.mark.filterwarnings("ignore:coroutine 'awaits' was never awaited")
+def test_a_lazy_result_is_refused_since_its_ops_have_not_run(model, capture):
+    with pytest.raises(FxvizError, match="symbolic_trace" if capture == "symbolic" else "lazy"):
+        fxviz.load(model, (torch.ones(2),), capture=capture)
+
+
+def test_the_ways_out_for_a_lazy_result_draw_its_ops():
+    for used_up in (lambda x: list(yields(x)), lambda x: asyncio.run(awaits(x))):
+        assert ran(used_up, torch.ones(2)).search("op:sin")
