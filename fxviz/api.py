@@ -13,7 +13,7 @@ from .document import Document
 from .files import is_text
 from .matching.pipeline import Pipeline
 from .recording.recorder import StageKeeper
-from .schema.errors import FxvizError
+from .schema.errors import FxvizError, guarded
 from .schema.request import Request
 from .views.options import ViewOptions
 
@@ -194,7 +194,8 @@ def compare(
         pipeline.add(name, ready.get(index) or registry.read(source, context))
     for change in pipeline.changes:
         for system in registry.systems().values() if change.linked else ():
-            pipeline.warnings += system.check(change)
+            with guarded(pipeline.warnings, "warnings about the comparison"):
+                pipeline.warnings += system.check(change)
     pipeline.warnings += _ignored(request)
     return Document(pipeline)
 
@@ -265,4 +266,10 @@ def record(
     listeners = [
         each for system in systems for each in system.listeners(request, source is not None)
     ]
-    return Recorder((name, source), request, registry.read, Pipeline(registry.link), listeners)
+    pipeline = Pipeline(registry.link)
+    if provenance and "provenance" not in request.used:
+        pipeline.warnings.append(
+            "provenance was ignored. It applies only to compiles, which record() watches when it "
+            "is given no source."
+        )
+    return Recorder((name, source), request, registry.read, pipeline, listeners)

@@ -19,7 +19,7 @@ from .registry import systems
 from .schema.annotations import annotate
 from .schema.contents import Contents
 from .schema.copies import copy_contents
-from .schema.errors import FxvizError
+from .schema.errors import FxvizError, guarded
 from .schema.graph import Graph, Node
 from .schema.overlay import Combine
 from .schema.services import services
@@ -76,15 +76,22 @@ class Document(Contents):
 
     def __init__(self, contents: Contents) -> None:
         super().__init__(contents.graphs, contents.changes, contents.warnings, contents.outline)
-        spread_outcome([change for change in self.changes if change.linked])
+        with guarded(self.warnings, "statuses of earlier stages"):
+            spread_outcome([change for change in self.changes if change.linked])
         for graph in self.graphs:
-            if graph.loaded:
-                add_costs(graph)
+            if not graph.loaded:
+                graph.on_load += [self._add_costs, self._take_warnings]
+                continue
+            self._add_costs(graph)
+            with guarded(self.warnings, "tables of delegation"):
                 summarise_delegation(graph)
+            with guarded(self.warnings, "marks of quantisation"):
                 if "quantization" not in graph.overlays and (found := precision_of(graph)):
                     annotate(self, [(graph, found)])
-            else:
-                graph.on_load += [add_costs, self._take_warnings]
+
+    def _add_costs(self, graph: Graph) -> None:
+        with guarded(self.warnings, "costs"):
+            add_costs(graph)
 
     def __getitem__(self, graph: str | int) -> Graph:
         """Find a graph by its name or index.

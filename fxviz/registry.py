@@ -17,7 +17,7 @@ from typing import Any
 from .files import is_text, opened, real_path, refuse_known, refuse_unknown
 from .schema.change import Change
 from .schema.contents import Contents
-from .schema.errors import FxvizError, one_line, sentence
+from .schema.errors import FxvizError, guarded, one_line, sentence
 from .schema.graph import Graph
 from .schema.reading import File, Reader
 from .schema.request import Request
@@ -135,7 +135,8 @@ def read(source: Any, request: Request) -> Contents:
                     for graph in contents.graphs:
                         graph.read_from = (real_path(source),)
                 for system in systems().values():
-                    system.describe(contents, request)
+                    with guarded(contents.warnings, "marks on nodes", FxvizError):
+                        system.describe(contents, request)
                 return contents
         if is_path:
             refuse_unknown(given)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..schema.bulk import in_bulk
 from ..schema.change import Change
-from ..schema.contents import Contents, unique_name
+from ..schema.contents import Contents
+from ..schema.errors import FxvizError, guarded
 from ..schema.graph import Graph
 from .ancestry import ancestors
 from .checks import flag_problems
@@ -47,12 +49,27 @@ class Pipeline(Contents):
         self.latest: list[Graph] = []
         # The name of the first stage of the last source, if that was a pipeline itself.
         self._start: str | None = None
+        # Each name that is taken, with the last number that was put after it.
+        self._names: dict[str, int] = {}
+        # How many stages each path was given.
+        self.stage_counts: Counter[tuple[str, ...]] = Counter()
 
     def copy(self) -> Pipeline:
         twin = Pipeline(self.special)
         twin.graphs, twin.changes = self.graphs[:], self.changes[:]
         twin.warnings, twin.latest = self.warnings[:], self.latest
+        twin._names = dict(self._names)
         return twin
+
+    def _take(self, graph: Graph, wanted: str) -> None:
+        """Append a graph as `wanted`, or as `wanted (2)` and so on if that name is taken."""
+        name = wanted
+        while name in self._names:
+            self._names[wanted] += 1
+            name = f"{wanted} ({self._names[wanted]})"
+        graph.name, self._names[name] = name, 1
+        self.stage_counts[graph.path] += 1
+        self.graphs.append(graph)
 
     @property
     def only_latest(self) -> Graph | None:
@@ -84,13 +101,9 @@ class Pipeline(Contents):
                 earlier = [kin] if kin else earlier
             same_kind = [old for old in earlier if old.kind == graph.kind]
             if earlier:
-                self.changes.append(self._link((same_kind or earlier)[0], graph, link))
-        taken = {graph.name for graph in self.graphs}
+                self._link((same_kind or earlier)[0], graph, link)
         for graph in stage.graphs:
-            wanted = name if len(stage.graphs) == 1 else f"{name}: {graph.name}"
-            graph.name = unique_name(wanted, taken)
-            taken.add(graph.name)
-            self.graphs.append(graph)
+            self._take(graph, name if len(stage.graphs) == 1 else f"{name}: {graph.name}")
         self.changes += stage.changes
         self.warnings += [f"{name}: {warning}" for warning in stage.warnings]
         superseded = {id(change.before) for change in stage.changes}
@@ -123,11 +136,9 @@ class Pipeline(Contents):
     ) -> None:
         """Adds a stage of one graph, made from any earlier stage or from none."""
         (graph,) = stage.graphs
-        graph.name = unique_name(name, {each.name for each in self.graphs})
+        self._take(graph, name)
         if before:
             graph.incoming = self._link(before, graph, link)
-            self.changes.append(graph.incoming)
-        self.graphs.append(graph)
         self.warnings += [f"{graph.name}: {warning}" for warning in stage.warnings]
         self.latest = [graph]
 
@@ -139,10 +150,17 @@ class Pipeline(Contents):
         starts_over = any(map(is_lowered, self.latest)) and not is_lowered(first)
         return starts_over or first.name.partition(":")[0] == self._start
 
-    def _link(self, before: Graph, after: Graph, link: Callable[[Graph, Graph], Change]) -> Change:
-        if special := self.special(before, after):
-            change, losses = special
+    def _link(
+        self, before: Graph, after: Graph, link: Callable[[Graph, Graph], Change]
+    ) -> Change | None:
+        """Add the change between two graphs. If matching fails, they stay side by side."""
+        change = None
+        with guarded(self.warnings, "links between stages", FxvizError):
+            special = self.special(before, after)
+            change, losses = special or (link(before, after), [])
+            self.changes.append(change)
             self.warnings += losses
-        else:
-            flag_problems(change := link(before, after))
+        if change and not special:
+            with guarded(self.warnings, "notes on what a pass broke"):
+                flag_problems(change)
         return change

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..matching.rewrites import Move
 from ..schema.contents import Contents
-from ..schema.errors import one_line, sentence
+from ..schema.errors import guarded
 from ..schema.graph import Graph
 
 if TYPE_CHECKING:
@@ -50,17 +50,9 @@ class Listener:
         # A count that grows whenever `extend` would give something new.
         self.heard = 0
 
-    @contextlib.contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting(self) -> contextlib.AbstractContextManager[None]:
         """Turns an exception into a warning, once for each listener."""
-        try:
-            yield
-        except Exception as error:
-            if not self.warnings:
-                self.warnings.append(
-                    f"Some {self.gives} may be missing, since listening for them failed with "
-                    f"{sentence(one_line(error))}"
-                )
+        return guarded([] if self.warnings else self.warnings, self.gives)
 
     def listening(self) -> contextlib.AbstractContextManager[None]:
         """Starts listening, and on leaving undoes all that it did to start."""

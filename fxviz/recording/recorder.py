@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import reduce
 from types import TracebackType
@@ -17,7 +16,7 @@ from ..matching.rewrites import Move
 from ..schema.change import Change
 from ..schema.contents import Contents
 from ..schema.copies import copy_contents
-from ..schema.errors import FxvizError, one_line
+from ..schema.errors import FxvizError, guarded
 from ..schema.graph import Graph
 from ..schema.request import Request
 from .lineage import Lineage
@@ -82,12 +81,8 @@ class StageKeeper:
         if self._tracker:
             self._tracker.close()
         self._listening.close()
-        try:
+        with self._guard():
             self._pipeline = self._with_unsaved(f"failed with {kind.__name__}" if kind else "after")
-        except Exception as ours:
-            if error is None:
-                raise
-            self._pipeline.warnings.append(f"The last graph could not be read: {one_line(ours)}")
 
     def step(self, name: str, source: Any = None) -> None:
         """Keep the watched graph as a stage.
@@ -149,26 +144,26 @@ class StageKeeper:
         if self._state != "open":
             return call()
         self._state = "in a pass"
-        self._guarded(lambda: self._prepare_for(name, method, graph))
+        with self._guard():
+            self._prepare_for(name, method, graph)
         self._passes_run.add(name)
         start = time.perf_counter()
         try:
             returned = call()
         except BaseException:
-            self._guarded(lambda: self._add(f"{name} (failed)", graph, self._path))
+            with self._guard():
+                self._add(f"{name} (failed)", graph, self._path)
             raise
         else:
             seconds = time.perf_counter() - start
-            self._guarded(lambda: self._add(name, self._kept(returned, graph), self._path, seconds))
+            with self._guard():
+                self._add(name, self._kept(returned, graph), self._path, seconds)
             return returned
         finally:
             self._state = "open"
 
-    def _guarded(self, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Exception as error:
-            self._pipeline.warnings.append(f"A stage could not be kept: {one_line(error)}")
+    def _guard(self) -> AbstractContextManager[None]:
+        return guarded(self._pipeline.warnings, "stages")
 
     def _kept(self, returned: Any, given: Any) -> Any:
         """The graph that the pass's caller goes on with."""
@@ -200,7 +195,7 @@ class StageKeeper:
 
     def _last_stage_of(self, name: str, method: str | None, graph: Any) -> Graph | None:
         """Managers do not tell a pass which method it runs on. None is for one not seen yet."""
-        stages = Counter(each.path for each in self._pipeline.graphs)
+        stages = self._pipeline.stage_counts
         # One program may serve two methods, which then take their turns.
         latest = sorted(self._pipeline.latest, key=lambda each: stages[each.path])
         named = [each for each in latest if each.path == (method,)]
@@ -302,7 +297,10 @@ class StageKeeper:
 
     def _contents(self, known: object) -> tuple[object, Contents | None]:
         """A mark of what has been recorded, and new contents unless that mark is `known`."""
-        pipeline = self._with_unsaved("after") if self._state == "open" else self._pipeline
+        pipeline = self._pipeline
+        if self._state == "open":
+            with self._guard():
+                pipeline = self._with_unsaved("after")
         heard = [(listener.heard, len(listener.warnings)) for listener in self._listeners]
         runs = self._tracker.runs if self._tracker else 0
         mark = (pipeline, len(pipeline.graphs), len(pipeline.warnings), heard, runs)

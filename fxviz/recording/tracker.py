@@ -17,7 +17,7 @@ from typing import Any, Literal, NamedTuple
 
 from ..matching.pipeline import Pipeline
 from ..schema.contents import Contents
-from ..schema.errors import one_line, sentence
+from ..schema.errors import guarded, one_line, sentence
 from ..schema.graph import Graph
 from ..schema.passes import IdlePass, MadeBy
 from .calls import defined_at
@@ -162,13 +162,9 @@ class Tracker:
 
     def _guarded(self, work: Callable[[], Any]) -> Any:
         self._muted = True
-        try:
+        with guarded(self._lineage.pipeline.warnings, "stages"):
             return work()
-        except Exception as error:
-            text = f"A stage could not be kept: {one_line(error)}"
-            if text not in self._lineage.pipeline.warnings:
-                self._lineage.pipeline.warnings.append(text)
-            return None
+        return None
 
     def _is_quiet(self, given: Any) -> bool:
         """Whether a call that no recorded pass made is upstream's own business."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class FxvizError(Exception):
@@ -24,6 +25,25 @@ class LimitError(FxvizError):
 
 class NotFoundError(FxvizError, LookupError):
     """A node, graph or overlay was asked for by a name that it does not have."""
+
+
+@contextmanager
+def guarded(warnings: list[str], what: str, *refusals: type[Exception]) -> Iterator[None]:
+    """Turn the failure of an analysis into a warning, so that it never costs the graphs.
+
+    Args:
+        warnings: The list to add to. A failure that it tells of already is not repeated.
+        what: What the analysis gives, such as "costs".
+        *refusals: The errors that are about the user's input, and so are raised.
+    """
+    try:
+        yield
+    except refusals:
+        raise
+    except Exception as error:
+        text = f"Some {what} may be missing, since fxviz failed with {sentence(one_line(error))}"
+        if text not in warnings:
+            warnings.append(text)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import defaultdict
 
 from ...matching.outcome import partition_names
 from ...schema.graph import Graph
@@ -78,17 +79,22 @@ def _fixes(report: Delegation) -> Table:
 def _merges(report: Delegation) -> Table:
     """A click on a row lights the calls of those partitions."""
     graph, rows, queries = report.graph, [], []
-    names = partition_names(graph)
+    # A partition that is only tagged has no call yet, and its ops stand for it.
+    names, ops = partition_names(graph), defaultdict(list)
+    for node in graph.by_id.values():
+        if node.partition and node.partition not in names:
+            ops[node.partition].append(node)
     for fix in report.fixes[:_MOST_MERGES]:
-        calls = [id for merged in fix.merges for id in merged if id in names]
-        if calls:
-            sets = [" + ".join(names[id] for id in merged) for merged in fix.merges[:3]]
+        merged = [id for ids in fix.merges for id in ids]
+        lit = [node for id in merged for node in ([graph[id]] if id in names else ops[id])]
+        if lit and not graph.inherits_status:
+            sets = [" + ".join(names.get(id, id) for id in ids) for ids in fix.merges[:3]]
             more = f"; and {len(fix.merges) - 3} more" * (len(fix.merges) > 3)
             # The backend is named once, as in "XNNPACK 3 + 4; 7 + 8".
-            backend = names[calls[0]].rstrip("0123456789")
+            backend = names.get(merged[0], "").rstrip("0123456789")
             listed = backend + "; ".join(sets).replace(backend, "")
-            rows.append((f"{fix.name}: {listed}{more}", f"{len(calls):,}"))
-            queries.append(f"/^({'|'.join(re.escape(graph[id].name) for id in calls)})$/")
+            rows.append((f"{fix.name}: {listed}{more}", f"{len(merged):,}"))
+            queries.append(f"/^({'|'.join(re.escape(node.name) for node in lit)})$/")
     header = ("fix", "partitions")
     return Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries))
 

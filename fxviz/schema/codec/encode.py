@@ -13,7 +13,7 @@ from ..arguments import encode_argument, format_argument
 from ..bulk import in_bulk
 from ..change import Change
 from ..contents import Contents
-from ..errors import FxvizError
+from ..errors import FxvizError, guarded
 from ..graph import Graph, Node
 from ..overlay import Overlay
 from ..parts import Ref, Scope
@@ -43,15 +43,18 @@ def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) 
             encoder = _GraphEncoder()
         entries.append(_entry(graph, encoder, chunks))
     index = {id(graph): i for i, graph in enumerate(contents.graphs)}
-    changes = []
+    changes, warnings = [], contents.warnings[:]
     for change in contents.changes:
         before, after = index[id(change.before)], index[id(change.after)]
         held = entries[before].structure and entries[after].structure
-        counts, key = (_counts(change), chunks.put(_links(change))) if held else ({}, "")
-        changes.append(wire.ChangeEntry(before, after, counts, key))
+        # A log's stages are linked only now.
+        with guarded(warnings, "links between stages", FxvizError):
+            counts, key = (_counts(change), chunks.put(_links(change))) if held else ({}, "")
+            changes.append(wire.ChangeEntry(before, after, counts, key))
     outline = chunks.put(wire.Outline(contents.outline)) if contents.outline else None
-    manifest = wire.Manifest(wire.FORMAT, entries, changes, contents.warnings[:], outline)
-    manifest.differences = list(_differences(contents, entries, chunks))
+    manifest = wire.Manifest(wire.FORMAT, entries, changes, warnings, outline)
+    with guarded(warnings, "differences between recompiles"):
+        manifest.differences += _differences(contents, entries, chunks)
     return Archive(manifest, chunks)
 
 

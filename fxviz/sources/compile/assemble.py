@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from ...schema.change import Change
 from ...schema.contents import Contents
 from ...schema.copies import copy_graph
+from ...schema.errors import guarded
 from ...schema.graph import Graph
 from ...schema.outline import Section
 from ...schema.passes import MadeBy
@@ -38,6 +39,7 @@ def assemble(compiles: Iterable[Compile]) -> Contents:
     graphs: dict[Stage, Graph] = {}
     changes: list[Change] = []
     names: dict[Compile, list[str]] = {}
+    warnings: list[str] = []
     for path, sharing in by_path.items():
         labels: Counter[str] = Counter()
         for compile in sharing:
@@ -46,19 +48,22 @@ def assemble(compiles: Iterable[Compile]) -> Contents:
             if any(stage.logged.live for stage in stages):
                 from .live.finishing import finish
 
-                finish(stages, graphs)
+                with guarded(warnings, "names of weights and modules"):
+                    finish(stages, graphs)
                 for stage in stages:
                     if stage.logged.live and not stage.step:
-                        add_findings(stage, graphs)
+                        with guarded(warnings, "notes and kernels"):
+                            add_findings(stage, graphs)
             changes += filter(None, (_change(stage, graphs) for stage in stages))
             names[compile] = [graphs[stage].name for stage in stages]
     logged = {stage.logged: graph for stage, graph in graphs.items() if not stage.step}
     outline = [_section(path, sharing) for path, sharing in by_path.items()]
     for section, sharing in zip(outline, by_path.values(), strict=True):
-        section.accounts = [
-            account_of(c, logged, names[c], order[c]) for c in sharing if not c.later
-        ]
-    return Contents(graphs.values(), changes, failure_warnings(outline), outline)
+        with guarded(warnings, "reports of compiles"):
+            section.accounts = [
+                account_of(c, logged, names[c], order[c]) for c in sharing if not c.later
+            ]
+    return Contents(graphs.values(), changes, failure_warnings(outline) + warnings, outline)
 
 
 def _section(path: tuple[str, ...], compiles: list[Compile]) -> Section:
@@ -87,8 +92,8 @@ def _graph(
         name = f"{label} ({labels[label]})"
     labels[name] = 1
     title = " ".join([*path, name])
-    if logged.live:
-        graph = copy_graph(step.graph if step else logged.live)
+    if read := step.graph if step else logged.live:
+        graph = copy_graph(read)
         graph.name, graph.kind, graph.path = title, kind, path
         graph.made_by, graph.seconds = _made_by(stage, name), step.seconds if step else None
         return graph
@@ -130,7 +135,9 @@ def _change(stage: Stage, graphs: dict[Stage, Graph]) -> Change | None:
 
 def _load(stage: Stage, graphs: dict[Stage, Graph], graph: Graph) -> None:
     fill_graph(graph, unpack(stage.logged.text))
-    infer_modules(stage, graphs)
+    with guarded(graph.warnings, "modules"):
+        infer_modules(stage, graphs)
     if graph.kind in PARTIAL:  # Such a graph has no end, and its failure is told already.
         graph.warnings = [text for text in graph.warnings if "`return`" not in text]
-    add_findings(stage, graphs)
+    with guarded(graph.warnings, "notes and kernels"):
+        add_findings(stage, graphs)
