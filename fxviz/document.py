@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from .files import real_path
 from .matching.outcome import is_lowered, spread_outcome
 from .ops.costs import add_costs
 from .ops.precision import precision_of
@@ -127,6 +128,12 @@ class Document(Contents):
     def _take_warnings(self, graph: Graph) -> None:
         self.warnings += [f"{graph.name}: {warning}" for warning in graph.warnings]
 
+    def _keep_inputs(self, *sources: Any) -> None:
+        """Remember the sources that are paths, so that no later write replaces them."""
+        paths = tuple(real_path(each) for each in sources if isinstance(each, str | os.PathLike))
+        for graph in self.graphs:
+            graph.read_from += paths
+
     def save(
         self,
         path: str | os.PathLike[str],
@@ -144,7 +151,7 @@ class Document(Contents):
             ranks: For a trace, the ranks to write.
 
         Raises:
-            FxvizError: For another suffix, or a place that cannot be written.
+            FxvizError: For another suffix, an input's path, or a place that cannot be written.
 
         Example:
             ```python
@@ -318,6 +325,7 @@ class Document(Contents):
             ```
         """
         _system("executorch").add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
+        self._keep_inputs(path, debug_buffer)
         self.notify()
 
     def profile(
@@ -370,6 +378,7 @@ class Document(Contents):
             ```
         """
         _system("compile").add_profile(self, profile, graph)
+        self._keep_inputs(profile)
         self.notify()
 
     def add_recording(
@@ -393,6 +402,7 @@ class Document(Contents):
             ```
         """
         _system("nir").add_recording(self, data, graph, dt)
+        self._keep_inputs(data)
         self.notify()
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:

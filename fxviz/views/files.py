@@ -39,14 +39,15 @@ def save(
         contents if source else without_source(contents), options
     )
     read = {each for graph in contents.graphs for each in graph.read_from}
-    if source and read == {real_path(target)} and _keeps_all_of(target, contents):
-        read.clear()
+    if source and _keeps_all_of(target, contents):
+        read.discard(real_path(target))
     write({path: data}, [*inputs, *read])
 
 
 def _keeps_all_of(target: Path, contents: Contents) -> bool:
-    """Whether `target` is a `.fxviz` file that loses no stage if it is saved again."""
-    if target.suffix.lower() != ".fxviz":
+    """Whether `target` is the `.fxviz` file that all the graphs are from, and would lose none."""
+    is_archive = target.suffix.lower() == ".fxviz" and target.exists()
+    if not is_archive or any(real_path(target) not in g.read_from for g in contents.graphs):
         return False
     try:
         old = decode(target.read_bytes(), target.name)
