@@ -49,7 +49,12 @@ def _shares(report: Delegation) -> Table:
         # A partition's time is on its call, which has no status.
         taken = sum(value for n, value in nodes if n.status == "delegated" or n.partition == n.id)
         if total := sum(value for _, value in nodes):
-            rows.append((label, f"{taken / total:.1%}"))
+            # Rounding must not say that all was taken.
+            share = "over 99.9%" if 0.999 < taken / total < 1 else f"{taken / total:.1%}"
+            if unknown := graph.overlays.get(f"{name}_unknown"):
+                count = len(unknown.values)
+                share += f", leaving out {count:,} op{'s' * (count > 1)}"
+            rows.append((label, share))
     return Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}")))
 
 
