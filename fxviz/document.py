@@ -352,9 +352,13 @@ class Document(Contents):
             doc.profile(x)
             ```
         """
-        self.examples.clear()
-        _system("executorch").profile(self, inputs, kwargs or {}, method, runs)
-        self.run(*inputs, kwargs=kwargs, method=method)
+        # The new dump must not be checked against the inputs of an earlier run.
+        earlier, self.examples = self.examples, {}
+        try:
+            _system("executorch").profile(self, inputs, kwargs or {}, method, runs)
+            self.run(*inputs, kwargs=kwargs, method=method)
+        finally:
+            self.examples = earlier | self.examples
 
     def add_profile(self, profile: Any, *, graph: Graph | str | int | None = None) -> None:
         """Put a profile's times on the kernels of `torch.compile`, in place of any earlier ones.
