@@ -73,7 +73,8 @@ class Sample:
 
 def _copied(data: Any) -> Any:
     if isinstance(data, torch.Tensor):
-        return data.clone()
+        # An opaque tensor is not compared, and a copy of one that MKL has packed is invalid.
+        return data if data.is_mkldnn else data.clone()
     return [_copied(part) for part in data] if type(data) in (list, tuple) else data
 
 

@@ -165,9 +165,8 @@ class Trial:
     def _evaluate_and_forget(
         self, node: Node, step: Step, inputs: list[Any], compute: Compute
     ) -> Any:
-        start = time.perf_counter()
-        value = compute(inputs)
-        seconds, sample = time.perf_counter() - start, Sample(value)
+        value, seconds = _timed(compute, inputs)
+        sample = Sample(value)
         reading = self.readings[node.id] = Reading(node, step, sample, seconds)
         reading.is_weight = node.look.form == "weight"
         _ = sample.statistics
@@ -219,9 +218,7 @@ class Trial:
             sample, seconds = known
             value = sample.data
         else:
-            start = time.perf_counter()
-            value = compute(inputs)
-            seconds = time.perf_counter() - start
+            value, seconds = _timed(compute, inputs)
             sample = self._sample(node, value, is_exposed)
             if key:
                 self.calls[key] = sample, seconds
@@ -325,6 +322,7 @@ class Trial:
         if own is None or not reading.actual.form or (reading.is_weight and own.kept):
             return
         twins = [found for id in own.ids if (found := reference.readings.get(id))]
+        twins = [each for each in twins if each.step.transforms == reading.step.transforms]
         if twins and twins[0].actual is not reading.actual and (len(twins) > 1 or not own.sure):
             shapes = reading.actual.shapes
             fitting = [each for each in twins if each.actual.shapes == shapes]
@@ -350,6 +348,30 @@ class Trial:
                 mended = value.copy_(mended)
         reading.actual = Sample(mended, copy=True)
         return mended if mended is not expected.data else Sample(mended, copy=True).data
+
+
+def _timed(compute: Compute, inputs: list[Any]) -> tuple[Any, float]:
+    _synchronize(inputs)
+    start = time.perf_counter()
+    value = compute(inputs)
+    _synchronize([inputs, value])
+    return value, time.perf_counter() - start
+
+
+def _synchronize(values: Any) -> None:
+    """Waits for the accelerator, on which an op returns before its work is done."""
+    accelerator = torch.accelerator.current_accelerator()
+    if accelerator and torch.accelerator.is_available():
+        torch.accelerator.synchronize()  # This does not start one that is not in use.
+        for device in _devices(values):
+            if device.type == accelerator.type:
+                torch.accelerator.synchronize(device)
+
+
+def _devices(value: Any) -> set[torch.device]:
+    if isinstance(value, list | tuple):
+        return {device for part in value for device in _devices(part)}
+    return {value.device} if isinstance(value, torch.Tensor) else set()
 
 
 def _is_same(sample: Sample, value: Any) -> bool:

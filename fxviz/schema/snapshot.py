@@ -25,6 +25,8 @@ class Step(NamedTuple):
     key: Hashable | None
     # Whether its value's memory may be written to, by itself or by a later node.
     exposed: bool
+    # How many transforms such as `vmap` it runs under. Each may add a dimension to its value.
+    transforms: int = 0
 
 
 class Compute(Protocol):

@@ -97,8 +97,7 @@ def test_pytrees_and_operators():
 def test_compiles_log_their_records_and_intern_file_names(caplog):
     logger = logging.getLogger(compiling.TRACE_LOGGER)
     logger.addHandler(caplog.handler)
-    with compiling.with_provenance():
-        torch.compile(lambda x: x.cosh(), backend="eager")(torch.ones(1))
+    torch.compile(lambda x: x.cosh(), backend="eager")(torch.ones(1))
     logger.removeHandler(caplog.handler)
     assert any("dynamo_output_graph" in getattr(r, "metadata", ()) for r in caplog.records)
     assert __file__ in compiling.interned_strings()

@@ -6,7 +6,8 @@ import contextlib
 import inspect
 import sys
 import traceback
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -39,10 +40,16 @@ FIRINGS = tuple(
     Method("torch._inductor.pattern_matcher", f"{kind}PatternEntry", "apply")
     for kind in ("Lowering", "Graph", "Replacement")
 )
-# The caches are looked up inside these. Backward may be compiled long after the first has returned.
-COMPILERS = tuple(
-    Method("torch._inductor.compile_fx", "", name) for name in ("compile_fx", "_compile_fx_inner")
+# Each is a generator of the entries that a graph cache holds under a key, local and remote.
+CACHE_CANDIDATES = tuple(
+    Method(module, cache, "iterate_over_candidates")
+    for module, cache in (
+        ("torch._inductor.codecache", "FxGraphCache"),
+        ("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache"),
+    )
 )
+# It reads the settings that go into the keys of both.
+CACHE_KEY = Method("torch._inductor.codecache", "FxGraphHashDetails", "__init__")
 
 # The scheduler fuses as it is made, and calls this with each reason not to.
 SCHEDULER = Method("torch._inductor.scheduler", "Scheduler", "__init__")
@@ -55,39 +62,103 @@ EXPORT = Method("torch.export", "", "export")
 # While it traces, the user's model is this submodule of a wrapper.
 EXPORT_ROOT = "_export_root"
 
+# The guards that `before_lookup` has added, and whether each is still in use.
+_PROBES: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
 
 def interned_strings() -> dict[str, int]:
     """The file names that records have already given a number, and will not spell out again."""
     return dict(getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {}))
 
 
-def forget_compiles() -> None:
-    """Until Dynamo has been imported there are none, and importing it takes seconds."""
-    if "torch._dynamo" in sys.modules:
-        sys.modules["torch"].compiler.reset()
+def provenance_level() -> int:
+    from torch._inductor import config
+
+    return int(config.trace.provenance_tracking_level)
+
+
+def at_provenance_level(level: int) -> Any:
+    from torch._inductor import config
+
+    return config.patch({"trace.provenance_tracking_level": level})
+
+
+def compiled_codes() -> list[CodeType]:
+    """The code that Dynamo has been given. Until it is imported, which is slow, there is none."""
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return [code for ref in frames.input_codes.seen if (code := ref())] if frames else []
+
+
+def entry_guards(code: CodeType) -> list[Any]:
+    """The guards of each of Dynamo's valid entries for some code. They `check` its variables."""
+    from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
+
+    found = (entry.guard_manager for entry in _debug_get_cache_entry_list(code))
+    return [guards for guards in found if guards.cache_entry is not None]
+
+
+def drop_entry(guards: Any, reason: str) -> None:
+    """Invalidates an entry, as Dynamo does when an object that it guards is freed."""
+    from torch._dynamo.guards import DeletedGuardManagerWrapper
+
+    dropped = DeletedGuardManagerWrapper(reason)
+    # An entry for another object than the frame's does not count towards `recompile_limit`.
+    dropped.id_matched_objs = {"": weakref.ref(DeletedGuardManagerWrapper)}
+    guards.extra_state.invalidate(guards.cache_entry, dropped)
+
+
+def may_recompile(entries: int) -> bool:
+    """Whether a call whose entry is dropped would compile, and not raise or run eagerly."""
+    from torch._dynamo import config, eval_frame
+
+    is_refused = config.disable or (config.error_on_recompile and entries > 1)
+    return eval_frame._stance.stance == "default" and not is_refused
+
+
+def allow_compiles(code: CodeType) -> None:
+    """Lifts the ban on code that reached `recompile_limit`. Dynamo renews it at the next excess."""
+    from torch._C._dynamo import eval_frame
+    from torch._dynamo import config
+
+    if len(entry_guards(code)) >= config.recompile_limit:
+        usual = eval_frame._FrameAction.DEFAULT
+        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(usual, usual))
 
 
 @contextlib.contextmanager
-def without_caches() -> Iterator[None]:
-    """The caches of graphs, where a hit runs no pass. Those of built kernels stay in use."""
-    from torch._functorch import config as functorch
-    from torch._inductor import config as inductor
+def before_lookup(code: CodeType, hear: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+    """Gives `hear` a frame's variables just before Dynamo looks among the entries for its code.
 
-    with (
-        inductor.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
-        functorch.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False),
-    ):
+    Dynamo first tries the precompiled entries, so this adds one whose guard always fails.
+    """
+    from torch._C._dynamo import eval_frame
+    from torch._dynamo.guards import GuardManagerWrapper
+
+    def guard(variables: dict[str, Any]) -> bool:
+        if is_open:
+            hear(variables)
+        return False
+
+    def others() -> list[Any]:
+        return [entry.guard_manager for entry in eval_frame._debug_get_precompile_entries(code)]
+
+    # They can only be removed all at once, so code that the user precompiled is left alone.
+    if not all(each in _PROBES for each in others()):
         yield
-
-
-@contextlib.contextmanager
-def with_provenance() -> Iterator[None]:
-    """Inductor maps its nodes only as it compiles them, so nothing may come from a cache."""
-    from torch._inductor import config as inductor
-
-    forget_compiles()
-    with inductor.patch({"trace.provenance_tracking_level": 1}), without_caches():
+        return
+    guards = GuardManagerWrapper()
+    try:
+        guards.root.add_lambda_guard(guard, [], None)
+    except TypeError:  # torch 2.9 takes no stack.
+        guards.root.add_lambda_guard(guard, [])  # type: ignore[call-arg]
+    _PROBES[guards] = is_open = True
+    eval_frame._load_precompile_entry(code, guards, code)
+    try:
         yield
+    finally:
+        _PROBES[guards] = is_open = False
+        if all(_PROBES.get(each) is False for each in others()):
+            eval_frame._reset_precompile_entries(code)
 
 
 def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:

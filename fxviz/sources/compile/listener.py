@@ -19,6 +19,7 @@ from . import compat
 from .builder import TraceBuilder
 from .compiles import Compile, Logged
 from .kernels.scheduling import SchedulerWatcher
+from .live.caches import compiling_again, with_provenance
 from .live.capture import Capture
 from .live.inductor import PassWatcher
 from .reasons.witness import LiveWitness
@@ -27,10 +28,7 @@ NOTHING_COMPILED = (
     "Nothing was compiled or recorded. A function that is already compiled logs nothing: call "
     "torch.compiler.reset() first. To watch passes, give record() or rec.step() a graph."
 )
-_CACHED = (
-    "A cache hid some stages of compile {}. To get them, set "
-    "torch.compiler.config.force_disable_caches = True and call torch.compiler.reset()."
-)
+_CACHED = "A cache hid some stages of compile {}. To get them, use record(provenance=True)."
 
 
 def _is_a_passes_own(metadata: dict[str, Any]) -> bool:
@@ -104,7 +102,9 @@ class TraceListener(Listener):
         self._knows_files = False
         with contextlib.ExitStack() as stack:
             if self._provenance:
-                stack.enter_context(compat.with_provenance())
+                stack.enter_context(with_provenance(self))
+            if self._provenance or self._passes:
+                stack.enter_context(compiling_again(self))
             if self._passes:
                 stack.enter_context(self._passes.listening())
             stack.enter_context(self._scheduler.listening())

@@ -5,12 +5,18 @@ When a release of torch moves one, this is the file to change.
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import fx
+from torch._C import _autograd, _functorch
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.autograd import forward_ad
+from torch.nn.attention import _backend_names
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_map_only
 
@@ -49,6 +55,71 @@ PUBLIC_MODULES = {
 
 # Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
 outside_modes = _disable_current_modes
+
+# What the node that enters inference mode returns. To leave it twice does no harm.
+InferenceMode = torch._C._InferenceMode
+# The stack of `vmap`, `grad` and `jvp`, and whether a tensor is one of their wrappers.
+transform_depth = _functorch.get_dynamic_layer_stack_depth
+pop_transform = _functorch.pop_dynamic_layer_stack
+push_transform = _functorch.push_dynamic_layer_stack
+is_transformed = _functorch.is_functorch_wrapped_tensor
+# The ends of the names of the calls that need autograd to be on.
+DIFFERENTIATING = ("_grad_increment_nesting", "autograd.grad")
+
+
+def saved_modes() -> Iterator[Callable[[], object]]:
+    """A function to put back each setting that a node may change. Call the last first."""
+    c: Any = torch._C
+    settings = [
+        (c._set_fwd_grad_enabled, c._is_fwd_grad_enabled),
+        (
+            _functorch.set_inplace_requires_grad_allowed,
+            _functorch.get_inplace_requires_grad_allowed,
+        ),
+        (torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled),
+        (c._set_sdp_priority_order, c._get_sdp_priority_order),
+        *(
+            (getattr(c, f"_set_sdp_use_{name}"), getattr(c, f"_get_{name}_sdp_enabled"))
+            for name in _backend_names
+        ),
+    ]
+    for put, get in settings:
+        yield partial(put, get())
+    accelerator = torch.accelerator.current_accelerator()
+    for device in {"cpu", "cuda", accelerator.type if accelerator else "cpu"}:
+        yield partial(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
+        yield partial(torch.set_autocast_dtype, device, torch.get_autocast_dtype(device))
+    yield partial(_leave_autocasts, _autocast_depth())
+    yield partial(
+        c._set_deterministic_algorithms,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    if (why := _autograd._saved_tensors_hooks_get_disabled_error_message()) is None:
+        yield _autograd._saved_tensors_hooks_enable
+    else:
+        yield partial(_autograd._saved_tensors_hooks_disable, why)
+    yield partial(_leave_dual_levels, forward_ad._current_level)
+    yield partial(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, transform_depth())
+
+
+def _autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+def _leave_autocasts(depth: int) -> None:
+    while _autocast_depth() > depth:
+        if torch.autocast_decrement_nesting() == 0:
+            torch.clear_autocast_cache()
+
+
+def _leave_dual_levels(level: int) -> None:
+    """Some graphs enter one in C++, which Python's count misses. Only level 0 can exist."""
+    if level < 0:
+        with contextlib.suppress(RuntimeError):  # None is open.
+            torch._C._exit_dual_level(level=0)
+        forward_ad._current_level = level
 
 
 def table(module: torch.nn.Module, name: str) -> Any:

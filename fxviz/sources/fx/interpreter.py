@@ -6,6 +6,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -13,13 +14,15 @@ from torch import fx
 
 from ...schema.graph import Graph, Node
 from ...schema.snapshot import Evaluate, NodeFailure, Outcome, Step, Written
-from .compat import GUARDS, outside_modes
+from .bodies import wraps_program
+from .compat import DIFFERENTIATING, GUARDS, outside_modes, transform_depth
 from .effects import plan
-from .isolation import same_random_state
-from .nesting import Nest, cloned, flatten
+from .modes import OutsideTransforms, same_modes, unwrapped
+from .nesting import Nest, cloned, copy_of, flatten
 from .observers import is_observer
 from .rebuild import without_out
 from .snapshot import snapshot_of
+from .state import restored
 from .values import leaves
 from .weights import map_module
 from .writes import storage_of
@@ -34,11 +37,16 @@ def run_stage(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
 ) -> Outcome:
     """Raises NodeFailure, or FxvizError if the inputs do not fit. Every stage gets one seed."""
-    with outside_modes(), same_random_state(), torch.no_grad():
+    with outside_modes(), restored(args, kwargs) as state, same_modes() as note_mode:
+        run = _Run(graph, note_mode)
+        for node in graph.walk():
+            for value in run.stateful(node):
+                state.keep(value)
         torch.default_generator.manual_seed(0)
-        run = _Run(graph)
+        # Dynamo writes no call to turn autograd on for `grad` if it was on already.
+        torch.set_grad_enabled(any(n.target.endswith(DIFFERENTIATING) for n in graph.walk()))
         given, nest = flatten((tuple(args), dict(kwargs)))
-        copies = [tensor.detach().clone() for tensor in given]
+        copies = list(map(copy_of, given))
         inputs = run.snapshot.levels[""].signature.bind(*nest.fill(copies))
         holders = {id(inputs[node.live]): node.id for node in graph.nodes if node.live in inputs}
         for number, (tensor, copy) in enumerate(zip(given, copies, strict=True), 1):
@@ -68,6 +76,8 @@ def _flat(makers: list[Any], values: list[Any]) -> list[tuple[str | None, Any]]:
 
 
 def _shares_memory(made: Any, inputs: Sequence[Any]) -> bool:
+    if transform_depth():  # Its tensors have no storage to ask.
+        return False
     mine, theirs = (
         {id(storage_of(each)) for each in leaves(values) if isinstance(each, torch.Tensor)}
         for values in (made, inputs)
@@ -79,8 +89,13 @@ def _just_compute(node: Node, step: Step, inputs: list[Any], compute: Any) -> An
     return compute(inputs)
 
 
+class _OnlyOnce(Exception):
+    """A call cannot be made aside, so its node gets no error of its own."""
+
+
 class _Run:
-    def __init__(self, root: Graph) -> None:
+    def __init__(self, root: Graph, note_mode: Callable[[Any], None]) -> None:
+        self.note_mode = note_mode
         self.snapshot, self.steps = snapshot_of(root), plan(root)
         self.state: dict[str, Written] = {}
         # A lifted weight's name in the model, which is the same in every stage.
@@ -94,6 +109,19 @@ class _Run:
         # The arguments of the outermost `output` that are the user's results.
         self.returned: Any = ()
 
+    def stateful(self, node: Node) -> list[Any]:
+        """The user's own objects that a node may change, such as a module or a generator."""
+        if node.subgraphs or self.steps[node.id][1].key:
+            return []
+        call = self.snapshot.calls[node.id]
+        found = [each for each in leaves((call.args, call.kwargs)) if type(each) is torch.Generator]
+        if isinstance(call.target, FunctionType):
+            found.append(call.target)
+        held = self.snapshot.attributes.get(node.id)
+        if not (held is None or isinstance(held, torch.Tensor | fx.GraphModule)):
+            found += [] if wraps_program(held) else [held]
+        return found
+
     def graph(self, graph: Graph, given: dict[Any, Any], evaluate: Evaluate) -> Any:
         env: dict[str, Any] = {}
         steps = self.steps
@@ -106,11 +134,10 @@ class _Run:
                     return self._results(node, inputs)
                 if node.look.form == "scratch":
                     env[node.id] = None
-                elif node.op in ("placeholder", "get_attr"):
-                    value = given[node.live] if node.live in given else self._held(node, step)
-                    env[node.id] = evaluate(node, step, inputs, lambda *_, value=value: value)
+                elif transform_depth() and evaluate is not _just_compute:
+                    env[node.id] = self._under_transform(node, inputs, given, evaluate)
                 else:
-                    compute = functools.partial(self._compute, node, evaluate)
+                    compute = self._computer(node, given, evaluate)
                     env[node.id] = evaluate(node, step, inputs, compute)
             except NodeFailure:
                 raise
@@ -123,6 +150,32 @@ class _Run:
                 if last_user[id] is node:
                     env.pop(id, None)
         return None
+
+    def _computer(self, node: Node, given: dict[Any, Any], evaluate: Evaluate) -> Any:
+        if node.op not in ("placeholder", "get_attr"):
+            return functools.partial(self._compute, node, evaluate)
+        value = given[node.live] if node.live in given else self._held(node, self.steps[node.id][0])
+        return lambda *_: value
+
+    def _under_transform(
+        self, node: Node, inputs: list[Any], given: dict[Any, Any], evaluate: Evaluate
+    ) -> Any:
+        """Computes a node once under `vmap` or the like, while `evaluate` works outside that."""
+        step = self.steps[node.id][0]._replace(key=None, transforms=transform_depth())
+        made = seen = None
+        with OutsideTransforms() as outside:
+            compute = self._computer(node, given, evaluate)
+
+            def once(_: Sequence[Any], aside: bool = False) -> Any:
+                nonlocal made, seen
+                if aside:
+                    raise _OnlyOnce
+                made = outside.inside(lambda: compute(inputs))
+                seen = unwrapped(made)
+                return seen
+
+            value = evaluate(node, step, list(map(unwrapped, inputs)), once)
+        return value if seen is made else made
 
     def _held(self, node: Node, step: Step) -> Any:
         value = self.snapshot.attributes[node.id]
@@ -170,13 +223,17 @@ class _Run:
         call, (step, effects) = self.snapshot.calls[node.id], self.steps[node.id]
         if not aside or effects.key:
             made = self._call(node, call, dict(zip(effects.reads, inputs, strict=True)), evaluate)
+            self.note_mode(made)
             # An op may return its input unannounced, and no later write may reach that input.
             unannounced = step.exposed and effects.key and not effects.aliases
             return cloned(made) if unannounced and _shares_memory(made, inputs) else made
+        # A call that takes no tensor may enter or leave a mode.
+        if not flatten(inputs)[0] and torch.Generator not in map(type, inputs):
+            raise _OnlyOnce
         kept = self.state, self.modules
         self.state, self.modules = {}, {}
         try:
-            with torch.random.fork_rng(devices=[]):
+            with restored(*self.stateful(node)):
                 values = dict(zip(effects.reads, map(cloned, inputs), strict=True))
                 return self._call(node, call, values, _just_compute)
         finally:
@@ -203,7 +260,7 @@ class _Run:
         key, original = node.graph.prefix + node.target, self.snapshot.attributes[node.id]
         if node.target == GUARDS:
             return original
-        module = self.modules.get(key) or map_module(original, torch.clone)
+        module = self.modules.get(key) or map_module(original, copy_of)
         if is_observer(original):  # What it keeps is the quantiser's, and no state of the model.
             return module
         for (name, before), after in zip(original.named_buffers(), module.buffers(), strict=True):

@@ -120,7 +120,17 @@ def cloned(value: Any) -> Any:
     if isinstance(value, torch.Generator):
         return value.clone_state()
     tensors, nest = flatten(value)
-    return nest.fill(tensor.detach().clone() for tensor in tensors)
+    return nest.fill(map(copy_of, tensors))
+
+
+def copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor that is safe to write to. A weight that MKL has packed is shared, and not copied.
+
+    Such a weight is an opaque column whose layout depends on its address. A product with a copy of
+    it gives random numbers or a segfault, and no op writes to one.
+    """
+    is_packed = tensor.is_mkldnn and tensor.shape[1:] == (1,)
+    return tensor if is_packed else tensor.detach().clone()
 
 
 def _flatten(value: Any, tensors: list[torch.Tensor], seen: set[int], record: type | None) -> Nest:

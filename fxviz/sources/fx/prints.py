@@ -27,6 +27,7 @@ from .sources import is_fx, owning_module
 from .weights import Weight, program_weights
 
 _SCALARS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.memory_format})
+_UPSTREAM = ("torch", "torchao", "executorch")
 # How many nodes are asked which graph they came from.
 _SAMPLE = 12
 
@@ -51,7 +52,16 @@ def print_of(source: Any, near: FxPrint | None, hint: Any) -> FxPrint | None:
         programs = []
     program = frozen_program(owner, programs) if programs and owner is not None else None
     with outside_modes():
-        return FxPrint(graph, owner, program, program or source)
+        found = FxPrint(graph, owner, program, program or source)
+    for weight in found.weights if _is_users(hint) else ():
+        weight.read_checksum()
+    return found
+
+
+def _is_users(function: Any) -> bool:
+    """Whether a pass is not upstream's. Those are too many to read every weight round each."""
+    module = getattr(getattr(function, "func", function), "__module__", None)
+    return function is not None and str(module).partition(".")[0] not in _UPSTREAM
 
 
 class FxPrint:

@@ -13,7 +13,7 @@ from ...schema.graph import Graph, Node
 from .bodies import wraps_program
 from .compat import GUARDS
 from .holders import free_target, hold
-from .nesting import Nest
+from .nesting import Nest, copy_of
 from .snapshot import snapshot_of
 from .targets import schema_of
 from .values import MISSING, traced_value
@@ -148,7 +148,7 @@ class _Rebuilder:
             return value.clone_state()
         if not isinstance(value, torch.Tensor):
             return value
-        value = value.clone() if node.role != "parameter" or node.id in self.written else value
+        value = copy_of(value) if node.role != "parameter" or node.id in self.written else value
         if node.role != "parameter":
             return value
         # A run is recorded without gradients, and may write to tensors as autograd would forbid.
@@ -207,7 +207,7 @@ def _copied(module: torch.nn.Module) -> Any:
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in copies:
-            clone = tensor.clone()
+            clone = copy_of(tensor)
             copies[id(tensor)] = _parameter(clone) if id(tensor) in parameters else clone
         return copies[id(tensor)]
 

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -20,13 +21,16 @@ from .compat import (
     version_of,
 )
 
+# By storage and place, what `read_checksum` last found. It tells a stage that a weight is new.
+_LATEST: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictionary()
+
 
 @dataclass(slots=True)
 class Weight:
     # An alias, which stays as it is when a pass gives the parameter new `.data`.
     tensor: torch.Tensor
     version: int | None
-    # Taken once, and only while recording. Stages that share a weight share its checksum.
+    # Taken only while recording. Stages that share a weight share its checksum.
     checksum: int | None = None
     first_version: int | None = None
 
@@ -49,8 +53,19 @@ class Weight:
     def take_checksum(self, seen: dict[Any, Weight]) -> None:
         if self.is_real and not self.tensor.is_quantized:
             first = seen.setdefault(self.place, self)
+            if _LATEST.get(self.tensor.untyped_storage(), {}).pop(self.place, None) not in (
+                None,
+                first.checksum,
+            ):
+                first = seen[self.place] = self
             self.checksum = checksum_of(self.tensor) if first is self else first.checksum
             self.first_version = first.version
+
+    def read_checksum(self) -> None:
+        """Reads the numbers anew, since the version misses a write through `.data` or NumPy."""
+        if self.is_real and not self.tensor.is_quantized:
+            self.checksum = checksum_of(self.tensor)
+            _LATEST.setdefault(self.tensor.untyped_storage(), {})[self.place] = self.checksum
 
     def was_written(self, checksums: dict[Any, int], last: bool) -> bool:
         """Whether it is no longer what its stage had. `last` is whether no stage came later."""
@@ -68,7 +83,8 @@ class Weight:
         if not (self.is_real and other.is_real):
             return True
         if self.place == other.place:
-            return self.version == other.version
+            known = {self.checksum, other.checksum} - {None}
+            return self.version == other.version and len(known) < 2
         mine, theirs = self.tensor, other.tensor
         with outside_modes():
             return self.place[1:4] == other.place[1:4] and torch.equal(mine, theirs)

@@ -140,7 +140,7 @@ def test_a_cache_hit_is_named(tmp_path, monkeypatch):
         with fxviz.record() as rec:
             torch.compile(lambda x: x @ x)(torch.ones(4, 4))
         outcomes.append({lookup.outcome for lookup in rec.document.compiles[0].caches})
-    assert any("force_disable_caches" in warning for warning in rec.document.warnings)
+    assert any("provenance=True" in warning for warning in rec.document.warnings)
     assert outcomes == [{"miss"}, {"hit"}]
 
 

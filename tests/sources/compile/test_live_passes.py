@@ -18,7 +18,7 @@ import fxviz
 from fxviz.sources.compile import compat
 
 aten = torch.ops.aten
-HOOKS = (*compat.OBSERVED_PASSES, *compat.DIRECT_PASSES, *compat.FIRINGS, *compat.COMPILERS)
+HOOKS = (*compat.OBSERVED_PASSES, *compat.DIRECT_PASSES, *compat.FIRINGS, *compat.CACHE_CANDIDATES)
 HOOKS += (compat.PATTERN_PASS, compat.PRINT)
 PATTERNS = PatternMatcherPass()
 

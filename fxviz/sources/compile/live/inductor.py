@@ -122,8 +122,6 @@ class PassWatcher:
         hooks += [(each, self._observed) for each in compat.OBSERVED_PASSES]
         hooks += [(each, partial(self._direct, each)) for each in compat.DIRECT_PASSES]
         hooks += [(each, self._fired) for each in compat.FIRINGS]
-        hooks += [(each, _uncached) for each in compat.COMPILERS]
-        compat.forget_compiles()
         with contextlib.ExitStack() as stack:
             for method, around in hooks:
                 stack.enter_context(surround(method, self._listener, around))
@@ -206,8 +204,3 @@ def _behind(function: Any) -> Any:
     function = getattr(function, "func", function)
     is_entry = inspect.ismethod(function) and function.__name__ in ("apply", "__call__")
     return function.__self__ if is_entry else function
-
-
-def _uncached(call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
-    with compat.without_caches():
-        call()

@@ -26,6 +26,7 @@ from ...fx.compat import outside_modes
 from ...fx.holders import hold
 from ...fx.inputs import Signature
 from ...fx.interpreter import run_stage
+from ...fx.nesting import copy_of
 from ...fx.snapshot import FxSnapshot, snapshot_of
 from ...fx.values import traced_value
 from ...fx.weights import Weight
@@ -188,7 +189,7 @@ def _own(node: Node, value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if node.role != "parameter":
-        return value.clone()
+        return copy_of(value)
     learns = value.is_floating_point() and not value.is_inference()
     return torch.nn.Parameter(value, requires_grad=learns)
 
