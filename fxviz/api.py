@@ -243,8 +243,8 @@ def record(
         name: The first stage's name.
         passes: Whether to keep a stage for every pass that torch, torchao and ExecuTorch run in
             this thread, with no call to `step` or `wrap`.
-        provenance: Whether to add Inductor's maps from nodes to kernels. It calls
-            `torch.compiler.reset()`, so everything is compiled again.
+        provenance: Whether to add Inductor's maps from nodes to kernels. As with `passes`,
+            what the block calls is compiled again, and all else stays compiled.
 
     Returns:
         A Recorder, to use in `with`.
