@@ -214,6 +214,9 @@ EXPORTED = {
     # Modules
     "module:layers.1": lambda n: f"{path(n)}.".startswith("layers.1."),
     "module:Layers.10 op:silu": "silu_10",
+    "module:0": lambda n: f"{path(n)}.".startswith("layers.0."),
+    "module:0.fc": lambda n: path(n) == "layers.0.fc",
+    "module:0.f": lambda n: path(n) == "layers.0.fc",
     "module:SiLU": calls(aten.silu),
     "module:Block op:add": lambda n: calls(aten.add)(n) and path(n),
     'module:"layers.3.fc"': lambda n: path(n) == "layers.3.fc",

@@ -20,6 +20,7 @@ _Matcher = Callable[[str], bool]
 
 _OTHER_WORDS = ("changed", "problem", "assert", "weight", "weighted", "unused", "float")
 _WORDS = (*get_args(Status), *CHANGED, *get_args(Role), *_OTHER_WORDS)
+_INDEX = re.compile(r"(^|\.)\d+(\.|$)")
 _SIGNS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
     "<=": operator.le,
@@ -74,7 +75,7 @@ def _text_test(term: Term, subject: Subject, matches: _Matcher) -> Test:
     if term.filter == "op":
         return _op_test(subject.graph, term.pattern, matches)
     if term.filter == "module":
-        return _module_test(term.pattern, matches)
+        return _module_test(subject.graph, term.pattern, matches)
     if term.filter == "kind":
         return lambda node: matches(node.look.family)
     if term.filter == "value":
@@ -162,19 +163,33 @@ def _op_test(graph: Graph, pattern: str, matches: _Matcher) -> Test:
     return lambda node: node.op == pattern or test(node)
 
 
-def _module_test(pattern: str, matches: _Matcher) -> Test:
-    """`layers.1` must not find `layers.10`. A module's class counts too."""
-    numbered = re.fullmatch(r"[\w.]*\d", pattern, re.ASCII)
+def _path_matcher(graph: Graph, pattern: str, matches: _Matcher) -> _Matcher:
+    """Match module paths so that a number is whole: `layers.1` does not find `layers.10`.
+
+    A path with an index means the module of exactly that path. Only where there is none does it
+    mean the end of a path, and after that a part of one.
+    """
+    if not re.fullmatch(r"[\w.]+", pattern, re.ASCII):
+        return matches
+    text = re.escape(pattern)
+    start, end = (r"(^|\.)" * pattern[0].isdigit(), r"(\.|$)" * pattern[-1].isdigit())
+    forms = [rf"^{text}(\.|$)", rf"\.{text}(\.|$)"] if _INDEX.search(pattern) else []
+    paths = {node.module for node in graph.walk()}
+    whole = (_matcher(f"/{form}/") for form in forms)
+    return next((m for m in whole if any(map(m, paths))), _matcher(f"/{start}{text}{end}/"))
+
+
+def _module_test(graph: Graph, pattern: str, matches: _Matcher) -> Test:
+    """A module's class counts too, but an index names no class: `2` does not find `Conv2d`."""
+    is_named = _path_matcher(graph, pattern, matches)
 
     @cache
     def inside(scope: Scope | None) -> bool:
         if scope is None:
             return False
-        named = (
-            f"{pattern}.".lower() in f"{scope.path}.".lower() if numbered else matches(scope.path)
-        )
-        typed = bool(scope.path) and matches((scope.type or "").rpartition(".")[2])
-        return named or typed or inside(scope.parent)
+        kind = (scope.type or "").rpartition(".")[2]
+        typed = bool(scope.path) and not pattern.isdigit() and matches(kind)
+        return is_named(scope.path) or typed or inside(scope.parent)
 
     return lambda node: inside(node.scope)
 

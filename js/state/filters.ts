@@ -174,14 +174,28 @@ function opTest(graph: Graph, pattern: string, matches: Matcher): Test {
   return (node) => graph.op(node).op === pattern || test(node);
 }
 
-/** `layers.1` must not find `layers.10`. A module's class counts too. */
+/**
+ * Matches module paths so that a number is whole: `layers.1` does not find `layers.10`. A path with an
+ * index means the module of exactly that path, or else the end of a path, or else a part of one.
+ */
+function pathMatcher(graph: Graph, pattern: string, matches: Matcher): Matcher {
+  if (!/^[\w.]+$/.test(pattern)) return matches;
+  const [text, start, end] = [pattern.replaceAll(".", "\\."), "(^|\\.)", "(\\.|$)"];
+  const forms = /(^|\.)\d+(\.|$)/.test(pattern) ? [`^${text}${end}`, `\\.${text}${end}`] : [];
+  const paths = [...new Set(graph.all().map((node) => graph.module(node)))];
+  return (
+    forms.map((form) => matcher(`/${form}/`)).find((whole) => paths.some(whole)) ??
+    matcher(`/${/^\d/.test(pattern) ? start : ""}${text}${/\d$/.test(pattern) ? end : ""}/`)
+  );
+}
+
+/** A module's class counts too, but an index names no class: `2` does not find `Conv2d`. */
 function moduleTest(graph: Graph, pattern: string, matches: Matcher): Test {
-  const numbered = /^[\w.]*\d$/.test(pattern);
+  const isNamed = pathMatcher(graph, pattern, matches);
+  const isIndex = /^\d+$/.test(pattern);
   const found: boolean[] = [];
-  for (const [parent, path, type] of graph.tables.scopes) {
-    const named = numbered ? `${path}.`.toLowerCase().includes(`${pattern}.`.toLowerCase()) : matches(path);
-    found.push(named || (!!path && matches(className(type))) || !!found[parent ?? -1]);
-  }
+  for (const [parent, path, type] of graph.tables.scopes)
+    found.push(isNamed(path) || (!!path && !isIndex && matches(className(type))) || !!found[parent ?? -1]);
   return (node) => !!found[graph.scope(node)];
 }
 

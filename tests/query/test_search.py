@@ -101,3 +101,12 @@ graph.to_dataframe()
 """
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert re.search("FxvizError: .* pip install pandas", stderr)
+
+
+def test_an_index_finds_that_module_alone():
+    nn = torch.nn
+    inner = nn.Sequential(nn.Conv2d(1, 1, 1), nn.ReLU(), nn.ReLU())
+    model = nn.Sequential(inner, *(nn.ReLU() for _ in range(12)))
+    graph = fxviz.load(model, (torch.ones(1, 2, 2),), capture="run")[0]
+    for path in ("2", "0.2", "12"):
+        assert [node.module for node in graph.search(f"module:{path}")] == [path]
