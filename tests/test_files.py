@@ -1,7 +1,9 @@
 """Saving, opening, and the errors of bad input."""
 
+import io
 import os
 import random
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ from torch import fx
 
 import fxviz
 from fxviz import FxvizError
+from fxviz.cli import main
 
 SAMPLES = Path(__file__).parent / "samples"
 
@@ -119,3 +122,108 @@ def test_bad_input_names_the_cause_and_the_way_out(doc, tmp_path, mistake, messa
     with pytest.raises(FxvizError, match=message):
         mistake(doc, tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def small_graph():
+    return fxviz.load(torch.nn.Sequential(torch.nn.Linear(2, 2)), (torch.ones(2),), capture="run")
+
+
+@pytest.mark.parametrize("spelling", ["a.fxviz", "sub/../a.fxviz", "soft.html", "hard.svg"])
+def test_no_spelling_of_an_input_is_replaced(tmp_path, monkeypatch, spelling):
+    monkeypatch.chdir(tmp_path)
+    Path("sub").mkdir()
+    Path("a.fxviz").write_bytes(old := (SAMPLES / "format-1.fxviz").read_bytes())
+    os.symlink("a.fxviz", "soft.html")
+    os.link("a.fxviz", "hard.svg")
+    read = fxviz.load("a.fxviz")
+    monkeypatch.chdir("sub")
+    for save in (
+        fxviz.compare(read, SAMPLES / "format-1.fxviz").save,
+        fxviz.load(read[0]).save,
+        lambda path: read.save(path, source=False),
+    ):
+        with pytest.raises(FxvizError, match="is an input"):
+            save(f"../{spelling}")
+    for command in (["show"], ["diff", str(SAMPLES / "format-1.fxviz")]):
+        monkeypatch.setattr(sys, "argv", ["fxviz", *command, "../a.fxviz", "-o", f"../{spelling}"])
+        with pytest.raises(SystemExit, match="is an input"):
+            main()
+    assert (tmp_path / spelling).read_bytes() == old
+
+
+def test_a_document_is_saved_back_to_its_file_when_that_loses_nothing(tmp_path):
+    (path := tmp_path / "a.fxviz").write_bytes((SAMPLES / "format-1.fxviz").read_bytes())
+    read = fxviz.load(path)
+    read.add_overlay("heat", {"linear": 3}, graph=0)
+    read.save(path)
+    assert contents(fxviz.load(path)) == contents(read)
+
+
+def test_a_page_may_stay_in_an_input_folder_whose_files_are_kept(tmp_path):
+    text = fx.symbolic_trace(lambda x: x.relu()).print_readable(print_output=False)
+    (printed := tmp_path / "fx_graph_readable.py").write_text(text)
+    for _ in range(2):
+        (read := fxviz.load(tmp_path)).save(tmp_path / "page.html")
+    (tmp_path / "link.html").symlink_to(printed)
+    with pytest.raises(FxvizError, match="is an input"):
+        read.save(tmp_path / "link.html")
+    assert printed.read_text() == text
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "a.html")
+    with pytest.raises(FxvizError, match="a pipe"):
+        small_graph().save(pipe)
+    assert pipe.is_fifo()
+
+
+def test_extract_replaces_only_the_values_that_it_wrote(tmp_path):
+    graph, script, values = small_graph()[0], tmp_path / "net.py", tmp_path / "net.pt"
+    for fill in (1.0, 2.0):
+        graph.extract("linear", script, inputs=(torch.full((2,), fill),))
+        assert [fill, fill] in [each.tolist() for each in torch.load(values).values()]
+    torch.save({"trained": torch.ones(1)}, values)
+    with pytest.raises(FxvizError, match=r"net\.pt exists"):
+        graph.extract("linear", script, inputs=(torch.ones(2),))
+    assert list(torch.load(values)) == ["trained"]
+
+
+def test_a_script_that_cannot_be_written_leaves_its_old_values_too(tmp_path, monkeypatch):
+    graph, room = small_graph()[0], [None]
+    graph.extract("linear", tmp_path / "a.py", inputs=(torch.ones(2),))
+    old = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def has_room_for_one(_):
+        if not room:
+            raise OSError(28, "No space left on device")
+        room.pop()
+
+    monkeypatch.setattr(os, "fsync", has_room_for_one)
+    with pytest.raises(FxvizError, match="No space left"):
+        graph.extract("linear", tmp_path / "a.py", inputs=(torch.zeros(2),))
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == old
+
+
+def test_extract_keeps_the_models_own_source_file(tmp_path):
+    (path := tmp_path / "net.py").write_text(text := "def net(x):\n    return x.relu()\n")
+    graph = fxviz.load(runpy.run_path(str(path))["net"], (torch.ones(2),))[0]
+    with pytest.raises(FxvizError, match="is an input"):
+        graph.extract("relu", path)
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_reports_print_to_a_pipe_that_lacks_their_letters(tmp_path, monkeypatch, encoding):
+    stages = {"前": fx.symbolic_trace(lambda x: x + x), "后": fx.symbolic_trace(lambda x: x * 2)}
+    pair = fxviz.compare(stages)
+    pair.save(tmp_path / "a.fxviz")
+    monkeypatch.setattr(sys, "stdout", pipe := io.TextIOWrapper(io.BytesIO(), encoding))
+    for report in (pair, pair[0], pair.changes[0], pair.run(torch.ones(2))):
+        print(report)
+    monkeypatch.setattr(sys, "argv", ["fxviz", "summary", str(tmp_path / "a.fxviz")])
+    with pytest.raises(SystemExit) as ending:
+        main()
+    pipe.flush()
+    assert not ending.value.code and rb"\u524d -> \u540e" in pipe.buffer.getvalue()
+    pair.save(tmp_path / "a.dot")
+    assert "\\u" not in (tmp_path / "a.dot").read_text(encoding="utf-8")
