@@ -31,6 +31,8 @@ class Fields:
     values: dict[str, Any] = field(default_factory=dict)
     # For a convolution: how many weights are not zero at each place of its kernel.
     taps: Any = None
+    # The parameters that were stored as one number with no shape.
+    scalars: tuple[str, ...] = ()
 
 
 def is_graph(tree: Tree) -> bool:
@@ -48,6 +50,10 @@ def read_fields(tree: Tree) -> Fields:
     expected = known.parameters if known else ()
     apart = ("type", "metadata", LIVE, *(("nodes", "edges") if is_graph(tree) else ()))
     given = {k: v for k, v in tree.items() if k not in apart and v is not None}
+    stored = {name: as_array(given.get(name)) for name in expected}
+    fields.scalars = tuple(
+        n for n, array in stored.items() if array is not None and not array.shape
+    )
     _fill_defaults(given, expected)
     for name in (*expected, *sorted(given.keys() - set(expected))):
         array = as_array(given.get(name))

@@ -7,7 +7,7 @@ from collections import deque
 from ...schema.graph import Graph, Node
 from ...schema.parts import Note
 from .fields import Fields
-from .shapes import Shape, Shapes, bias_problem, shapes_of
+from .shapes import Shape, Shapes, bias_problem, scalar_problem, shapes_of
 
 
 def ports(node: Node, role: str) -> list[Node]:
@@ -55,6 +55,10 @@ def infer_shapes(graph: Graph, fields: dict[str, Fields]) -> dict[str, Shapes]:
         for problem in (problems.get(node.id), *_mismatches(node, shapes)):
             if problem:
                 node.notes += (Note("Shape mismatch", problem),)
+        # A layer that nothing feeds has its size from the nodes that read it.
+        sizes = (shapes[node.id][0], *(shapes[each.id][0] for each in readers[node.id]))
+        if problem := scalar_problem(fields[node.id], next(filter(None, sizes), None)):
+            node.notes += (Note("Scalar parameters", problem),)
     return shapes
 
 

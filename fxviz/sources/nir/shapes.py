@@ -51,6 +51,19 @@ def bias_problem(fields: Fields) -> str | None:
     return f"Its bias is {list(bias.shape)}, but its weight has {outputs} outputs."
 
 
+def scalar_problem(fields: Fields, shape: Shape | None) -> str | None:
+    """Say which parameters are one number for a whole layer, which `nir` does not broadcast."""
+    names = PRIMITIVES[fields.type].parameters if fields.type in PRIMITIVES else ()
+    # `w_in` is the one parameter that `nir` does broadcast.
+    scalars = [name for name in names if name in fields.scalars and name != "w_in"]
+    if not shape or not scalars or "weight" in names:
+        return None
+    return (
+        f"It has one number for {', '.join(scalars)}, but the layer is {list(shape)}, so nir.read "
+        f"will refuse this graph. Store np.full({list(shape)}, value) for each."
+    )
+
+
 def _elementwise(fields: Fields, arriving: Shape | None) -> Shapes:
     names = PRIMITIVES[fields.type].parameters
     own = {n: p.shape for n, p in fields.parameters.items() if n in names and p.shape}

@@ -349,3 +349,24 @@ def test_a_batch_dimension_left_in_the_input_is_named_as_the_cause(shape, is_bat
     graph = nir.NIRGraph(nodes, [("in", "n"), ("n", "out")], type_check=False)
     (warning,) = fxviz.load(graph).warnings
     assert ("no batch or time dimension" in warning) == is_batch
+
+
+@pytest.mark.parametrize(
+    "kind", ["I", "IF", "LI", "LIF", "CubaLI", "CubaLIF", "Threshold", "Delay", "Scale"]
+)
+def test_scalar_parameters_get_a_warning_just_where_nir_refuses_them(kind, tmp_path):
+    fields = dataclasses.fields(getattr(nir, kind))
+    names = [f.name for f in fields if f.name not in ("input_type", "output_type", "metadata")]
+    for scalars in ([], names, *([name] for name in names)):
+        cells = getattr(nir, kind)(**{name: np.ones(3) for name in names})
+        vars(cells).update({name: np.array(1.0) for name in scalars})
+        nodes = {"in": nir.Input(np.array([3])), "cells": cells, "out": nir.Output(np.array([3]))}
+        graph = nir.NIRGraph(nodes, [("in", "cells"), ("cells", "out")], type_check=False)
+        nir.write(path := tmp_path / "a.nir", graph, compression=None)
+        try:
+            is_refused = not nir.read(path)
+        except (AssertionError, ValueError):
+            is_refused = True
+        for source in (path, graph):
+            said = [text for text in fxviz.load(source).warnings if "nir.read" in text]
+            assert ["'cells'" in text for text in said] == [True] * is_refused, scalars

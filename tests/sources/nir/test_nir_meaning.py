@@ -211,8 +211,8 @@ def test_time_constants_are_compared_at_the_given_step_and_voltages_in_any_unit(
     assert "dt = 0.0001 s" in assumed.warnings[0] and "pass dt=" in assumed.warnings[0]
     assert table(assumed.graphs[1]["_0"]).rows[0] == (
         "≠ decay",
-        "0.9, or τ = 0.001 s",
-        "0.99, or τ = 0.01 s",
+        "0.9, or tau = 0.001 s",
+        "0.99, or tau = 0.01 s",
     )
 
 

@@ -76,7 +76,7 @@ def compare_neurons(model: Neuron, nir: Neuron, dt: float) -> list[Setting]:
     rows += fixed_settings(model)
     if all(fires) and model.fires_at_threshold:
         # Only a voltage exactly on the threshold tells these apart, which a run shows.
-        rows.append(Setting("fires if", "v ≥ threshold", "v > threshold"))
+        rows.append(Setting("fires if", "v >= threshold", "v > threshold"))
     return rows
 
 
@@ -103,7 +103,7 @@ def _decay(name: str, model: Any, nir: Any, dt: float) -> Setting:
     if not row.differs or any(side.size != 1 for side in sides):
         return row
     mine, theirs = (
-        f"{text}, or τ = {dt / (1 - side[0]):.4g} s" if side[0] and side[0] < 1 else text
+        f"{text}, or tau = {dt / (1 - side[0]):.4g} s" if side[0] and side[0] < 1 else text
         for text, side in zip((row.model, row.nir), sides, strict=True)
     )
     return row._replace(model=mine, nir=theirs)
