@@ -23,7 +23,6 @@ _MAPS_NODES = re.compile(r'"(?:preToPost|postToPre)":\s*\{\s*"')
 _KEY = re.compile(r'"key": "(\w+)"')
 _GUARDS = "dynamo_cpp_guards_str"
 _INFERENCE = "aot_inference_graph"
-_MOST_RANKS = 8
 _OPENERS = ("dynamo_start", "recompile_reasons")
 
 
@@ -35,7 +34,11 @@ class TraceBuilder:
         self._latest: dict[tuple[int | None, str], Compile] = {}
         self._strings: dict[tuple[int | None, int | None], str] = {}
         self._payloads = Payloads()
-        self.hearing = Hearing(self._payloads.pack, lambda rank, id: self._latest.get((rank, id)))
+        self.hearing = Hearing(
+            self._payloads.pack,
+            lambda rank, id: self._latest.get((rank, id)),
+            self._strings.values(),
+        )
         # A listener sets these, to add what only the running process knows.
         self.on_start: Callable[[Compile], None] = lambda compile: None
         self.on_graph: Callable[[Compile, Logged, str], None] = lambda compile, graph, text: None
@@ -87,9 +90,7 @@ class TraceBuilder:
 
     def awaits(self, kind: str) -> bool:
         """Whether a kind of record that is mostly passed over is of use now."""
-        # The ranks of one log may take turns, so it need not be about the very last compile.
-        lacking = (titles.lacks_class(each.title) for each in self._compiles[-_MOST_RANKS:])
-        return self.hearing.awaits_values or (kind == _GUARDS and any(lacking))
+        return kind == _GUARDS or self.hearing.awaits_values
 
     def export_began(self) -> int:
         """Keeps what follows apart from earlier exports, and gives the count of compiles."""
@@ -119,7 +120,7 @@ class TraceBuilder:
         if kind == _GUARDS and is_known:
             compile = self._latest[rank, id]
             compile.title = titles.with_class(compile.title, payload)
-        if kind in records.VALUES and not (is_known and self.hearing.awaits_values):
+        if kind in records.VALUES and not (is_known and self.awaits(kind)):
             return
         if kind in records.METRICS and number(metadata, "frame_id") is None:
             lowered = is_known and self._latest[rank, id].lowering

@@ -35,8 +35,12 @@ def account_of(
     for finding in _findings(compile):
         graph = graphs.get(_subject(compile, finding))  # type: ignore[arg-type]
         guards = (
-            replace(guard, subject=as_written(guard.subject), graph=_first_name(other, graphs))
-            for guard, other in finding.guards
+            replace(
+                each.guard,
+                subject=as_written(each.guard.subject),
+                graph=_first_name(each.earlier, graphs),
+            )
+            for each in finding.guards
         )
         event = replace(finding.event(), graph=graph.name if graph else "", guards=tuple(guards))
         if is_resumed(compile.title):  # Dynamo's own code makes that call.

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -19,8 +19,8 @@ from ....schema.errors import shortened
 from ....schema.outline import Guard
 from ....schema.parts import Frame
 from ..records import printable
-from .stacks import frames_in, place_of, users_frame
-from .story import Finding
+from .stacks import frames_in, place_of, users_frame, whole_path
+from .story import FailedGuard, Finding
 
 if TYPE_CHECKING:
     from ..compiles import Compile
@@ -28,7 +28,10 @@ if TYPE_CHECKING:
 _LONGEST = 300
 _AGAINST = re.compile(r"(!?[\d/-]+): ")
 _COMMENT = re.compile(r"\s{2,}# ")
-_COMMENTED_LINE = re.compile(r"# (.+?)  # (\S+):(\d{1,9}) in (\S+)")
+_COMMENTED_LINE = re.compile(r"(.*)  # (.+?):(\d{1,9}) in (\S+)")
+_RANGE = re.compile(r"(-?\d{1,20}) <= .+ <= (-?\d{1,20})")
+# Each bound's place ends in a remark in brackets, and may be nothing more.
+_BOTH_BOUNDS = re.compile(r"((?:.*?:\d+ in \S+ )?\(.*?\)) and (.*)")
 _LOCAL = re.compile(r"\bL\['(\w+)'\]")
 _MEMBER = re.compile(r"\._(?:modules|parameters|buffers)\['(\w+)'\]")
 _TENSOR = re.compile(
@@ -36,15 +39,16 @@ _TENSOR = re.compile(
 )
 _NOT_A_TENSOR = re.compile(r"expected type of '(.+)' to be a tensor type.* found <class '(.+)'>")
 _PARTS = {"size": ".size()", "stride": ".stride()", "rank": ".ndim", "dtype": ".dtype"}
-_STATE = "GLOBAL_STATE changed: "
+STATE = "GLOBAL_STATE changed: "
 _TYPE = re.compile(r"___check_type_id\((.+), \d+\), type=<class '(.+)'>")
 _OBJECT = re.compile(r"___check_obj_id\((.+), (\d+)\)(?:, type=<(?:class ')?(.+?)'?>)?")
 _EQUALS = re.compile(r"(.+?) (?:==|is) (.+)")
-_SIZE = re.compile(r"""[A-Za-z_][\w.\[\]'"]*\.(?:size|stride)\(\)\[\d+\]""")
+SIZE = re.compile(r"""[A-Za-z_][\w.\[\]'"]*\.(?:size|stride)\(\)\[\d+\]""")
 _BOUNDS = re.compile(r"(?:-?\d+ <=? )?([A-Za-z_][\w.\[\]']*)(?: (?:<=?|!=) -?\d+)?")
 # A lambda guard relates two values, and so gives neither.
 _NEW_GUARD = re.compile(r"^[ |+-]*(?!LAMBDA)[A-Z_]+: (.+)", re.MULTILINE)
 _NEW_TENSOR = re.compile(r"check_tensor\((.+?), \w+, Disp.* size=\[(.*?)\], stride=\[(.*?)\]")
+_SAME_SIZE = re.compile(r"LAMBDA_GUARD: (\S+\.size\(\)\[\d+\]) == (\S+\.size\(\)\[\d+\])  #")
 _MOST_GUARD_TEXT = 2000
 
 
@@ -55,34 +59,64 @@ def read_recompile(payload: str, find: Callable[[str], Compile | None]) -> Findi
     with suppress(ValueError, RecursionError):
         listed = json.loads(payload)
         reasons = [printable(str(each)) for each in (listed if type(listed) is list else [listed])]
-    read = [_guard(reason) for reason in reasons if reason.strip()]
-    lines = [f"{guard.against}: {guard.text}".removeprefix(": ") for guard, _ in read]
-    text = "\n".join(lines) or "torch did not find which guard failed."
-    finding = Finding("recompile", text, read[0][1] if read else [])
-    finding.guards = [(guard, find(guard.against)) for guard, _ in read]
-    finding.source = read[0][0].subject if read else ""
+    finding = Finding("recompile", "torch did not find which guard failed.")
+    for index, reason in enumerate(filter(str.strip, reasons)):
+        guard, stacks = _guard(reason)
+        finding.guards.append(FailedGuard(guard, find(guard.against), index, stacks))
+        if SIZE.fullmatch(guard.subject) and guard.new:
+            finding.values[guard.subject] = guard.new
+    _fill(finding)
     return finding
 
 
-def _guard(reason: str) -> tuple[Guard, list[Frame]]:
+def _guard(reason: str) -> tuple[Guard, list[list[Frame]]]:
     against = _AGAINST.match(reason)
     line = reason[against.end() if against else 0 :].strip().partition("\n")[0]
-    text = _plain(line)
-    frames = frames_in(reason)
-    if not frames and (found := _COMMENTED_LINE.search(line[:_MOST_GUARD_TEXT])):
-        frames = [Frame(found[2], int(found[3]), found[4], found[1])]
-    frame = users_frame(frames)
-    subject, old, new = (shortened(part, _LONGEST) for part in _values(text))
-    where, code = place_of(frame), frame.code if frame else ""
-    return Guard(against[1] if against else "", text, "", subject, old, new, where, code), frames
+    text = plain(line)
+    comment = "".join(_COMMENT.split(line[:_MOST_GUARD_TEXT], maxsplit=1)[1:])
+    if _RANGE.fullmatch(text) and (both := _BOTH_BOUNDS.fullmatch(comment)):
+        stacks = [_commented(place) for place in both.groups()]
+    else:
+        stacks = [frames_in(reason) or _commented(comment)]
+    subject, old, new = (shortened(part, _LONGEST) for part in read_condition(text))
+    return Guard(against[1] if against else "", text, "", subject, old, new), stacks
 
 
-def _plain(guard: str) -> str:
+def _commented(comment: str) -> list[Frame]:
+    found = _COMMENTED_LINE.match(comment)
+    return [Frame(found[2], int(found[3]), found[4], found[1])] if found else []
+
+
+def locate(finding: Finding, files: Collection[str], own_file: str) -> None:
+    """Give each guard its line, and the finding the text and the line of its first guard."""
+    for failed in reversed(finding.guards):
+        frames = [replace(f, file=whole_path(f.file, files, own_file)) for f in _stack(failed)]
+        finding.frames = frames or ([failed.first_use] if failed.first_use else [])
+        finding.source = failed.guard.subject
+        frame = users_frame(finding.frames)
+        failed.guard = replace(
+            failed.guard, where=place_of(frame), code=frame.code if frame else ""
+        )
+    lines = (f"{f.guard.against}: {f.guard.text}".removeprefix(": ") for f in finding.guards)
+    finding.say("\n".join(lines) or finding.text)
+
+
+def _stack(failed: FailedGuard) -> list[Frame]:
+    """Choose the stack to blame. Only the new value says which end of a range failed."""
+    bounds = _RANGE.fullmatch(failed.guard.text)
+    if not bounds or len(failed.stacks) == 1:
+        return failed.stacks[0]
+    if not re.fullmatch(r"-?\d{1,20}", failed.guard.new):
+        return []
+    return failed.stacks[int(failed.guard.new) > int(bounds[2])]
+
+
+def plain(guard: str) -> str:
     """Without its comment, and with `x` for `L['x']`."""
     return _LOCAL.sub(r"\1", _COMMENT.split(guard[:_MOST_GUARD_TEXT], maxsplit=1)[0]).strip()
 
 
-def _values(text: str) -> tuple[str, str, str]:
+def read_condition(text: str) -> tuple[str, str, str]:
     """A guard's subject, with its old and new value as far as the guard itself tells."""
     if found := _TENSOR.match(text):
         name, part, index, old, new = found.groups("")
@@ -93,13 +127,13 @@ def _values(text: str) -> tuple[str, str, str]:
         return subject + (f"[{index}]" if index else ""), old, new
     if found := _NOT_A_TENSOR.match(text):
         return f"type({found[1]})", "Tensor", found[2]
-    if text.startswith(_STATE):
-        return ", ".join(text.removeprefix(_STATE).split()), "", ""
+    if text.startswith(STATE):
+        return ", ".join(text.removeprefix(STATE).split()), "", ""
     if found := _TYPE.match(text):
         return f"type({found[1]})", found[2], ""
     if found := _OBJECT.match(text):
         return found[1], f"the {found[3] or 'object'} at {int(found[2][:20]):#x}", ""
-    sizes = list(dict.fromkeys(_SIZE.findall(text)))
+    sizes = list(dict.fromkeys(SIZE.findall(text)))
     equal = _EQUALS.fullmatch(text)
     if equal and (not sizes or (sizes == [equal[1]] and equal[2].isdigit())):
         return equal[1], equal[2], ""
@@ -115,11 +149,11 @@ def as_written(subject: str) -> str:
 
 
 def lacks_values(finding: Finding) -> bool:
-    return any(guard.subject and not guard.new for guard, _ in finding.guards)
+    return any(each.guard.subject and not each.guard.new for each in finding.guards)
 
 
 def learn_symbol(finding: Finding, source: str, value: str) -> None:
-    finding.values[_plain(source)] = value
+    finding.values[plain(source)] = value
     _fill(finding)
 
 
@@ -128,27 +162,31 @@ def learn_guards(finding: Finding, tree: str) -> None:
     known = finding.values
     state: Any = None
     # Most guards of a large model are about something else, and need not be parsed.
-    names = {_telling_word(guard.subject) for guard, _ in finding.guards if not guard.new}
+    names = {_telling_word(each.guard.subject) for each in finding.guards if not each.guard.new}
     for line in _NEW_GUARD.findall(tree):
         if line.startswith("___check_global_state"):
             with suppress(ValueError, RecursionError):
                 state = json.loads(line.partition(" against ")[2])
         elif not any(name in line for name in names):
             continue
-        elif found := _NEW_TENSOR.match(text := _plain(line)):
+        elif found := _NEW_TENSOR.match(text := plain(line)):
             known.setdefault(f"type({found[1]})", "Tensor")
             for part, numbers in (("size", found[2]), ("stride", found[3])):
                 for index, number in enumerate(numbers.split(", ")):
                     if number.isdigit():
                         known.setdefault(f"{found[1]}.{part}()[{index}]", number)
         else:
-            subject, value, _ = _values(text)
+            subject, value, _ = read_condition(text)
             if value != text:
                 known.setdefault(subject, value)
+    # Sizes that are equal share one symbol, which is logged for the first of them alone.
+    for later, first in _SAME_SIZE.findall(tree):
+        if plain(first) in known:
+            known.setdefault(plain(later), known[plain(first)])
     _fill(finding)
-    for index, (guard, earlier) in enumerate(finding.guards):
-        if guard.text.startswith(_STATE):
-            finding.guards[index] = _with_state(guard, state), earlier
+    for failed in finding.guards:
+        if failed.guard.text.startswith(STATE):
+            failed.guard = _with_state(failed.guard, state)
 
 
 def _telling_word(subject: str) -> str:
@@ -158,17 +196,18 @@ def _telling_word(subject: str) -> str:
 
 def _fill(finding: Finding) -> None:
     known = finding.values
-    for index, (guard, earlier) in enumerate(finding.guards):
+    for failed in finding.guards:
+        guard = failed.guard
         if guard.new or not guard.subject:
             continue
         subject = guard.subject
-        parts = subject.split(", ") if _SIZE.match(subject) else [subject]
+        parts = subject.split(", ") if SIZE.match(subject) else [subject]
         new = ", ".join(known[part] for part in parts) if known.keys() >= set(parts) else ""
         if not new and known.get(f"type({subject})") == "Tensor":
             new = "a Tensor"
         # Equal values tell nothing: two classes may share a name, and two objects an address.
         if new and new != guard.old:
-            finding.guards[index] = replace(guard, new=new), earlier
+            failed.guard = replace(guard, new=new)
 
 
 def _with_state(guard: Guard, state: Any) -> Guard:

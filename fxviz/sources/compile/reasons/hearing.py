@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from ..records import items, number, place, printable, text
 from . import costs, failures, guards
 from .breaks import read_break
 from .marks import input_name
+from .nearest import GuardTree, nearest_first
 from .sizes import read_specialisation
 from .stacks import caller_in, entry_of, traced_in
 from .story import Finding, Record, Witness
@@ -25,19 +26,22 @@ _FILE_COMMENT = re.compile(r"# File: (.+?):(\d{1,9}) in (.+?), code: (.*)")
 
 
 class Hearing:
-    """`pack` compresses the text of a graph, and `find` gives a compile of the same rank."""
+    """`pack` compresses text, `find` gives a compile of a rank, and `files` are the log's paths."""
 
     def __init__(
-        self, pack: Callable[[str], bytes], find: Callable[[int | None, str], Compile | None]
+        self,
+        pack: Callable[[str], bytes],
+        find: Callable[[int | None, str], Compile | None],
+        files: Collection[str],
     ) -> None:
-        self._pack, self._find = pack, find
+        self._pack, self._find, self._files = pack, find, files
         self.witness = Witness()
         # The latest recompile of each rank, until its own guards have been logged.
         self._open: dict[int | None, tuple[Compile, Finding]] = {}
 
     @property
     def awaits_values(self) -> bool:
-        """Whether the records in `records.VALUES` are of any use now. They are many and long."""
+        """Whether the records of new symbols are of any use now. They are many and long."""
         return bool(self._open)
 
     def hear(self, compile: Compile, record: Record) -> None:
@@ -75,14 +79,16 @@ class Hearing:
         if kind == "exported_program":
             _name_files(compile.story.findings, text)
         finding = _first_attempt(compile).story.first("recompile")
-        if kind != "dynamo_output_graph" or not finding or finding.frames or not finding.source:
+        if kind != "dynamo_output_graph" or not finding:
             return
-        # A guard on a tensor has no line. It is given the first that reads the tensor.
-        name = re.escape(input_name(finding.source))
-        if use := re.search(rf"^ +\w+(?:: \"[^\"\n]*\")? = [^;\n]*\b{name}\b", text, re.MULTILINE):
-            comment = text.rfind("# File: ", 0, use.start())
-            if comment >= 0 and (found := _FILE_COMMENT.match(text, comment)):
-                finding.frames = [Frame(found[1], int(found[2]), found[3], found[4].strip())]
+        subjects = {each.guard.subject for each in finding.guards}
+        uses = {subject: _first_use(subject, text) for subject in subjects if subject}
+        for each in finding.guards:
+            each.first_use = each.first_use or uses.get(each.guard.subject)
+        self._locate(compile, finding)
+
+    def _locate(self, compile: Compile, finding: Finding) -> None:
+        guards.locate(finding, self._files, compile.where.rpartition(":")[0])
 
     def fail(self, compile: Compile, finding: Finding) -> None:
         """Takes the place of what a partial graph's record could only hint at."""
@@ -113,9 +119,12 @@ class Hearing:
     def _recompile(self, compile: Compile, payload: str) -> Finding:
         finding = guards.read_recompile(payload, lambda id: self._find(compile.rank, id))
         compile.story.findings.insert(0, finding)
+        self._locate(compile, finding)
         return finding
 
     def _values(self, compile: Compile, record: Record) -> None:
+        if record.kind != "create_symbol":
+            compile.story.guard_tree = GuardTree(self._pack(record.payload))
         opener, finding = self._open.get(compile.rank, (None, None))
         if finding is None or opener is not _first_attempt(compile):
             return
@@ -123,8 +132,14 @@ class Hearing:
             body = record.body
             guards.learn_symbol(finding, text(body, "source"), text(body, "val"))
             finding.caller = finding.caller or caller_in(record.frames(items(body, "stack")))
-        elif guards.lacks_values(finding):
+            return
+        if guards.lacks_values(finding):
             guards.learn_guards(finding, printable(record.payload))
+        self._rank(compile, finding)
+
+    def _rank(self, compile: Compile, finding: Finding) -> None:
+        finding.guards = nearest_first(finding, compile.story.guard_tree)
+        self._locate(compile, finding)
 
     def _partial(self, compile: Compile, kind: str, payload: str) -> None:
         if kind == "fx_interpreter_error":
@@ -165,6 +180,9 @@ class Hearing:
         first = _first_attempt(compile)
         if (reason := text(metrics, "recompile_reason")) and not first.story.first("recompile"):
             self._recompile(first, reason)
+        # A compile that failed, or that is over the limit, has logged no guards.
+        if (recompile := first.story.first("recompile")) and not story.guard_tree:
+            self._rank(compile, recompile)
         if not first.story.first("graph break") and not first.story.first("note"):
             # Dynamo also restarts for reasons that are not graph breaks.
             reasons = (r for r in items(metrics, "restart_reasons") if isinstance(r, str))
@@ -186,7 +204,7 @@ class Hearing:
             compile.where = place(text(metrics, "co_filename"), number(metrics, "co_firstlineno"))
         # At the limit on recompiles, Dynamo gives up before it names the function.
         finding = compile.story.first("recompile")
-        for _, earlier in finding.guards if finding else ():
+        for earlier in [each.earlier for each in finding.guards] if finding else ():
             if earlier and not compile.title:
                 compile.title, compile.where = earlier.title, earlier.where
 
@@ -195,6 +213,15 @@ def _first_attempt(compile: Compile) -> Compile:
     while compile.earlier:
         compile = compile.earlier
     return compile
+
+
+def _first_use(subject: str, listing: str) -> Frame | None:
+    """Find the first line that reads a guard's subject. A guard on a tensor has no line itself."""
+    name = re.escape(input_name(subject))
+    use = re.search(rf"^ +\w+(?:: \"[^\"\n]*\")? = [^;\n]*\b{name}\b", listing, re.MULTILINE)
+    comment = listing.rfind("# File: ", 0, use.start()) if use else -1
+    found = _FILE_COMMENT.match(listing, comment) if comment >= 0 else None
+    return Frame(found[1], int(found[2]), found[3], found[4].strip()) if found else None
 
 
 def _name_files(findings: list[Finding], listing: str) -> None:

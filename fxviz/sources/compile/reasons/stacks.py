@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import ntpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from ....schema.parts import Frame
@@ -39,6 +40,27 @@ def _is_library(file: str) -> bool:
 def users_frame(frames: Sequence[Frame]) -> Frame | None:
     """The innermost frame that is not torch's, or else the innermost."""
     return next(filter(is_users, reversed(frames)), frames[-1] if frames else None)
+
+
+def whole_path(short: str, files: Collection[str], preferred: str) -> str:
+    """Find the file that a guard's comment names, among the files of a log.
+
+    torch drops the folders that the path shares with its own, and one more character. If they
+    share only the root, the first folder's name is thus cut too. With no match, only the file's
+    name is given, since the rest is no path.
+    """
+    if short in files or short.startswith(("/", "<")) or ntpath.splitdrive(short)[0]:
+        return short
+    own = next((file for file in files if re.search(r"torch[/\\](_dynamo|fx)[/\\]", file)), "")
+
+    def fits(file: str) -> tuple[bool, bool]:
+        dropped = file.removesuffix(short)
+        is_root = bool(re.fullmatch(r"(\w:)?[/\\].", dropped))
+        is_shared = dropped.endswith(("/", "\\")) and (not own or own.startswith(dropped))
+        return is_root or is_shared, file == preferred
+
+    ending = (file for file in files if file.endswith(short))
+    return max(ending, key=fits, default=ntpath.basename(short))
 
 
 def place_of(frame: Frame | None) -> str:

@@ -13,8 +13,23 @@ from .stacks import place_of, users_frame
 
 if TYPE_CHECKING:
     from ..compiles import Compile, Logged
+    from .nearest import GuardTree
 
 _LONGEST = 2000
+
+
+@dataclass(eq=False)
+class FailedGuard:
+    """The first check of one earlier compile that a call did not pass."""
+
+    guard: Guard
+    earlier: Compile | None
+    # Its place in torch's list, which has the last used compile in front.
+    logged_at: int
+    # The stack that made the guard. A range has one for its lower bound, and one for its upper.
+    stacks: list[list[Frame]]
+    # The first line that reads its subject, for a guard with no line of its own.
+    first_use: Frame | None = None
 
 
 @dataclass(eq=False)
@@ -37,14 +52,17 @@ class Finding:
     inside: tuple[str, ...] = ()
     # For a size that had to stay symbolic: the finding that fixed it.
     cause: Finding | None = None
-    # For a recompile: each guard, with the compile that it belongs to.
-    guards: list[tuple[Guard, Compile | None]] = field(default_factory=list)
+    # For a recompile: a guard for each earlier compile, the nearest first.
+    guards: list[FailedGuard] = field(default_factory=list)
     caller: str = ""
     # What the recompile's own records have told of each subject so far.
     values: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.text = shortened(self.text.strip(), _LONGEST)
+        self.say(self.text)
+
+    def say(self, text: str) -> None:
+        self.text = shortened(text.strip(), _LONGEST)
 
     def event(self) -> Event:
         frame = users_frame(self.frames)
@@ -66,6 +84,7 @@ class Story:
     skipped: str = ""
     # Outside `torch.compile`: the user's frames, and then the function of torch that they called.
     entry: list[Frame] = field(default_factory=list)
+    guard_tree: GuardTree | None = None
 
     def first(self, kind: EventKind) -> Finding | None:
         return next((each for each in self.findings if each.kind == kind), None)
