@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -77,8 +78,8 @@ class Noise:
             pair = trial.pair_of(reading)
             if pair and reading.expected and not trial.is_requantised(reading):
                 outputs[pair[0].node.id] = reading
-            elif reading.node.look.form == "weight":
-                reached.update([id] if _is_quantised(reading) else [])
+            elif reading.is_weight and _is_quantised(reading):
+                reached.add(id)  # It may be stored so, or be quantised in the graph.
             elif reached and reached.intersection(trial.makers(reading)):
                 if reading.expected is None or reading.is_weight:
                     reached.add(id)
@@ -93,7 +94,7 @@ class Noise:
                 layer = self.layers.setdefault(id, _Layer())
                 _add_powers(layer, reading.expected, reading.isolated, reading.actual)
                 if pair := trial.pair_of(reading):
-                    _add_clipping(layer, trial, *pair, reading)
+                    _add_clipping(layer, trial, *pair)
 
     def annotate(self, found: Annotations) -> None:
         numbers = {id: layer.numbers() for id, layer in self.layers.items()}
@@ -123,29 +124,58 @@ def _add_powers(layer: _Layer, expected: Sample, isolated: Sample, actual: Sampl
     layer.high = max(layer.high, expected.statistics.get("max", -math.inf))
 
 
-def _add_clipping(
-    layer: _Layer, trial: Trial, maker: Reading, quantise: Reading, dequantise: Reading
-) -> None:
-    scales, zeros = (trial.argument(quantise, *names) for names in _PARAMETERS)
-    if (
-        scales is None
-        or not maker.actual.tensors
-        or maker.actual.shapes != dequantise.actual.shapes
-    ):
+def _add_clipping(layer: _Layer, trial: Trial, maker: Reading, quantise: Reading) -> None:
+    """Count the values that round to a step outside the range, each with its own scale."""
+    scales = trial.argument(quantise, "scale", "scales")
+    zeros = trial.argument(quantise, "zero_point", "zero_points")
+    fits = maker.actual.shapes == quantise.actual.shapes and len(maker.actual.tensors) == 1
+    if scales is None or not fits or not maker.actual.tensors[0].numel():
         return
+    values, args = maker.actual.tensors[0].cpu(), quantise.node.args
+    # The quantise ops work in float32 at least, and multiply by the scale's inverse.
+    wide = torch.promote_types(values.dtype, torch.float32)
+    block = _block(args, values.shape, scales)
+    steps = (values.to(wide) * _spread(1 / scales.double(), block, values.shape).to(wide)).round()
+    if zeros is not None:
+        steps += _spread(zeros, block, values.shape)
+    dtype = quantise.actual.tensors[0].dtype
+    whole = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    ends = (trial.argument(quantise, "quant_min"), trial.argument(quantise, "quant_max"))
+    low, high = (
+        float(default if end is None else end)
+        for end, default in zip(ends, (whole.min, whole.max), strict=True)
+    )
+    layer.clipped += int(((steps < low) | (steps > high)).sum())
+    layer.values += steps.numel()
     layer.scale = float(scales.max())
-    # Rounding moves a value by half a step at most, so one that moved further was clipped.
-    moved = (widened(dequantise.actual.tensors[0]) - widened(maker.actual.tensors[0])).abs()
-    layer.clipped += int((moved > 0.501 * layer.scale).sum())
-    layer.values += moved.numel()
-    low, high = (quantise.node.args.get(name) for name in ("quant_min", "quant_max"))
-    if zeros is not None and scales.numel() == zeros.numel() == 1:
-        layer.zero_point = zero = int(zeros)
-        if isinstance(low, int) and isinstance(high, int):
-            layer.limits = (low - zero) * layer.scale, (high - zero) * layer.scale
+    if scales.numel() == 1:
+        layer.zero_point = zero = 0 if zeros is None else int(zeros)
+        layer.limits = (low - zero) * layer.scale, (high - zero) * layer.scale
 
 
-_PARAMETERS = (("scale", "scales"), ("zero_point", "zero_points"))
+def _block(args: dict[str, Any], shape: torch.Size, scales: torch.Tensor) -> list[int]:
+    """Find the shape of the values that share a scale: a channel, a group, a token or a block."""
+    if scales.numel() == 1:
+        return list(shape)
+    if "axis" in args:
+        return [1 if dim == args["axis"] % len(shape) else n for dim, n in enumerate(shape)]
+    if block := args.get("block_size"):
+        # A size that is a node's value is a dynamic dimension, which a block takes whole.
+        return [n if isinstance(n, int) else whole for n, whole in zip(block, shape, strict=True)]
+    if scales.dim() == len(shape):
+        return [n // count for n, count in zip(shape, scales.shape, strict=True)]
+    return [1] * (len(shape) - 1) + [math.prod(shape) // scales.numel()]
+
+
+def _spread(numbers: torch.Tensor, block: list[int], shape: torch.Size) -> torch.Tensor:
+    """Repeat each block's number, so that the result broadcasts to `shape`."""
+    if numbers.numel() == 1:
+        return numbers.cpu().reshape(())
+    numbers = numbers.cpu().reshape([n // size for n, size in zip(shape, block, strict=True)])
+    for dim, size in enumerate(block):
+        if 1 < size < shape[dim]:
+            numbers = numbers.repeat_interleave(size, dim)
+    return numbers
 
 
 def _decibels(signal: float, noise: float) -> float:

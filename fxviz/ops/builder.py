@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from ..schema import builder
-from ..schema.graph import Node
-from .looks import call_look
+from ..schema.graph import Graph, Node
+from .costs import size_in_bytes
+from .looks import call_look, quantization_caption
+
+_QUANTISING = ("quantize", "dequantize")
+_INNER = "access_subclass_inner_tensor"
 
 
 class GraphBuilder(builder.GraphBuilder):
@@ -13,3 +19,51 @@ class GraphBuilder(builder.GraphBuilder):
     def set_look(self, node: Node, label: str | None = None) -> None:
         """Give a call the form, caption and kind of its operator, and say whether it is a view."""
         node.look = call_look(node.op, node.target, label, node.args)
+
+    def close(self) -> Graph:
+        """Finish the graph, and add what only the whole of it shows about quantised values."""
+        graph = super().close()
+        nodes = [] if graph.caller else list(graph.walk())
+        if any(node.look.form in _QUANTISING for node in nodes):
+            _mark_dynamic_scales(nodes)
+        if inner := [node for node in nodes if node.look.label == _INNER]:
+            _measure_subclasses(inner, {node.id: node for node in nodes})
+        return graph
+
+
+def _mark_dynamic_scales(nodes: list[Node]) -> None:
+    """A scale that is a node may be a stored weight. It is dynamic if an input decides it."""
+    # The inputs with their views, and what is computed from either.
+    given: set[str] = set()
+    computed: set[str] = set()
+    for node in nodes:
+        sources = [node.outer.node] if node.outer else node.inputs
+        is_passed_on = node.outer or node.look.family == "layout"
+        if not computed.isdisjoint(sources):
+            computed.add(node.id)
+        elif not given.isdisjoint(sources):
+            (given if is_passed_on else computed).add(node.id)
+        elif node.role == "input" and not node.outer:
+            given.add(node.id)
+        if node.look.form in _QUANTISING and node.op == "call_function":
+            is_dynamic = any(ref.node in computed for _, ref in node.refs[1:2])
+            caption = quantization_caption(node.look.label, node.args, is_dynamic)
+            node.look = replace(node.look, caption=caption)
+
+
+def _measure_subclasses(inner: list[Node], nodes: dict[str, Node]) -> None:
+    """Add up the parts of a tensor subclass that are read, if the source gives no size."""
+    parts: dict[str, dict[str, Node]] = {}
+    for node in inner:
+        if node.inputs and node.outputs:
+            attribute = str(list(node.args.values())[-1])
+            parts.setdefault(node.inputs[0], {})[attribute] = node
+    for id, read in reversed(parts.items()):  # A part may be a subclass too.
+        values = [node.outputs[0] for node in read.values()]
+        sizes = [size for value in values if (size := size_in_bytes(value)) is not None]
+        if id not in nodes or len(nodes[id].outputs) != 1 or len(sizes) < len(values):
+            continue
+        (whole,), largest = nodes[id].outputs, values[sizes.index(max(sizes))]
+        if whole.stored_dtype in (None, "packed"):
+            size, dtype = whole.stored_bytes or sum(sizes), largest.stored_dtype or largest.dtype
+            nodes[id].outputs = [replace(whole, stored_bytes=size, stored_dtype=dtype)]

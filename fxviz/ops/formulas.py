@@ -1,4 +1,4 @@
-"""The FLOPs of a call, and the results that printed text leaves out, from shapes alone.
+"""The FLOPs of a call, from shapes alone.
 
 A formula counts a multiply and an add for each term of a product. It raises one of `NOT_KNOWN`
 where a size is unknown or symbolic, or where another library's op only shares the name.
@@ -7,7 +7,7 @@ where a size is unknown or symbolic, or where another library's op only shares t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from math import prod
+from math import isqrt, prod
 from typing import Any
 
 from ..schema.assembler import leaves
@@ -15,6 +15,7 @@ from ..schema.parts import Value
 
 Shape = tuple[int, ...]
 NOT_KNOWN = (LookupError, ValueError, TypeError)
+_LONGEST_CHAIN = 100
 
 
 def static_shape(value: Any) -> Shape | None:
@@ -39,39 +40,146 @@ class Call:
             if name not in args and key not in names:
                 named[name] = args[key]
 
-    def __getitem__(self, name: str) -> Any:
-        return self._named[name]
+    def __getitem__(self, name: str | int) -> Any:
+        """Find an argument by its name, or by its place."""
+        return list(self.args.values())[name] if isinstance(name, int) else self._named[name]
 
     def get(self, name: str, default: Any = None) -> Any:
         return self._named.get(name, default)
 
-    def shape(self, name: str) -> Shape:
-        return _shape(self[name])
+    def shape(self, name: str | int) -> Shape:
+        return known_shape(self[name])
 
     @property
     def result(self) -> Shape:
-        return _shape(self.outputs[0])
+        return known_shape(self.outputs[0])
 
 
-def _shape(value: Any) -> Shape:
+def known_shape(value: Any) -> Shape:
     if (shape := static_shape(value)) is None:
         raise ValueError("a size is not known")
     return shape
 
 
-def product(left: str) -> Callable[[Call], int]:
+def product(left: str | int) -> Callable[[Call], int]:
     """A matrix product, in which each result sums over the last size of the argument `left`."""
-    return lambda call: 2 * prod(call.result) * call.shape(left)[-1]
+    return lambda call: 2 * prod(call.result) * _terms(call[left])
+
+
+def _terms(left: Value) -> int:
+    """Each element of `float4_e2m1fn_x2` holds two numbers."""
+    return known_shape(left)[-1] * (2 if str(left.dtype).endswith("_x2") else 1)
+
+
+def grouped_product(call: Call) -> int:
+    """The groups of two plain matrices divide the summed size among them."""
+    divided = len(call.shape(0)) == len(call.shape(1)) == 2
+    return 2 * prod(call.result[-2:] if divided else call.result) * _terms(call[0])
+
+
+def summed_batches(call: Call) -> int:
+    return 2 * prod(call.shape("batch1")) * call.result[-1]
+
+
+def two_products(call: Call) -> int:
+    return product(0)(call) + product(2)(call)
+
+
+def vector_products(call: Call) -> int:
+    dim = call.get("dim", -1)
+    rank = len(call.result) + 1
+    shapes = ((1,) * (rank - len(shape)) + shape for shape in map(call.shape, ("x", "y")))
+    return 2 * prod(call.result) * max(int(shape[dim]) for shape in shapes)
+
+
+def tensordot(call: Call) -> int:
+    left, right = call.shape(0), call.shape(1)
+    if dims := call.get("dims_other"):  # A size of 1 broadcasts, and then nothing is multiplied.
+        pairs = zip(call["dims_self"], dims, strict=True)
+        return 2 * prod(call.result) * prod(min(int(left[a]), int(right[b])) for a, b in pairs)
+    # The summed sizes are in both operands, and every other size is in one and in the result.
+    return 2 * isqrt(prod(left) * prod(right) * prod(call.result))
+
+
+def chain(call: Call) -> int:
+    """Matrices are multiplied in the cheapest order. A vector may stand at either end."""
+    shapes = [known_shape(value) for value in leaves(list(call.args.values())) if value is not None]
+    if len(shapes) > _LONGEST_CHAIN:
+        raise ValueError("the search for the order would take too long")
+    sizes = [prod(shapes[0][:-1]), *(shape[-1] for shape in shapes[:-1]), prod(shapes[-1][1:])]
+    best = {(start, start + 1): 0 for start in range(len(shapes))}
+    for length in range(2, len(sizes)):
+        for start, end in enumerate(range(length, len(sizes))):
+            best[start, end] = min(
+                best[start, cut] + best[cut, end] + 2 * sizes[start] * sizes[cut] * sizes[end]
+                for cut in range(start + 1, end)
+            )
+    return best[0, len(shapes)]
+
+
+def matrix_power(call: Call) -> int:
+    """A power is made by squaring, with one more product for each further bit that is set."""
+    power = call["n"]
+    if not isinstance(power, int) or power < 0:
+        raise ValueError("an inverse has no count")
+    return max(power.bit_length() + power.bit_count() - 2, 0) * product("input")(call)
+
+
+def bilinear(call: Call) -> int:
+    """The first input is multiplied by the weight, and then that result by the second input."""
+    return 2 * prod(call.result) * (call.shape("input1")[-1] + 1) * call.shape("input2")[-1]
+
+
+def trilinear(call: Call) -> int:
+    """Each operand lacks the dimensions that its `expand` list names."""
+    rank = len(call.shape(0)) + len(call[3])
+    operands: list[dict[str | int, int]] = []
+    for index in range(3):
+        dims = [dim for dim in range(rank) if dim not in call[index + 3]]
+        operands.append(dict(zip(dims, call.shape(index), strict=True)))
+    return _contraction(operands, {dim for dim in range(rank) if dim not in call[6]}, [])
+
+
+def product_backward(gradient: int, left: int) -> Callable[[Call], int]:
+    """Each operand's gradient costs what the forward call does. The fourth argument is a mask."""
+    return lambda call: (
+        2 * sum(map(bool, call[3][:2])) * prod(call.shape(gradient)) * call.shape(left)[-1]
+    )
 
 
 def convolution(call: Call) -> int:
     if call.get("transposed"):
         return transposed_convolution(call)
-    return 2 * prod(call.result) * prod(call.shape("weight")[1:])
+    return 2 * prod(call.result) * prod(_filters(call)[1:])
 
 
 def transposed_convolution(call: Call) -> int:
-    return 2 * prod(call.shape("input")) * prod(call.shape("weight")[1:])
+    return 2 * prod(call.shape("input")) * prod(_filters(call)[1:])
+
+
+def _filters(call: Call) -> Shape:
+    if len(shape := call.shape("weight")) < 3:
+        raise ValueError("it only shares a convolution's name")
+    return shape
+
+
+def packed_convolution(transposed: bool) -> Callable[[Call], int]:
+    """A library's fused convolution, whose filters follow its input, scales and any addend.
+
+    The library may reorder the filters' dimensions, so only their number of elements is used.
+    """
+
+    def count(call: Call) -> int:
+        first = [value for value in list(call.args.values())[:4] if isinstance(value, Value)]
+        _, *_, filters = (known_shape(value) for value in first if len(value.shape or ()) > 2)
+        batch, _, *positions = call.shape(0) if transposed else call.result
+        return 2 * batch * prod(positions) * prod(filters)
+
+    return count
+
+
+def time_first_convolution(call: Call) -> int:
+    return 2 * prod(call.result) * prod(call.shape("weight")[:2])
 
 
 def convolution_backward(call: Call) -> int:
@@ -81,14 +189,59 @@ def convolution_backward(call: Call) -> int:
     return 2 * wanted * prod(positions) * prod(call.shape("weight")[1:])
 
 
-def attention(call: Call) -> int:
-    query, key, value = map(call.shape, ("query", "key", "value"))
-    return 2 * prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+def attention(call: Call, length: int = -2, keys: str = "key") -> int:
+    """`length` is the dimension that counts the keys. Positions that are masked count too."""
+    query, value = call.shape("query"), call.shape("value")
+    return 2 * prod(query[:-1]) * call.shape(keys)[length] * (query[-1] + value[-1])
 
 
-def attention_backward(call: Call) -> int:
+def attention_backward(call: Call, length: int = -2) -> int:
     query, key, value = map(call.shape, ("query", "key", "value"))
-    return 2 * prod(query[:-1]) * key[-2] * (3 * query[-1] + 2 * value[-1])
+    return 2 * prod(query[:-1]) * key[length] * (3 * query[-1] + 2 * value[-1])
+
+
+def unpacked(formula: Callable[[Call, int], int], length: int) -> Callable[[Call], int]:
+    """For a kernel that also takes sequences laid end to end, whose lengths only a run knows."""
+
+    def count(call: Call) -> int:
+        if len(call.shape("query")) != 4 or call.get("cu_seqlens_q") is not None:
+            raise ValueError("the sequences have lengths of their own")
+        return formula(call, length)
+
+    return count
+
+
+def cached_attention(call: Call) -> int:
+    """ExecuTorch's attention has the length before the heads, unless an argument says otherwise."""
+    keys = "key_cache" if call.get("key_cache") else "key"
+    return attention(call, 2 if call.get("is_seq_at_dim_2") else 1, keys)
+
+
+def projected_attention(keys: Callable[[Call], int]) -> Callable[[Call], int]:
+    """Multi-head attention with its four projections. `keys` gives the number of keys."""
+
+    def count(call: Call) -> int:
+        query, key, value = (prod(call.shape(name)) for name in ("query", "key", "value"))
+        return 2 * call.shape("query")[-1] * (2 * query + key + value) + 4 * query * keys(call)
+
+    return count
+
+
+def attended_keys(call: Call) -> int:
+    """A module's call does not say where its batch is, but the weights that it returns do."""
+    return known_shape(call.outputs[1])[-1]
+
+
+def encoder_layer(call: Call) -> int:
+    """Each token meets the layer's four matrices, and every token of its sequence."""
+    source = call.shape(0)
+    weights = sum(prod(call.shape(place)) for place in (3, 5, 14, 16))
+    return 2 * prod(source[:-1]) * weights + 4 * prod(source) * source[-2]
+
+
+def twice(formula: Callable[[Call], int]) -> Callable[[Call], int]:
+    """A backward call that makes the gradients of both the inputs and the weights."""
+    return lambda call: 2 * formula(call)
 
 
 def recurrent(*weights: str) -> Callable[[Call], int]:
@@ -101,7 +254,7 @@ def recurrent(*weights: str) -> Callable[[Call], int]:
         found: Sequence[Any] = [call[name] for name in weights]
         found = found or [v for key, v in call.args.items() if key.startswith("weight_")]
         found = found or [v for v in call.args.values() if isinstance(v, list | tuple)][-1]
-        matrices = [shape for shape in map(_shape, leaves(found)) if len(shape) == 2]
+        matrices = [shape for shape in map(known_shape, leaves(found)) if len(shape) == 2]
         return 2 * prod(call.shape("input")[:-1]) * sum(map(prod, matrices))
 
     return count
@@ -113,13 +266,19 @@ def einsum(call: Call) -> int:
     if not isinstance(equation, str):
         raise TypeError("the subscripts are given as lists")
     terms, arrow, result = equation.replace(" ", "").partition("->")
-    shapes = [_shape(value) for value in rest if isinstance(value, Value)]
+    shapes = [known_shape(value) for value in rest if isinstance(value, Value)]
     operands = [_subscripts(*pair) for pair in zip(terms.split(","), shapes, strict=True)]
-    sizes = {label: size for operand in operands for label, size in operand.items()}
     kept: set[str | int] = set(result) if arrow else {c for c in terms if terms.count(c) == 1}
     if "..." in result or not arrow:
-        kept |= {label for label in sizes if isinstance(label, int)}
-    pending, path, total = [set(operand) for operand in operands], list(call.get("path") or ()), 0
+        kept |= {label for operand in operands for label in operand if isinstance(label, int)}
+    return _contraction(operands, kept, list(call.get("path") or ()))
+
+
+def _contraction(
+    operands: list[dict[str | int, int]], kept: set[str | int], path: list[int]
+) -> int:
+    sizes = {label: size for operand in operands for label, size in operand.items()}
+    pending, has_path, total = [set(operand) for operand in operands], bool(path), 0
     while len(pending) > 1:
         first, second = sorted((path.pop(0), path.pop(0))) if path else (0, 1)
         right, left = pending.pop(second), pending.pop(first)
@@ -127,7 +286,7 @@ def einsum(call: Call) -> int:
         made, summed = (left | right) & needed, (left & right) - needed
         # With nothing to sum it is an elementwise product, and those are not counted.
         total += 2 * prod(sizes[label] for label in made | summed) if summed else 0
-        pending.insert(len(pending) if call.get("path") else 0, made)
+        pending.insert(len(pending) if has_path else 0, made)
     return total
 
 
@@ -137,64 +296,3 @@ def _subscripts(term: str, shape: Shape) -> dict[str | int, int]:
     hidden = range(len(shape) - len(before) - len(after) if dots else 0, 0, -1)
     labels: list[str | int] = [*before, *hidden, *after]
     return {label: size for label, size in zip(labels, shape, strict=True) if size != 1}
-
-
-def _tensor(dtype: str | None, shape: Shape) -> Value:
-    return Value("tensor", dtype, shape)
-
-
-def with_indices(call: Call) -> list[Value]:
-    """Values and their positions. The text may give either."""
-    known = next((value for value in call.outputs if value.shape is not None), None)
-    dtype = getattr(call["input"], "dtype", None)
-    return [_tensor(dtype, _shape(known)), _tensor("int64", _shape(known))]
-
-
-def with_mask(call: Call) -> list[Value]:
-    return [call.outputs[0], _tensor("bool", call.result)]
-
-
-def with_statistics(sizes: Callable[[Call], Shape]) -> Callable[[Call], list[Value]]:
-    """A normalised tensor, and then two statistics, which have these sizes."""
-
-    def results(call: Call) -> list[Value]:
-        if call.outputs[0].dtype not in ("float32", "float64"):
-            raise ValueError("the device decides how wide the statistics are")
-        return [call.outputs[0], *[_tensor(call.outputs[0].dtype, sizes(call))] * 2]
-
-    return results
-
-
-def with_log_sums(call: Call) -> list[Value]:
-    """Attention, and a sum for each query that is at least as wide as a float32."""
-    wide = call.outputs[0].dtype == "float64"
-    return [call.outputs[0], _tensor("float64" if wide else "float32", call.result[:-1])]
-
-
-def alike(call: Call) -> list[Value]:
-    """Two results of one shape and dtype. The text may give either."""
-    known = [value for value in call.outputs if value.shape is not None]
-    return [known[0]] * 2
-
-
-def with_weight(call: Call) -> list[Value]:
-    """A loss, and the total weight of its targets."""
-    return [call.outputs[0], _tensor(call.outputs[0].dtype, ())]
-
-
-def pieces(call: Call) -> list[Value]:
-    """The copied pieces of a tensor, which together are as large as it is."""
-    return [_tensor(getattr(call["input"], "dtype", None), call.shape("input"))]
-
-
-def masked(call: Call) -> list[Value]:
-    """The gradients that the last argument asks for. The others are None."""
-    mask = list(call.args.values())[-1]
-    return [call.outputs[index] for index, wanted in enumerate(mask) if wanted]
-
-
-def with_batch_statistics(call: Call) -> list[Value]:
-    """Outside training, the device decides whether the statistics are empty."""
-    if call["training"] is not True:
-        raise ValueError("the statistics may be empty")
-    return with_statistics(lambda call: call.result[1:2])(call)

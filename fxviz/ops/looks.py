@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..schema.parts import Form, Look, Ref, Text, short_dtype
+from ..schema.parts import Form, Look, Text, short_dtype
 from .table import is_view, operator, short_name
 
 _CHECKS = ("_assert", "_functional_assert", "sym_constrain_range", "_functional_sym_constrain")
@@ -26,7 +26,7 @@ def call_look(op: str, target: str, label: str | None, args: dict[str, Any]) -> 
     """The look of a call. `label` is its short name, where the reader knows one."""
     plain = _plain_look(op, target, label)
     if plain.form in ("quantize", "dequantize"):
-        caption = quantization_caption(_named(args, operator(plain.label).parameters))
+        caption = quantization_caption(plain.label, args)
     elif "arg1" in args and target.startswith("operator."):
         caption = caption_of(_named(args, _PYTHON_OPERATOR))
     else:
@@ -84,15 +84,16 @@ def caption_of(args: dict[str, Any]) -> str:
     return caption
 
 
-def quantization_caption(args: dict[str, Any]) -> str:
-    """Such as `i8 scale 0.0213 zp -3`."""
+def quantization_caption(label: str, args: dict[str, Any], is_dynamic: bool = False) -> str:
+    """Such as `i8 scale 0.0213 zp -3`. A dynamic scale is one that is computed from an input."""
+    args = _named(args, operator(label).parameters)
     dtype = _literal(args.get("dtype", args.get("output_dtype", args.get("input_dtype"))))
     scale, zero = args.get("scale"), args.get("zero_point")
     if isinstance(scale, int | float) and isinstance(zero, int):
         return f"{dtype} scale {scale:.3g} zp {zero}"
-    if "axis" in args:
-        return f"{dtype} per channel"
-    return f"{dtype} dynamic scale" if isinstance(scale, Ref) else dtype
+    if is_dynamic:
+        return f"{dtype} dynamic scale"
+    return f"{dtype} per channel" if "axis" in args else dtype
 
 
 def _literal(value: Any) -> str:

@@ -2,18 +2,28 @@
 
 A quantised graph is written in float ops, between dequantise and quantise nodes that a backend
 fuses with them. The dtypes of an op's outputs therefore say nothing about what it computes in.
+Once decomposed, a weight's dequantise node is only casts and arithmetic, so a quantised weight is
+followed through whatever is computed from weights alone, up to the layer that reads it.
 """
 
 from __future__ import annotations
 
+import re
+from math import prod
+from typing import NamedTuple
+
 from ..schema.annotations import Annotations
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
-from ..schema.parts import Table
+from ..schema.parts import Table, Value
 from .delegation import is_operator
+from .formulas import static_shape
 
 # The key of `Node.meta` that says what a quantiser decided about a node.
 ANNOTATED = "quantization_annotation"
+_NARROW = re.compile(r"(int[1-8]|float[48])(?!\d)")
+_FOUR_BITS = re.compile("int4|4bit")
+_LAYERS = ("matrix product", "convolution", "embedding", "recurrent")
 _WHY = {
     True: "It annotated this op.",
     False: "It did not annotate this op.",
@@ -21,23 +31,34 @@ _WHY = {
 }
 
 
+class _Weight(NamedTuple):
+    elements: int
+    # What it is or was quantised to, if anything.
+    dtype: str | None
+
+
 def is_narrow(dtype: str | None) -> bool:
     """Whether a dtype is one that quantised values are stored in."""
-    return bool(
-        dtype and dtype.lstrip("qu").startswith(("int8", "int4", "int2", "float8", "float4"))
-    )
+    return bool(dtype and _NARROW.search(dtype))
 
 
 def precision_of(graph: Graph) -> Annotations | None:
     """The overlays `quantization` and `compute_dtype`, or None if the graph is not quantised."""
     nodes = graph.by_id
-    if not any(_unpacks(node) for node in nodes.values()):
+    unpacks = any(node.look.form == "dequantize" for node in nodes.values())
+    labels = {node.look.label for node in nodes.values()}
+    has_integers = any(map(_holds_integers, nodes.values())) or any(map(_FOUR_BITS.search, labels))
+    if not (unpacks or has_integers):
         return None
+    weights = _weights(graph)
     dtypes: dict[str, str] = {}
     annotated = _annotations(graph)
     for id, node in nodes.items():
-        if node.look.form == "op" and (dtype := _integers(node, dtypes, annotated.get(id))):
-            dtypes[id] = dtype
+        if node.look.form == "op" and id not in weights:
+            dtype = _read_by_layer(node, weights) or _between_pairs(node, dtypes, annotated.get(id))
+            dtypes.update({id: dtype} if dtype else {})
+    if not (unpacks or dtypes):
+        return None
     kinds = Overlay("quantization", {}, combine="count")
     found = Annotations(
         "precision", [kinds, Overlay("compute_dtype", dict(dtypes), combine="count")]
@@ -45,31 +66,80 @@ def precision_of(graph: Graph) -> Annotations | None:
     for id, node in nodes.items():
         dtype = node.outputs[0].dtype or "" if node.outputs else ""
         is_work = is_operator(node) and node.look.form == "op" and not node.subgraphs
+        prepares = id in weights or node.look.label.startswith("choose_qparams")
         if id in dtypes:
             kinds.values[id] = "quantized"
-        elif is_work and ("float" in dtype or not node.outputs):
+        elif is_work and not prepares and ("float" in dtype or not node.outputs):
             kinds.values[id] = "float"
             rows = (("computes in", dtype or "float"), ("quantiser", _WHY[annotated.get(id)]))
             found.blocks.append((id, Table("Left in float", rows)))
     return found
 
 
-def _unpacks(node: Node) -> bool:
-    """Whether a node turns quantised numbers into floats, as a weight-only layer's cast does."""
-    if node.look.form == "dequantize":
-        return True
-    return node.look.family == "matrix product" and any(map(_narrow_source, _sources(node)))
+def _quantised_dtype(value: Value) -> str | None:
+    """Find the dtype that a tensor's quantised numbers are stored in, if it has any."""
+    stored = value.stored_dtype
+    if stored and stored != value.dtype and (is_narrow(stored) or "float" not in stored):
+        return stored
+    return value.dtype if is_narrow(value.dtype) else None
 
 
-def _narrow_source(node: Node | None) -> str | None:
-    """The dtype of the quantised tensor that a value is a cast or a view of."""
-    for _ in range(4):
-        if node is None:
-            break
-        if node.outputs and is_narrow(node.outputs[0].dtype):
-            return node.outputs[0].dtype
-        node = next(iter(_sources(node)), None) if node.look.family == "layout" else None
-    return None
+def _holds_integers(node: Node) -> str | None:
+    """Find the quantised dtype of a node's first output, or of the weights of its module."""
+    values = (*node.outputs[:1], *(value for _, value in node.look.weights))
+    return next(filter(None, map(_quantised_dtype, values)), None)
+
+
+def _weights(graph: Graph) -> dict[str, _Weight]:
+    """Map each node that is made from weights and constants alone to its largest weight."""
+    found: dict[str, _Weight] = {}
+    # Some graphs take their weights as plain inputs. Even there, a uint8 is likelier a pixel.
+    has_roles = any(node.look.form == "weight" for node in graph.by_id.values())
+    for id, node in graph.by_id.items():
+        form, dtype = node.look.form, _holds_integers(node)
+        if node.outer:
+            found.update({id: found[node.outer.node]} if node.outer.node in found else {})
+        elif form == "weight" or (
+            form == "input" and not has_roles and dtype not in (None, "uint8")
+        ):
+            found[id] = _Weight(_elements(node) or 1, dtype)
+        elif is_operator(node) or form == "pick":
+            made_from = [found.get(each.id) for each in _sources(node)]
+            if None in made_from or node.subgraphs or node.look.family in _LAYERS:
+                continue
+            # A scale is smaller than what it scales, but a float weight is as large as its mask.
+            size, earlier = max(
+                filter(None, made_from), key=lambda w: (w.elements, not w.dtype), default=(0, None)
+            )
+            own = _stored_as(node) if form == "dequantize" else dtype
+            found[id] = _Weight(size, (own or earlier) if size else None)
+    return found
+
+
+def _elements(node: Node) -> int:
+    shape = static_shape(node.outputs[0]) if node.outputs else None
+    return prod(shape) if shape is not None else 0
+
+
+def _read_by_layer(node: Node, weights: dict[str, _Weight]) -> str | None:
+    """Find the dtype of the quantised weights or activations that a layer reads, if it does."""
+    sources, family = _sources(node), node.look.family
+    if family not in _LAYERS:
+        # XNNPACK's and torch's quantised tensors need no dequantise node. Their dtypes say it.
+        own = node.outputs[0].dtype or "" if node.outputs and sources else ""
+        if own.startswith("q") and is_narrow(own):
+            return own
+        return _holds_integers(sources[0]) if family == "attention" and sources else None
+    if _FOUR_BITS.search(node.look.label):
+        return "int4"
+    # The largest weight decides, since a bias or a zero point may have another dtype.
+    stored = sorted((each for each in sources if each.id in weights), key=_elements, reverse=True)
+    found = (
+        *(_quantised_dtype(value) for _, value in node.look.weights),
+        *(weights[each.id].dtype for each in stored),
+        *map(_holds_integers, sources),
+    )
+    return next(filter(None, found), None)
 
 
 def _sources(node: Node) -> list[Node]:
@@ -94,13 +164,9 @@ def _annotations(graph: Graph) -> dict[str, bool]:
     }
 
 
-def _integers(node: Node, known: dict[str, str], annotated: bool | None) -> str | None:
-    """The dtype that an op computes in, if it is quantised."""
+def _between_pairs(node: Node, known: dict[str, str], annotated: bool | None) -> str | None:
+    """Find the dtype of an op that a backend would fuse with the dequantise nodes before it."""
     sources = _sources(node)
-    if node.look.family == "matrix product" and (
-        narrow := [*filter(None, map(_narrow_source, sources))]
-    ):
-        return narrow[-1]
     unpacked = [each for each in sources if each.look.form == "dequantize"]
     if annotated is False:
         return None
@@ -119,8 +185,5 @@ def _integers(node: Node, known: dict[str, str], annotated: bool | None) -> str 
 
 def _stored_as(dequantize: Node) -> str:
     given = dequantize.args.get("dtype", dequantize.args.get("input_dtype"))
-    return (
-        str(given).removeprefix("torch.")
-        if given
-        else _narrow_source(next(iter(_sources(dequantize)), None)) or "int8"
-    )
+    stored = next(filter(None, map(_holds_integers, _sources(dequantize)[:1])), "int8")
+    return str(given).removeprefix("torch.") if given else stored

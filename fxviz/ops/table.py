@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from ..schema.parts import Value
 from . import formulas as f
+from . import results as r
 
 
 class Operator(NamedTuple):
@@ -29,20 +30,27 @@ class Operator(NamedTuple):
 
 
 # Matched against a name in lower case and without underscores. A backward op is of the same kind.
+# `_WORKS` rules out the ops that only prepare a weight, or that interpolate.
+_WORKS = r"(?!.*(upsampl|reorder|prepack(?!ed)|unpack|quantizeweight|combination))"
 _KINDS = {
-    "attention": r".*attention.*",
-    "matrix product": r"(bi)?linear|(add|badd|scaled|int)?b?mm|(add)?mv|matmul|einsum|groupedmm",
-    "convolution": r"(cudnn|mkldnn)?conv(olution.*|(transpose)?\dd|tbc)",
+    "attention": r".*(attention|sdpa|scaleddotproduct).*|transformer((en|de)coder(layer(fwd)?)?)?",
+    "matrix product": _WORKS + r"(.*(linear|matmul|int4mm|packmm).*|.*mm(v2|activation)?|(add)?mv"
+    r"|(v|tensor|linalgvec|vec|(linalg)?multi)?dot|inner|einsum|(linalg)?matrixpower)",
+    "convolution": _WORKS + r".*conv(olution|[a-z]*\dd|tbc|pointwise).*",
     "embedding": r"embedding.*",
-    "recurrent": r"(lstm|gru|rnn(tanh|relu)?)(cell)?|mkldnnrnnlayer|cudnnrnn",
+    "recurrent": r"(quantized)?(lstm|gru|rnn(tanh|relu)?)(cell)?(dynamic|mps)?"
+    r"|mkldnnrnnlayer|(cudnn|miopen)rnn",
     "normalisation": r".*(batch|layer|group|instance|rms)norm.*|(safe|log)?softmax.*",
     "activation": r"(leaky|p|r)?relu6?|[gsc]?elu|silu|mish|glu|softplus"
     r"|(hard)?(sigmoid|tanh|swish)|threshold",
     "reduction": r".*pool.*|sum|mean|a?max|a?min|var(mean)?|std|prod|cumsum|any|all|arg(max|min)",
     "layout": r"((unsafe|et)?view|reshape|permute|transpose|t|expand|(un)?squeeze|(un)?flatten"
     r"|slice|select|split(withsizes)?|chunk|unbind|narrow|alias|detach|cat|stack|contiguous|clone"
-    r"|to(dimorder)?|clonedimorder|getitem|repeat)(copy)?",
+    r"|to(dimorder)?|clonedimorder|getitem|repeat|accesssubclassinnertensor)(copy)?",
 }
+
+# The kinds of work that have FLOPs.
+HEAVY = frozenset({"attention", "matrix product", "convolution", "recurrent"})
 
 # As torch's schemas say, but for `to`, `reshape`, `flatten` and `contiguous`, which often copy.
 _VIEWS = """
@@ -56,25 +64,75 @@ _VIEWS = """
     _autocast_to_full_precision _autocast_to_reduced_precision coalesce pin_memory ravel reshape_as
     resolve_conj resolve_neg __iand__ __ilshift__ __ior__ __irshift__ __ixor__
     broadcast_in_dim collapse_view split_dim view_of view_of_dtype et_view
+    access_subclass_inner_tensor
 """
 _CONVOLUTION = "stride padding dilation transposed output_padding groups"
-_FUSED = ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
-_ATTENTIONS = [f"_scaled_dot_product_{kind}" for kind in _FUSED]
+_FUSED = """flash_attention flash_attention_for_cpu efficient_attention cudnn_attention
+    fused_attention_overrideable"""
+_ATTENTIONS = [f"_scaled_dot_product_{kind}" for kind in _FUSED.split()]
+# Products whose first argument is the left operand, however the right one is packed.
+_PRODUCTS = """
+    vdot imatmul __matmul__ scaled_mm _scaled_mm_v2 _weight_int8pack_mm _weight_int4pack_mm
+    _weight_int4pack_mm_for_cpu _weight_int4pack_mm_with_scales_and_zeros _dyn_quant_matmul_4bit
+    _mixed_dtypes_linear _sparse_semi_structured_linear mkldnn_linear _linear_pointwise _mkl_linear
+    fbgemm_linear_fp16_weight fbgemm_linear_fp16_weight_fp32_activation fbgemm_linear_int8_weight
+    fbgemm_linear_int8_weight_fp32_activation qlinear_pointwise linear_dynamic linear_dynamic_fp16
+    linear_relu linear_relu_dynamic linear_relu_dynamic_fp16 linear_leaky_relu linear_tanh
+    linearrelu int4mm_packed_weight_cpu mixed_linear mixed_mm da8w4_linear_cpu float8_linear_cpu
+"""
+_CONVOLUTIONS = """
+    conv1d conv2d conv3d convrelu1d convrelu2d convrelu3d _convolution_mode mkldnn_convolution
+    cudnn_convolution cudnn_convolution_relu cudnn_convolution_add_relu miopen_convolution
+    miopen_convolution_relu miopen_convolution_add_relu miopen_depthwise_convolution
+    _mps_convolution _nnpack_spatial_convolution _conv_depthwise2d conv_depthwise3d thnn_conv2d
+    _slow_conv2d_forward slow_conv3d slow_conv3d_forward slow_conv_dilated2d slow_conv_dilated3d
+"""
+_TRANSPOSED = """
+    conv_transpose1d conv_transpose2d conv_transpose3d slow_conv_transpose2d slow_conv_transpose3d
+    cudnn_convolution_transpose miopen_convolution_transpose _mps_convolution_transpose
+"""
+_PACKED_CONVOLUTIONS = """
+    _convolution_pointwise qconv_pointwise qconv1d_pointwise qconv2d_pointwise qconv3d_pointwise
+    conv1d_relu conv2d_relu conv3d_relu conv2d_add conv2d_add_relu conv1d_dynamic conv2d_dynamic
+    conv3d_dynamic
+"""
 _QUANTIZED = "quant_min quant_max dtype"
 
 # Each row has names, their parameters, and the formula for their FLOPs.
 _CALLS: list[tuple[str, str, Callable[[f.Call], int] | None]] = [
     ("linear mm bmm matmul linalg_matmul mv dot _scaled_mm _int_mm", "input", f.product("input")),
-    ("addmm", "self mat1", f.product("mat1")),
+    (_PRODUCTS, "", f.product(0)),
+    ("addmm _addmm_activation", "self mat1", f.product("mat1")),
     ("addmv", "self mat", f.product("mat")),
     ("baddbmm", "self batch1", f.product("batch1")),
+    ("addbmm", "self batch1", f.summed_batches),
+    ("grouped_mm _grouped_mm", "", f.grouped_product),
+    ("scaled_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", "", f.grouped_product),
+    ("_mm_plus_mm", "", f.two_products),
+    ("vecdot linalg_vecdot", "x y", f.vector_products),
+    ("tensordot", "self other dims_self dims_other", f.tensordot),
+    ("inner", "", f.tensordot),
+    ("multi_dot linalg_multi_dot chain_matmul", "", f.chain),
+    ("matrix_power linalg_matrix_power", "input n", f.matrix_power),
+    ("bilinear", "input1 input2", f.bilinear),
+    ("_trilinear", "", f.trilinear),
+    ("linear_backward mkldnn_linear_backward", "", f.product_backward(gradient=1, left=0)),
+    ("matmul_backward", "", f.product_backward(gradient=0, left=1)),
     ("einsum", "", f.einsum),
-    ("conv1d conv2d conv3d", "input weight", f.convolution),
-    ("convolution _convolution", f"input weight bias {_CONVOLUTION}", f.convolution),
+    (_CONVOLUTIONS, "input weight", f.convolution),
     (
-        "conv_transpose1d conv_transpose2d conv_transpose3d",
-        "input weight",
-        f.transposed_convolution,
+        "convolution _convolution convolution_overrideable",
+        f"input weight bias {_CONVOLUTION}",
+        f.convolution,
+    ),
+    (_TRANSPOSED, "input weight", f.transposed_convolution),
+    (_PACKED_CONVOLUTIONS, "", f.packed_convolution(transposed=False)),
+    ("_convolution_transpose_pointwise", "", f.packed_convolution(transposed=True)),
+    ("conv_tbc", "input weight", f.time_first_convolution),
+    (
+        "convolution_backward_overrideable",
+        f"grad_output input weight {_CONVOLUTION} output_mask",
+        f.convolution_backward,
     ),
     (
         "convolution_backward",
@@ -87,7 +145,48 @@ _CALLS: list[tuple[str, str, Callable[[f.Call], int] | None]] = [
         "grad_out query key value",
         f.attention_backward,
     ),
-    ("lstm gru rnn rnn_tanh rnn_relu", "input", f.recurrent()),
+    (
+        "_scaled_dot_product_attention_math _scaled_dot_product_attention_math_for_mps "
+        "flex_attention qscaled_dot_product",
+        "query key value",
+        f.attention,
+    ),
+    ("flex_attention_backward", "query key value", f.attention_backward),
+    ("_cudnn_attention_forward", "query key value", f.unpacked(f.attention, 2)),
+    ("_cudnn_attention_backward", "grad_out query key value", f.unpacked(f.attention_backward, 2)),
+    ("_flash_attention_forward", "query key value", f.unpacked(f.attention, 1)),
+    ("_flash_attention_backward", "grad_out query key value", f.unpacked(f.attention_backward, 1)),
+    (
+        "_efficient_attention_forward",
+        "query key value bias cu_seqlens_q",
+        f.unpacked(f.attention, 1),
+    ),
+    (
+        "_efficient_attention_backward",
+        "grad_out query key value bias out cu_seqlens_q",
+        f.unpacked(f.attention_backward, 1),
+    ),
+    ("custom_sdpa", "query key value", f.cached_attention),
+    ("sdpa_with_kv_cache", "query key value key_cache", f.cached_attention),
+    (
+        "custom_quantized_sdpa",
+        "query key value start_pos attn_mask drpout_p is_causal scale q_zero_points q_scales "
+        "k_zero_points k_scales v_zero_points v_scales is_seq_at_dim_2",
+        f.cached_attention,
+    ),
+    (
+        "_native_multi_head_attention",
+        "query key value",
+        f.projected_attention(lambda call: call.shape("key")[-2]),
+    ),
+    (
+        "multi_head_attention_forward",
+        "query key value",
+        f.projected_attention(lambda call: call.shape("key")[0]),
+    ),
+    ("multiheadattention", "query key value", f.projected_attention(f.attended_keys)),
+    ("_transformer_encoder_layer_fwd", "", f.encoder_layer),
+    ("lstm gru rnn rnn_tanh rnn_relu _lstm_mps", "input", f.recurrent()),
     (
         "lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell",
         "input hx w_ih w_hh",
@@ -95,13 +194,26 @@ _CALLS: list[tuple[str, str, Callable[[f.Call], int] | None]] = [
     ),
     ("lstmcell grucell rnncell", "input", f.recurrent()),
     ("mkldnn_rnn_layer", "input weight0 weight1", f.recurrent("weight0", "weight1")),
-    ("_cudnn_rnn", "input weight", f.recurrent("weight")),
+    (
+        "mkldnn_rnn_layer_backward",
+        "input weight1 weight2",
+        f.twice(f.recurrent("weight1", "weight2")),
+    ),
+    ("_cudnn_rnn miopen_rnn", "input weight", f.recurrent("weight")),
+    ("_cudnn_rnn_backward miopen_rnn_backward", "input weight", f.twice(f.recurrent("weight"))),
     ("quantize_per_tensor dequantize_per_tensor", f"input scale zero_point {_QUANTIZED}", None),
     (
         "quantize_per_channel dequantize_per_channel",
         f"input scales zero_points axis {_QUANTIZED}",
         None,
     ),
+    (
+        "quantize_per_token dequantize_per_token quantize_per_channel_group "
+        "dequantize_per_channel_group",
+        f"input scales zero_points {_QUANTIZED}",
+        None,
+    ),
+    ("quantize_affine dequantize_affine", "input block_size scale zero_point dtype", None),
 ]
 
 # Each row has names, their parameters, and the formula for all of their results.
@@ -111,35 +223,35 @@ _SEVERAL: list[tuple[str, str, Callable[[f.Call], list[Value]]]] = [
         "max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool1d adaptive_max_pool2d "
         "adaptive_max_pool3d",
         "input",
-        f.with_indices,
+        r.with_indices,
     ),
-    ("native_dropout", "", f.with_mask),
+    ("native_dropout", "", r.with_mask),
     (
         "native_layer_norm",
         "input normalized_shape",
-        f.with_statistics(lambda call: call.result[: -len(call["normalized_shape"])]),
+        r.with_statistics(lambda call: call.result[: -len(call["normalized_shape"])]),
     ),
     (
         "native_group_norm",
         "input weight bias N C HxW group",
-        f.with_statistics(lambda call: (call.result[0], call["group"])),
+        r.with_statistics(lambda call: (call.result[0], call["group"])),
     ),
-    ("_native_batch_norm_legit_no_training", "", f.with_statistics(lambda _: (0,))),
-    ("_native_batch_norm_legit", "", f.with_statistics(lambda call: call.result[1:2])),
-    ("_scaled_dot_product_flash_attention_for_cpu", "query key value", f.with_log_sums),
+    ("_native_batch_norm_legit_no_training", "", r.with_statistics(lambda _: (0,))),
+    ("_native_batch_norm_legit", "", r.with_statistics(lambda call: call.result[1:2])),
+    ("_scaled_dot_product_flash_attention_for_cpu", "query key value", r.with_log_sums),
     (
         "native_batch_norm",
         "input weight bias running_mean running_var training",
-        f.with_batch_statistics,
+        r.with_batch_statistics,
     ),
-    ("var_mean std_mean aminmax", "", f.alike),
-    ("nll_loss_forward nll_loss2d_forward", "", f.with_weight),
-    ("split_copy split_with_sizes_copy unbind_copy", "input", f.pieces),
+    ("var_mean std_mean aminmax", "", r.alike),
+    ("nll_loss_forward nll_loss2d_forward", "", r.with_weight),
+    ("split_copy split_with_sizes_copy unbind_copy", "input", r.pieces),
     (
         "convolution_backward linear_backward native_batch_norm_backward "
         "native_group_norm_backward native_layer_norm_backward",
         "",
-        f.masked,
+        r.masked,
     ),
 ]
 
@@ -193,10 +305,10 @@ def operator(name: str) -> Operator:
     """The facts for an operator's short name or a module's class. Any name has an answer."""
     listed = LISTED.get(name)
     if listed is None:
-        of_class = LISTED.get(name.lower().replace("convtranspose", "conv_transpose"))
         # An op that works in place returns its first argument.
         in_place = name.endswith("_") and not name.endswith("__")
-        listed = (of_class or Operator())._replace(view=in_place)
+        plain = name.lower().replace("convtranspose", "conv_transpose").removesuffix("_")
+        listed = LISTED.get(plain, Operator())._replace(view=in_place)
     bare = name.lower().replace("_", "").removesuffix("backward")
     kinds = (kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, bare))
     return listed._replace(kind=next(kinds, ""))
@@ -217,5 +329,5 @@ def is_view(op: str, target: str, name: str) -> bool:
 
 _VIEW_OWNERS = {
     *("aten", "prims", "torch", "torch.functional", "torch.Tensor"),
-    *("executorch_prim", "executorch.exir.memory"),
+    *("export", "executorch_prim", "executorch.exir.memory"),
 }

@@ -105,13 +105,18 @@ def _magnified(layers: Layers) -> list[str]:
 
 def layers_of(contents: Contents, which: Graph | str | int | None) -> Layers:
     graphs = contents.graphs if which is None else [contents.find_graph(which)]
-    # The first is nearest to the user's own ops.
-    graph = next((each for each in graphs if "local_sqnr_db" in each.overlays), None)
+    # The first is nearest to the user's own ops, unless it is only half converted.
+    ranked = (each for each in graphs if "local_sqnr_db" in each.overlays)
+    graph = max(ranked, key=_modules_ranked, default=None)
     if graph is None:
         raise FxvizError(_why_none(graphs))
     found = ((graph[id], graph[id].values) for id in graph.overlays["local_sqnr_db"].values)
     layers = (Layer(node, node.module, *map(v.get, Layer._fields[2:])) for node, v in found)  # type: ignore[arg-type]
     return Layers(sorted(layers, key=lambda layer: layer.local_sqnr_db))
+
+
+def _modules_ranked(graph: Graph) -> int:
+    return len({graph[id].module for id in graph.overlays["local_sqnr_db"].values})
 
 
 def _why_none(graphs: list[Graph]) -> str:

@@ -45,6 +45,10 @@ class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         stride: Its strides, where the source gives them.
         device: Its device, where the source gives it.
         text: What stands for a value that is not a tensor.
+        stored_bytes: What a packed tensor holds, with its scales. A weight from torchao's
+            `quantize_` is one: its dtype and shape are those of the floats that it stands for.
+        stored_dtype: The type of a packed tensor's largest part, or `"packed"` where the source
+            does not give it.
 
     Example:
         ```python
@@ -58,6 +62,8 @@ class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     stride: tuple[int | str, ...] | None = None
     device: str | None = None
     text: str | None = None
+    stored_bytes: int | None = None
+    stored_dtype: str | None = None
 
     def __str__(self) -> str:
         if self.shape is None:

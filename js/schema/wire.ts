@@ -155,6 +155,10 @@ export interface Look {
  *     stride: Its strides, where the source gives them.
  *     device: Its device, where the source gives it.
  *     text: What stands for a value that is not a tensor.
+ *     stored_bytes: What a packed tensor holds, with its scales. A weight from torchao's
+ *         `quantize_` is one: its dtype and shape are those of the floats that it stands for.
+ *     stored_dtype: The type of a packed tensor's largest part, or `"packed"` where the source
+ *         does not give it.
  *
  * Example:
  *     ```python
@@ -168,6 +172,8 @@ export interface Value {
   stride?: (number | string)[] | null;
   device?: string | null;
   text?: string | null;
+  stored_bytes?: number | null;
+  stored_dtype?: string | null;
 }
 export interface Mark {
   status?: ("delegated" | "fallback" | "partial" | "unknown") | null;

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import io
 import re
 import zipfile
 
+from msgspec.structs import replace
+
+from ...ops.costs import size_in_bytes
 from ...schema.contents import Contents, unique_name
 from ...schema.graph import Graph
 from .members import read_json
 from .program import read_program
+from .values import Json, variant
 
 _PROGRAM = re.compile(r"(?:[^/]*/)?(?:models/([^/]+)|serialized_exported_program)\.json")
+# Past this size, a pickle's own two or three kilobytes do not show beside the tensors in it.
+_LARGE_PICKLE = 1 << 20
 
 
 def method_order(method: str) -> tuple[bool, str]:
@@ -28,5 +35,42 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
     graphs: list[Graph] = []
     for member, method in sorted(programs_in(archive).items(), key=lambda m: method_order(m[1])):
         name = unique_name(method, (graph.name for graph in graphs))
-        graphs.append(read_program(read_json(archive, member), name, (method,)))
+        program = read_json(archive, member)
+        graphs.append(graph := read_program(program, name, (method,)))
+        _measure_packed_weights(archive, member, program, graph)
     return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
+
+
+def _measure_packed_weights(
+    archive: zipfile.ZipFile, member: str, program: Json, graph: Graph
+) -> None:
+    """A tensor subclass is saved as a pickle, which is measured and never loaded."""
+    root, _, file = member.rpartition("models/")
+    folder = f"{root}data/weights/"
+    config = f"{folder}{file.removesuffix('.json')}_weights_config.json"
+    members = set(archive.namelist())
+    if config not in members:
+        return
+    saved = read_json(archive, config)["config"]
+    for kind, spec in map(variant, program["graph_module"]["signature"].get("input_specs", [])):
+        entry = saved.get(spec.get(f"{kind}_name"), {})
+        if not entry.get("use_pickle") or (path := folder + entry["path_name"]) not in members:
+            continue
+        node = graph.by_id[spec["arg"]["name"]]
+        for value in node.outputs[:1]:
+            size = _stored_bytes(archive, archive.getinfo(path))
+            # Any subclass is pickled. One that packs nothing is no smaller than its shape says.
+            if value.stored_dtype or size < (size_in_bytes(value) or 0):
+                dtype = value.stored_dtype or "packed"
+                node.outputs = [replace(value, stored_bytes=size, stored_dtype=dtype)]
+
+
+def _stored_bytes(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> int:
+    """What `torch.save` writes is a zip, with a member under `data/` for each storage."""
+    if info.file_size > _LARGE_PICKLE or info.compress_type != zipfile.ZIP_STORED:
+        return info.file_size
+    data = io.BytesIO(archive.read(info))
+    if not zipfile.is_zipfile(data):
+        return info.file_size
+    with zipfile.ZipFile(data) as inner:
+        return sum(each.file_size for each in inner.infolist() if "/data/" in each.filename)

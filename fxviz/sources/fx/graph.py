@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from msgspec.structs import replace
 from torch import fx
+from torch.ao.nn.quantized.modules.utils import WeightedQuantizedModule
 
 from ...ops.builder import GraphBuilder
 from ...ops.looks import family_of
@@ -22,7 +23,15 @@ from .reuse import Reuse
 from .scopes import ScopeReader, class_name
 from .snapshot import snapshot_of
 from .text import bounded_text, constant_text, meta_text
-from .values import MISSING, ValueReader, is_container, output_places, traced_value
+from .values import (
+    MISSING,
+    ValueReader,
+    is_container,
+    is_packed,
+    is_packed_object,
+    output_places,
+    traced_value,
+)
 
 _PLAIN = frozenset({int, float, bool, type(None)})
 _CONSTANTS = frozenset({torch.dtype, torch.device, torch.layout, torch.memory_format})
@@ -126,9 +135,13 @@ class _Level:
 
     def _outputs(self, node: Node, live: fx.Node) -> None:
         value = self._value(live)
-        if value is MISSING and live.op == "get_attr":
-            attribute = roles.fetch(self.owner, live.target)
-            value = attribute if isinstance(attribute, torch.Tensor) else MISSING
+        attribute = roles.fetch(self.owner, live.target) if live.op == "get_attr" else None
+        if is_packed_object(attribute):
+            node.outputs = [self.reader.values.packed_object(attribute)]
+            return
+        # A tracer's stand-in for a packed weight may be a plain tensor.
+        if is_packed(attribute) or (value is MISSING and isinstance(attribute, torch.Tensor)):
+            value = attribute
         node.outputs = self.reader.values.outputs(value)
 
     def _context(self, node: Node, live: fx.Node) -> None:
@@ -190,6 +203,8 @@ class _Level:
             self._subgraphs(node, called)
             return
         own = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+        if isinstance(module, WeightedQuantizedModule):  # It unpacks its weight on demand.
+            own.insert(0, ("weight", cast(Any, module).weight()))
         weights = tuple((name, self.reader.values.tensor(tensor)) for name, tensor in own)
         form: Form = "check" if live.target == GUARDS else "op"
         label = type(module).__name__

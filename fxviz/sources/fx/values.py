@@ -11,8 +11,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from msgspec.structs import replace
 from torch.fx.passes.shape_prop import TensorMetadata
 
+from ...ops.costs import size_in_bytes
 from ...schema.parts import Value
 
 MISSING: Any = object()
@@ -30,6 +32,18 @@ def traced_value(meta: Mapping[str, Any]) -> Any:
         return meta["example_value"]
     value = meta.get("tensor_meta")
     return MISSING if value is None else value
+
+
+def is_packed(value: Any) -> bool:
+    """Whether a tensor stores other numbers than a plain one of its shape and dtype would."""
+    return isinstance(value, torch.Tensor) and (
+        value.is_quantized or hasattr(value, "__tensor_flatten__")
+    )
+
+
+def is_packed_object(value: Any) -> bool:
+    """Whether this is what `torch.ao` keeps a quantised linear layer or convolution in."""
+    return isinstance(value, torch.ScriptObject) and hasattr(value, "unpack")
 
 
 def is_container(value: Any) -> bool:
@@ -80,6 +94,26 @@ class ValueReader:
         return [] if value is MISSING else [self._leaf(leaf) for leaf in leaves(value)]
 
     def tensor(self, tensor: torch.Tensor) -> Value:
+        value = self._outside(tensor)
+        if not hasattr(tensor, "__tensor_flatten__"):
+            return value
+        inner = (getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+        parts = [self.tensor(part) for part in inner if isinstance(part, torch.Tensor)]
+        sizes = [size for part in parts if (size := size_in_bytes(part)) is not None]
+        if not sizes or len(sizes) < len(parts):
+            return value
+        largest = parts[sizes.index(max(sizes))]
+        dtype = largest.stored_dtype or largest.dtype
+        return replace(value, stored_bytes=sum(sizes), stored_dtype=dtype)
+
+    def packed_object(self, packed: Any) -> Value:
+        """Describe the object in which `torch.ao` keeps a layer's weight and bias."""
+        weight, bias = packed.unpack()
+        value = self.tensor(weight)
+        size = (size_in_bytes(value) or 0) + (0 if bias is None else bias.nbytes)
+        return replace(value, kind="object", stored_bytes=size, stored_dtype=value.dtype)
+
+    def _outside(self, tensor: torch.Tensor) -> Value:
         dtype, device = tensor.dtype, tensor.device
         if tensor.layout is torch.strided and not tensor.is_nested:
             return self._tensor(dtype, tensor.shape, tensor.stride(), device)

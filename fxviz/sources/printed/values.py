@@ -12,8 +12,10 @@ UNKNOWN = Value("unknown", text="?")
 
 # A tensor subclass wraps the annotation in its name: `DTensor(f32[4], S(0))`.
 _TENSOR = re.compile(
-    r"(?:\w+\()?(b[fc]|[fiucb])(\d\w*)\[([^\]]*)\](?:\[([^\]]*)\])?([a-z]\w*(?::\d+)?)?"
+    r"(?:(\w+)\()?(b[fc]|[fiucb])(\d\w*)\[([^\]]*)\](?:\[([^\]]*)\])?([a-z]\w*(?::\d+)?)?"
 )
+# The subclasses that hold quantised numbers, and print as the floats that they stand for.
+_PACKED = re.compile(r"[iI]nt[x1-8]|Float8|^MX|NF4|FP4|Quantized")
 _DTYPES = {
     "bf": "bfloat",
     "bc": "bcomplex",
@@ -39,9 +41,10 @@ def read_value(annotation: str) -> Value | None:
     match = _TENSOR.match(annotation)
     if match is None:
         return None
-    letters, bits, shape, stride, device = match.groups()
+    subclass, letters, bits, shape, stride, device = match.groups()
     steps = None if stride is None else _sizes(stride)
-    return Value("tensor", _dtype(letters, bits), _sizes(shape), steps, device)
+    stored = "packed" if _PACKED.search(subclass or "") else None
+    return Value("tensor", _dtype(letters, bits), _sizes(shape), steps, device, stored_dtype=stored)
 
 
 def read_ranges(lines: list[str]) -> dict[str, tuple[int | None, int | None]]:
