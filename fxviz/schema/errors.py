@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from .masking import without_values
+from .privacy import edited, public
+
 
 class FxvizError(Exception):
     """Bad input. The message names the thing, the cause and the way out.
@@ -55,9 +58,13 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def one_line(error: BaseException, limit: int = 300) -> str:
-    """Someone else's exception, short enough to quote in a message of ours."""
+    """Someone else's exception, short enough to quote in a message of ours.
+
+    Only its class is public, and the values of any tensor in it are masked.
+    """
     first = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
-    return f"{type(error).__name__}: {shortened(first, limit)}" if first else type(error).__name__
+    name, first = type(error).__name__, shortened(without_values(first[: 20 * limit]), limit)
+    return public(f"{name}: ") + first if first else public(name)
 
 
 def shortened(text: str, limit: int) -> str:
@@ -69,4 +76,4 @@ def shortened(text: str, limit: int) -> str:
 
 def sentence(text: str) -> str:
     """The text with a full stop, unless it ends a sentence already."""
-    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
+    return edited(text, lambda each: each if each.endswith((".", "?", "!", "…")) else f"{each}.")
