@@ -1,10 +1,10 @@
 // Generated from fxviz/schema/codec/wire.py by `make schema`. Do not edit.
 
 /**
- * @minItems 7
- * @maxItems 7
+ * @minItems 8
+ * @maxItems 8
  */
-export type Wire = [Header, Structure, Details, Links, Values, Summary, Outline];
+export type Wire = [Header, Structure, Details, Links, Values, Summary, Outline, Wording];
 /**
  * @minItems 4
  * @maxItems 4
@@ -35,6 +35,7 @@ export type Frame = [string, number, string, string];
 export interface Header {
   manifest: Manifest;
   chunks: [string, number][];
+  wording?: string | null;
 }
 export interface Manifest {
   format: number;
@@ -361,4 +362,12 @@ export interface Lookup {
   cache: string;
   outcome: "bypass" | "hit" | "miss";
   reason?: string;
+}
+/**
+ * What `source=False` keeps of each sentence in a file. An empty form means all of it.
+ */
+export interface Wording {
+  forms: {
+    [k: string]: string;
+  };
 }
