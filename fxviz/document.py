@@ -23,6 +23,7 @@ from .schema.copies import copy_contents
 from .schema.errors import FxvizError, guarded
 from .schema.graph import Graph, Node
 from .schema.overlay import Combine
+from .schema.privacy import public
 from .schema.services import services
 from .schema.subsets import picked
 from .schema.verdict import Verdict
@@ -126,7 +127,7 @@ class Document(Contents):
         return compiles_of(self)
 
     def _take_warnings(self, graph: Graph) -> None:
-        self.warnings += [f"{graph.name}: {warning}" for warning in graph.warnings]
+        self.warnings += [public(f"{graph.name}: ") + warning for warning in graph.warnings]
 
     def _keep_inputs(self, *sources: Any) -> None:
         """Remember the sources that are paths, so that no later write replaces them."""
@@ -146,7 +147,7 @@ class Document(Contents):
 
         Args:
             path: Ends in `.html`, `.fxviz`, `.svg` or `.dot`.
-            source: Whether to keep source lines, file paths and stack traces.
+            source: Whether to keep source lines, paths, strings and messages, or only structure.
             compiles: For a trace, the compiles to write, such as `["0/0"]`. By default, all.
             ranks: For a trace, the ranks to write.
 

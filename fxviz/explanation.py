@@ -78,7 +78,7 @@ class Explanation:
 
         Args:
             path: Ends in `.html`, `.svg`, `.fxviz` or `.dot`.
-            source: Whether to keep source lines, file paths and stack traces.
+            source: Whether to keep source lines, paths, strings and messages, or only structure.
 
         Raises:
             FxvizError: For another suffix, or a place that cannot be written.

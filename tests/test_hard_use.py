@@ -177,8 +177,7 @@ def test_no_part_of_a_path_with_spaces_is_shared(text, tmp_path):
     gm = traced()
     list(gm.graph.nodes)[1].meta["origin"] = text
     fxviz.load(gm).save(tmp_path / "a.fxviz", source=False)
-    saved = fxviz.load(tmp_path / "a.fxviz")[0]["sin"].meta["origin"]
-    assert "<path>" in saved and "Hush" not in saved
+    assert "origin" not in fxviz.load(tmp_path / "a.fxviz")[0]["sin"].meta
 
 
 def test_nothing_that_is_printed_can_steer_a_terminal():

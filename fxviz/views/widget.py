@@ -161,7 +161,7 @@ class Viewer(anywidget.AnyWidget):
 
         Args:
             path: Where to write. Its suffix is `.html`, `.fxviz`, `.svg` or `.dot`.
-            source: Whether to keep source lines, file paths and stack traces.
+            source: Whether to keep source lines, paths, strings and messages, or only structure.
 
         Raises:
             FxvizError: If the suffix is another, or writing fails. An old file then stays whole.

@@ -327,7 +327,8 @@ def test_a_ruling_is_saved_and_loses_its_paths_without_source(tmp_path):
     assert "/data/private" in fxviz.load(path)[1].ruling.text
     rec.document.save(path, source=False)
     ruling = fxviz.load(path)[1].ruling
-    assert (ruling.state, ruling.node) == ("failed", "add") and "no <path> here" in ruling.text
+    assert (ruling.state, ruling.node) == ("failed", "add")
+    assert ruling.text.endswith("Error: <left out>.") and "private" not in ruling.text
 
 
 def test_a_stage_in_a_long_pipeline_gets_the_numbers_that_it_gets_alone():
