@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..schema.change import Change, Link
 from ..schema.graph import Graph, Node
 from ..schema.parts import Note, Value
+from ..schema.privacy import public
 from .side import Side, is_call, sides_of
 
 
@@ -32,7 +33,7 @@ def flag_problems(change: Change) -> None:
 
 def _flag(node: Node, title: str, text: str) -> None:
     if all(note.title != title for note in node.notes):
-        node.notes += (Note(title, text),)
+        node.notes += (public(Note(title, text)),)
 
 
 def _has_values(graph: Graph) -> bool:

@@ -9,6 +9,7 @@ from ..schema.change import Change
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Status
+from ..schema.privacy import public
 
 
 def is_lowered(graph: Graph) -> bool:
@@ -90,4 +91,4 @@ def _compare_lowerings(change: Change) -> None:
                 moved[node.id] = "lost"
     if moved:
         name = "delegation_change"
-        change.after.overlays[name] = Overlay(name, moved, combine="count")
+        change.after.overlays[name] = public(Overlay(name, moved, combine="count"))

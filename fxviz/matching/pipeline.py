@@ -10,6 +10,7 @@ from ..schema.change import Change
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError, guarded
 from ..schema.graph import Graph
+from ..schema.privacy import public
 from .ancestry import ancestors
 from .checks import flag_problems
 from .linking import match
@@ -105,7 +106,7 @@ class Pipeline(Contents):
         for graph in stage.graphs:
             self._take(graph, name if len(stage.graphs) == 1 else f"{name}: {graph.name}")
         self.changes += stage.changes
-        self.warnings += [f"{name}: {warning}" for warning in stage.warnings]
+        self.warnings += [public(f"{name}: ") + warning for warning in stage.warnings]
         superseded = {id(change.before) for change in stage.changes}
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
@@ -139,7 +140,7 @@ class Pipeline(Contents):
         self._take(graph, name)
         if before:
             graph.incoming = self._link(before, graph, link)
-        self.warnings += [f"{graph.name}: {warning}" for warning in stage.warnings]
+        self.warnings += [public(f"{graph.name}: ") + warning for warning in stage.warnings]
         self.latest = [graph]
 
     def _is_rival(self, stage: Contents) -> bool:

@@ -15,6 +15,7 @@ import torch
 
 from ..schema.graph import Node
 from ..schema.parts import Block, Histogram, Table
+from ..schema.privacy import private, public
 from .distance import gaps, is_comparable, statistics, widened
 from .results import Comparison
 from .trial import Reading, Trial
@@ -115,8 +116,12 @@ def evidence(actual: torch.Tensor, expected: torch.Tensor) -> list[Block]:
     if is_comparable(*pair) and a.numel():
         gap = gaps(*pair)
         index = [int(i) for i in torch.unravel_index(gap.argmax(), gap.shape)] if gap.dim() else []
-        rows.append((f"worst, at {index}", *(f"{float(t[tuple(index)]):.6g}" for t in (a, b))))
-    blocks: list[Block] = [Table("Against the reference", tuple(rows), ("", "here", "reference"))]
+        rows.append(
+            (f"worst, at {index}", *(private(f"{float(t[tuple(index)]):.6g}") for t in (a, b)))
+        )
+    blocks: list[Block] = [
+        public(Table("Against the reference", tuple(rows), ("", "here", "reference")))
+    ]
     finite = [tensor[tensor.isfinite()] for tensor in (a, b)]
     if (both := torch.cat(finite)).numel() and (low := float(both.min())) < (
         high := float(both.max())

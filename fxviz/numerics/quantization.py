@@ -17,6 +17,7 @@ from ..ops.precision import is_narrow
 from ..schema.annotations import Annotations
 from ..schema.overlay import Combine, Overlay
 from ..schema.parts import Table
+from ..schema.privacy import public
 from .distance import is_packed, widened
 from .samples import Sample
 from .trial import Reading, Trial
@@ -60,7 +61,7 @@ class _Layer:
         rows = [("float range", f"{self.low:.4g} … {self.high:.4g}")]
         if self.limits:
             rows.append(("quantised range", f"{self.limits[0]:.4g} … {self.limits[1]:.4g}"))
-        return Table("Quantisation", tuple(rows))
+        return public(Table("Quantisation", tuple(rows)))
 
 
 class Noise:

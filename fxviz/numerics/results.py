@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..schema.errors import FxvizError
+from ..schema.privacy import public
 from ..schema.snapshot import Outcome, Written
 from .distance import max_abs_error, tensors_in, widened
 
@@ -95,7 +96,7 @@ def _by_name(found: Comparison, actual: Outcome, expected: Outcome, tolerance: T
     for name, (maker, value) in zip(actual.names or (), actual.results, strict=True):
         wanted = theirs[name][1] if name in theirs else None
         if value is None and wanted is not None:
-            found.differences.append(Difference(math.inf, f"{name} is missing."))
+            found.differences.append(Difference(math.inf, public(f"{name} is missing.")))
         elif wanted is not None:
             _add(found, name, value, wanted, tolerance, maker, None)
         elif value is not None:
@@ -114,7 +115,7 @@ def _by_place(found: Comparison, actual: Outcome, expected: Outcome, tolerance: 
         if len(mine) == len(theirs):
             found.unchecked.append("Its results that are not tensors have no counterparts.")
     if len(mine) != len(theirs):
-        text = f"It has {len(mine)} results, and the reference has {len(theirs)}."
+        text = public(f"It has {len(mine)} results, and the reference has {len(theirs)}.")
         found.differences.append(Difference(math.inf, text))
     else:
         for number, ((maker, value), (_, wanted)) in enumerate(zip(mine, theirs, strict=True), 1):
@@ -138,13 +139,18 @@ def _add(
     a, b = pair
     error, text = max_abs_error(a, b), ""
     if a.shape != b.shape:
-        text = f"{name} has the shape {list(a.shape)}, and the reference's has {list(b.shape)}."
+        text = public(
+            f"{name} has the shape {list(a.shape)}, and the reference's has {list(b.shape)}."
+        )
     elif a.dtype != b.dtype:
-        text = f"{name} is {a.dtype}, and the reference's is {b.dtype}.".replace("torch.", "")
+        text = f"{name} is {a.dtype}, and the reference's is {b.dtype}."
+        text = public(text.replace("torch.", ""))
     elif math.isinf(error):
-        text = f"{name} has a NaN or an infinity where the reference's has none, or lacks one."
+        text = public(
+            f"{name} has a NaN or an infinity where the reference's has none, or lacks one."
+        )
     elif not tolerance.allows(a, b, error):
-        text = f"{name} is off by {error:.3g}."
+        text = public(f"{name} is off by {error:.3g}.")
     elif not a.numel():
         found.unchecked.append(f"{name} is empty, as the reference's is.")
     elif a.isnan().all():

@@ -23,6 +23,7 @@ from ..schema.bulk import in_bulk
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Ref, Text, Value, bytes_per_element
+from ..schema.privacy import public
 from .formulas import NOT_KNOWN, Call, static_shape
 from .results import pieces
 from .table import HEAVY, Operator, operator
@@ -73,7 +74,7 @@ def add_costs(graph: Graph) -> None:
             graph.overlays[name] = Overlay(name, figures, unit)
         if figures and reasons:
             unknown = f"{name}_unknown"
-            graph.overlays[unknown] = Overlay(unknown, reasons, combine="count")
+            graph.overlays[unknown] = public(Overlay(unknown, reasons, combine="count"))
 
 
 def _flops(node: Node, known: KnownCosts) -> int | str | None:

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..schema.parts import Form, Look, Text, short_dtype
+from ..schema.privacy import public
 from .table import is_view, operator, short_name
 
 _CHECKS = ("_assert", "_functional_assert", "sym_constrain_range", "_functional_sym_constrain")
@@ -81,7 +82,8 @@ def caption_of(args: dict[str, Any]) -> str:
         longer = f"{caption} {text if name in _BARE else f'{name}={text}'}".lstrip()
         if len(longer) <= _CAPTION_LENGTH:
             caption = longer
-    return caption
+    quotes_a_string = any(type(args[name]) is str for name in _TELLING.intersection(args))
+    return caption if quotes_a_string else public(caption)
 
 
 def quantization_caption(label: str, args: dict[str, Any], is_dynamic: bool = False) -> str:
@@ -90,10 +92,10 @@ def quantization_caption(label: str, args: dict[str, Any], is_dynamic: bool = Fa
     dtype = _literal(args.get("dtype", args.get("output_dtype", args.get("input_dtype"))))
     scale, zero = args.get("scale"), args.get("zero_point")
     if isinstance(scale, int | float) and isinstance(zero, int):
-        return f"{dtype} scale {scale:.3g} zp {zero}"
+        return public(f"{dtype} scale {scale:.3g} zp {zero}")
     if is_dynamic:
-        return f"{dtype} dynamic scale"
-    return f"{dtype} per channel" if "axis" in args else dtype
+        return public(f"{dtype} dynamic scale")
+    return public(f"{dtype} per channel" if "axis" in args else dtype)
 
 
 def _literal(value: Any) -> str:

@@ -16,6 +16,7 @@ from ..schema.annotations import Annotations
 from ..schema.graph import Graph, Node
 from ..schema.overlay import Overlay
 from ..schema.parts import Table, Value
+from ..schema.privacy import public
 from .delegation import is_operator
 from .formulas import static_shape
 
@@ -72,7 +73,8 @@ def precision_of(graph: Graph) -> Annotations | None:
         elif is_work and not prepares and ("float" in dtype or not node.outputs):
             kinds.values[id] = "float"
             rows = (("computes in", dtype or "float"), ("quantiser", _WHY[annotated.get(id)]))
-            found.blocks.append((id, Table("Left in float", rows)))
+            found.blocks.append((id, public(Table("Left in float", rows))))
+    found.overlays = public(found.overlays)
     return found
 
 

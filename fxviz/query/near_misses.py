@@ -12,7 +12,7 @@ from ..schema.graph import Graph
 from ..schema.overlay import Overlay
 from ..schema.parts import Note, Table
 from ..schema.patterns import Findings, Near
-from ..schema.privacy import printable
+from ..schema.privacy import printable, public
 
 _MOST_LINES = 8
 _MOST_PATTERNS = 20
@@ -95,7 +95,7 @@ def _graph_marks(found: Findings, groups: list[list[Near]], ids: list[str]) -> A
             whose = f" of {found.patterns[miss.pattern].name}" if _is_several(found) else ""
             marks.notes.append((ids[miss.node], Note(f"Near miss{whose}", _plain(miss.text))))
     marks.overlays = [
-        Overlay(_COLOURING, parts, combine="count"),
+        public(Overlay(_COLOURING, parts, combine="count")),
         Overlay(_NUMBER, numbers, combine="min"),
     ]
     rows = [(_plain(group[0].text), str(len(group))) for group in groups]
@@ -123,7 +123,7 @@ def _pattern_marks(
     elif any(hit.pattern == number for hit in found.hits):
         parts = {node.id: _MATCHES for node in drawn if node.op not in ("placeholder", "output")}
     notes = [(g[0].differing, Note(_counted(len(g), "near miss"), _plain(g[0].text))) for g in own]
-    return Annotations("explain", [Overlay(_COLOURING, parts, combine="count")], notes)
+    return Annotations("explain", [public(Overlay(_COLOURING, parts, combine="count"))], notes)
 
 
 def _plain(text: str) -> str:

@@ -44,7 +44,8 @@ def guarded(warnings: list[str], what: str, *refusals: type[Exception]) -> Itera
     except refusals:
         raise
     except Exception as error:
-        text = f"Some {what} may be missing, since fxviz failed with {sentence(one_line(error))}"
+        text = public(f"Some {what} may be missing, since fxviz failed with ")
+        text += sentence(one_line(error))
         if text not in warnings:
             warnings.append(text)
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Literal
+from typing import Annotated, Literal
 
 from msgspec import Struct
+
+from .privacy import LEFT_OUT, Kept, Public, Sentences, redacted
 
 Role = Literal["input", "parameter", "buffer", "constant", "mutation", "output"]
 Status = Literal["delegated", "fallback", "partial", "unknown"]
@@ -35,6 +37,12 @@ def bytes_per_element(dtype: str) -> int:
     return max(int(bits[0]) // 8, 1) if bits else 1
 
 
+# The text of any other kind of value is a number, a size or the name of a type.
+_UNLESS_STRING = Kept(lambda text, value: LEFT_OUT if value.kind in ("str", "bytes") else text)
+# A box has no room to say that something is left out.
+_IF_PUBLIC = Kept(lambda text, _: text if redacted(text) == text else "")
+
+
 class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """One output of a node.
 
@@ -56,14 +64,14 @@ class Value(Struct, frozen=True, omit_defaults=True, cache_hash=True):
         ```
     """
 
-    kind: str
-    dtype: str | None = None
-    shape: tuple[int | str, ...] | None = None
-    stride: tuple[int | str, ...] | None = None
-    device: str | None = None
-    text: str | None = None
-    stored_bytes: int | None = None
-    stored_dtype: str | None = None
+    kind: Public[str]
+    dtype: Public[str | None] = None
+    shape: Public[tuple[int | str, ...] | None] = None
+    stride: Public[tuple[int | str, ...] | None] = None
+    device: Public[str | None] = None
+    text: Annotated[str | None, _UNLESS_STRING] = None
+    stored_bytes: Public[int | None] = None
+    stored_dtype: Public[str | None] = None
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -130,36 +138,36 @@ class Scope(Struct, frozen=True, cache_hash=True):
 class Look(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """What a reader tells the viewer about drawing a node."""
 
-    form: Form
-    label: str
-    caption: str = ""
+    form: Public[Form]
+    label: Public[str]
+    caption: Annotated[str, _IF_PUBLIC] = ""
     # The kind of work, such as "matrix product", which the default colouring shows.
-    family: str = ""
+    family: Public[str] = ""
     # What a called module holds, which no node of the graph stands for.
-    weights: tuple[tuple[str, Value], ...] = ()
+    weights: Public[tuple[tuple[str, Value], ...]] = ()
     # Whether the result shares an input's memory.
-    view: bool = False
+    view: Public[bool] = False
     # Whether several edges into it are added up.
-    sums: bool = False
+    sums: Public[bool] = False
 
 
 class Note(Struct, frozen=True, omit_defaults=True):
     """A finding about a node, shown on it and in the inspector. An `info` is no problem."""
 
-    title: str
-    text: str
-    severity: Literal["info", "warning", "error"] = "warning"
+    title: Public[str]
+    text: Sentences[str]
+    severity: Public[Literal["info", "warning", "error"]] = "warning"
     # For a note about an edge: the id of the node at its other end, which reads this one.
-    user: str | None = None
+    user: Public[str | None] = None
 
 
 class Kernel(Struct, frozen=True, omit_defaults=True, cache_hash=True):
     """One call of a compiled kernel. The nodes that have it are drawn as one box."""
 
     # No other call in its graph has this name.
-    name: str
+    name: Public[str]
     # Such as "Triton" or "library".
-    kind: str
+    kind: Public[str]
     # A few lines of its code, for the box.
     lines: tuple[str, ...] = ()
 
@@ -167,48 +175,48 @@ class Kernel(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 class Table(Struct, frozen=True, omit_defaults=True, tag="table"):
     """A block of the inspector: rows of text under a title."""
 
-    title: str
-    rows: tuple[tuple[str, ...], ...]
-    header: tuple[str, ...] = ()
+    title: Public[str]
+    rows: Sentences[tuple[tuple[str, ...], ...]]
+    header: Sentences[tuple[str, ...]] = ()
     # For each row, the search that a click on it runs, or nothing.
-    queries: tuple[str, ...] = ()
+    queries: Sentences[tuple[str, ...]] = ()
 
 
 class Code(Struct, frozen=True, tag="code"):
     """A block of the inspector: text whose lines and spaces matter."""
 
-    title: str
-    text: str
+    title: Public[str]
+    text: Sentences[str]
 
 
 class Histogram(Struct, frozen=True, tag="histogram"):
     """A block of the inspector: counts in even bins from `low` to `high`, which are finite."""
 
-    title: str
-    low: float
-    high: float
-    counts: tuple[int, ...]
+    title: Public[str]
+    low: Public[float]
+    high: Public[float]
+    counts: Public[tuple[int, ...]]
 
 
 class Series(Struct, frozen=True, tag="series"):
     """A block of the inspector: a few lines, sampled evenly over `seconds`. None is a gap."""
 
-    title: str
-    seconds: float
-    lines: tuple[tuple[float | None, ...], ...]
-    caption: str = ""
+    title: Public[str]
+    seconds: Public[float]
+    lines: Public[tuple[tuple[float | None, ...], ...]]
+    caption: Public[str] = ""
 
 
 class Raster(Struct, frozen=True, tag="raster"):
     """A block of the inspector: events on a grid, with time across and neurons down."""
 
-    title: str
-    seconds: float
-    columns: int
-    rows: int
+    title: Public[str]
+    seconds: Public[float]
+    columns: Public[int]
+    rows: Public[int]
     # The cells that hold an event, each as `row * columns + column`.
-    cells: tuple[int, ...]
-    caption: str = ""
+    cells: Public[tuple[int, ...]]
+    caption: Public[str] = ""
 
 
 Block = Table | Code | Histogram | Series | Raster

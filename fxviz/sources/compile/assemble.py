@@ -19,6 +19,7 @@ from ...schema.errors import guarded
 from ...schema.graph import Graph
 from ...schema.outline import Section
 from ...schema.passes import MadeBy
+from ...schema.privacy import public
 from ..printed.graph import fill_graph
 from .compiles import Compile, unpack
 from .findings import add_findings
@@ -99,7 +100,9 @@ def _graph(
         return graph
     graph = Graph(title, kind, path)
     if logged.cut:
-        graph.warnings.append(f"The log ends in {graph.name}, so its last nodes may be missing.")
+        graph.warnings.append(
+            public(f"The log ends in {graph.name}, so its last nodes may be missing.")
+        )
     graph.defer(partial(_load, stage, graphs))
     return graph
 

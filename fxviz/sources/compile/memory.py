@@ -14,6 +14,7 @@ from itertools import accumulate
 from ...schema.graph import Graph, Node
 from ...schema.overlay import Overlay
 from ...schema.parts import Table
+from ...schema.privacy import public
 from .storage import Storage, is_op, storage_of
 
 _TITLE = "Alive at the peak"
@@ -34,7 +35,7 @@ def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
     lives = _lives(graph, forward)
     if unknown := sum(life.bytes is None for life in lives):
         text = f"unknown, as {unknown:,} of {len(lives):,} sizes are symbolic or not given"
-        graph.summary[_TITLE] = Table(_TITLE, (("peak", text),))
+        graph.summary[_TITLE] = public(Table(_TITLE, (("peak", text),)))
         return
     changes = [0] * (len(graph.nodes) + 1)
     for life in lives:
@@ -55,7 +56,9 @@ def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
     rows += [(life.node.id, life.bytes or 0, life.node.id) for life in listed]
     rows += [(f"{len(rest):,} more", sum(life.bytes or 0 for life in rest), "")] if rest else []
     cells = tuple((name, f"{size:,}") for name, size, _ in rows)
-    graph.summary[_TITLE] = Table(_TITLE, cells, ("Node", "Bytes"), tuple(row[2] for row in rows))
+    graph.summary[_TITLE] = public(
+        Table(_TITLE, cells, ("Node", "Bytes"), tuple(row[2] for row in rows))
+    )
 
 
 def _lives(graph: Graph, forward: Graph | None) -> list[_Life]:

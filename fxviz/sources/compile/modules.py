@@ -15,6 +15,7 @@ from functools import lru_cache, reduce
 
 from ...schema.graph import Graph, Node
 from ...schema.parts import Frame, Scope, Table
+from ...schema.privacy import public
 from .compiles import unpack
 from .stages import Stage
 
@@ -59,9 +60,9 @@ def infer_modules(stage: Stage, graphs: Mapping[Stage, Graph]) -> None:
     calls = [node for node in graph.nodes if node.op in ("call_function", "call_method")]
     if placed := [node for node in calls if node.scope]:
         for node in placed:
-            node.meta = node.meta | {"module": _EVIDENCE}
+            node.meta = node.meta | {"module": public(_EVIDENCE)}
         rows = (("≈ Inferred", f"{len(placed):,} of {len(calls):,} ops"),)
-        graph.summary[_TITLE] = Table(_TITLE, rows)
+        graph.summary[_TITLE] = public(Table(_TITLE, rows))
 
 
 def _has_modules(stage: Stage) -> bool:

@@ -13,15 +13,18 @@ from collections.abc import Hashable, Iterable
 from ...schema.graph import Graph, Node
 from ...schema.overlay import Overlay
 from ...schema.parts import Note, Table
+from ...schema.privacy import public
 from .storage import Storage, examples_of, is_op, storage_of
 
 _TITLE = "Saved for backward"
 _BY_MODULE = "Saved by module"
 _TOTAL = "Saved in all"
-_RECOMPUTED = Note(
-    "recomputed",
-    "Forward computes this too. Backward does it again, so that it need not be saved.",
-    "info",
+_RECOMPUTED = public(
+    Note(
+        "recomputed",
+        "Forward computes this too. Backward does it again, so that it need not be saved.",
+        "info",
+    )
 )
 
 
@@ -38,7 +41,7 @@ def add_saved(graph: Graph, backward_inputs: set[str]) -> None:
             if node is not storage.owner:
                 rows.append(("A view of", storage.owner.id))
             rows.append(("Bytes", _text([storage]) if node is first else f"counted on {first.id}"))
-            node.blocks += (Table(_TITLE, tuple(rows)),)
+            node.blocks += (public(Table(_TITLE, tuple(rows))),)
     if not held:
         return
     sizes: dict[str, int | float | str] = {
@@ -101,7 +104,7 @@ def _totals(graph: Graph, held: dict[Node, Storage]) -> Table:
     if at:
         general = (each._replace(bytes=None) if each.formula else each for each in storages)
         rows.append(("total, at any size", f"{len(storages):,}", _text(general)))
-    return Table(_TOTAL, tuple(rows), ("Kind", "Storages", "Bytes"))
+    return public(Table(_TOTAL, tuple(rows), ("Kind", "Storages", "Bytes")))
 
 
 def _by_module(held: dict[Node, Storage]) -> Table:
@@ -115,7 +118,7 @@ def _by_module(held: dict[Node, Storage]) -> Table:
     paths = sorted(modules, key=lambda path: (_weight(made[path]), _weight(modules[path])))
     rows = tuple((path, _text(made[path]), _text(modules[path])) for path in paths)
     queries = tuple(rf"module:/^{re.escape(path)}(\.|$)/ has:saved_bytes" for path in paths)
-    return Table(_BY_MODULE, rows, ("Module", "Activations", "All bytes"), queries)
+    return public(Table(_BY_MODULE, rows, ("Module", "Activations", "All bytes"), queries))
 
 
 def _by_node(held: dict[Node, Storage]) -> Table:
@@ -124,7 +127,7 @@ def _by_node(held: dict[Node, Storage]) -> Table:
         (node.id, str(node.outputs[0]) if node.outputs else "tensor", _text([held[node]]))
         for node in nodes
     )
-    return Table(_TITLE, rows, ("Node", "Value", "Bytes"), tuple(node.id for node in nodes))
+    return public(Table(_TITLE, rows, ("Node", "Value", "Bytes"), tuple(node.id for node in nodes)))
 
 
 def recomputed(forward: Graph, backward: Graph) -> list[Node]:
@@ -143,4 +146,4 @@ def mark_recomputed(graph: Graph, ops: Iterable[Node]) -> None:
             node.notes += (_RECOMPUTED,)
             values[node.id] = "recomputed"
     if values:
-        graph.overlays["recomputed"] = Overlay("recomputed", values, combine="count")
+        graph.overlays["recomputed"] = public(Overlay("recomputed", values, combine="count"))

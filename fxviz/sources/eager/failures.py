@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ...schema.errors import one_line, sentence
 from ...schema.graph import Graph, Node
 from ...schema.parts import Frame, Note
+from ...schema.privacy import public
 from ..fx.frames import parse_frames
 from .places import is_users, stack_text
 
@@ -51,7 +52,7 @@ def cause_of(error: BaseException) -> Cause:
         current = current.__cause__ or current.__context__
     text = sentence(one_line(error))
     meaning = next((f" {words}" for phrase, words in _MEANINGS.items() if phrase in text), "")
-    return Cause(text + meaning, frames, "in output" in text)
+    return Cause(text + public(meaning), frames, "in output" in text)
 
 
 def mark_cause(graph: Graph, cause: Cause, reads: Mapping[Any, list[str]]) -> None:

@@ -213,7 +213,7 @@ def _failing_node(tape: Tape, ops: Ops, error: Exception) -> fx.Node:
     )
     inputs = [tape.current(value) for value in given if isinstance(value, torch.Tensor)]
     place = trace, stack if unwound is error else {}
-    return tape.call(raised, "raised", (one_line(error), *inputs), None, place)
+    return tape.call(raised, "raised", (str(one_line(error)), *inputs), None, place)
 
 
 def _owner(tape: Tape) -> torch.nn.Module:

@@ -13,6 +13,7 @@ from torch import fx
 
 from ...schema.limits import limit
 from ...schema.parts import Note
+from ...schema.privacy import public
 from ..fx.compat import FakeTensor, FakeTensorMode, handle_of
 from ..fx.frames import parse_frames
 from ..fx.holders import free_target
@@ -29,11 +30,13 @@ _LITERALS = frozenset({type(None), bool, int, float, complex, str})
 _LITERALS |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
 # Past this many writes that a tensor has not caught up with, its views are made from them all.
 _MOST_PENDING = 32
-_RETURNED = Note(
-    "From outside torch",
-    "Python or NumPy made this value during the run. It is a constant here, and what it was "
-    "computed from is not among its inputs.",
-    "info",
+_RETURNED = public(
+    Note(
+        "From outside torch",
+        "Python or NumPy made this value during the run. It is a constant here, and what it was "
+        "computed from is not among its inputs.",
+        "info",
+    )
 )
 
 
@@ -185,7 +188,8 @@ class Tape:
             node.meta[READ_KEY] = how
             frames = parse_frames(trace)
             where = f" in `{frames[-1].code}`" if frames and frames[-1].code else ""
-            text = f"Python read its value with {how}{where}. What follows is the path of one run."
+            text = public(f"Python read its value with {how}") + where
+            text += public(". What follows is the path of one run.")
             self.notes[node].append(Note("Read by Python", text, "info"))
         if shares_memory:
             block = self.origin(tensor).block

@@ -7,6 +7,7 @@ from typing import Any
 from ...ops.delegation import backend_name, is_operator
 from ...schema.graph import Graph
 from ...schema.parts import Look, Table
+from ...schema.privacy import public
 from ..fx.partitions import border_table, mark_call, mark_fallbacks
 
 
@@ -20,7 +21,7 @@ def mark_delegates(graph: Graph) -> None:
     for call in calls:  # Outer calls come first, so the innermost backend wins.
         module = snapshot_of(graph).attributes[call.refs[0][1].node]
         mark_call(call, call.subgraphs[0], str(module.backend_id), True)
-        call.look = Look("op", call.look.label, f"{len(module.processed_bytes):,} B blob")
+        call.look = Look("op", call.look.label, public(f"{len(module.processed_bytes):,} B blob"))
         call.blocks += (delegate_table(module), border_table(call))
     mark_fallbacks(graph.by_id.values())
 
@@ -34,7 +35,7 @@ def mark_whole(graph: Graph, lowered: Any) -> None:
 
 
 def delegate_table(lowered: Any) -> Table:
-    rows = [("blob", f"{len(lowered.processed_bytes):,} bytes")]
+    rows = [public(("blob", f"{len(lowered.processed_bytes):,} bytes"))]
     for spec in lowered.compile_specs:
         value = bytes(spec.value)
         printable = value.isascii() and value.decode().isprintable()

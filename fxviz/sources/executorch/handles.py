@@ -12,6 +12,7 @@ from typing import Any
 from ...ops.delegation import backend_name, is_operator
 from ...schema.graph import Graph, Node
 from ...schema.parts import Table
+from ...schema.privacy import public
 from ..archive.values import Json
 from .instructions import Instruction, emitted, mark_emitted
 
@@ -80,7 +81,7 @@ def _mark_statuses(
     def unknown(node: Node, why: str, possible: list[int]) -> None:
         node.status = "unknown"
         node.partition = ", ".join(partitions[index] for index in sorted(possible)) or None
-        node.blocks += (Table("Delegation", (("unknown", why),)),)
+        node.blocks += (public(Table("Delegation", (("unknown", why),))),)
 
     places: dict[str | None, Counter[int]] = defaultdict(Counter)
     for index, listed in handles.items():
@@ -106,8 +107,10 @@ def _mark_statuses(
     named = {name for node in graph.walk() for name in (node.partition or "").split(", ")}
     if missing := [name for name in partitions.values() if name not in named]:
         graph.warnings.append(
-            f"The record does not say which ops are in {', '.join(missing)}, so {graph.name!r} "
-            "counts too few partitions. Open the .pte to see them all."
+            public(
+                f"The record does not say which ops are in {', '.join(missing)}, so {graph.name!r} "
+                "counts too few partitions. Open the .pte to see them all."
+            )
         )
 
 

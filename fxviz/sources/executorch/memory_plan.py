@@ -8,6 +8,7 @@ from typing import Any
 from ...schema.graph import Graph, Node
 from ...schema.overlay import Overlay
 from ...schema.parts import Table
+from ...schema.privacy import public
 from ..fx.snapshot import snapshot_of
 from ..fx.values import leaves
 
@@ -33,7 +34,7 @@ def add_memory_plan(graph: Graph) -> None:
             what = f"scratch {scratch[id(spec)]}".rstrip() if id(spec) in scratch else "place"
             rows.append((what, place, f"{spec.allocated_memory:,} B"))
             rows.append(("lifetime", f"{names[start]} to {names[end]}", f"{start} – {end}"))
-        node.blocks += (Table("Memory", tuple(rows)),)
+        node.blocks += (public(Table("Memory", tuple(rows))),)
 
     totals = list(accumulate(changes))
     peak = totals.index(max(totals))
@@ -45,12 +46,12 @@ def add_memory_plan(graph: Graph) -> None:
     graph.overlays["bytes_at_peak"] = Overlay("bytes_at_peak", dict(largest), "B")
     plan = [(f"arena {arena}", f"{size:,} B") for arena, size in sorted(arenas.items())]
     plan.append((f"peak, at {names[peak]}", f"{totals[peak]:,} B"))
-    graph.summary["Memory plan"] = Table(
-        "Memory plan", tuple(plan), queries=("",) * len(arenas) + (names[peak],)
+    graph.summary["Memory plan"] = public(
+        Table("Memory plan", tuple(plan), queries=("",) * len(arenas) + (names[peak],))
     )
     rows_at_peak = tuple((id, f"{size:,} B") for id, size in largest)
-    graph.summary["Alive at the peak"] = Table(
-        "Alive at the peak", rows_at_peak, queries=tuple(id for id, _ in largest)
+    graph.summary["Alive at the peak"] = public(
+        Table("Alive at the peak", rows_at_peak, queries=tuple(id for id, _ in largest))
     )
 
 

@@ -15,6 +15,7 @@ from ...ops.builder import GraphBuilder
 from ...ops.looks import family_of
 from ...schema.graph import Graph, Node
 from ...schema.parts import Form, Frame, Look, Ref, Text
+from ...schema.privacy import public
 from . import bodies, roles, targets
 from .compat import GUARDS
 from .frames import parse_frames, surrounding_lines
@@ -222,7 +223,7 @@ class _Level:
     def _argument(self, value: Any, node: Node) -> Any:
         if isinstance(value, fx.Node):
             if value not in self.whole:
-                text = f"reads {value.name!r} before it is made"
+                text = public(f"reads {value.name!r} before it is made")
                 self.builder.warn(node, "Used before it is made", text)
             return self._ref(value)
         if type(value) in _PLAIN:

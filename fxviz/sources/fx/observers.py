@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ...schema.parts import Look
+from ...schema.privacy import public
 from .compat import is_annotated
 
 
@@ -28,7 +29,7 @@ def observer_look(module: Any) -> Look:
         caption = "not calibrated"
     else:
         caption = f"{float(low.min()):.3g} … {float(high.max()):.3g}"
-    return Look("quantize", type(module).__name__, caption, view=True)
+    return Look("quantize", type(module).__name__, public(caption), view=True)
 
 
 def annotation_text(annotation: Any) -> str:

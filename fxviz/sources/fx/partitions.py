@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from ...ops.delegation import backend_name, is_operator
 from ...schema.graph import Graph, Node
 from ...schema.parts import Look, Table
+from ...schema.privacy import public
 
 # What CapabilityBasedPartitioner and the FX splitter call the part that a backend takes.
 _TAKEN = re.compile(r"fused_\d+|_run_on_acc_\d+")
@@ -58,4 +59,4 @@ def border_table(call: Node) -> Table:
     rows = [("in", n.name, ", ".join(map(str, n.outputs))) for n in used if n.look.form != "body"]
     for result, value in zip(call.subgraphs[0].results, call.outputs, strict=False):
         rows.append(("out", by_id[result.node].name if result else "", str(value)))
-    return Table("Crosses its border", tuple(rows))
+    return public(Table("Crosses its border", tuple(rows)))

@@ -75,7 +75,7 @@ def mark_failure(node: Node, error: str) -> str:
     """Notes on a node the error that it raised and its inputs' shapes, and returns that text."""
     used = (node.graph[id] for id in node.inputs)
     shapes = [f"{each.name}: {', '.join(map(str, each.outputs))}" for each in used if each.outputs]
-    text = f"{error} Its inputs were {'; '.join(shapes)}." if shapes else error
+    text = error + f" Its inputs were {'; '.join(shapes)}." if shapes else error
     node.notes += (Note("Failed", text, "error"),)
     return text
 

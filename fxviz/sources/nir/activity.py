@@ -14,6 +14,7 @@ from ...schema.errors import FxvizError, suggest
 from ...schema.graph import Graph, Node
 from ...schema.overlay import Overlay
 from ...schema.parts import Block, Note, Raster, Series
+from ...schema.privacy import public
 from .edges import Names
 from .hdf5 import Tree, open_tree
 from .live import recording_tree
@@ -143,6 +144,8 @@ def _time_first_warnings(found: dict[str, list[Observed]]) -> Iterator[str]:
 def _notes(rate: float, observed: list[Observed]) -> Iterator[Note]:
     dt = next((each.dt for each in observed if each.dt is not None), None)
     if rate == 0:
-        yield Note(_SILENT, "No neuron of this layer spiked in the recording.")
+        yield public(Note(_SILENT, "No neuron of this layer spiked in the recording."))
     elif dt is not None and rate * dt >= SATURATION:
-        yield Note(_SATURATED, f"Its neurons give {rate * dt:.2f} spikes a step, on average.")
+        yield public(
+            Note(_SATURATED, f"Its neurons give {rate * dt:.2f} spikes a step, on average.")
+        )

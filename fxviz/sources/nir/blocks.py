@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 
 from ...schema.parts import Block, Code, Histogram, Table
+from ...schema.privacy import public
 from .arrays import Summary
 from .fields import Fields
 from .primitives import PRIMITIVES, TIME_CONSTANTS
@@ -15,17 +16,17 @@ from .synapses import connections
 
 def node_blocks(fields: Fields, shapes: Shapes, dt: float | None) -> Iterator[Block]:
     if fields.type in PRIMITIVES:
-        yield Code("Equation", PRIMITIVES[fields.type].equation)
+        yield public(Code("Equation", PRIMITIVES[fields.type].equation))
     takes, gives = ("unknown" if shape is None else str(list(shape)) for shape in shapes)
-    yield Table("Shapes", (("input", takes), ("output", gives)))
+    yield public(Table("Shapes", (("input", takes), ("output", gives))))
     parameters = fields.parameters
     if parameters:
         rows = tuple((name, _values(p), _extent(name, p)) for name, p in parameters.items())
-        yield Table("Parameters", rows)
+        yield public(Table("Parameters", rows))
     taus = [name for name in TIME_CONSTANTS if name in parameters]
     if dt is not None and taus:
         rows = tuple(row for name in taus for row in _decays(name, parameters[name], dt))
-        yield Table("Decay per step", rows)
+        yield public(Table("Decay per step", rows))
     for name, summary in parameters.items():
         if summary.counts:
             yield Histogram(name, summary.low, summary.high, summary.counts)
@@ -89,4 +90,4 @@ def network_table(fields: dict[str, Fields], shapes: dict[str, Shapes]) -> Table
         ("Non-zero synapses", f"{'at least ' * bool(unplaced)}{nonzero:,}"),
         ("Parameters", f"{parameters:,}"),
     )
-    return Table("Network", rows)
+    return public(Table("Network", rows))

@@ -13,6 +13,7 @@ from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
 from ...schema.order import in_flow
 from ...schema.parts import Look, Note, Ref, Table, Value
+from ...schema.privacy import public
 from .blocks import network_table, node_blocks
 from .edges import Names, connect
 from .fields import Fields, is_graph, metadata_rows, read_fields, type_of
@@ -42,7 +43,7 @@ def build(tree: Tree, dt: float | None) -> Contents:
     mark_unreachable(graph)
     for node in in_flow(graph):
         _describe(node, fields[node.id], shapes, None if dt is None else float(dt))
-        warnings += [f"{note.title} at {node.id!r}. {note.text}" for note in node.notes]
+        warnings += [public(f"{note.title} at {node.id!r}. ") + note.text for note in node.notes]
     for level, _ in levels:  # Edges may cross levels, so they came after the builders closed.
         level.link_users()
     graph.summary["Network"] = network_table(fields, shapes)
@@ -98,7 +99,7 @@ def _describe(node: Node, fields: Fields, shapes: dict[str, Shapes], dt: float |
         node.args["input"] = refs if len(refs) > 1 else refs[0]
     for name, value in fields.settings.items():
         node.args["input (field)" if name == "input" else name] = value
-    node.meta = {name: summary.digest for name, summary in fields.parameters.items()}
+    node.meta = {name: public(summary.digest) for name, summary in fields.parameters.items()}
     node.blocks = tuple(node_blocks(fields, shapes[node.id], dt))
     results = ports(node, "output")
     node.outputs = [Value("tensor", shape=shapes[each.id][1]) for each in results or [node]]
@@ -109,7 +110,7 @@ def _describe(node: Node, fields: Fields, shapes: dict[str, Shapes], dt: float |
     node.look = Look(
         _ROLES.get(fields.type, "op"),
         fields.type,
-        caption=node.name,
+        caption=public(node.name),
         family=PRIMITIVES[fields.type].family if fields.type in PRIMITIVES else "",
         weights=tuple(
             (name, Value("tensor", summary.dtype, summary.shape))

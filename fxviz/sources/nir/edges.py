@@ -8,6 +8,7 @@ from typing import Any
 from ...schema.errors import suggest
 from ...schema.graph import Graph, Node
 from ...schema.parts import Note, Ref
+from ...schema.privacy import public
 from .hdf5 import text
 
 # Looking for a near name takes time in proportion to the graph, for every broken edge.
@@ -50,7 +51,9 @@ def connect(graph: Graph, edges: Any, names: Names) -> Iterator[str]:
             way, missing = ("goes to", end) if source else ("comes from", start)
             few = len(graph.nodes) <= _MOST_SUGGESTED
             hint = suggest(missing, (node.name for node in graph.nodes)) if few else ""
-            note = Note("Missing node", f"An edge {way} {missing!r}, which does not exist.{hint}")
+            note = public(
+                Note("Missing node", f"An edge {way} {missing!r}, which does not exist.{hint}")
+            )
             if note not in present.notes:
                 present.notes += (note,)
         else:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.parts import Note, Text
+from ...schema.privacy import public
 from .arrays import Summary, as_array, count_taps, opened, summarise
 from .hdf5 import Stored, Tree, text
 from .live import LIVE
@@ -67,14 +68,18 @@ def read_fields(tree: Tree) -> Fields:
         if name in given:
             fields.settings[name] = setting(given[name])
         if name in expected:
-            fields.problems.append(Note("Missing parameter", f"It has no numbers for {name}."))
+            fields.problems.append(
+                public(Note("Missing parameter", f"It has no numbers for {name}."))
+            )
     for name, summary in fields.parameters.items():
         if summary.nans:
             count = f"{summary.nans:,} of {summary.size:,}"
-            fields.problems.append(Note("NaN parameter", f"{name} is NaN in {count} values."))
+            fields.problems.append(
+                public(Note("NaN parameter", f"{name} is NaN in {count} values."))
+            )
     if not known and not is_graph(tree):
         reason = f"{fields.type} is not a known NIR primitive, so only its fields are shown."
-        fields.problems.append(Note("Unknown type", reason))
+        fields.problems.append(public(Note("Unknown type", reason)))
     return fields
 
 

@@ -6,6 +6,7 @@ from collections import deque
 
 from ...schema.graph import Graph, Node
 from ...schema.parts import Note
+from ...schema.privacy import public
 from .fields import Fields
 from .shapes import Shape, Shapes, bias_problem, scalar_problem, shapes_of
 
@@ -58,7 +59,7 @@ def infer_shapes(graph: Graph, fields: dict[str, Fields]) -> dict[str, Shapes]:
         # A layer that nothing feeds has its size from the nodes that read it.
         sizes = (shapes[node.id][0], *(shapes[each.id][0] for each in readers[node.id]))
         if problem := scalar_problem(fields[node.id], next(filter(None, sizes), None)):
-            node.notes += (Note("Scalar parameters", problem),)
+            node.notes += (public(Note("Scalar parameters", problem)),)
     return shapes
 
 
@@ -94,7 +95,7 @@ def mark_unreachable(graph: Graph) -> None:
         for node in nodes:
             inside = (inner.id for subgraph in node.subgraphs for inner in subgraph.walk())
             if node.id not in reached and reached.isdisjoint(inside):
-                node.notes += (Note("Unreachable", "No path leads to it from an input."),)
+                node.notes += (public(Note("Unreachable", "No path leads to it from an input.")),)
             elif ports(node, "input") or not node.inputs:
                 for subgraph in node.subgraphs:
                     mark(subgraph.nodes)

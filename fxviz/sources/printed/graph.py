@@ -13,6 +13,7 @@ from ...schema.bulk import in_bulk
 from ...schema.errors import FxvizError, one_line
 from ...schema.graph import Graph, Node
 from ...schema.parts import Code, Frame, Look, Ref, Text
+from ...schema.privacy import public
 from ..fx.partitions import mark_call
 from . import roles
 from .arguments import TEXT_LENGTH, Arguments
@@ -45,7 +46,9 @@ def fill_graph(graph: Graph, text: str) -> None:
     except FxvizError as error:
         _keep_text(graph, text[:_MOST_SHOWN], str(error).rstrip("."))
     if len(listings) > 1:
-        graph.warnings.append(f"The text of {graph.name!r} holds more graphs than the one shown.")
+        graph.warnings.append(
+            public(f"The text of {graph.name!r} holds more graphs than the one shown.")
+        )
 
 
 def fill_listing(graph: Graph, listing: Listing, text: str, whose: str) -> None:
@@ -72,7 +75,11 @@ def _keep_text(graph: Graph, text: str, reason: str) -> None:
     node = GraphBuilder.filling(graph).add("text", "call_function", "text", Look("op", "text"))
     node.blocks = (block,)
     graph.summary["Text"] = block
-    graph.warnings.append(f"{graph.name!r} could not be parsed ({reason}), so it is shown as text.")
+    graph.warnings.append(
+        public(f"{graph.name!r} could not be parsed (")
+        + reason
+        + public("), so it is shown as text.")
+    )
 
 
 class _Budget:
@@ -127,14 +134,18 @@ class _Level:
     def _report(self) -> None:
         name = self.builder.graph.prefix.rstrip("/") or self.builder.graph.name
         if self.header.damaged:
-            self.warnings.append(f"The `def` of {name!r} is damaged, so inputs may be missing.")
+            self.warnings.append(
+                public(f"The `def` of {name!r} is damaged, so inputs may be missing.")
+            )
         if self.borrowed:
             self.warnings.append(
-                f"The text of {name!r} starts in mid-graph. Values from above it, such as "
-                f"{self.borrowed[0]!r}, are shown as inputs."
+                public(
+                    f"The text of {name!r} starts in mid-graph. Values from above it, such as "
+                    f"{self.borrowed[0]!r}, are shown as inputs."
+                )
             )
         if not self.listing.returned:
-            self.warnings.append(f"The text of {name!r} ends before its `return`.")
+            self.warnings.append(public(f"The text of {name!r} ends before its `return`."))
         elif skipped := self.listing.skipped:
             self.warnings.append(
                 f"Lines inside {name!r} are not part of it and were skipped ({len(skipped)}). "
@@ -300,4 +311,6 @@ class _Level:
             )
             self.builder.set_look(node, label)
         reason = error.msg if isinstance(error, SyntaxError) else str(error)
-        self.builder.warn(node, "Not fully read", f"could not be parsed ({reason[:200]})")
+        self.builder.warn(
+            node, "Not fully read", public("could not be parsed (") + reason[:200] + public(")")
+        )

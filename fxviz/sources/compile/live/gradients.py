@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
+from ....schema.privacy import public
 
 # The viewer lights the nodes that share a value of it.
 OVERLAY = "forward_op"
@@ -53,12 +54,12 @@ def tie_gradients(joint: Graph, later: Sequence[Graph], forward: Graph | None) -
             values |= {node.id: named[number].id for node in nodes}
         for number, nodes in _numbered(graph, backward=True).items():
             if op := named.get(number):
-                table = Table("Differentiates", ((op.id, op.target),))
+                table = public(Table("Differentiates", ((op.id, op.target),)))
                 for node in nodes:
                     values[node.id] = op.id
                     node.scope, node.blocks = node.scope or op.scope, (*node.blocks, table)
         if values:
-            graph.overlays[OVERLAY] = Overlay(OVERLAY, values, combine="count")
+            graph.overlays[OVERLAY] = public(Overlay(OVERLAY, values, combine="count"))
 
 
 def _parts(graph: Graph, ops: Mapping[str, Node]) -> dict[str, list[Node]]:

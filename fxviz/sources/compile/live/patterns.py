@@ -11,6 +11,7 @@ from ....recording.calls import defined_at
 from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Note, Table
+from ....schema.privacy import public
 from ...fx.compat import CREATE_HOOKS
 from ..compat import pattern_function
 
@@ -62,11 +63,13 @@ def name_patterns(before: Graph, after: Graph, firings: Sequence[Firing]) -> Non
         gone = (live for live in matched if live in olds and live not in news)
         found += [(olds[live], "takes this node out in the next stage") for live in gone]
         for node, what in found:
-            node.notes += (Note(f"Pattern {pattern}", f"The pattern {pattern} {what}.", "info"),)
+            node.notes += (
+                public(Note(f"Pattern {pattern}", f"The pattern {pattern} {what}.", "info")),
+            )
         # A handler may look at its match, and leave it as it is.
         counts[pattern] += bool(found or made)
     if values:
-        after.overlays["pattern"] = Overlay("pattern", values, combine="count")
+        after.overlays["pattern"] = public(Overlay("pattern", values, combine="count"))
     if rows := tuple((name, f"{count:,}") for name, count in (+counts).most_common()):
         queries = tuple(f"pattern:{name}" if name in values.values() else "" for name, _ in rows)
-        after.summary[_TITLE] = Table(_TITLE, rows, ("Pattern", "Rewrites"), queries)
+        after.summary[_TITLE] = public(Table(_TITLE, rows, ("Pattern", "Rewrites"), queries))

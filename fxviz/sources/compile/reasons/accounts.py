@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ....schema.graph import Graph
 from ....schema.outline import Account, Event, Section
+from ....schema.privacy import public
 from ..compiles import Compile, Logged
 from ..titles import is_resumed
 from .guards import as_written
@@ -57,7 +58,7 @@ def account_of(
     for earlier in list(_attempts(compile))[:-1]:
         if earlier.graphs:
             said = "Dynamo made graphs in an earlier attempt, and then started again."
-            events.append(Event("abandoned", said, graph=graphs[earlier.graphs[0]].name))
+            events.append(public(Event("abandoned", said, graph=graphs[earlier.graphs[0]].name)))
     if not names:
         events.append(Event("no graph", _why_no_graph(compile, events)))
     story = compile.story
@@ -152,4 +153,4 @@ def _cache_hits(compile: Compile) -> list[Event]:
     else:
         effect = "hides the post-grad graphs that the cache kept no copy of"
     advice = "Set TORCHINDUCTOR_FORCE_DISABLE_CACHES=1 to see every stage."
-    return [Event("cache hit", f"A hit in {cache}'s cache {effect}. {advice}")]
+    return [public(Event("cache hit", f"A hit in {cache}'s cache {effect}. {advice}"))]

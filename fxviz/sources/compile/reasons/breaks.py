@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ....schema.parts import Frame
+from ....schema.privacy import public
 from .stacks import frames_in, is_users, place_of
 from .story import Finding
 
@@ -14,6 +15,8 @@ _REASON = re.compile(r"^(?:Graph Break )?Reason: ", re.MULTILINE)
 _AFTER_REASON = re.compile(
     r"\n\s*(?:User code traceback:|Developer debug context:|from user code:|Set TORCHDYNAMO_VERB)"
 )
+# Dynamo names the kind of a break in fixed words, and then explains this one.
+_KIND = re.compile(r".+\n(?=\s*Explanation: )")
 _PREAMBLES = ("Encountered graph break", "Failed to handle graph break")
 
 
@@ -32,6 +35,8 @@ def read_break(payload: str) -> Finding:
             frames = frames[: places.index(place) + 1]
     if frames and not is_users(frames[-1]):
         reason = f"{reason.strip()}\n\nIt is in torch's own code, at {place_of(frames[-1])}."
+    if found := _KIND.match(reason := reason.strip()):
+        reason = public(found[0]) + reason[found.end() :]
     return Finding("graph break", reason, frames)
 
 

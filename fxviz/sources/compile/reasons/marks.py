@@ -9,11 +9,13 @@ from __future__ import annotations
 import ntpath
 import re
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Literal
 
 from ....schema.graph import Graph, Node
 from ....schema.outline import Event
 from ....schema.parts import Frame, Note
+from ....schema.privacy import edited, joined, public
 from ..records import PARTIAL
 from .story import Finding
 
@@ -43,12 +45,16 @@ def mark(graph: Graph, findings: Iterable[tuple[Finding, Event]]) -> None:
         if node is None:
             continue
         # The navigator has torch's whole message.
-        said = re.split(r"\n\s*(?:\n|Hint: )", event.text)[0].split("\n")
-        lines = [*said[: 1 if event.guards else _MOST_LINES], *_changes(event), remark]
+        said = edited(event.text, partial(_opening, lines=1 if event.guards else _MOST_LINES))
+        lines = [said, *_changes(event), public(remark)]
         if event.where:
             lines.append(f"{ntpath.basename(event.where)}: {event.code}".removesuffix(": "))
         severity: Literal["info", "error"] = "error" if finding.kind == "failure" else "info"
-        node.notes += (Note(title, "\n".join(filter(None, lines)), severity),)
+        node.notes += (Note(title, joined("\n", filter(None, lines)), severity),)
+
+
+def _opening(text: str, lines: int) -> str:
+    return "\n".join(re.split(r"\n\s*(?:\n|Hint: )", text)[0].split("\n")[:lines])
 
 
 def _changes(event: Event) -> list[str]:

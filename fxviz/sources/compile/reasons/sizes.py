@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ....schema.parts import Frame
+from ....schema.privacy import public
 from ..records import items, printable, text
 from .guards import as_written
 from .stacks import traced_in
@@ -33,7 +34,7 @@ def read_specialisation(record: Record, witness: Witness, is_compile: bool) -> F
         cause = "Python code on this line tests it, or uses it as a plain number."
     else:
         cause = "torch did not log the line that needed it."
-    said = f"{subject} was fixed at {value}.\n{cause}"
+    said = subject + public(f" was fixed at {value}.\n{cause}")
     finding = Finding("specialisation", said, frames, source=(sources or [""])[0], value=value)
     if start is not None:
         finding.inside = tuple(functions[start:])

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ....schema.errors import shortened
+from ....schema.masking import without_values
 from ....schema.outline import Event, EventKind, Guard, Lookup
 from ....schema.parts import Frame
+from ....schema.privacy import edited
 from .stacks import place_of, users_frame
 
 if TYPE_CHECKING:
@@ -62,7 +64,9 @@ class Finding:
         self.say(self.text)
 
     def say(self, text: str) -> None:
-        self.text = shortened(text.strip(), _LONGEST)
+        if self.kind in ("failure", "graph break"):  # These quote errors.
+            text = edited(text, without_values)
+        self.text = edited(text, lambda each: shortened(each.strip(), _LONGEST))
 
     def event(self) -> Event:
         frame = users_frame(self.frames)

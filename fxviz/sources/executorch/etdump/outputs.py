@@ -18,6 +18,7 @@ from ....schema.errors import FxvizError, one_line
 from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
 from ....schema.parts import Table, Value
+from ....schema.privacy import public
 from ....schema.snapshot import Compute, NodeFailure, Step
 from ...fx.snapshot import snapshot_of
 from ..instructions import Instruction, emitted
@@ -92,7 +93,7 @@ def outputs_of(placed: dict[str, list[torch.Tensor]]) -> Annotations:
             span = f"{found['min']:.4g} … {found['max']:.4g}" if "min" in found else ""
             shape = Value("tensor", str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
             rows.append((str(shape), span, f"{found['nan_count']:,} NaN"))
-        result.blocks.append((id, Table(_TITLE, tuple(rows))))
+        result.blocks.append((id, public(Table(_TITLE, tuple(rows)))))
         nans.values[id] = statistics(tensors)["nan_count"]
     return result
 

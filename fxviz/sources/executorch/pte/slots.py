@@ -9,6 +9,7 @@ from ....ops.builder import GraphBuilder
 from ....ops.costs import KnownCosts
 from ....schema.graph import Node
 from ....schema.parts import Ref, Role, Table
+from ....schema.privacy import public
 from . import values
 
 
@@ -48,14 +49,14 @@ class Slots:
             node.outputs.append(values.describe(entry))
             self.written[slot] = Ref(node.id, index)
             if getattr(entry, "shape_dynamism", 0):
-                node.meta["shape"] = "dynamic: the sizes shown are upper bounds"
+                node.meta["shape"] = public("dynamic: the sizes shown are upper bounds")
                 self.costs.bounded.add(node.id)
             if place := values.address(entry):
                 self.occupants[place] = slot
             if row := values.memory_row(index, entry):
                 rows.append(row)
         if rows:
-            node.blocks += (Table("Memory", tuple(rows)),)
+            node.blocks += (public(Table("Memory", tuple(rows))),)
 
     def read_into(self, node: Node, arguments: dict[str, Any]) -> None:
         """Give `node` its arguments, from a slot or a tuple of slots under each name."""
@@ -120,5 +121,5 @@ class Slots:
         node = self.add(role, "placeholder")
         self.builder.set_role(node, role, str(name or role))
         if name:
-            node.meta["name"] = str(name)
+            node.meta["name"] = public(str(name))
         self.write(node, [slot])

@@ -14,6 +14,7 @@ import numpy as np
 from ....schema.change import UNCHECKED
 from ....schema.graph import Graph, Node
 from ....schema.parts import Note, Table
+from ....schema.privacy import public
 from ..arrays import summarise
 from ..libraries import Library, Neuron, library_of
 from ..network import Network, network_of
@@ -74,7 +75,9 @@ def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
             node.blocks = (_table(rows, step), *node.blocks)
         if subject in nodes and (text := _differences(rows, step)):
             losses.append((layer.node, f"differs from the NIR node {subject.id!r} in its {text}"))
-            subject.notes += (Note(_DIFFERS, f"It differs from {layer.path!r} in its {text}."),)
+            subject.notes += (
+                public(Note(_DIFFERS, f"It differs from {layer.path!r} in its {text}.")),
+            )
     rows_of = tuple((layer.path, layer.type, why) for layer, why in unchecked.values())
     for graph in (fx, nir):
         graph.summary.pop(UNCHECKED, None)
@@ -188,7 +191,7 @@ def _table(rows: list[Setting], step: _Step | None) -> Table:
     """What differs comes first."""
     ordered = sorted(rows, key=lambda row: not row.differs)
     cells = tuple((f"{'≠ ' * row.differs}{row.name}", row.model, row.nir) for row in ordered)
-    return Table(_TABLE, cells, (f"at {step}" if step else "", "model", "NIR"))
+    return public(Table(_TABLE, cells, (f"at {step}" if step else "", "model", "NIR")))
 
 
 def _differences(rows: list[Setting], step: _Step | None) -> str:

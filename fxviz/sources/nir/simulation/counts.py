@@ -10,6 +10,7 @@ from torch import Tensor
 from ....schema.annotations import Annotations
 from ....schema.overlay import Overlay
 from ....schema.parts import Block, Note, Table
+from ....schema.privacy import public
 from ..activity import SATURATION
 from ..observables import observe
 from .dynamics import NEURONS, WEIGHTED, stateless
@@ -83,7 +84,7 @@ class Counts:
                     f"Its neurons give {share:.2f} spikes a step, on average.",
                 )
             if state:
-                found.notes.append((id, Note(state, text)))
+                found.notes.append((id, public(Note(state, text))))
             if share is not None or id in operations:
                 rate = _figure(rates[id]) if id in rates else ""
                 work = f"{operations[id]:,.0f}" if id in operations else ""
@@ -91,11 +92,11 @@ class Counts:
         if rows:
             rows.insert(0, ("All", "", f"{sum(operations.values()):,.0f}"))
             header = ("Layer", "Rate, Hz", "Synaptic ops a sample")
-            found.tables.append(Table("Activity", tuple(rows), header))
+            found.tables.append(public(Table("Activity", tuple(rows), header)))
         for id, tau in network.overshoots.items():
             text = (
                 f"A time constant of {tau:.3g} s is shorter than dt = {dt:g} s, so each step "
                 "overshoots. Check the units of both."
             )
-            found.notes.append((id, Note("Step too long", text)))
+            found.notes.append((id, public(Note("Step too long", text))))
             found.warnings.append(f"run(): {id!r} of {network.graph.name!r}: {text}")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ....numerics.results import Tolerance
 from ....schema.parts import Block, Raster, Series, Table
+from ....schema.privacy import public
 from .comparison import Pair, mismatches
 
 # Rows are single neurons and are never merged, since merging hides a missing spike.
@@ -38,7 +39,7 @@ def describe(
         text = text if totals[0] != totals[1] else "fires at other times than the reference"
     else:
         text = f"is off by {pair.error:.3g}"
-    blocks: list[Block] = [Table("Where they part", tuple(rows))]
+    blocks: list[Block] = [public(Table("Where they part", tuple(rows)))]
     # A long run is cut off well after the first difference, so that single steps stay visible.
     end = min(len(wrong), max(_COLUMNS, 2 * step))
     shown = [each[:end, sample] for each in (*both, wrong)]

@@ -15,6 +15,7 @@ from ....schema.errors import FxvizError
 from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Block, Note
+from ....schema.privacy import edited, public
 from ....schema.verdict import Ruling, Verdict
 from ..libraries import default_step
 from .comparison import Comparison, Judge, counterparts, guided
@@ -59,21 +60,23 @@ class _Report:
         for pairs, lead in ((found.local, "Given the reference's input, "), (found.free, "")):
             if blamed in pairs and not pairs[blamed].agrees:
                 clause, self.blocks = describe(pairs[blamed], names, dt, self.judge.tolerance)
-                text = f"{lead}{blamed!r} {clause}."
+                text = public(f"{lead}{blamed!r} {clause}.")
                 break
         if trace.failure:
             where = f" at {trace.failure[0]!r}" if trace.failure[0] else ""
-            text = f"{text} It failed{where}: {trace.failure[1]}".strip()
+            text = edited(text + public(f" It failed{where}: ") + trace.failure[1], str.strip)
         self.ruling = Ruling("failed" if trace.failure else "differs", text, blamed)
 
     def annotations(self, reference: Graph, tolerance: Tolerance) -> Annotations:
         found = Annotations(_AUTHOR, leads=True)
         if self.ruling is None and self.graph is reference:
             text = "The other stages are compared with this one."
-            self.ruling = Ruling("reference", text if reference.outgoing else "It was run alone.")
+            self.ruling = public(
+                Ruling("reference", text if reference.outgoing else "It was run alone.")
+            )
         elif self.ruling is None:
             text = f"It agrees with {reference.name!r} to within {self.error:.3g}."
-            self.ruling = Ruling("agrees", text)
+            self.ruling = public(Ruling("agrees", text))
             for id in self.silent or ():
                 text = f"{id!r} never fired, so its dynamics were not tried. Pass a stronger input."
                 self.unchecked[text] = None
@@ -157,7 +160,7 @@ def _stages(graphs: list[Graph]) -> dict[Graph, Stage]:
 def _link(report: _Report, stages: dict[Graph, Stage], first: Graph, tolerance: Tolerance) -> None:
     stage, reference = report.stage, stages[first]
     if stage is None:
-        report.ruling = Ruling("skipped", "It holds no weights, so it cannot be run.")
+        report.ruling = public(Ruling("skipped", "It holds no weights, so it cannot be run."))
         return
     theirs = counterparts(stages, report.graph, first)
     report.judge = Judge(stage, reference, theirs, tolerance)
@@ -202,7 +205,7 @@ def _run_batch(reports: list[_Report], inputs: Sequence[Tensor], dt: float | Non
             continue
         report.unchecked |= dict.fromkeys(judge.unchecked(found, (actual.ties, expected.ties)))
         if report.ruling is None and not any(id in found.free for id in stage.results):
-            report.ruling = Ruling("skipped", "None of its results has a counterpart.")
+            report.ruling = public(Ruling("skipped", "None of its results has a counterpart."))
         if report.counts:
             report.counts.add(actual)
 
