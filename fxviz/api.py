@@ -262,12 +262,16 @@ def record(
     """
     options = {"passes": passes, "provenance": provenance}
     request = Request(example_inputs, example_kwargs, dynamic_shapes, options=options)
+    return recorder_for(name, source, request)
+
+
+def recorder_for(name: str, source: Any, request: Request) -> Recorder:
     systems = registry.systems().values()
     listeners = [
         each for system in systems for each in system.listeners(request, source is not None)
     ]
     pipeline = Pipeline(registry.link)
-    if provenance and "provenance" not in request.used:
+    if request.options.get("provenance") and "provenance" not in request.used:
         pipeline.warnings.append(
             "provenance was ignored. It applies only to compiles, which record() watches when it "
             "is given no source."

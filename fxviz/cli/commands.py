@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import json
 import os
@@ -10,7 +11,7 @@ import tempfile
 import webbrowser
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,8 +23,9 @@ from rich.table import Table
 from rich.text import Text
 
 from .. import __version__
-from ..api import Recorder, compare, load, record
+from ..api import compare, load
 from ..document import Document
+from ..files import real_path
 from ..magic import no_graph
 from ..query.compiles import as_json as compile_as_json
 from ..query.delegation.gate import WORDS, checked_words, difference
@@ -36,8 +38,8 @@ from ..schema.privacy import printable
 from ..views.files import save, writable
 from ..views.options import ViewOptions
 from .diffs import as_markdown, as_text
-from .scripts import prepare, print_as_python
-from .starting import once_torch_is_imported
+from .recorded import Recording, remove_older
+from .supervising import end_with, supervise
 
 app = typer.Typer(
     help="Draw PyTorch FX and NIR graphs. `fxviz FILE` is short for `fxviz show FILE`.",
@@ -175,60 +177,48 @@ def run(
     module: Annotated[
         bool, typer.Option("-m", help="SCRIPT is a module, as for `python -m`.")
     ] = False,
-) -> Callable[[], None] | None:
+) -> None:
     """Run a Python script, and record every pass, fallback and compile in it."""
     if not command:
         if module or not os.path.exists("run"):
             raise FxvizError("Name what to run: fxviz run -o out.html script.py, or -m module.")
         show("run", output, source)
-        return None
-    path = None if output is None else str(writable(output, command[:1]))
-    start = prepare(command[0], command[1:], module)
-    # The script runs outside typer and `main`'s handlers, which would take its errors for ours.
-    return lambda: _record(start, command[0], path, source)
-
-
-def _record(start: Callable[[], None], name: str, output: str | None, source: bool) -> None:
-    process, (stdout, stderr) = os.getpid(), (sys.stdout, sys.stderr)
-    recorders: list[Recorder] = []
-
-    def deliver() -> bool:
-        # A child of `os.fork` ends here too, and the page is its parent's.
-        if os.getpid() != process:
-            return True
-        # The script may have replaced or closed its streams, and stdout is its alone.
-        told = io.StringIO() if stderr.closed else stderr
-        with suppress(OSError, ValueError):
-            stdout.flush()
-        with redirect_stdout(told), redirect_stderr(told):
+        return
+    # Any of the script's arguments may name a file that it reads.
+    named = [*command, *(word.partition("=")[2] for word in command if "=" in word)]
+    path = None if output is None else writable(output, named)
+    # The new page takes the older one's permissions, which may be what keeps it private.
+    mode = path.stat().st_mode if path and path.exists() else None
+    with tempfile.TemporaryDirectory(prefix="fxviz-run-") as folder:
+        recording = Recording(Path(folder))
+        status = supervise(recording.command(command, module, path))
+        if path and status < 0:
+            remove_older(path)
+        # Nobody may be reading by now, and stdout is the script's alone.
+        with suppress(OSError), redirect_stdout(sys.stderr):
             try:
-                doc = recorders[0].document if recorders else None
-                if doc and doc.graphs:
-                    _deliver(doc, output, source)
-                else:
-                    print(f"fxviz: {no_graph(name, doc.warnings if doc else [])}")
-                return True
+                if recording.journal.exists():
+                    _deliver_recording(recording, status, command[0], path, source)
             except Exception as error:
+                status = status or int(not (path and path.exists()))
                 print(f"fxviz: Nothing was written. {_message(error)}")
-                return False
+        if path and mode is not None and path.exists():
+            real_path(path).chmod(mode)
+    end_with(status)
 
-    try:
-        with ExitStack() as stack:
 
-            def begin() -> None:
-                recorders.append(stack.enter_context(record(passes=True)))
-
-            with once_torch_is_imported(begin):
-                start()
-    except SystemExit as ending:
-        if deliver() or ending.code not in (None, 0):
-            raise
-        sys.exit(1)
-    except BaseException as error:
-        deliver()
-        print_as_python(error)
-        raise
-    sys.exit(0 if deliver() else 1)
+def _deliver_recording(
+    recording: Recording, status: int, name: str, path: Path | None, source: bool
+) -> None:
+    doc, ending = recording.read(status)
+    # Python has told of an exception or an exit in its own way.
+    if not recording.ending.exists():
+        with suppress(OSError):
+            print(f"fxviz: {printable(ending)}")
+    if not doc.graphs:
+        print(f"fxviz: {no_graph(name, doc.warnings)}")
+        return
+    _deliver(doc, str(path) if path else None, source, ending=ending)
 
 
 def _facts(graph: Graph) -> dict[str, Any]:
@@ -283,10 +273,16 @@ def _warn(doc: Document) -> None:
 
 
 def _deliver(
-    doc: Document, output: str | None, source: bool, view: ViewOptions | None = None
+    doc: Document,
+    output: str | None,
+    source: bool,
+    view: ViewOptions | None = None,
+    ending: str = "",
 ) -> None:
     path = Path(output) if output else Path(tempfile.mkdtemp(prefix="fxviz-"), "graph.html")
-    _working("Writing", lambda: save(doc, path, view or ViewOptions(), source))
+    page = copy.copy(doc)
+    page.warnings = [*filter(None, [ending]), *doc.warnings]
+    _working("Writing", lambda: save(page, path, view or ViewOptions(), source))
     _warn(doc)
     # Without a display, `webbrowser` would start a text browser in the user's terminal.
     screen = (
@@ -307,8 +303,8 @@ def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
     if arguments[0] not in ("show", "diff", "summary", "run", "--help", "--version"):
         arguments.insert(0, "show")
-    # A pipe's encoding may lack a name's letters. Under `run`, stdout is the script's own.
-    if arguments[0] != "run" and isinstance(sys.stdout, io.TextIOWrapper):
+    # A pipe's encoding may lack a name's letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         result = app(arguments, "fxviz", standalone_mode=False)
@@ -317,4 +313,4 @@ def main() -> None:
         return
     except Exception as error:
         sys.exit(f"fxviz: {_message(error)}")
-    sys.exit(result() if callable(result) else result)
+    sys.exit(result)

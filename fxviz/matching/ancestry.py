@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..schema.change import Evidence
 from ..schema.graph import Node
+from ..schema.released import id_of
 from .pairs import Groups, Matching
 from .side import Side, is_call, runs_in_place
 
@@ -56,7 +57,7 @@ def descendants(matching: Matching) -> list[Descent]:
     if not fresh:
         return []
     gone = [b for b in gone if _traceable(before, b)]
-    own = {(id(before.live_graph(b)), before.nodes[b].name): b for b in gone}
+    own = {(id_of(before.live_graph(b)), before.nodes[b].name): b for b in gone}
     # A key that the earlier graph's own chains hold is from a freed graph whose id() it took.
     for b in gone:
         for source in ancestors(before.calls[b].from_node):

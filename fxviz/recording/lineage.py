@@ -7,47 +7,34 @@ whose print is unchanged stays at its stage. Any other becomes a stage, linked t
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
-
-from msgspec.structs import replace
 
 from ..matching.linking import compose, match, match_part
 from ..matching.outcome import partition_names
 from ..matching.pipeline import Pipeline
-from ..matching.rewrites import Move
 from ..schema.bulk import in_bulk
-from ..schema.change import Change, Link
+from ..schema.change import Change
 from ..schema.contents import Contents
-from ..schema.copies import copy_graph
 from ..schema.graph import Graph
 from ..schema.passes import PARTITION, IdlePass, MadeBy
+from ..schema.released import Releaser
+from .indexes import Paths, Seen, SeenGraphs
+from .journal import Journal, add_idle, failed_stage
 from .listener import Listener, Print
 
 Read = Callable[[Any, Graph | None], Contents]
 
 
-@dataclass(eq=False)
-class Seen:
-    """A live graph, as it was when it was last looked at."""
-
-    stage: Graph
-    print: Print
-    # The print of the graph that the stage was read from. Idle passes may have copied it since.
-    base: Print
-    # The first stage of its model, or of its partition.
-    root: Graph
-    # The uses that have moved in it since.
-    moves: list[Move] = field(default_factory=list)
-
-
 class Lineage:
-    def __init__(self, pipeline: Pipeline, read: Read, listeners: Sequence[Listener]) -> None:
+    def __init__(
+        self, pipeline: Pipeline, read: Read, listeners: Sequence[Listener], journal: Journal | None
+    ) -> None:
         self.pipeline, self._read, self._listeners = pipeline, read, listeners
-        # By the id() of the live graph, which each print holds, the most recently seen last.
-        self._known: dict[int, Seen] = {}
+        self.journal = journal
+        self._known, self._paths = SeenGraphs(), Paths(pipeline.graphs)
+        # How many of the pipeline's stages have let go of their live graphs.
+        self._released = 0
         self._followed: Seen | None = None
         # A partition's first stage is kept only if a pass changes it. Until then it waits here.
         self._waiting: dict[Graph, Seen] = {}
@@ -60,21 +47,20 @@ class Lineage:
         return next(filter(None, found), None)
 
     def known(self, source: Any) -> Seen | None:
-        return self._known.get(id(getattr(source, "graph", source)))
+        return self._known.of(getattr(source, "graph", source))
 
     def live_of(self, stage: Graph) -> Any:
         found = (each.live_of(stage) for each in self._listeners)
         return next((live for live in found if live is not None), None)
 
     def last(self) -> Seen | None:
-        return next(reversed(self._known.values()), None)
+        return self._known.last()
 
     def kin_of(
         self, print: Print, roots: Iterable[Graph] | None = None, path: tuple[str, ...] = ()
     ) -> Seen | None:
         """The graph that this one is a copy of, or was made from. A tie goes to the later."""
-        allowed = None if roots is None else set(roots)
-        near = [s for s in reversed(self._known.values()) if allowed is None or s.root in allowed]
+        near = self._known.candidates(print, roots)
         near = [seen for seen in near if not path or seen.stage.path == path]
         scores = [print.kinship(seen.print) for seen in near]
         return near[scores.index(max(scores))] if any(scores) else None
@@ -89,17 +75,29 @@ class Lineage:
                 listener.follow(seen.print if seen else None)
 
     def stay(self, seen: Seen, print: Print) -> Seen:
-        return self._remember(Seen(seen.stage, print, seen.base, seen.root))
+        return self._known.add(Seen(seen.stage, print, seen.base, seen.root))
 
-    def _remember(self, seen: Seen) -> Seen:
-        self._known.pop(id(seen.print.graph), None)
-        self._known[id(seen.print.graph)] = seen
-        return seen
+    def release(self) -> Releaser:
+        """Stop holding live graphs and weights. The stages can then be linked to, but not run."""
+        release = Releaser()
+        for graph in self.pipeline.graphs[self._released :]:
+            if graph.snapshot:
+                graph.snapshot.release(graph, release)
+        self._released = len(self.pipeline.graphs)
+        for seen in filter(None, (*self._known.held.values(), self._followed)):
+            seen.print.release(release)
+            seen.base.release(release)
+            seen.moves = []
+        self._known.held.clear()
+        for listener in self._listeners:
+            with listener.reporting():
+                listener.release(release)
+        return release
 
     def forget(self, seen: Seen) -> None:
         """Lets go of a copy that no stage was read from. If it comes back, it is found as kin."""
-        if seen.print.graph is not seen.base.graph and self.known(seen.print) is seen:
-            del self._known[id(seen.print.graph)]
+        if seen.print.graph is not seen.base.graph:
+            self._known.remove(seen)
 
     def read(self, source: Any, before: Seen | None) -> Contents:
         return self._read(source, before.stage if before else None)
@@ -118,7 +116,7 @@ class Lineage:
         stage = stage or self.read(print.source, before)
         (graph,) = stage.graphs
         graph.made_by = made_by
-        graph.path = before.stage.path if before else self._free_paths(graph.path[-1:], ())[0]
+        graph.path = before.stage.path if before else self._paths.free(graph.path[-1:])[0]
         if before and before.root.kind == PARTITION:
             _as_partition(graph)
         for listener in self._listeners:
@@ -131,15 +129,13 @@ class Lineage:
             self._admit(before.root)
         earlier = before.stage if before else None
         self.pipeline.branch(name, stage, earlier, lambda *_: self._link(before, graph, print))
-        return self._remember(Seen(graph, print, print, before.root if before else graph))
+        return self._known.add(Seen(graph, print, print, before.root if before else graph))
 
     def repeat(self, name: str, seen: Seen, made_by: MadeBy) -> None:
         """Makes another stage of a graph as it was, which its live nodes no longer are."""
-        graph = copy_graph(seen.stage)
-        graph.made_by, graph.seconds = made_by, None
-        links = [Link("kept", (id,), (id,), "identity") for id in graph.by_id]
+        graph, change = failed_stage(seen.stage, made_by)
         self._admit(seen.root)
-        self.pipeline.branch(name, Contents([graph]), seen.stage, lambda a, b: Change(a, b, links))
+        self.pipeline.branch(name, Contents([graph]), seen.stage, lambda *_: change)
 
     def _link(self, before: Seen | None, graph: Graph, print: Print) -> Change:
         assert before is not None
@@ -166,7 +162,7 @@ class Lineage:
         graph.name, graph.path, graph.made_by = name, whole.stage.path, made_by
         _as_partition(graph)
         self._waiting[graph] = whole
-        return self._remember(Seen(graph, print, print, graph))
+        return self._known.add(Seen(graph, print, print, graph))
 
     def _admit(self, root: Graph) -> None:
         if whole := self._waiting.pop(root, None):
@@ -175,16 +171,18 @@ class Lineage:
     def close_partition(self, root: Graph) -> None:
         if self._waiting.pop(root, None) and root.made_by:
             self._fold(root.path, root.made_by.idle_after)
-        self._known = {key: seen for key, seen in self._known.items() if seen.root is not root}
+        self._known.remove_root(root)
 
     def idle(self, seen: Seen, record: IdlePass) -> None:
         if seen.root in self._waiting:
-            _add_idle(seen.root, [record])
+            add_idle(seen.root, [record])
         else:
             self._fold(seen.stage.path, [record])
 
     def _fold(self, path: tuple[str, ...], records: Sequence[IdlePass]) -> None:
-        _add_idle(next(g for g in reversed(self.pipeline.graphs) if g.path == path), records)
+        add_idle(graph := self._paths.last(path), records)
+        if self.journal:
+            self.journal.amend(graph, records)
 
     def name_methods(self, methods: Mapping[str, Seen]) -> None:
         """A program does not know which method it will be, so its stages are renamed when told."""
@@ -197,15 +195,10 @@ class Lineage:
                 owners.setdefault(graph, method)
                 for part in _partitions_of(graph):
                     owners.setdefault(part, method)
-        free = dict(zip(methods, self._free_paths(list(methods), owners), strict=True))
-        for graph, method in owners.items():
-            graph.path = free[method]
-
-    def _free_paths(self, methods: Sequence[str], moving: Iterable[Graph]) -> list[tuple[str, ...]]:
-        taken = {graph.path for graph in set(self.pipeline.graphs).difference(moving)}
-        models = ((f"model {number}",) if number > 1 else () for number in itertools.count(1))
-        choices = ([(*model, method) for method in methods] for model in models)
-        return next(paths for paths in choices if taken.isdisjoint(paths))
+        self._paths.move(owners, list(methods))
+        if self.journal:
+            for graph in owners:
+                self.journal.amend(graph)
 
     def with_edits(self, name: str, source: Any) -> Pipeline:
         """A longer pipeline if a known graph has been edited. This one is left as it is."""
@@ -231,11 +224,6 @@ def _partitions_of(graph: Graph) -> Iterator[Graph]:
         if change.after.kind == PARTITION:
             yield change.after
             yield from _partitions_of(change.after)
-
-
-def _add_idle(graph: Graph, records: Sequence[IdlePass]) -> None:
-    made_by = graph.made_by or MadeBy(graph.name)
-    graph.made_by = replace(made_by, idle_after=(*made_by.idle_after, *records))
 
 
 def _as_partition(graph: Graph) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..matching.rewrites import Move
 from ..schema.contents import Contents
 from ..schema.errors import guarded
 from ..schema.graph import Graph
+from ..schema.released import Releaser
 
 if TYPE_CHECKING:
     from .tracker import Tracker
@@ -30,6 +31,15 @@ class Print(Protocol):
 
     def kinship(self, earlier: Any) -> float:
         """How near it is to a graph that it may have come from. 0 is for no sign of that."""
+
+    def clues_left(self) -> Iterable[Hashable]:
+        """Keys of which any later graph that is its kin seeks at least one."""
+
+    def clues_sought(self) -> Iterable[Hashable]:
+        """The keys to look its own kin up by."""
+
+    def release(self, release: Releaser) -> None:
+        """Stop holding the live graph and its weights."""
 
     def stand_in(self, stage: Graph, base: Any) -> Graph:
         """A stage that was read from the same calls as `base`, but with this graph's live nodes."""
@@ -74,6 +84,9 @@ class Listener:
 
     def follow(self, print: Print | None) -> None:
         """As `watch`, for a live graph that may not be a stage."""
+
+    def release(self, release: Releaser) -> None:
+        """No pass is running, and no stage will be run, so stop holding the user's model."""
 
     def moves(self, keep: bool = False) -> list[Move]:
         """The uses that moved from one node to another. They are forgotten unless `keep`."""

@@ -51,11 +51,14 @@ class StageKeeper:
         # The path of the one method that is being watched, where the others are not.
         self._path: Path | None = None
         self._passes_run: set[str] = set()
-        self._weights: dict[Any, Any] = {}
+        journal = request.options.get("journal")
+        # This table would hold every weight, which a recorder with a journal must not.
+        self._weights: dict[Any, Any] | None = None if journal else {}
         # With `passes=True` it keeps all the stages, those of `step` and `wrap` too.
         self._tracker: Tracker | None = None
         if request.options.get("passes"):
-            self._tracker = Tracker(Lineage(pipeline, self._read_after, listeners), first[0])
+            lineage = Lineage(pipeline, self._read_after, listeners, journal)
+            self._tracker = Tracker(lineage, first[0])
             for listener in listeners:
                 listener.report_to(self._tracker)
 

@@ -20,8 +20,11 @@ from ..schema.contents import Contents
 from ..schema.errors import guarded, one_line, sentence
 from ..schema.graph import Graph
 from ..schema.passes import IdlePass, MadeBy
+from ..schema.released import Released, resolved
 from .calls import defined_at
-from .lineage import Lineage, Seen
+from .indexes import Seen
+from .journal import Running
+from .lineage import Lineage
 from .passes import name_of, result_of
 from .redirects import FORWARDER
 
@@ -128,6 +131,8 @@ class Tracker:
         entered = time.perf_counter()
         is_heard = self._guarded(lambda: self._enter(running, given))
         self._stack.append(running)
+        if is_heard:
+            self._guarded(self._save)
         self._muted = not is_heard or what.kind == "opaque"
         start = time.perf_counter()
         try:
@@ -149,8 +154,25 @@ class Tracker:
                 self.runs += 1
                 if what.kind == "partition":
                     self._lineage.close_partition(running.given[0].root)
+                self._guarded(self._save)
+                self._muted = False
                 if outer:
                     outer.spent += time.perf_counter() - entered
+
+    def _save(self) -> None:
+        """Bring the journal up to date. With one, no stage is run, so models need not be held."""
+        if not (journal := self._lineage.journal):
+            return
+        journal.catch_up(self._lineage.pipeline)
+        if self._stack:
+            # A partition has no stage until a pass changes it, and then its whole stands for it.
+            stages = (each.latest.stage for each in reversed(self._stack) if each.latest)
+            number = next((journal.numbers[s] for s in stages if s in journal.numbers), None)
+            journal.write(Running(self._stack[-1].made_by(), number))
+        else:
+            journal.write(Running())
+            release = self._lineage.release()
+            self.watched = None if isinstance(self.watched, Mapping) else release(self.watched)
 
     def _is_running(self, what: Pass) -> bool:
         """One pass may be heard several times over: by its manager, by its class and by `wrap`."""
@@ -293,7 +315,9 @@ class Tracker:
         if print and (own := running.methods.get(method or "")):
             # Two methods may be alike in all but their names.
             return lineage.kin_of(print, [own.root], own.stage.path) or own
-        return lineage.kin_of(print, roots) if print else None
+        kin = lineage.kin_of(print, roots) if print else None
+        # A graph that was freed before an export began only left its id() to a graph of that.
+        return None if kin and not roots and isinstance(kin.print.graph, Released) else kin
 
     def _fail(self, running: _Running, error: BaseException) -> None:
         outer = self._stack[-2:-1]
@@ -347,7 +371,7 @@ class Tracker:
         """The stages so far, and one more if the watched graph has been edited since its last."""
         if self._stack or isinstance(self.watched, Mapping):
             return self._lineage.pipeline
-        return self._lineage.with_edits(name, self.watched)
+        return self._lineage.with_edits(name, resolved(self.watched))
 
 
 def _callers() -> list[str]:

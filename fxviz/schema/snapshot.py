@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from torch.fx import GraphModule
 
     from .graph import Graph, Node
+    from .released import Releaser
 
 
 class Step(NamedTuple):
@@ -139,8 +140,14 @@ class Snapshot(Protocol):
     def shares_source(self, other: Snapshot) -> bool:
         """Whether both stages were read from one live graph, which was edited in between."""
 
-    def take_checksums(self, seen: dict[Any, Any]) -> None:
-        """Lets later writes to the weights be noticed. Stages that share weights share `seen`."""
+    def take_checksums(self, seen: dict[Any, Any] | None) -> None:
+        """Lets later writes to the weights be noticed. Stages that share weights share `seen`.
+
+        `seen` is None for a stage that will be released, whose checksums only serve matching.
+        """
+
+    def release(self, graph: Graph, release: Releaser) -> None:
+        """Stop holding the live graph and its weights. It can still be matched, but not run."""
 
     def checksums(self, id: str) -> list[int]:
         """Those of a node's own weights, if they were taken."""

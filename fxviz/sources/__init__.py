@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..recording.journal import Heard
 from ..recording.listener import Listener
 from ..schema.change import Change
 from ..schema.contents import Contents
@@ -33,6 +34,10 @@ class System:
     def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
         """New listeners for one recorder. `has_source` is whether it was given a first stage."""
         return ()
+
+    def replay(self, contents: Contents, heard: Sequence[Heard]) -> Contents:
+        """A journal's stages, with the graphs that this system's listeners wrote to it."""
+        return contents
 
     def link(self, before: Graph, after: Graph) -> tuple[Change, list[str]] | None:
         """A change and its warnings, for two graphs that the general matcher cannot link."""

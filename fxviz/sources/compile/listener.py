@@ -10,14 +10,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...recording.calls import overhear, surround
+from ...recording.journal import Journal
 from ...recording.listener import Listener
 from ...recording.logs import tap
 from ...schema.contents import Contents
 from ...schema.outline import Section
+from ...schema.released import Releaser
 from ...schema.subsets import subset
 from . import compat
 from .builder import TraceBuilder
 from .compiles import Compile, Logged
+from .journaling import TraceJournal
 from .kernels.scheduling import SchedulerWatcher
 from .live.caches import compiling_again, with_provenance
 from .live.capture import Capture
@@ -49,7 +52,7 @@ def _adds(compile: Compile) -> bool:
 class TraceListener(Listener):
     gives = "graphs of torch.compile"
 
-    def __init__(self, provenance: bool, passes: bool) -> None:
+    def __init__(self, provenance: bool, passes: bool, journal: Journal | None) -> None:
         super().__init__()
         self._provenance = provenance
         self._builder = TraceBuilder()
@@ -59,9 +62,19 @@ class TraceListener(Listener):
         self._passes = PassWatcher(self) if passes else None
         self._scheduler = SchedulerWatcher(self)
         self._builder.hearing.witness = LiveWitness()
-        self._builder.on_start, self._builder.on_graph = self._capture.name, self._read
+        self._builder.on_start, self._builder.on_graph = self._start, self._read
+        self._journal = journal and TraceJournal(journal)
+        if self._journal and self._passes:
+            self._passes.on_pass = self._journal.on_pass
+
+    def _start(self, compile: Compile) -> None:
+        if self._journal:
+            self._journal.begin(compile)
+        self._capture.name(compile)
 
     def _read(self, compile: Compile, logged: Logged, text: str) -> None:
+        if self._journal:
+            self._journal.add_graph(compile, logged)
         module = self._capture.read(compile, logged, text)
         if "post_grad" in logged.kind:
             logged.schedule = self._scheduler.begin()
@@ -76,7 +89,6 @@ class TraceListener(Listener):
             metadata = compat.without_compile_id(metadata)
         if self._passes and _is_a_passes_own(metadata):
             return
-        # Through JSON, so that a live record is just what a file would hold.
         with self.reporting():
             self.heard += 1
             # Not before now: torch's idle handler takes itself off the logger as it gets a
@@ -84,8 +96,21 @@ class TraceListener(Listener):
             if not self._knows_files:
                 self._knows_files = True
                 for text, index in compat.interned_strings().items():
-                    self._builder.add({"str": [text, index]}, None)
-            self._builder.add(json.loads(json.dumps(metadata)), vars(record)["payload"])
+                    self._add({"str": [text, index]}, None)
+            self._add(metadata, vars(record)["payload"])
+
+    def _add(self, metadata: dict[str, Any], payload: str | None) -> None:
+        # Through JSON, so that a live record is just what a file would hold.
+        text = json.dumps(metadata)
+        if self._journal:
+            self._journal.add_record(text, payload)
+        self._builder.add(json.loads(text), payload)
+        if self._journal and self._journal.end_if_last(metadata):
+            self._capture.forget()
+            self._scheduler.begin()
+
+    def release(self, release: Releaser) -> None:
+        self._capture.forget()
 
     def _export(self, call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
         heard = self._builder.export_began()
@@ -115,27 +140,28 @@ class TraceListener(Listener):
             yield
 
     def extend(self, contents: Contents) -> Contents:
-        trace = self._builder.contents(lambda compile: not contents.graphs or _adds(compile))
-        hits = [s.path for s in trace.outline if any(e.kind == "cache hit" for e in s.events)]
-        if hits:
-            trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))
-        if contents.graphs:  # Exporting and lowering log graphs too, outside any compile.
-            compiled = {graph.path for graph in trace.graphs if graph.made_by}
-            compiled |= {
-                s.path for s in trace.outline if any(e.kind == "failure" for e in s.events)
-            }
-            trace = subset(trace, lambda path: path[-1] != "-" or path in compiled)
-            if not trace.graphs:
-                return contents
-        warnings = contents.warnings + trace.warnings
+        return with_compiles(contents, self._builder)
+
+
+def with_compiles(contents: Contents, builder: TraceBuilder) -> Contents:
+    """Put the compiles that were heard after a recorder's own stages."""
+    trace = builder.contents(lambda compile: not contents.graphs or _adds(compile))
+    hits = [s.path for s in trace.outline if any(e.kind == "cache hit" for e in s.events)]
+    if hits:
+        trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))
+    if contents.graphs:  # Exporting and lowering log graphs too, outside any compile.
+        compiled = {graph.path for graph in trace.graphs if graph.made_by}
+        compiled |= {s.path for s in trace.outline if any(e.kind == "failure" for e in s.events)}
+        trace = subset(trace, lambda path: path[-1] != "-" or path in compiled)
         if not trace.graphs:
-            accounts = (each for section in trace.outline for each in section.accounts or ())
-            events = (
-                event for each in accounts for event in each.events if event.kind != "failure"
-            )
-            warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
-        outline = [
-            Section(path, "Passes", accounts=[]) for path in {g.path: 0 for g in contents.graphs}
-        ]
-        changes = contents.changes + trace.changes
-        return Contents(contents.graphs + trace.graphs, changes, warnings, outline + trace.outline)
+            return contents
+    warnings = contents.warnings + trace.warnings
+    if not trace.graphs:
+        accounts = (each for section in trace.outline for each in section.accounts or ())
+        events = (event for each in accounts for event in each.events if event.kind != "failure")
+        warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
+    outline = [
+        Section(path, "Passes", accounts=[]) for path in {g.path: 0 for g in contents.graphs}
+    ]
+    changes = contents.changes + trace.changes
+    return Contents(contents.graphs + trace.graphs, changes, warnings, outline + trace.outline)

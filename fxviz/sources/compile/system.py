@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ...recording.journal import Heard
 from ...recording.listener import Listener
 from ...schema.change import Change
 from ...schema.contents import Contents
@@ -40,7 +41,13 @@ class Compile(System):
         from .listener import TraceListener
 
         provenance, passes = request.option("provenance"), request.options.get("passes")
-        return [TraceListener(bool(provenance), bool(passes))]
+        return [TraceListener(bool(provenance), bool(passes), request.options.get("journal"))]
+
+    def replay(self, contents: Contents, heard: Sequence[Heard]) -> Contents:
+        from .journaling import replayed
+        from .listener import with_compiles
+
+        return with_compiles(contents, replayed(heard))
 
     def add_profile(self, contents: Contents, profile: Any, graph: Any) -> None:
         from .kernels.times import add_profile

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ...matching.rewrites import Move
 from ...recording.listener import Listener
 from ...schema.graph import Graph
+from ...schema.released import Released, resolved
 from .compat import CREATE_HOOKS, REPLACE_HOOKS
 
 
@@ -43,7 +45,7 @@ class HookListener(Listener):
         super().__init__()
         self._moves: list[Move] = []
         self._names: dict[Any, dict[str, Any]] = {}
-        self._attached: list[tuple[Any, str, _Hook]] = []
+        self._attached: list[tuple[weakref.ref[Any], str, _Hook]] = []
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -61,11 +63,12 @@ class HookListener(Listener):
 
     def follow(self, print: Any) -> None:
         self._detach()
-        for module in print.modules if print else ():
-            self._attach(module)
+        for module in map(resolved, print.modules if print else ()):
+            if not isinstance(module, Released):
+                self._attach(module)
 
     def _attach(self, module: Any) -> None:
-        if any(module is attached for attached, _, _ in self._attached):
+        if any(module is attached() for attached, _, _ in self._attached):
             return
         listeners: tuple[Any, ...] = (self._replaced, self._created)
         for name, listener in zip((REPLACE_HOOKS, CREATE_HOOKS), listeners, strict=True):
@@ -75,10 +78,12 @@ class HookListener(Listener):
             if not isinstance(hooks, _HookList):
                 hooks = vars(module)[name] = _HookList(hooks)
             hooks.append(hook := _Hook(self, listener))
-            self._attached.append((module, name, hook))
+            self._attached.append((weakref.ref(module), name, hook))
 
     def _detach(self) -> None:
-        for module, name, hook in self._attached:
+        for attached, name, hook in self._attached:
+            if (module := attached()) is None:
+                continue
             hooks = vars(module).get(name, [])
             hooks[:] = [other for other in hooks if other is not hook]
             if isinstance(hooks, _HookList) and not any(isinstance(h, _Hook) for h in hooks):

@@ -7,7 +7,7 @@ them apart from the rest for a small part of what it costs to read a stage.
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
@@ -18,9 +18,10 @@ from torch import fx
 from ...matching.ancestry import ancestors
 from ...schema.copies import copy_graph
 from ...schema.graph import Graph
+from ...schema.released import Released, Releaser, id_of, resolved
 from .bodies import has_graph, wraps_program
 from .compat import outside_modes
-from .programs import frozen_program
+from .programs import ReleasedProgram, frozen_program
 from .roles import fetch
 from .snapshot import snapshot_of
 from .sources import is_fx, owning_module
@@ -47,12 +48,14 @@ def print_of(source: Any, near: FxPrint | None, hint: Any) -> FxPrint | None:
     own = [each for each in (source, *held) if isinstance(each, torch.export.ExportedProgram)]
     programs = own[:1] if own and own[0] is source else own
     if near and near.program:
-        programs = [*programs, near.program]
+        is_released = isinstance(near.program, ReleasedProgram)
+        programs = [*programs, near.program.restored(near.origin) if is_released else near.program]
     elif not (own and own[0] is source):
         programs = []
     program = frozen_program(owner, programs) if programs and owner is not None else None
     with outside_modes():
         found = FxPrint(graph, owner, program, program or source)
+    found.origin = Released(own[0]) if own else near.origin if near else None
     for weight in found.weights if _is_users(hint) else ():
         weight.read_checksum()
     return found
@@ -68,14 +71,35 @@ class FxPrint:
     """A `Print` of an FX graph and its subgraphs."""
 
     def __init__(self, graph: fx.Graph, owner: Any, program: Any, source: Any) -> None:
-        self.graph, self.program, self.source = graph, program, source
-        self.owner = graph if owner is None else owner
+        self._graph, self.program, self.source = graph, program, source
+        self._owner = graph if owner is None else owner
+        # The user's own program, of which `program` is a copy.
+        self.origin: Released | None = None
         self.modules: list[Any] = []
         self.entries: list[_Entry] = []
         self.calls: list[tuple[Any, ...]] = []
         self.weights: list[Weight] = []
         self._add(graph, owner, program)
         self.has_history = any(entry.from_node for entry in self.entries)
+
+    @property
+    def graph(self) -> Any:
+        return resolved(self._graph)
+
+    @property
+    def owner(self) -> Any:
+        return resolved(self._owner)
+
+    def release(self, release: Releaser) -> None:
+        if isinstance(self._graph, Released):
+            return
+        self._graph, self._owner, self.source = release(self._graph), release(self._owner), None
+        self.program = self.program and ReleasedProgram(self.program)
+        self.modules = list(map(release, self.modules))
+        self.entries = [_Entry(release.node(live), *rest) for live, *rest in self.entries]
+        vars(self).pop("_ops", None)
+        for weight in self.weights:
+            weight.release()
 
     def _add(self, graph: fx.Graph, owner: Any, program: Any) -> None:
         lifted = program_weights(program) if program else {}
@@ -146,7 +170,7 @@ class FxPrint:
     @cached_property
     def _keys(self) -> set[tuple[int, str]]:
         """Its nodes, as `from_node` would name them."""
-        return {(id(entry.live.graph), entry.name) for entry in self.entries}
+        return {(id_of(entry.live.graph), entry.name) for entry in self.entries}
 
     @cached_property
     def _chains(self) -> list[list[tuple[int, str]]]:
@@ -163,9 +187,28 @@ class FxPrint:
             firsts |= {_key(origins[0])} if origins else set()
         return firsts
 
+    def clues_left(self) -> Iterator[Hashable]:
+        yield from {("graph", graph_id) for graph_id, _ in self._keys}
+        yield from {("first", graph_id) for graph_id, _ in self._firsts}
+        yield from self._clues_of_copies()
+
+    def clues_sought(self) -> Iterator[Hashable]:
+        yield from {("graph", graph_id) for chain in self._chains for graph_id, _ in chain}
+        yield from {("first", chain[-1][0]) for chain in self._chains}
+        yield from self._clues_of_copies()
+
+    def _clues_of_copies(self) -> Iterator[Hashable]:
+        yield from self._marks
+        if not self.has_history:
+            for weight in self.weights:
+                yield from [("weight", weight.digest), weight.place] if weight.is_real else ()
+
     def kinship(self, earlier: FxPrint) -> float:
         """A copy is nearest, then what was traced from it, and then what has an ancestor of its."""
         shared = len(self._marks & earlier._marks) / max(len(self._marks), 1)
+        # The id() in a freed graph's marks may be that of a graph of another model by now.
+        if shared and isinstance(earlier.graph, Released) and not self._shares_weights(earlier):
+            shared = 0
         if shared and self.has_history and earlier.has_history:
             return 1 + shared + (self.calls == earlier.calls)
         # With no history, names and lines are all that two models of one class have in common.
@@ -187,7 +230,7 @@ class FxPrint:
         return any(map(largest.equals, theirs))
 
     def stand_in(self, stage: Graph, base: FxPrint) -> Graph:
-        if self is base:
+        if self is base and not isinstance(self._graph, Released):
             return stage
         now = {old.live: new for old, new in zip(base.entries, self.entries, strict=True)}
         twin = copy_graph(stage)
@@ -195,7 +238,7 @@ class FxPrint:
         snapshot.calls = calls = dict(snapshot.calls)
         for node in twin.walk():
             if (entry := now.get(node.live)) and node.id in calls:
-                node.live, node.name = entry.live, entry.name
+                node.live, node.name = resolved(entry.live), entry.name
                 calls[node.id] = calls[node.id]._replace(
                     from_node=tuple(entry.from_node or ()),
                     debug_handle=entry.live.meta.get("debug_handle"),

@@ -10,9 +10,11 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import fx
 
-from .compat import FakeTensor, program_with
+from ...schema.released import Released
+from .compat import FakeTensor, outside_modes, program_with
 
 
 def frozen_program(module: fx.GraphModule, programs: Sequence[Any]) -> Any:
@@ -42,6 +44,27 @@ def frozen_program(module: fx.GraphModule, programs: Sequence[Any]) -> Any:
     ]
     weights = {spec.target: held[spec.target] for spec in inputs if spec.target in held}
     return program_with(programs[0], module, signature, weights)
+
+
+class ReleasedProgram:
+    """A frozen program's signature, without its module, its weights or its example inputs."""
+
+    def __init__(self, program: Any) -> None:
+        nothing: Any = None
+        self._bare = program_with(program, nothing, program.graph_signature, {})
+        self._bare.example_inputs = None
+        held = program.state_dict.items()
+        self._forms = {name: (t.shape, t.dtype) for name, t in held if isinstance(t, torch.Tensor)}
+
+    @outside_modes()
+    def restored(self, origin: Released | None) -> Any:
+        """Make a program with the weights of the user's own, or meta tensors if that is gone."""
+        own, nothing = origin.ref() if origin else None, self._bare.graph_module
+        held = {} if own is None else {**own.constants, **own.state_dict}
+        for name, (shape, dtype) in self._forms.items():
+            if name not in held:
+                held[name] = torch.empty(shape, dtype=dtype, device="meta")
+        return program_with(self._bare, nothing, self._bare.graph_signature, held)
 
 
 def _input_specs(names: list[str], signatures: Sequence[Any]) -> list[Any] | None:

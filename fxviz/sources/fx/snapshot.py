@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from ...ops.costs import KnownCosts
 from ...schema.graph import Graph, Node
+from ...schema.released import Releaser
 from ...schema.snapshot import Evaluate, Outcome, Snapshot
 from .bodies import has_graph, wraps_program
 from .compat import outside_modes
@@ -162,7 +164,24 @@ class FxSnapshot:
     def shares_source(self, other: Snapshot) -> bool:
         return isinstance(other, FxSnapshot) and self.levels[""].source is other.levels[""].source
 
-    def take_checksums(self, seen: dict[Any, Weight]) -> None:
+    def release(self, graph: Graph, release: Releaser) -> None:
+        for node in graph.walk():
+            node.live = release.node(node.live)
+        graph.extras = {kind: each for kind, each in graph.extras.items() if kind is KnownCosts}
+        nothing: Any = None
+        self.levels = {
+            prefix: Level(release(level.source), None, None, nothing)
+            for prefix, level in self.levels.items()
+        }
+        self.calls = {
+            id: call._replace(args=(), kwargs={}, meta={}) for id, call in self.calls.items()
+        }
+        self.attributes, self._lifted = {}, {}
+        for weights in self.weights.values():
+            for weight in weights:
+                weight.release()
+
+    def take_checksums(self, seen: dict[Any, Weight] | None) -> None:
         for weights in self.weights.values():
             for weight in weights:
                 weight.take_checksum(seen)

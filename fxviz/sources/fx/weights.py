@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from .compat import (
 
 # By storage and place, what `read_checksum` last found. It tells a stage that a weight is new.
 _LATEST: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictionary()
+# By storage, and then by a tensor's place and version.
+_DIGESTS: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictionary()
+_NO_TENSOR: Any = None
 
 
 @dataclass(slots=True)
@@ -33,6 +37,8 @@ class Weight:
     # Taken only while recording. Stages that share a weight share its checksum.
     checksum: int | None = None
     first_version: int | None = None
+    # Once a real tensor is released: its storage, its place and its digest.
+    former: tuple[weakref.ref[Any], tuple[Any, ...], int | None] | None = None
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Weight:
@@ -40,6 +46,8 @@ class Weight:
 
     @property
     def is_real(self) -> bool:
+        if self.former:
+            return True
         tensor = self.tensor
         return (
             type(tensor) is torch.Tensor and not tensor.is_meta and tensor.layout is torch.strided
@@ -47,11 +55,35 @@ class Weight:
 
     @property
     def place(self) -> tuple[Any, ...]:
+        if self.former:
+            storage, place, _ = self.former
+            # Another tensor may have the address of one that was freed.
+            return place if storage() is not None else (-id(self), *place[1:])
         tensor = self.tensor
         return tensor.data_ptr(), tensor.device, tensor.dtype, tensor.shape, tensor.stride()
 
-    def take_checksum(self, seen: dict[Any, Weight]) -> None:
-        if self.is_real and not self.tensor.is_quantized:
+    @property
+    def digest(self) -> int | None:
+        """A checksum that is worked out once for each version of a tensor, and holds no tensor."""
+        if self.former:
+            return self.former[2]
+        if not self.is_real or self.tensor.is_quantized:
+            return None
+        known = _DIGESTS.setdefault(self.tensor.untyped_storage(), {})
+        if (key := (self.place, version_of(self.tensor))) not in known:
+            known[key] = checksum_of(self.tensor)
+        return known[key]
+
+    def release(self) -> None:
+        """Let the tensor be freed. It can still be compared with another."""
+        if self.is_real and not self.former:
+            self.former = weakref.ref(self.tensor.untyped_storage()), self.place, self.digest
+        self.tensor = _NO_TENSOR
+
+    def take_checksum(self, seen: dict[Any, Weight] | None) -> None:
+        if seen is None:
+            self.checksum = self.digest
+        elif self.is_real and not self.tensor.is_quantized:
             first = seen.setdefault(self.place, self)
             if _LATEST.get(self.tensor.untyped_storage(), {}).pop(self.place, None) not in (
                 None,
@@ -66,6 +98,8 @@ class Weight:
         if self.is_real and not self.tensor.is_quantized:
             self.checksum = checksum_of(self.tensor)
             _LATEST.setdefault(self.tensor.untyped_storage(), {})[self.place] = self.checksum
+            known = _DIGESTS.setdefault(self.tensor.untyped_storage(), {})
+            known[self.place, version_of(self.tensor)] = self.checksum
 
     def was_written(self, checksums: dict[Any, int], last: bool) -> bool:
         """Whether it is no longer what its stage had. `last` is whether no stage came later."""
@@ -85,6 +119,8 @@ class Weight:
         if self.place == other.place:
             known = {self.checksum, other.checksum} - {None}
             return self.version == other.version and len(known) < 2
+        if self.former or other.former:
+            return self.place[1:4] == other.place[1:4] and self.digest == other.digest
         mine, theirs = self.tensor, other.tensor
         with outside_modes():
             return self.place[1:4] == other.place[1:4] and torch.equal(mine, theirs)

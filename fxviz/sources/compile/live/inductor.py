@@ -115,6 +115,8 @@ class PassWatcher:
         self._phase: _Phase | None = None
         # Those of the pass that is running, or None between passes.
         self._firings: list[Firing] | None = None
+        # Told of each pass before it runs, and of None after it.
+        self.on_pass: Callable[[Logged, MadeBy | None], None] = lambda logged, made_by: None
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -180,6 +182,7 @@ class PassWatcher:
         hooks = HookListener()
         firings: list[Firing] = []
         self._listener.heard += 1
+        self.on_pass(phase.logged, MadeBy(name, (phase.name,), where))
         with hooks.listening():
             hooks.watch([phase.last])
             self._firings, start = firings, time.perf_counter()
@@ -188,6 +191,7 @@ class PassWatcher:
             except Exception as error:
                 failed = phase.add(phase.last, name, where, one_line(error))
                 failed.seconds, self._phase = time.perf_counter() - start, None
+                self.on_pass(phase.logged, None)
                 raise
             finally:
                 self._firings, seconds = None, time.perf_counter() - start
@@ -197,6 +201,7 @@ class PassWatcher:
         else:
             after = phase.logged.steps[-1] if phase.logged.steps else phase.logged
             after.idle.append(IdlePass(name, seconds, (phase.name,), where))
+        self.on_pass(phase.logged, None)
 
 
 def _behind(function: Any) -> Any:

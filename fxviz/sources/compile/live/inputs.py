@@ -85,6 +85,13 @@ class Call:
         given = {name: Given(value, places.get(name)) for name, value in traced.items()}
         return cls({name: Argument([None], []) for name in tensors}, given)
 
+    def release(self) -> None:
+        """Stop holding the user's inputs and weights. The compile can then not be run."""
+        self.arguments = {}
+        for name, given in self.given.items():
+            if isinstance(given.value, torch.Tensor):
+                self.given[name] = given._replace(value=given.traced)
+
     def tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The tensors of a new call, in the recorded order. With no inputs, the recorded ones."""
         recorded = [tensor for each in self.arguments.values() for tensor in each.tensors]

@@ -1,0 +1,146 @@
+"""Finds a graph's kin and a free path without a look at every stage, so recording stays linear."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..matching.rewrites import Move
+from ..schema.graph import Graph
+from ..schema.released import id_of
+from .listener import Print
+
+Path = tuple[str, ...]
+
+# How many of the latest graphs are tried as kin, for each clue and within one model.
+_PER_CLUE = 8
+_PER_ROOT = 256
+
+
+@dataclass(eq=False)
+class Seen:
+    """A live graph, as it was when it was last looked at."""
+
+    stage: Graph
+    print: Print
+    # The print of the graph that the stage was read from. Idle passes may have copied it since.
+    base: Print
+    # The first stage of its model, or of its partition.
+    root: Graph
+    # The uses that have moved in it since.
+    moves: list[Move] = field(default_factory=list)
+    # It is greater for one that was seen later.
+    order: int = -1
+
+
+class SeenGraphs:
+    """The latest `Seen` of each live graph."""
+
+    def __init__(self) -> None:
+        self._orders = itertools.count()
+        self._by_order: dict[int, Seen] = {}
+        self._by_id: dict[int, Seen] = {}
+        self._by_root: dict[Graph, dict[int, Seen]] = defaultdict(dict)
+        self._by_clue: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_PER_CLUE))
+        # Most are replaced by the next pass, so clues are taken only when kin is asked for.
+        self._unindexed: dict[int, Seen] = {}
+        # Those that still hold their live graph.
+        self.held: dict[int, Seen] = {}
+
+    def of(self, graph: Any) -> Seen | None:
+        seen = self._by_id.get(id(graph))
+        # A graph that was released and freed may have left its id() to another.
+        return seen if seen and seen.print.graph is graph else None
+
+    def last(self) -> Seen | None:
+        return next(reversed(self._by_order.values()), None)
+
+    def add(self, seen: Seen) -> Seen:
+        if earlier := self.of(seen.print.graph):
+            self.remove(earlier)
+        seen.order = next(self._orders)
+        self._by_id[id(seen.print.graph)] = seen
+        for table in self._tables(seen):
+            table[seen.order] = seen
+        return seen
+
+    def remove(self, seen: Seen) -> None:
+        if self._by_id.get(key := id_of(seen.print.graph)) is seen:
+            del self._by_id[key]
+        for table in self._tables(seen):
+            table.pop(seen.order, None)
+
+    def remove_root(self, root: Graph) -> None:
+        for seen in list(self._by_root[root].values()):
+            self.remove(seen)
+        del self._by_root[root]
+
+    def _tables(self, seen: Seen) -> list[dict[int, Seen]]:
+        return [self._by_order, self._by_root[seen.root], self._unindexed, self.held]
+
+    def candidates(self, print: Print, roots: Iterable[Graph] | None) -> list[Seen]:
+        """List the graphs that may be a print's kin, the latest first."""
+        if roots is not None:
+            latest = (reversed(self._by_root.get(root, {})) for root in set(roots))
+            orders = {order for each in latest for order in itertools.islice(each, _PER_ROOT)}
+        else:
+            for seen in self._unindexed.values():
+                for clue in seen.print.clues_left():
+                    self._by_clue[clue].append(seen.order)
+            self._unindexed.clear()
+            orders = {n for clue in print.clues_sought() for n in self._by_clue.get(clue, ())}
+        return [self._by_order[n] for n in sorted(orders, reverse=True) if n in self._by_order]
+
+
+class Paths:
+    """The stages on each path. The second model's paths start with "model 2", and so on."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        # The pipeline's own list, which grows.
+        self._graphs = graphs
+        self._places: dict[Graph, int] = {}
+        self._stages: dict[Path, list[Graph]] = defaultdict(list)
+        # By method: a number below which every model has that method.
+        self._lowest: dict[str, int] = defaultdict(lambda: 1)
+
+    def _catch_up(self) -> None:
+        for graph in self._graphs[len(self._places) :]:
+            self._places[graph] = len(self._places)
+            self._stages[graph.path].append(graph)
+
+    def last(self, path: Path) -> Graph:
+        self._catch_up()
+        return self._stages[path][-1]
+
+    def free(self, methods: Sequence[str]) -> list[Path]:
+        """Give the paths of these methods in the first model that has none of them."""
+        self._catch_up()
+        for method in methods:
+            while self._stages.get(_path(self._lowest[method], method)):
+                self._lowest[method] += 1
+        numbers = itertools.count(max(self._lowest[method] for method in methods))
+        choices = ([_path(number, method) for method in methods] for number in numbers)
+        return next(paths for paths in choices if not any(map(self._stages.get, paths)))
+
+    def move(self, owners: Mapping[Graph, str], methods: Sequence[str]) -> None:
+        """Put each graph on a free path for its method."""
+        self._catch_up()
+        for path in {graph.path for graph in owners}:
+            self._stages[path] = [graph for graph in self._stages[path] if graph not in owners]
+            number = path[0].removeprefix("model ") if path[1:] else "1"
+            if number.isdecimal():
+                self._lowest[path[-1]] = min(self._lowest[path[-1]], int(number))
+        free = dict(zip(methods, self.free(methods), strict=True))
+        for graph, method in owners.items():
+            graph.path = free[method]
+        for graph in sorted(
+            filter(self._places.__contains__, owners), key=self._places.__getitem__
+        ):
+            self._stages[graph.path].append(graph)
+
+
+def _path(number: int, method: str) -> Path:
+    return (f"model {number}", method) if number > 1 else (method,)
