@@ -20,6 +20,7 @@ from ..schema.contents import Contents
 from ..schema.errors import guarded, one_line, sentence
 from ..schema.graph import Graph
 from ..schema.passes import IdlePass, MadeBy
+from ..schema.privacy import public
 from ..schema.released import Released, resolved
 from .calls import defined_at
 from .indexes import Seen
@@ -332,7 +333,7 @@ class Tracker:
         seen = running.given[0] if running.given and running.what.kind == "pass" else running.latest
         if seen is None:
             self._lineage.pipeline.warnings.append(
-                f"{running.what.name} made no graph. It failed with {sentence(text)}"
+                public(f"{running.what.name} made no graph. It failed with ") + sentence(text)
             )
             return
         self.watched, self._is_chosen = None, False
