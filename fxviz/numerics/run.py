@@ -12,6 +12,7 @@ from ..schema.contents import Contents
 from ..schema.errors import FxvizError, one_line, sentence
 from ..schema.graph import Graph, Node
 from ..schema.parts import Block, Note
+from ..schema.privacy import edited, public
 from ..schema.verdict import Ruling, Verdict
 from . import counterparts
 from .blame import blame, blame_failure, evidence
@@ -49,7 +50,7 @@ class _Stage:
     def skip(self, why: str, warn: bool = True) -> None:
         self.ruling = Ruling("skipped", why)
         if warn:
-            self.extra.warnings.append(f"run(): {self.graph.name!r} was not run. {why}")
+            self.extra.warnings.append(public(f"run(): {self.graph.name!r} was not run. ") + why)
 
     def annotations(self, tolerance: Tolerance) -> Annotations:
         found, reference = self.extra, self.reference
@@ -58,14 +59,18 @@ class _Stage:
         self.noise.annotate(found)
         if self.ruling is None and self.is_reference:
             text = "The other stages are compared with this one."
-            self.ruling = Ruling("reference", text if reference.outgoing else "It was run alone.")
+            self.ruling = public(
+                Ruling("reference", text if reference.outgoing else "It was run alone.")
+            )
         elif self.ruling is None:
             text = f"It agrees with {reference.name!r} to within {self.error:.3g}."
-            self.ruling = Ruling("agrees", text)
+            self.ruling = public(Ruling("agrees", text))
         found.ruling, found.leads = self.ruling, True
         if self.ruling.node and self.ruling.state == "differs":
-            text = f"The stage differs from {reference.name!r} because of this node. "
-            text += self.ruling.text.replace("Its result", "The stage's result")
+            text = public(f"The stage differs from {reference.name!r} because of this node. ")
+            text += edited(
+                self.ruling.text, lambda t: t.replace("Its result", "The stage's result")
+            )
             found.notes.append((self.ruling.node, Note("Wrong numbers", text, "error")))
         found.blocks += [(self.ruling.node, block) for block in self.blocks if self.ruling.node]
         return found
@@ -150,11 +155,13 @@ class _Pipeline:
         for stage in self.stages:
             snapshot = stage.graph.snapshot
             if snapshot is None:
-                stage.skip("It is not a live FX graph, so it cannot be run.", warn=False)
+                stage.skip(public("It is not a live FX graph, so it cannot be run."), warn=False)
             elif changed := snapshot.changed_weight(checksums, last=stage.graph is last):
                 stage.skip(
-                    f"The weights of {changed!r} were changed in place after it was captured, so "
-                    "it can no longer be run as it was."
+                    public(
+                        f"The weights of {changed!r} were changed in place after it was captured, "
+                        "so it can no longer be run as it was."
+                    )
                 )
             else:
                 for id, held in snapshot.weights_read(stage.graph):
@@ -235,28 +242,32 @@ class _Pipeline:
             failed, text = trial.failure.node, sentence(one_line(trial.failure.cause))
             stage.extra.notes.append((failed.id, Note("Failed to run", text, "error")))
             stage.extra.warnings.append(
-                f"run(): {stage.graph.name!r} failed at {failed.id!r}: {text}"
+                public(f"run(): {stage.graph.name!r} failed at {failed.id!r}: ") + text
             )
             cause = blame_failure(trial, failed)
-            stage.ruling = Ruling("failed", f"It failed at {failed.id!r} with {text}", cause.id)
+            stage.ruling = Ruling(
+                "failed", public(f"It failed at {failed.id!r} with ") + text, cause.id
+            )
             stage.blocks = _evidence(trial, cause)
             if cause is not failed:
                 text = f"Its shape or dtype is not the reference's, and {failed.id!r} fails on it."
-                stage.extra.notes.append((cause.id, Note("Causes a failure", text, "error")))
+                stage.extra.notes.append(
+                    (cause.id, public(Note("Causes a failure", text, "error")))
+                )
         elif found:
             stage.unchecked |= dict.fromkeys(found.unchecked)
             if found.faults and (stage.ruling is None or found.error > stage.error):
                 self._disagrees(stage, trial, found, batch)
             stage.error = max(stage.error, found.error)
         elif not stage.is_reference:
-            stage.skip("It ran, but its reference did not.", warn=False)
+            stage.skip(public("It ran, but its reference did not."), warn=False)
 
     def _disagrees(self, stage: _Stage, trial: Trial, found: Comparison, batch: Batch) -> None:
         faults = sorted(found.faults, key=lambda fault: -fault.error)
         more = (
             f" So are {len(faults) - 1} more of its results and writes." if len(faults) > 1 else ""
         )
-        text = faults[0].text + more.replace("So are 1 more of", "So is another of")
+        text = faults[0].text + public(more.replace("So are 1 more of", "So is another of"))
         first_bad = next((each for each in self.stages if each.ruling), stage)
         if self.stages.index(first_bad) < self.stages.index(stage):
             stage.ruling = Ruling("differs", text)  # Its error may be only that stage's.

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from .overlay import Overlay
 from .parts import Block, Note
+from .privacy import public
 from .verdict import Ruling
 
 if TYPE_CHECKING:
@@ -86,7 +87,10 @@ def _apply(contents: Contents, graph: Graph, found: Annotations) -> None:
         if (name := overlay.name) in graph.user_overlays:
             overlay = found.overlays[index] = replace(overlay, name=f"{name} ({found.author})")
             found.warnings.append(
-                f"{graph.name!r} has your own overlay {name!r}, so this one is {overlay.name!r}."
+                public(
+                    f"{graph.name!r} has your own overlay {name!r}, "
+                    f"so this one is {overlay.name!r}."
+                )
             )
         graph.overlays[overlay.name] = overlay
     for id, note in found.notes:

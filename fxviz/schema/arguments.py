@@ -8,13 +8,30 @@ the same call in two layers is stored once.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .parts import Ref, Text
+from .privacy import LEFT_OUT
 
 _REF = {"ref": 0}
 _SAFE_INTEGER = 2**53
+
+# The strings with which torch's own operators choose what to do, and the kinds of device.
+_OPTIONS = (
+    "none|mean|sum|prod|amax|amin|batchmean|tanh|relu|gelu|floor|trunc|constant|reflect|replicate"
+    "|circular|zeros|border|reflection|same|valid|nearest|nearest-exact|linear|bilinear|bicubic"
+    "|trilinear|area|left|right|ij|xy|fro|nuc|forward|backward|ortho"
+    r"|(?:cpu|cuda|meta|mps|xpu)(?::\d+)?"
+)
+_LITERAL = re.compile(
+    r"(?:[-+*/%<=>()\[\], ]|(?:\d+(?:\.\d*)?(?:e[-+]?\d+)?j?|(?:s|u|zuf|zf)\d+)(?![\w.])"
+    r"|(?:None|True|False|Ellipsis|inf|nan|slice|device|type|index|(?:a )?Tensor)\b"
+    r"|(?:Float|Double|Half|BFloat16|Long|Int|Bool)\b|(?:torch|aten|prims)(?:\.\w+)+(?![\w.])"
+    # An option, or the equation of an einsum.
+    rf"|'(?:{_OPTIONS}|[a-zA-Z., ]+->[a-zA-Z. ]*)')*"
+)
 
 
 def encode_argument(value: Any) -> Any:
@@ -38,6 +55,25 @@ def encode_argument(value: Any) -> Any:
     if kind is slice:
         return {"slice": [encode_argument(part) for part in (value.start, value.stop, value.step)]}
     return value
+
+
+def public_literal(text: str) -> str:
+    """Keep a printed value only if it is made of numbers, sizes, and torch's names and options."""
+    return text if _LITERAL.fullmatch(text) else LEFT_OUT
+
+
+def public_argument(value: Any) -> Any:
+    """Copy an encoded argument without the user's strings. A dict's keys are numbered instead."""
+    if isinstance(value, str):
+        return value if _LITERAL.fullmatch(repr(value)) else LEFT_OUT
+    if isinstance(value, list):
+        return list(map(public_argument, value))
+    if not isinstance(value, dict):
+        return value
+    ((tag, body),) = value.items()
+    if tag == "dict":
+        return {tag: [[f"<key {i}>", public_argument(item)] for i, (_, item) in enumerate(body)]}
+    return {tag: public_literal(body) if isinstance(body, str) else public_argument(body)}
 
 
 def decode_argument(value: Any, refs: Iterator[Ref]) -> Any:

@@ -16,6 +16,7 @@ from .errors import FxvizError, one_line
 from .graph import Graph, Node
 from .limits import check_limit, limit
 from .parts import Look, Note, Ref, Role, Scope
+from .privacy import public
 
 _Self = TypeVar("_Self", bound="Assembler")
 _OUTPUT = Look("output", "output")
@@ -102,7 +103,9 @@ class Assembler:
     def set_pick(self, node: Node, source: Ref, index: Any) -> None:
         """Make a node the `getitem` that takes `source`, which is its maker's result[index]."""
         node.args, node.refs = {"self": source, "index": index}, [("self", source)]
-        node.look = _look("pick", "getitem", str(index))
+        node.look = _look(
+            "pick", "getitem", public(str(index)) if type(index) is int else str(index)
+        )
 
     def scope(self, path: str, type: str | None = None) -> Scope | None:
         """The scope of a module that is known by its dotted path alone. The root has none."""
@@ -126,15 +129,15 @@ class Assembler:
 
     def warn(self, node: Node, title: str, text: str) -> None:
         """Put a note on a node, and a warning on its graph. `text` follows "This node"."""
-        node.notes += (Note(title, f"This node {text}."),)
-        self.graph.root.warnings.append(f"Node {node.id!r} {text}.")
+        node.notes += (Note(title, public("This node ") + text + public(".")),)
+        self.graph.root.warnings.append(public(f"Node {node.id!r} ") + text + public("."))
 
     def degrade(self, node: Node, error: Exception, text: str = "") -> None:
         """Keep a node whose reading failed, with a warning. A refusal is raised again."""
         if isinstance(error, FxvizError):
             raise error
         text = text or "could not be fully described"
-        self.warn(node, "Not fully read", f"{text} ({one_line(error)})")
+        self.warn(node, "Not fully read", public(f"{text} (") + one_line(error) + public(")"))
 
     def can_nest(self) -> bool:
         """Whether `nest` would stay within the limit."""

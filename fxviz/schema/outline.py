@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 from msgspec import Struct
+
+from .arguments import public_literal
+from .privacy import LEFT_OUT, Kept, Public, Sentences
 
 EventKind = Literal[
     "graph break",
@@ -20,34 +23,38 @@ EventKind = Literal[
 ]
 
 _ATTEMPT = re.compile(r"_\d+$")
+# A variable with its attributes and numbered items, as in "x.size()[0]", or a list of them.
+_NAMES = re.compile(r"(?:[A-Za-z_]\w*\b|\[\d+\]|[.(), ])*")
+_IF_NAMES = Kept(lambda text, _: text if _NAMES.fullmatch(text) else LEFT_OUT)
+_IF_LITERAL = Kept(lambda text, _: public_literal(text))
 
 
 class Guard(Struct, frozen=True, omit_defaults=True):
     """A condition of an earlier compile that a call did not meet. What is unknown is empty."""
 
     # That compile's id, and the name of its first graph.
-    against: str
-    text: str
-    graph: str = ""
+    against: Public[str]
+    text: Sentences[str]
+    graph: Public[str] = ""
     # What it tests, such as "x.size()[0]", with its value then and now.
-    subject: str = ""
-    old: str = ""
-    new: str = ""
+    subject: Annotated[str, _IF_NAMES] = ""
+    old: Annotated[str, _IF_LITERAL] = ""
+    new: Annotated[str, _IF_LITERAL] = ""
     where: str = ""
     code: str = ""
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    kind: EventKind
-    text: str
+    kind: Public[EventKind]
+    text: Sentences[str]
     # Such as "model.py:42", and that line's code where it is known.
     where: str = ""
     code: str = ""
     # The name of the graph that it is about. If it is about one node, that node has a note whose
     # first line is the first line of `text`. No id is stored, since the graph may be unread.
-    graph: str = ""
+    graph: Public[str] = ""
     # For a recompile: a guard for each earlier compile, and the line that made the call.
-    guards: tuple[Guard, ...] = ()
+    guards: Public[tuple[Guard, ...]] = ()
     caller: str = ""
 
     @property
@@ -58,38 +65,38 @@ class Event(Struct, frozen=True, omit_defaults=True):
 class Lookup(Struct, frozen=True, omit_defaults=True):
     """What one cache of compiled graphs answered."""
 
-    cache: str
-    outcome: Literal["hit", "miss", "bypass"]
-    reason: str = ""
+    cache: Public[str]
+    outcome: Public[Literal["hit", "miss", "bypass"]]
+    reason: Sentences[str] = ""
 
 
 class Account(Struct, omit_defaults=True):
     """One compile, with all its attempts."""
 
-    id: str
-    title: str
+    id: Public[str]
+    title: Public[str]
     where: str = ""
-    events: list[Event] = []
+    events: Public[list[Event]] = []
     # The names of its graphs. Those of abandoned attempts are left out.
-    graphs: list[str] = []
+    graphs: Public[list[str]] = []
     # The seconds that each phase took. No phase holds another.
-    phases: list[tuple[str, float]] = []
-    caches: list[Lookup] = []
+    phases: Public[list[tuple[str, float]]] = []
+    caches: Public[list[Lookup]] = []
     # Its place among all compiles: by rank, and then as they began.
-    order: int = 0
+    order: Public[int] = 0
 
 
 class Section(Struct):
     """One path. Its graphs, if it has any, are those with the same `path`."""
 
-    path: tuple[str, ...]
+    path: Public[tuple[str, ...]]
     # The function that was compiled, and where it is.
-    title: str
+    title: Public[str]
     where: str = ""
-    events: list[Event] = []
+    events: Public[list[Event]] = []
     # The compiles whose last attempt is here: none for an abandoned attempt, and several where an
     # id was used again. It is None in files of earlier releases, and for what is not a compile.
-    accounts: list[Account] | None = None
+    accounts: Public[list[Account] | None] = None
 
 
 def compile_id(path: tuple[str, ...]) -> str:

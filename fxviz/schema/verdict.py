@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from .privacy import printable
+from .privacy import Public, Sentences, printable
 
 if TYPE_CHECKING:
     from .graph import Graph, Node
@@ -22,11 +22,11 @@ _TORCH = re.compile(r"(^|[/\\])torch[/\\]")
 class Ruling(Struct, frozen=True, omit_defaults=True):
     """What a run found about one stage. It is saved, and the viewer shows it."""
 
-    state: Literal["reference", "agrees", "differs", "failed", "skipped"]
+    state: Public[Literal["reference", "agrees", "differs", "failed", "skipped"]]
     # Whole sentences, such as "Result 1 is off by 99."
-    text: str
+    text: Sentences[str]
     # The id of the node to blame.
-    node: str | None = None
+    node: Public[str | None] = None
 
 
 @dataclass(frozen=True, repr=False)

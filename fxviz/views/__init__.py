@@ -8,7 +8,7 @@ the viewer's builds, which `bundle` reads.
 Files:
     `files` picks a writer by a path's suffix, and replaces the file in one step. `html` puts the
     viewer and the archive in one page, `svg` runs the viewer's painter in QuickJS, and `dot` lists
-    the nodes for Graphviz. `redaction` first makes a copy without source code, if asked to.
+    the nodes for Graphviz. Without `source`, each writes only the public part of its records.
 
 Notebooks:
     A viewer in a cell has two parts. Its output (`output`) is saved with the notebook, and is

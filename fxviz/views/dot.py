@@ -6,17 +6,24 @@ from collections.abc import Iterator
 
 from ..schema.contents import Contents
 from ..schema.graph import Graph
-from ..schema.privacy import without_controls, without_home
+from ..schema.masking import masked
+from ..schema.privacy import public_part, without_controls
 from .options import ViewOptions
 
 _FILLS = {"delegated": "#d9efef", "fallback": "#fbe6d4", "partial": "#f6eccb"}
 
 
-def to_dot(contents: Contents, options: ViewOptions) -> bytes:
+def to_dot(contents: Contents, options: ViewOptions, source: bool = True) -> bytes:
     graph = contents.find_graph(options.opening(contents).stage)
     style = 'node [shape=box, style="rounded,filled", fillcolor=white, fontname=Helvetica];'
-    lines = [f"digraph {_quoted(graph.name)} {{", style, *_nodes(graph), *_edges(graph), "}\n"]
-    return without_home("\n".join(lines).encode(errors="replace"))
+    lines = [
+        f"digraph {_quoted(graph.name)} {{",
+        style,
+        *_nodes(graph),
+        *_edges(graph, source),
+        "}\n",
+    ]
+    return masked("\n".join(lines).encode(errors="replace"))
 
 
 def _quoted(*lines: str) -> str:
@@ -42,10 +49,11 @@ def _nodes(graph: Graph) -> Iterator[str]:
             yield "}"
 
 
-def _edges(graph: Graph) -> Iterator[str]:
+def _edges(graph: Graph, source: bool) -> Iterator[str]:
     for node in graph.walk():
         for ref in dict.fromkeys(ref for _, ref in node.refs if ref.node in graph.by_id):
             outputs = graph.by_id[ref.node].outputs
             known = ref.output is not None and ref.output < len(outputs)
-            label = _label(str(outputs[ref.output or 0]) if known else "")
+            value = outputs[ref.output or 0] if known else ""
+            label = _label(str(value if source else public_part(value)))
             yield f"{_quoted(ref.node)} -> {_quoted(node.id)} [label={label}];"

@@ -14,15 +14,14 @@ from ..schema.errors import FxvizError
 from .dot import to_dot
 from .html import to_html
 from .options import ViewOptions
-from .redaction import without_source
 from .svg import to_svg
 
-_WRITERS: dict[str, Callable[[Contents, ViewOptions], bytes]] = {
+_WRITERS: dict[str, Callable[[Contents, ViewOptions, bool], bytes]] = {
     ".html": to_html,
     ".htm": to_html,
     ".svg": to_svg,
     ".dot": to_dot,
-    ".fxviz": lambda contents, _: encode(contents).to_bytes(),
+    ".fxviz": lambda contents, _, source: encode(contents, source=source).to_bytes(),
 }
 
 
@@ -35,9 +34,7 @@ def save(
 ) -> None:
     """Write a file, which is none of `inputs` and none that the graphs were read from."""
     target = _target(path)
-    data = _WRITERS[target.suffix.lower()](
-        contents if source else without_source(contents), options
-    )
+    data = _WRITERS[target.suffix.lower()](contents, options, source)
     read = {each for graph in contents.graphs for each in graph.read_from}
     if source and _keeps_all_of(target, contents):
         read.discard(real_path(target))

@@ -10,13 +10,14 @@ import re
 from ..schema.codec.archive import to_json
 from ..schema.codec.encode import encode
 from ..schema.contents import Contents
-from ..schema.privacy import without_home
+from ..schema.masking import masked
 from .bundle import bundle
 from .options import ViewOptions
 
 
-def to_html(contents: Contents, options: ViewOptions) -> bytes:
-    options, archive, script = options.opening(contents), encode(contents), bundle("page.js")
+def to_html(contents: Contents, options: ViewOptions, source: bool = True) -> bytes:
+    archive, script = encode(contents, source=source), bundle("page.js")
+    options = archive.chunks.shared(options.opening(contents))
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     chunks = (
         f'<script type="text/plain" id="chunk-{key}">{base64.b64encode(chunk).decode()}</script>'
@@ -24,7 +25,7 @@ def to_html(contents: Contents, options: ViewOptions) -> bytes:
     )
     fields = {
         "allowed": f"'sha256-{digest}'",
-        "title": html.escape(without_home(options.stage.encode(errors="replace")).decode()),
+        "title": html.escape(masked(options.stage.encode(errors="replace")).decode()),
         "manifest": _embed(archive.manifest),
         "options": _embed(options),
         "chunks": "\n".join(chunks),
@@ -35,4 +36,4 @@ def to_html(contents: Contents, options: ViewOptions) -> bytes:
 
 def _embed(record: object) -> str:
     # With no "<", nothing in it can end its script element or open a comment.
-    return without_home(to_json(record)).decode().replace("<", "\\u003c")
+    return to_json(record).decode().replace("<", "\\u003c")

@@ -10,20 +10,26 @@ from ..query.overlays import COLOURINGS
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError, NotFoundError, suggest
 from ..schema.graph import Graph
+from ..schema.privacy import Kept, Public
 
 _KEYWORDS = ("stage", "group", "depth", "color", "baseline", "height")
 
 
+def _without_search(fragment: str, _: ViewOptions) -> str:
+    """A search is the user's text, and may name a file."""
+    return "&".join(part for part in fragment.split("&") if not part.startswith("search"))
+
+
 class ViewOptions(msgspec.Struct, omit_defaults=True):
-    stage: Any = None
-    group: Literal["module", "partition", "kernel", "none"] | None = None
-    depth: Annotated[int, msgspec.Meta(ge=0)] | Literal["all"] | None = None
-    color: str | None = None
-    baseline: Any = None
-    height: Annotated[int, msgspec.Meta(ge=200)] | None = None
-    selected: list[str] = []
+    stage: Public[Any] = None
+    group: Public[Literal["module", "partition", "kernel", "none"] | None] = None
+    depth: Public[Annotated[int, msgspec.Meta(ge=0)] | Literal["all"] | None] = None
+    color: Public[str | None] = None
+    baseline: Public[Any] = None
+    height: Public[Annotated[int, msgspec.Meta(ge=200)] | None] = None
+    selected: Public[list[str]] = []
     # What the user did in a live viewer, as the URL fragment of a page would hold it.
-    fragment: str = ""
+    fragment: Annotated[str, Kept(_without_search)] = ""
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> ViewOptions:

@@ -17,6 +17,7 @@ import msgspec
 from ..schema.codec.archive import Archive, to_json
 from ..schema.contents import Contents
 from ..schema.errors import FxvizError
+from ..schema.masking import masked
 from .bundle import bundle
 from .messages import CallbackOutput, CellOutput
 from .options import ViewOptions
@@ -71,10 +72,11 @@ def viewer_output(
     encoded = base64.b64encode(archive.to_bytes()).decode()
     record = CellOutput(id, msgspec.to_builtins(view), encoded, note)
     changes = [str(change) for change in contents.changes[:5] if change.linked]
+    text = "\n".join(filter(None, [repr(contents), *changes, note]))
     data: dict[str, Any] = {
         _MIME: msgspec.to_builtins(record),
         _WIDGET_MIME: _widget_view(id),
-        "text/plain": "\n".join(filter(None, [repr(contents), *changes, note])),
+        "text/plain": masked(text.encode(errors="replace")).decode(),
     }
     with suppress(FxvizError):
         seconds = _UNATTENDED_PICTURE_SECONDS if unattended else _PICTURE_SECONDS

@@ -18,12 +18,12 @@ var svg, failure;
 """
 
 
-def to_svg(contents: Contents, options: ViewOptions) -> bytes:
+def to_svg(contents: Contents, options: ViewOptions, source: bool = True) -> bytes:
     options = options.opening(contents)
     # The other pane of a viewer's split may be from any compile that has been opened.
     opened = (graph.path for graph in contents.graphs if graph.loaded and options.fragment)
-    archive = encode(contents, {contents.find_graph(options.stage).path, *opened})
-    return draw(archive, options, room=(1000, 1100)).encode()
+    archive = encode(contents, {contents.find_graph(options.stage).path, *opened}, source=source)
+    return draw(archive, archive.chunks.shared(options), room=(1000, 1100)).encode()
 
 
 def draw(

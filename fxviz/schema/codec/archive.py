@@ -8,24 +8,35 @@ from __future__ import annotations
 
 import hashlib
 import zlib
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import msgspec
 
 from ..errors import FxvizError
 from ..limits import check_limit, limit
-from ..privacy import without_home
+from ..masking import masked
+from ..privacy import Sentence, public_part, with_public_forms
 from . import SIGNATURE
-from .wire import FORMAT, Header, Manifest
+from .wire import FORMAT, Header, Manifest, Wording
 
 T = TypeVar("T")
 
 
 class Chunks(dict[str, bytes]):
-    expanded = 0
+    """Compressed records by their keys. Without `source`, only their public part is put in."""
+
+    def __init__(self, chunks: Mapping[str, bytes] | None = None, source: bool = True) -> None:
+        super().__init__(chunks or {})
+        self.source, self.expanded = source, 0
+        # The public form of each sentence in them, as `Wording` has it.
+        self.forms: dict[str, str] = {}
+
+    def shared(self, record: T) -> T:
+        return record if self.source else public_part(record)
 
     def put(self, record: Any) -> str:
-        text = without_home(to_json(record))
+        text = to_json(self.shared(record), self.forms)
         key = hashlib.sha256(text).hexdigest()[:16]
         if key not in self:
             self[key] = zlib.compress(text, 4)
@@ -38,7 +49,7 @@ class Chunks(dict[str, bytes]):
         check_limit("BYTES", self.expanded, "it expands to")
         if not stream.eof:
             raise ValueError("a chunk is cut short")
-        return msgspec.json.decode(text, type=kind)
+        return with_public_forms(msgspec.json.decode(text, type=kind), self.forms)
 
 
 class Archive(msgspec.Struct):
@@ -46,10 +57,13 @@ class Archive(msgspec.Struct):
     chunks: Chunks
 
     def to_bytes(self) -> bytes:
-        sizes = [(key, len(chunk)) for key, chunk in self.chunks.items()]
-        header = without_home(to_json(Header(self.manifest, sizes)))
+        chunks, forms = Chunks(self.chunks), dict(self.chunks.forms)
+        to_json(self.manifest, forms)
+        wording = chunks.put(Wording(forms)) if forms else None
+        sizes = [(key, len(chunk)) for key, chunk in chunks.items()]
+        header = to_json(Header(self.manifest, sizes, wording))
         length = len(header).to_bytes(4, "little")
-        return b"".join([SIGNATURE, length, header, *self.chunks.values()])
+        return b"".join([SIGNATURE, length, header, *chunks.values()])
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> Archive:
@@ -69,7 +83,9 @@ class Archive(msgspec.Struct):
             end += size
         if end > len(data):
             raise ValueError(f"its last {end - len(data):,} bytes are missing")
-        return cls(header.manifest, chunks)
+        if header.wording:
+            chunks.forms = chunks.take(header.wording, Wording).forms
+        return cls(with_public_forms(header.manifest, chunks.forms), chunks)
 
 
 class _AnyManifest(msgspec.Struct):
@@ -80,12 +96,26 @@ class _AnyHeader(msgspec.Struct):
     manifest: _AnyManifest
 
 
-def to_json(record: Any) -> bytes:
+def to_json(record: Any, forms: dict[str, str] | None = None) -> bytes:
+    """Write a record as it is stored. `forms` gains the public form of each sentence in it."""
+
+    def plain(text: Any) -> str:
+        if not isinstance(text, Sentence):
+            raise TypeError(f"A {type(text).__name__} cannot be saved.")
+        if forms is not None:
+            forms[str(text)] = "" if text.public == text else text.public
+        return str(text)
+
+    return masked(raw_json(record, plain))
+
+
+def raw_json(record: Any, plain: Callable[[Any], str] = str) -> bytes:
+    """Write a part of a record, which is masked along with the whole."""
     try:
-        return msgspec.json.encode(record)
+        return msgspec.json.encode(record, enc_hook=plain)
     except UnicodeEncodeError:
         # A file name that is not UTF-8 reaches Python with lone surrogates, which JSON lacks.
         import json
 
-        text = json.dumps(msgspec.to_builtins(record), ensure_ascii=False)
+        text = json.dumps(msgspec.to_builtins(record, enc_hook=plain), ensure_ascii=False)
         return text.encode(errors="replace")

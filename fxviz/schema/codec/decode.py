@@ -16,11 +16,14 @@ from ..graph import Graph, Node
 from ..limits import check_limit
 from ..overlay import Overlay
 from ..parts import Ref, Scope
+from ..privacy import public
 from . import wire
 from .archive import Archive, Chunks
 
 # msgspec's errors are ValueErrors. The rest come from indexes that point nowhere.
 _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zlib.error)
+# An early release's file does not say which text is public. A gate reads these tables of figures.
+_GATED = ("Memory plan",)
 
 
 def decode(data: bytes, name: str) -> Contents:
@@ -58,6 +61,7 @@ def decode_archive(archive: Archive) -> Contents:
         )
         if entry.summary:
             graph.summary = {t.title: t for t in chunks.take(entry.summary, wire.Summary).tables}
+        graph.summary |= {t: public(graph.summary[t]) for t in _GATED if t in graph.summary}
         graphs.append(graph)
     if any(not 0 <= change.before < change.after for change in manifest.changes):
         raise ValueError("a change leads backwards")

@@ -19,7 +19,7 @@ from ..overlay import Overlay
 from ..parts import Ref, Scope
 from ..services import services
 from . import wire
-from .archive import Archive, Chunks, to_json
+from .archive import Archive, Chunks, raw_json
 
 Row = tuple[int, ...]
 _Settings = tuple[tuple[str, str], ...]
@@ -27,11 +27,13 @@ _SETTING_LENGTH = 60
 
 
 @in_bulk()
-def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) -> Archive:
-    """With `paths`, other graphs are only listed, and are not read."""
+def encode(
+    contents: Contents, paths: Container[tuple[str, ...]] | None = None, *, source: bool = True
+) -> Archive:
+    """With `paths`, other graphs are only listed. Without `source`, only structure is kept."""
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
-    chunks, entries, encoder = Chunks(), [], _GraphEncoder()
+    chunks, entries, encoder = Chunks(source=source), [], _GraphEncoder()
     for graph in contents.graphs:
         if paths is not None and graph.path not in paths:
             listed = wire.GraphEntry(graph.name, graph.kind, graph.path, 0, 0, "", "", [])
@@ -55,7 +57,7 @@ def encode(contents: Contents, paths: Container[tuple[str, ...]] | None = None) 
     manifest = wire.Manifest(wire.FORMAT, entries, changes, warnings, outline)
     with guarded(warnings, "differences between recompiles"):
         manifest.differences += _differences(contents, entries, chunks)
-    return Archive(manifest, chunks)
+    return Archive(chunks.shared(manifest), chunks)
 
 
 def _differences(
@@ -219,9 +221,9 @@ class _GraphEncoder:
         }
         rows: list[Row] = [
             (
-                args[to_json([(name, encode_argument(arg)) for name, arg in node.args.items()])],
+                args[raw_json([(name, encode_argument(arg)) for name, arg in node.args.items()])],
                 stack_of[id(node.source)],
-                metas[to_json(node.meta)],
+                metas[tuple(node.meta.items())],
                 blocks[node.blocks],
             )
             for node in nodes
@@ -229,13 +231,12 @@ class _GraphEncoder:
         lines = {file: text for file, text in graph.lines.items() if self.lines.get(file) != text}
         self.lines.update(lines)
         raw_args: list[Any] = [msgspec.Raw(text) for text in args.fresh()]
-        raw_metas: list[Any] = [msgspec.Raw(text) for text in metas.fresh()]
         return wire.Details(
             **self.details.delta(names, rows),
             args=raw_args,
             frames=frames.fresh(),
             stacks=stacks.fresh(),
-            metas=raw_metas,
+            metas=list(map(dict, metas.fresh())),
             blocks=blocks.fresh(),
             lines=lines,
         )

@@ -4,20 +4,25 @@ A graph is two chunks: its structure, which the first picture needs, and its det
 wait for the inspector. In both, a node is a row of indexes into tables of distinct values.
 A chunk with a `base` extends that chunk's tables and copies runs of its rows, so a pass that
 changes ten nodes costs ten rows.
+
+Each field says whether `source=False` keeps it, as `privacy` describes.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
 
+from ..arguments import public_argument, public_literal
 from ..change import Evidence, LinkKind
 from ..outline import Section
 from ..overlay import Combine
 from ..parts import Block, Frame, Kernel, Look, Note, Role, Status, Value
 from ..passes import MadeBy
+from ..privacy import LEFT_OUT, Kept, Public, Sentence, Sentences, redacted
 from ..verdict import Ruling
 
 FORMAT = 1
@@ -25,74 +30,110 @@ FORMAT = 1
 # One reference: the user's index in `ids` less the used node's, the output, the argument's name.
 Use = tuple[int, int | None, str]
 
+# The entries of metadata in which torch, a lowering or a reader puts only names and numbers.
+_PUBLIC_META = {"from_node", "torch_fn", "original_aten", "source_fn_stack", "fwd_source_fn_stack"}
+_PUBLIC_META |= {"seq_nr", "partitioner_tag", "is_gradient_acc", "debug_handle", "delegation_tag"}
+_PUBLIC_META |= {"quantization_annotation", "fxviz_backend"}
+# A backend may quote a file, a traceback or a whole node after its reason.
+_QUOTATION = re.compile(
+    r"""(?:Traceback |File ["']|%\w+ ?: |(?<!\S)(?:\S*[/\\]\S*[/\\]|\S+\.py\b)).*""", re.DOTALL
+)
+_NOT_FINITE = ("nan", "inf", "-inf")
+
+
+def _public_args(table: list[Any], _: Details) -> list[Any]:
+    calls = (msgspec.json.decode(call) for call in table)  # The encoder has them as JSON.
+    return [[(name, public_argument(value)) for name, value in call] for call in calls]
+
+
+def _public_metas(table: list[dict[str, str]], _: Details) -> list[dict[str, str]]:
+    return [
+        {
+            key: text if key in _PUBLIC_META else redacted(text)
+            for key, text in meta.items()
+            if key in _PUBLIC_META or isinstance(text, Sentence)
+        }
+        for meta in table
+    ]
+
+
+def _public_values(values: list[Any], _: Values) -> list[Any]:
+    return [redacted(v) if isinstance(v, str) and v not in _NOT_FINITE else v for v in values]
+
+
+_LITERALS = Kept(lambda settings, _: tuple((name, public_literal(text)) for name, text in settings))
+_UNQUOTED = Kept(lambda reason, _: reason and _QUOTATION.sub(LEFT_OUT, reason))
+# Rows point into this table, so it keeps its length.
+_EMPTIED = Kept(lambda stacks, _: [()] * len(stacks))
+
 
 class Op(Struct, frozen=True, omit_defaults=True):
-    op: str
-    target: str
-    look: Look
-    role: Role | None = None
+    op: Public[str]
+    target: Public[str]
+    look: Public[Look]
+    role: Public[Role | None] = None
     # Each argument that names no node, as short text. The viewer compares layers by these.
-    settings: tuple[tuple[str, str], ...] = ()
+    settings: Annotated[tuple[tuple[str, str], ...], _LITERALS] = ()
 
 
 class ScopeEntry(Struct, frozen=True, array_like=True):
-    parent: int | None
-    path: str
-    type: str | None
-    call: int
+    parent: Public[int | None]
+    path: Public[str]
+    type: Public[str | None]
+    call: Public[int]
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
-    status: Status | None = None
-    backend: str | None = None
-    partition: str | None = None
-    reason: str | None = None
-    notes: tuple[Note, ...] = ()
-    kernel: Kernel | None = None
+    status: Public[Status | None] = None
+    backend: Public[str | None] = None
+    partition: Public[str | None] = None
+    reason: Annotated[str | None, _UNQUOTED] = None
+    notes: Public[tuple[Note, ...]] = ()
+    kernel: Public[Kernel | None] = None
 
 
 class Body(Struct, frozen=True):
     """A subgraph. Its `size` rows, nested ones included, follow those of the body before it."""
 
-    name: str
-    kind: str
-    size: int
-    results: tuple[Use | None, ...]
+    name: Public[str]
+    kind: Public[str]
+    size: Public[int]
+    results: Public[tuple[Use | None, ...]]
 
 
 class Nesting(Struct, frozen=True, omit_defaults=True):
-    bodies: tuple[Body, ...] = ()
-    outer: Use | None = None
+    bodies: Public[tuple[Body, ...]] = ()
+    outer: Public[Use | None] = None
 
 
 class Rows(Struct):
-    base: str | None
+    base: Public[str | None]
     # A run is a first row of the base and a count, or -1 and a count of rows from `cells`.
-    runs: list[tuple[int, int]]
-    cells: list[int]
+    runs: Public[list[tuple[int, int]]]
+    cells: Public[list[int]]
 
 
 class Structure(Rows):
     """Rows of id, op, scope (-1 for none), outputs, uses, mark and nesting."""
 
-    ids: list[str]
-    ops: list[Op]
-    scopes: list[ScopeEntry]
-    outputs: list[tuple[Value, ...]]
-    uses: list[tuple[Use, ...]]
-    marks: list[Mark]
-    nestings: list[Nesting]
-    ranges: dict[str, tuple[int | None, int | None]]
+    ids: Public[list[str]]
+    ops: Public[list[Op]]
+    scopes: Public[list[ScopeEntry]]
+    outputs: Public[list[tuple[Value, ...]]]
+    uses: Public[list[tuple[Use, ...]]]
+    marks: Public[list[Mark]]
+    nestings: Public[list[Nesting]]
+    ranges: Public[dict[str, tuple[int | None, int | None]]]
 
 
 class Details(Rows):
     """Rows of args, stack, meta and blocks."""
 
-    args: list[list[tuple[str, Any]]]
+    args: Annotated[list[list[tuple[str, Any]]], Kept(_public_args)]
     frames: list[Frame]
-    stacks: list[tuple[int, ...]]
-    metas: list[dict[str, str]]
-    blocks: list[tuple[Block, ...]]
+    stacks: Annotated[list[tuple[int, ...]], _EMPTIED]
+    metas: Annotated[list[dict[str, str]], Kept(_public_metas)]
+    blocks: Public[list[tuple[Block, ...]]]
     lines: dict[str, dict[int, str]]
 
 
@@ -106,78 +147,88 @@ class Links(Struct):
     """Nodes are given by their place in `walk()`."""
 
     # Runs of nodes kept one for one: first before, first after, count, evidence.
-    kept: list[tuple[int, int, int, Evidence]]
-    others: list[tuple[LinkKind, list[int], list[int], Evidence]]
+    kept: Public[list[tuple[int, int, int, Evidence]]]
+    others: Public[list[tuple[LinkKind, list[int], list[int], Evidence]]]
 
 
 class Values(Struct):
     """An overlay. Each node is given by its distance from the one before, in `walk()`."""
 
-    steps: list[int]
+    steps: Public[list[int]]
     # Where the overlay holds numbers, a string is one that JSON lacks: "nan", "inf" or "-inf".
-    values: list[int | float | str]
+    values: Annotated[list[int | float | str], Kept(_public_values)]
     # Lists of nodes that share one value, which is stored on the first.
-    shared: list[list[int]] = []
+    shared: Public[list[list[int]]] = []
 
 
 class Summary(Struct):
-    tables: list[Block]
+    tables: Public[list[Block]]
 
 
 class Outline(Struct):
-    sections: list[Section]
+    sections: Public[list[Section]]
+
+
+class Wording(Struct):
+    """What `source=False` keeps of each sentence in a file. An empty form means all of it."""
+
+    forms: dict[str, str]
 
 
 class OverlayEntry(Struct):
-    name: str
-    unit: str
-    combine: Combine
-    chunk: str
-    alarm: float | None = None
+    name: Public[str]
+    unit: Public[str]
+    combine: Public[Combine]
+    chunk: Public[str]
+    alarm: Public[float | None] = None
 
 
 class GraphEntry(Struct):
     """A widget may leave a graph out until it is opened. Its chunks' keys are then empty."""
 
-    name: str
-    kind: str
-    path: tuple[str, ...]
-    size: int
-    partitions: int
-    structure: str
-    details: str
-    overlays: list[OverlayEntry]
+    name: Public[str]
+    kind: Public[str]
+    path: Public[tuple[str, ...]]
+    size: Public[int]
+    partitions: Public[int]
+    structure: Public[str]
+    details: Public[str]
+    overlays: Public[list[OverlayEntry]]
     # How long the pass took that made this graph.
-    seconds: float | None = None
-    summary: str | None = None
-    ruling: Ruling | None = None
-    made_by: MadeBy | None = None
+    seconds: Public[float | None] = None
+    summary: Public[str | None] = None
+    ruling: Public[Ruling | None] = None
+    made_by: Public[MadeBy | None] = None
 
 
 class ChangeEntry(Struct):
-    before: int
-    after: int
-    counts: dict[str, int]
-    chunk: str
+    before: Public[int]
+    after: Public[int]
+    counts: Public[dict[str, int]]
+    chunk: Public[str]
 
 
 class Manifest(Struct):
-    format: int
-    graphs: list[GraphEntry]
-    changes: list[ChangeEntry]
-    warnings: list[str]
-    outline: str | None = None
+    format: Public[int]
+    graphs: Public[list[GraphEntry]]
+    changes: Public[list[ChangeEntry]]
+    warnings: Sentences[list[str]]
+    outline: Public[str | None] = None
     # From a compile's first graph to that of its recompile. These are in no node's history.
-    differences: list[ChangeEntry] = []
+    differences: Public[list[ChangeEntry]] = []
 
 
 class Header(Struct):
     """What a `.fxviz` file starts with: the manifest, and each chunk's key and length in order."""
 
-    manifest: Manifest
-    chunks: list[tuple[str, int]]
+    manifest: Public[Manifest]
+    chunks: Public[list[tuple[str, int]]]
+    # The key of the `Wording`. Files of early releases have none.
+    wording: Public[str | None] = None
 
 
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of the header and of each kind of chunk."""
-    return msgspec.json.schema(tuple[Header, Structure, Details, Links, Values, Summary, Outline])
+    return msgspec.json.schema(
+        tuple[Header, Structure, Details, Links, Values, Summary, Outline, Wording]
+    )

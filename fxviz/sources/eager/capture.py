@@ -13,6 +13,7 @@ import torch
 
 from ...schema.errors import FxvizError, sentence
 from ...schema.graph import Graph
+from ...schema.privacy import joined, public
 from ...schema.request import Request
 from ..fx.bodies import has_graph
 from ..fx.compat import outside_modes
@@ -127,7 +128,7 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
         except Exception as error:
             cause = cause_of(error)
             cause = cause._replace(
-                text=f"torch.export failed on {name_of(model)} with {cause.text}"
+                text=public(f"torch.export failed on {name_of(model)} with ") + cause.text
             )
         else:
             return read_fx(program, request)
@@ -136,7 +137,7 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
     except Exception:
         return _read_run(model, run(), cause)
     instead = "This graph is from torch.fx.symbolic_trace instead."
-    graph.warnings.insert(0, f"{cause.text}{cause.where} {instead}")
+    graph.warnings.insert(0, cause.text + cause.where + public(f" {instead}"))
     mark_cause(graph, cause, {})
     return graph
 
@@ -164,17 +165,21 @@ def _read_run(model: Any, run: Run, cause: Cause | None) -> Graph:
         node = graph.find(run.failure[0])
         text = mark_failure(node, sentence(run.failure[1]))
         where = Cause("", node.source).where
-        parts.append(f"{name_of(model)} raised {text}{where} It is drawn up to {node.id!r}.")
+        raised = public(f"{name_of(model)} raised ") + text + where
+        parts.append(raised + public(f" It is drawn up to {node.id!r}."))
     elif run.reads:
         names = [repr(live.name) for live in run.reads]
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         parts.append(
-            f"{_ONE_RUN}: Python read the value of {listed}, so other inputs may take another path."
+            public(
+                f"{_ONE_RUN}: Python read the value of {listed}, "
+                "so other inputs may take another path."
+            )
         )
     elif cause:
-        parts.append(f"{_ONE_RUN} instead.")
+        parts.append(public(f"{_ONE_RUN} instead."))
     if cause and not run.failure:
         mark_cause(graph, cause, run.reads)
     if parts:
-        graph.warnings.insert(0, " ".join(parts))
+        graph.warnings.insert(0, joined(" ", parts))
     return graph
