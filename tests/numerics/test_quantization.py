@@ -213,3 +213,73 @@ def test_noise_that_a_huge_dead_channel_hides_is_named(outlier):
     layers = doc.quantization()
     assert ("The noise of conv2d_1 grows" in str(layers)) == outlier
     assert [layer.node.id for layer in layers if "quantize" in layer.node.target] == []
+
+
+def test_a_recorded_conversion_ranks_the_same_layers_as_its_result():
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 4)), torch.randn(5, 8)
+    config = xnnpack.get_symmetric_quantization_config(is_dynamic=True)
+    with fxviz.record(passes=True) as rec:
+        gm = prepare_pt2e(
+            export(model, (x,)).module(), xnnpack.XNNPACKQuantizer().set_global(config)
+        )
+        gm(x)
+        gm = convert_pt2e(gm)
+    found = []
+    for doc in (rec.document, fxviz.compare(export(model, (x,)), gm)):
+        doc.run(x)
+        found.append(
+            {x.module: x.local_sqnr_db for x in doc.quantization() if "linear" in x.node.id}
+        )
+    assert found[0] == pytest.approx(found[1]) and set(found[0]) == {"0", "2"}
+
+
+def schemes():
+    """By name: a quantise op, its inverse, their arguments, and each value's own scale."""
+    import torchao.quantization  # noqa: F401
+
+    ops, ao = torch.ops.quantized_decomposed, torch.ops.torchao
+    scales, limits = torch.logspace(-3, 0, 8), (-128, 127, torch.int8)
+    zeros, groups = torch.zeros(8, dtype=torch.int64), scales.view(4, 2)
+    in_groups = groups.repeat_interleave(4, 1)
+    return {
+        "tensor": (ops.quantize_per_tensor, ops.dequantize_per_tensor, (0.01, 0, *limits), 0.01),
+        "channel": (
+            *(ops.quantize_per_channel, ops.dequantize_per_channel),
+            *((scales, zeros, 1, *limits), scales),
+        ),
+        "token": (
+            *(ops.quantize_per_token, ops.dequantize_per_token),
+            *((groups[:, :1], zeros[:4, None], *limits), groups[:, :1]),
+        ),
+        "group": (
+            *(ops.quantize_per_channel_group, ops.dequantize_per_channel_group),
+            *((groups, zeros.view(4, 2), *limits, 4), in_groups),
+        ),
+        "block": (
+            *(ao.quantize_affine, ao.dequantize_affine),
+            *(([1, 4], groups, zeros.view(4, 2), torch.int8), in_groups),
+        ),
+    }
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("scheme", ["tensor", "channel", "token", "group", "block"])
+def test_clipping_is_judged_by_each_values_own_scale(scheme, dtype):
+    quantise, dequantise, arguments, scale = schemes()[scheme]
+    # Rows 0 and 1 are far outside the range, and the others are inside it, near its end.
+    x = (torch.tensor([[200.0], [-200], [110.4], [-99.6]]) * scale).expand(4, 8).to(dtype)
+
+    def traced(pair):
+        def forward(x):
+            y = x * 1
+            wide = [torch.float32] * (scheme in ("token", "group"))
+            return dequantise(quantise(y, *arguments), *arguments, *wide).to(dtype) if pair else y
+
+        return export(type("Layer", (nn.Module,), {"forward": staticmethod(forward)})(), (x,))
+
+    doc = fxviz.compare(traced(False), traced(True))
+    doc.run(x)
+    assert [layer.clipped for layer in doc.quantization()] == [0.5]
