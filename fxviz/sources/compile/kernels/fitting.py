@@ -3,11 +3,15 @@
 A run is named by its graph's cache key, which settles it. A graph that no cache holds has no key,
 so then the run's events must be the program's calls in order, with the same sizes where the profile
 has them. A graph with another key was compiled apart, and order alone is too little for that.
+
+In the replay of a CUDA graph, a library's kernels have the vendor's names. Those are given to the
+library calls that stand between the same two generated kernels.
 """
 
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -24,6 +28,9 @@ _HOUSEKEEPING = re.compile(
     r"|detach|alias|select|set_|resize_|to$|lift_fresh|record_stream|resolve_)"
 )
 _GENERATED = ("cpp_", "triton_")
+# What a library call may run on a GPU before its own kernel.
+_PREPARATION = re.compile(r"mem(set|cpy)", re.IGNORECASE)
+_MAY_IDLE = re.compile(r"view|reshape|set_|resize_|wait_tensor|copy_")
 # How many of each op's first operands Inductor hands on with their sizes unchanged.
 _SIZED = {"aten::mm": 2, "aten::bmm": 2, "aten::addmm": 3, "aten::convolution": 2}
 
@@ -42,17 +49,24 @@ class Fit(NamedTuple):
 
 
 def calls_in(run: Run) -> list[Event]:
-    """With Python's stacks, a named kernel has two events, one inside the other."""
-    return [
-        event.inside[0] if event.name == ANY_CPP_KERNEL and event.inside else event
-        for event in run.event.inside
-    ]
+    """List the events of a run that may be kernel calls."""
+    inside = run.event.inside
+    if any("BeginCapture" in event.name for event in inside):
+        # The calls that a CUDA graph captures do no work until it is replayed.
+        inside = [event for event in inside if event.on_device]
+    calls: list[Event] = []
+    for event in inside:
+        # With Python's stacks, a named kernel has two events, one inside the other.
+        is_wrapped = event.name == ANY_CPP_KERNEL and event.inside
+        calls += event.replayed or [event.inside[0] if is_wrapped else event]
+    return calls
 
 
 def fit(run: Run, graph: Graph) -> Fit | None:
     lowered: Lowered = graph.extras[Lowered]
     events = calls_in(run)
-    ordered = None if lowered.branches else _in_order(events, lowered.sites)
+    align = _in_replay if any(event.is_replayed for event in events) else _in_order
+    ordered = None if lowered.branches else align(events, lowered.sites)
     if run.key == lowered.key != "None":
         return Fit(Evidence.KEY, ordered or _by_name(events, lowered.sites))
     if run.is_backward != lowered.is_backward or run.compile not in ("", compile_of(graph)):
@@ -68,7 +82,7 @@ def fit(run: Run, graph: Graph) -> Fit | None:
     sizes = {_has_sizes(graph, call, event.shapes) for call, event in sized.values()}
     if False in sizes:
         return None
-    is_confirmed = True in sizes or any(e.name == c.name and not c.is_library for c, e in pairs)
+    is_confirmed = True in sizes or any(e.name in c.names and not c.is_library for c, e in pairs)
     if lowered.key in ("", run.key):
         return Fit(Evidence.NAMES if is_confirmed else Evidence.ORDER, ordered)
     return Fit(Evidence.COMPILED_APART, ordered) if is_confirmed else None
@@ -82,11 +96,11 @@ def compile_of(graph: Graph) -> str:
 def _is_call(event: Event, call: Call) -> bool:
     if event.name == ANY_CPP_KERNEL:
         return call.kind == "C++"
-    return event.name in (call.op, call.name)
+    return event.name in (call.op, *call.names)
 
 
 def _is_work(event: Event) -> bool:
-    if "::" in event.name:
+    if "::" in event.name and not event.is_replayed:
         return not _HOUSEKEEPING.match(event.name)
     return event.name == ANY_CPP_KERNEL or event.name.startswith(_GENERATED)
 
@@ -98,7 +112,7 @@ def _is_known(event: Event, sites: list[Site]) -> bool:
 def _in_order(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] | None:
     """By default a C++ kernel has no event, and a launch of a GPU's kernel may have none."""
     named = {event.name for event in events}
-    kinds = {s.call.kind for s in sites if s.call.name in named and not s.call.is_library}
+    kinds = {s.call.kind for s in sites if named & {*s.call.names} and not s.call.is_library}
     kinds |= {"library", "C++"} if ANY_CPP_KERNEL in named else {"library"}
     # A C++ wrapper calls its libraries past the dispatcher, so only the ops inside have events.
     shims = [site.call for site in sites if site.call.name.startswith("aoti_torch_")]
@@ -116,11 +130,56 @@ def _in_order(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] 
     return None if expected else tuple(found)
 
 
+def _in_replay(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] | None:
+    """Place the events that name a call, and share out the vendor's kernels between them."""
+    found: list[int | None] = [None] * len(events)
+    generated = {name for site in sites if site.call.kind == "Triton" for name in site.call.names}
+    start = 0
+    unnamed: list[int] = []
+
+    def share_out(end: int) -> bool:
+        """Give the waiting kernels to the calls before `end`, and say whether they fit."""
+        between = range(start, end)
+        if any(sites[index].call.kind == "Triton" for index in between):
+            return False
+        calls = [index for index in between if sites[index].call.is_library]
+        main = [at for at in unnamed if not _PREPARATION.match(events[at].name)]
+        if len(main) < sum(sites[index].call.name.startswith("extern_") for index in calls):
+            return False
+        if not calls:  # The wrapper itself may fill or copy a buffer.
+            return all("at::native::" in events[at].name for at in main)
+        # A call may launch several kernels, so those of several calls are told apart only if
+        # each has one. An op that may be a view or a wait may launch none.
+        may_idle = any(_MAY_IDLE.search(sites[index].call.op) for index in calls)
+        if len(calls) == 1 or (len(main) == len(calls) and not may_idle):
+            for at in unnamed:
+                found[at] = calls[min(bisect_left(main, at), len(calls) - 1)]
+        return True
+
+    for at, event in enumerate(events):
+        is_generated = event.name in generated or event.name.startswith(_GENERATED)
+        if event.is_replayed and not is_generated:
+            unnamed.append(at)
+        elif is_generated or _is_work(event):
+            later = (i for i in range(start, len(sites)) if _is_call(event, sites[i].call))
+            index = next(later, None)
+            if index is None and not is_generated:  # It copies inputs, or seeds the generator.
+                continue
+            if index is None or not share_out(index):
+                return None
+            found[at], start, unnamed = index, index + 1, []
+    return tuple(found) if share_out(len(sites)) else None
+
+
 def _by_name(events: list[Event], sites: list[Site]) -> tuple[int | None, ...]:
     """Where the order says nothing, only a kernel that is called from one place can be told."""
-    names = [site.call.op or site.call.name for site in sites]
-    counts = Counter(names)
-    places = {name: index for index, name in enumerate(names) if counts[name] == 1}
+    names = [
+        (name, index)
+        for index, site in enumerate(sites)
+        for name in ([site.call.op] if site.call.op else site.call.names)
+    ]
+    counts = Counter(name for name, _ in names)
+    places = {name: index for name, index in names if counts[name] == 1}
     return tuple(places.get(event.name) for event in events)
 
 

@@ -136,7 +136,7 @@ def _from_maps(graph: Graph, program: Program, maps: bytes) -> _Listed:
     by_label: dict[str, list[Call]] = defaultdict(list)
     for call in program.calls:
         by_label[call.label].append(call)
-    by_name = {call.name: call for call in program.calls if not call.handle}
+    by_name = {name: call for call in program.calls if not call.handle for name in call.names}
     has_code = bool(program.calls)
     listed: _Listed = defaultdict(list)
     for id, label in kernel_pairs(maps):

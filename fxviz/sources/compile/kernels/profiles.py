@@ -2,6 +2,7 @@
 
 Inductor marks each run of a graph with an event, and the events directly inside that one are its
 kernel calls. A kernel that ran on a GPU is timed there, and not by the call that launched it.
+The replay of a CUDA graph has no event for any call, so its kernels stand in for them.
 """
 
 from __future__ import annotations
@@ -11,8 +12,8 @@ import json
 import os
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ _GRAPH_PREFIX = re.compile(r"graph_\d+_(?=cpp_)")
 _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _ON_HOST = ("cpu_op", "user_annotation", "python_function", "cuda_runtime", "cuda_driver", "")
 _SAVE = "Pass a torch.profiler.profile, or the file that its export_chrome_trace() wrote."
+_GRAPH_LAUNCH = "GraphLaunch"
 # A trace's times are rounded to nanoseconds, so an event may seem to outlast the one round it.
 _ROUNDING = 0.002
 
@@ -49,6 +51,10 @@ class Event:
     # Autograd's number, which a forward function and its backward share.
     sequence: int | None = None
     inside: list[Event] = field(default_factory=list)
+    # For an event directly inside a run: the kernels of the CUDA graph that it replayed.
+    replayed: list[Event] = field(default_factory=list)
+    # Whether it is such a kernel. Its start is then by the GPU's clock.
+    is_replayed: bool = False
 
     @property
     def end(self) -> float:
@@ -86,20 +92,32 @@ def read_profile(source: Any) -> Profile:
             f"The profile gives no events: {one_line(error)}. Pass it after its `with` block."
         ) from error
     host: list[Event] = []
-    launched: list[tuple[Event, Event | None]] = []
-    on_device = []
+    launches: dict[int, Event] = {}
+    hung, on_device = [], []
     for each in events or ():
         start, duration = each.time_range.start, each.time_range.elapsed_us()
         if each.device_type.name != "CPU":
-            on_device.append(Event(each.name, None, start, duration))
+            if not getattr(each, "is_user_annotation", False):
+                on_device.append((Event(each.name, None, start, duration), each.id))
             continue
         if not _matters(each.name, getattr(each, "is_python_function", False)):
             continue
         event = Event(each.name, each.thread, start, duration, shapes=each.input_shapes or [])
         event.sequence = each.sequence_nr
         host.append(event)
-        launched += [(Event(k.name, None, start, k.duration), event) for k in each.kernels]
-    return _arranged(host, launched or [(event, None) for event in on_device])
+        hung += [(Event(k.name, None, start, k.duration), event) for k in each.kernels]
+        if _GRAPH_LAUNCH in each.name:
+            launches[each.id] = event
+    # torch hangs a replay's kernels on the op round its launch, which may be outside the run.
+    # Their own events have the launch's id.
+    launched: list[tuple[Event, Event | None]]
+    launched = [(work, launches[id]) for work, id in on_device if id in launches]
+    moved = Counter((work.name, work.duration) for work, _ in launched)
+    for work, op in hung:
+        moved[work.name, work.duration] -= 1
+        if moved[work.name, work.duration] < 0:
+            launched.append((work, op))
+    return _arranged(host, launched or [(work, None) for work, _ in on_device])
 
 
 def _matters(name: str, is_python: bool) -> bool:
@@ -151,7 +169,7 @@ def _of_trace(path: Path) -> Profile:
     return profile
 
 
-def _arranged(host: list[Event], launched: Iterable[tuple[Event, Event | None]]) -> Profile:
+def _arranged(host: list[Event], launched: Sequence[tuple[Event, Event | None]]) -> Profile:
     """Nests the host's events by their times. `launched` has each GPU event's launcher."""
     profile = Profile()
     threads: dict[Hashable, list[Event]] = defaultdict(list)
@@ -173,16 +191,28 @@ def _arranged(host: list[Event], launched: Iterable[tuple[Event, Event | None]])
             profile.loose.append(event)
         around.append(event)
     runs = {run.event for run in profile.runs}
-    for work, launcher in launched:
-        chain = []
-        while launcher:
-            chain.append(launcher)
-            launcher = parents.get(launcher)
+
+    def outwards(event: Event | None) -> Iterator[Event]:
+        while event:
+            yield event
+            event = parents.get(event)
+
+    # A kernel that is tied only to an op is of the one replay inside that op, if there is one.
+    launchers = {launcher for _, launcher in launched}
+    replays: dict[Event | None, list[Event]] = defaultdict(list)
+    for launch in (e for e in host if _GRAPH_LAUNCH in e.name and e not in launchers):
+        for each in outwards(launch):
+            replays[each].append(launch)
+    for work, launcher in sorted(launched, key=lambda pair: pair[0].start):
+        inside = replays.get(launcher, [])
+        chain = list(outwards(inside[0] if len(inside) == 1 else launcher))
         for each in chain:
             each.on_device += work.duration
-        # A CUDA graph launches all of a run's kernels at once.
-        is_replayed = bool(chain) and "GraphLaunch" in chain[0].name
-        if (is_replayed or runs.isdisjoint(chain)) and work.name.startswith("triton_"):
+        call = next((each for each in chain if parents.get(each) in runs), None)
+        if call and _GRAPH_LAUNCH in chain[0].name:
+            work.is_replayed, work.on_device = True, work.duration
+            call.replayed.append(work)
+        elif runs.isdisjoint(chain) and work.name.startswith("triton_"):
             profile.loose.append(work)
     return profile
 

@@ -9,10 +9,19 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-_DEFINITION = re.compile(r"async_compile\.(\w+)\((?:'(\w+)')?[^\n]*?'''")
+_DEFINITION = re.compile(
+    r"async_compile\.(?P<kind>\w+)\((?:'(?P<name>\w+)')?[^\n]*?'''"
+    # A Triton kernel may also be a plain function of the wrapper's module.
+    r"|^(?:@triton_heuristics\..*\n(?:[ )].*\n)*)?@triton\.jit.*\n"
+    r"def (?P<function>\w+)\(.*(?:\n+[ )].*)*",
+    re.MULTILINE,
+)
+_MULTI_KERNEL = re.compile(
+    r"^(\w+) = async_compile\.\w*multi_kernel\('\w+', [\[{]\n((?: .*\n)*)", re.MULTILINE
+)
 _ASSIGNED = re.compile(r" *(\w+) = ")
 # AOTInductor's C++ kernels are plain functions.
 _FUNCTION = re.compile(
@@ -62,6 +71,13 @@ class Call:
     # The variable that a library call fills, and the text of its arguments.
     result: str = ""
     arguments: str = ""
+    # For a multi-kernel: the kernels that it picks one of at run time.
+    choices: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that a profile or a map may call it."""
+        return self.name, *self.choices
 
     @property
     def is_library(self) -> bool:
@@ -84,16 +100,26 @@ class Program:
 
 
 def read_program(text: str) -> Program:
-    program, defined, rest, start = Program(), {}, [], 0
+    program, rest, start, above = Program(), [], 0, ""
+    defined: dict[str, Call] = {}
     for name, kind, begin, end in _definitions(text):
         code = text[begin:end]
-        defined[name] = kind, textwrap.dedent(code) if code[0] == " " else code
+        defined[name] = Call(name, kind, textwrap.dedent(code) if code[0] == " " else code)
         rest.append(text[start:begin])
-        program.fragments[name] = _FRAGMENT.findall(rest[-1].rpartition("# Graph fragment:")[2])
+        above += rest[-1]
+        # A kernel's helper functions stand between it and its comment.
+        if not name.startswith("_triton_helper"):
+            program.fragments[name] = _FRAGMENT.findall(above.rpartition("# Graph fragment:")[2])
+            above = ""
         start = end
     wrapper = _BENCHMARK.split("".join([*rest, text[start:]]))[0]
+    for name, listed in _MULTI_KERNEL.findall(wrapper):
+        choices = tuple(each for each in re.findall(r"(\w+),$", listed, re.M) if each in defined)
+        code = "\n\n".join(defined[each].code for each in choices)
+        defined[name] = Call(name, "Triton", code, choices=choices)
+        program.fragments[name] = next(filter(None, map(program.fragments.get, choices)), [])
     if entry := _ENTRY.search(wrapper):
-        defined |= {found[1]: ("C++", found[0]) for found in _FUNCTION.finditer(text)}
+        defined |= {found[1]: Call(found[1], "C++", found[0]) for found in _FUNCTION.finditer(text)}
         wrapper = wrapper[entry.end() :].partition("\n}")[0]
     handle = ""
     for line in map(str.strip, wrapper.splitlines()):
@@ -107,7 +133,7 @@ def read_program(text: str) -> Program:
         if shape and call:
             call.arguments = shape[3]
             call.result = shape[1] or "".join(re.findall(r"\bout=(\w+)", line)[:1])
-            call.handle, handle = handle if handle.rpartition(":")[0] == call.name else "", ""
+            call.handle, handle = handle if handle.rpartition(":")[0] in call.names else "", ""
             program.calls.append(call)
         program.steps.append(call or line)
         program.branches |= not entry and bool(_BRANCH.match(line))
@@ -117,17 +143,23 @@ def read_program(text: str) -> Program:
 def _definitions(text: str) -> Iterator[tuple[str, str, int, int]]:
     """Each generated kernel's name and language, and where its text starts and ends."""
     end = 0
-    while (found := _DEFINITION.search(text, end)) and (close := text.find("'''", found.end())) > 0:
+    while found := _DEFINITION.search(text, end):
+        if found["function"]:
+            end = found.end()
+            yield found["function"], "Triton", found.start(), end
+            continue
+        if (close := text.find("'''", found.end())) < 0:
+            return
         begin, end = text.rfind("\n", 0, found.start()) + 1, text.find("\n", close)
         end = len(text) if end < 0 else end
         assigned = _ASSIGNED.match(text, begin)
-        if name := (assigned and assigned[1]) or found[2]:
-            yield name, _KINDS.get(found[1], found[1]), begin, end
+        if name := (assigned and assigned[1]) or found["name"]:
+            yield name, _KINDS.get(found["kind"], found["kind"]), begin, end
 
 
-def _call(line: str, callee: str, defined: dict[str, tuple[str, str]]) -> Call | None:
+def _call(line: str, callee: str, defined: dict[str, Call]) -> Call | None:
     if (name := callee.removesuffix(".run")) in defined:
-        return Call(name, *defined[name])
+        return replace(defined[name])
     found = _LIBRARY.fullmatch(callee)
     if found is None:
         return None

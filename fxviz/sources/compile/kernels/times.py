@@ -120,14 +120,25 @@ def _time(event: Event) -> float:
     return event.on_device or event.duration
 
 
+def _replays(run: Run) -> bool:
+    return any(event.replayed for event in run.event.inside)
+
+
 def _count(run: Run, found: Fit, sites: list[Site], tally: _Tally) -> None:
     tally.runs.append(run)
     tally.evidence = min(found.evidence, tally.evidence or found.evidence)
     timed = [(i, e) for i, e in zip(found.sites, calls_in(run), strict=True) if i is not None]
+    previous = None
     for index, event in timed:
+        # One library call may launch several kernels of a CUDA graph.
+        if event.is_replayed and sites[index].call.is_library and index == previous:
+            tally.times[index] += event.duration
         # A launch says nothing of how long the GPU took.
-        if event.on_device or sites[index].call.kind != "Triton" or not run.event.on_device:
+        elif event.on_device or sites[index].call.kind != "Triton" or not run.event.on_device:
             tally.add(index, _time(event))
+        previous = index
+    if _replays(run):
+        return
     ends = [(-1, run.event.start), *((index, event.end) for index, event in timed)]
     starts = [*((index, event.start) for index, event in timed), (len(sites), run.event.end)]
     for (before, start), (after, end) in zip(ends, starts, strict=True):
@@ -144,15 +155,20 @@ def _count_loose(
 ) -> None:
     """A generated kernel that is in no run is known by its name, and its calls by their order."""
     places: dict[str, list[tuple[Graph, int]]] = defaultdict(list)
+    # A profile names the choice that won in a multi-kernel.
+    callers: dict[str, set[str]] = defaultdict(set)
     for graph in graphs:
         for index, site in enumerate(_sites(graph)):
-            if not site.call.is_library:
-                places[site.call.name].append((graph, index))
-    by_name: dict[str, list[Event]] = defaultdict(list)
+            for name in () if site.call.is_library else site.call.names:
+                places[name].append((graph, index))
+                callers[name].add(site.call.name)
+    by_name: dict[tuple[tuple[Graph, int], ...], list[Event]] = defaultdict(list)
     for event in sorted(events, key=lambda event: event.start):
-        by_name[event.name].append(event)
-    for name, alike in by_name.items():
-        sites = places.get(name, [])
+        if len(callers[event.name]) > 1:
+            unclear.append(event.duration)
+        else:
+            by_name[tuple(places[event.name])].append(event)
+    for sites, alike in by_name.items():
         if len({graph for graph, _ in sites}) == 1 and len(alike) % len(sites) == 0:
             for count, event in enumerate(alike):
                 graph, index = sites[count % len(sites)]
@@ -266,6 +282,11 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
         text = f"{graph.name}: the profile has no time for {share} kernel calls."
         if graph.extras[Lowered].branches:
             text += " With branches or loops, a kernel is timed only if it has a name of its own."
+        elif any(map(_replays, tally.runs)):
+            text += (
+                " A CUDA graph does not say which of several library calls in a row launched a "
+                "kernel. Profile without CUDA graphs to time them."
+            )
         elif any(site.call.kind == "C++" for site in untimed):
             text += f" torch does not time C++ kernels by default. {_NAME_THEM}"
         text += " Until then, time_at_most_ms has a bound for them." * bool(bounds)
