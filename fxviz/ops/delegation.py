@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from ..schema.graph import Node
 
+# The overlay of the ops that a partitioner took without merging them.
+PER_OP_MODE = "per_op_mode"
+
 _BACKEND_NAMES = {"XnnpackBackend": "XNNPACK", "CoreMLBackend": "Core ML", "QnnBackend": "QNN"}
 
 
 def backend_name(backend: str) -> str:
     """A backend's id as people write it."""
     return _BACKEND_NAMES.get(backend, backend.removesuffix("Backend") or backend)
+
+
+def is_closed_delegate(node: Node) -> bool:
+    """Whether a node calls a delegate whose ops are unknown, as in a blob that cannot be opened."""
+    return node.partition == node.id and not node.subgraphs
 
 
 def is_operator(node: Node) -> bool:

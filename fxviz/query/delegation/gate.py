@@ -115,7 +115,7 @@ def _figures(report: Delegation) -> Figures:
     total = report.total
     if not sum(total) and not report.partitions:
         return Figures(planned_bytes=planned)
-    share = total.delegated / sum(total) if sum(total) else None
+    share = total.delegated / sum(total) if sum(total) and not total.unknown else None
     return Figures(report.partitions, share, total.fallback + total.partial, total.unknown, planned)
 
 

@@ -5,6 +5,9 @@ would make a cycle. Two nodes are thus apart just where a path between them leav
 there are as many partitions as the most times that any one path enters it. One backward sweep
 counts that: a node's *level* is odd inside the backend and even outside, and goes up by one at
 each border. The sweep carries a level for each set of ops that is asked about, all at once.
+
+A partitioner in `per_op_mode` merges nothing, so its partitions count as outside the backend. Where
+the sweep does not give today's number of partitions, it says nothing about another lowering.
 """
 
 from __future__ import annotations
@@ -14,6 +17,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from ...matching.side import Side, runs_in_place
+from ...ops.delegation import PER_OP_MODE, is_closed_delegate
 from ...schema.graph import Graph, Node
 
 Levels = tuple[int, ...]
@@ -22,7 +26,8 @@ Levels = tuple[int, ...]
 class Merge(NamedTuple):
     """What would follow if a backend took some nodes."""
 
-    saved: int
+    # None is unknown.
+    saved: int | None
     # Sets of today's partitions that would become one.
     partitions: list[list[str]]
 
@@ -33,10 +38,13 @@ class Merger:
     def __init__(self, graph: Graph) -> None:
         side = Side(graph)
         self.nodes = side.nodes
-        backends = Counter(n.backend for n in self.nodes if n.status == "delegated")
+        unmerged = _unmerged(graph)
+        merged = [n for n in self.nodes if _is_taken(n) and n.partition not in unmerged]
+        backends = Counter(n.backend for n in merged)
         backend = backends.most_common(1)[0][0] if backends else None
+        own = {n.id for n in merged if n.backend == backend}
         # True inside the backend, False outside it, and None for what only passes values on.
-        self.inside = [_is_inside(node, backend) for node in self.nodes]
+        self.inside = [n.id in own if n.status else None for n in self.nodes]
         self.users = [list(dict.fromkeys(users)) for users in side.users]
         for index, node in enumerate(self.nodes):
             if node.look.form == "scratch":  # A getitem reads the memory that an op wrote into.
@@ -84,6 +92,8 @@ class Merger:
         deepest = (_deepest(levels) for levels in by_region.values())
         counts = [sum((x + 1) // 2 for x in column) for column in zip(*deepest, strict=True)]
         places = {key: _deepest(levels) for key, levels in by_partition.items()}
+        if not places or counts[0] != len(places):
+            return [Merge(None, []) for _ in taken]
         found = []
         for column in range(1, len(taken) + 1):
             together: dict[tuple[Graph, int], list[str]] = defaultdict(list)
@@ -106,11 +116,22 @@ def _deepest(levels: dict[int, Levels]) -> Levels:
     return tuple(map(max, zip(*levels.values(), strict=True)))
 
 
-def _is_inside(node: Node, backend: str | None) -> bool | None:
-    is_closed_delegate = node.partition == node.id and not node.subgraphs
-    if node.status == "delegated" or is_closed_delegate:
-        return backend is None or node.backend == backend
-    return False if node.status else None
+def _is_taken(node: Node) -> bool:
+    return node.status == "delegated" or is_closed_delegate(node)
+
+
+def _unmerged(graph: Graph) -> set[str | None]:
+    """Find the partitions that were made in `per_op_mode`."""
+    if marked := graph.overlays.get(PER_OP_MODE):
+        return {graph.by_id[id].partition for id in marked.values}
+    # With no recording, only the tags tell. Merging numbers them from the graph's end.
+    tags = {
+        node.partition: node.meta.get("delegation_tag")
+        for node in graph.by_id.values()
+        if node.status == "delegated" and node.backend == "XnnpackBackend"
+    }
+    ascends = len(tags) > 1 and all(tag == f"tag{n}" for n, tag in enumerate(tags.values()))
+    return set(tags) if ascends else set()
 
 
 def _region(graph: Graph) -> Graph:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ...matching.side import Side
+from ...ops.delegation import is_closed_delegate
 from ...schema.graph import Graph, Node
 from ...schema.history import follow
 from ...schema.parts import Value, bytes_per_element
 from ...schema.privacy import printable
-from ...schema.sizes import size_of
+from ...schema.sizes import largest_size
 from .merging import Merge, Merger
 from .origins import origin_of
 
@@ -41,9 +42,9 @@ class Fallback(NamedTuple):
         time_ms: The time of these nodes, once it is measured.
         reasons: Why they fell back.
         partitions_saved: How many fewer partitions there would be if they were delegated. It is
-            negative where they would make new ones.
+            negative where they would make new ones, and None where it cannot be known.
         origin: The op that the user wrote, or several with commas between them.
-        bytes_at_most: Whether `bytes` takes symbolic sizes at their upper bounds.
+        bytes_at_most: Whether `bytes` is an upper bound, because a size is symbolic.
     """
 
     op: str
@@ -52,7 +53,7 @@ class Fallback(NamedTuple):
     bytes: int | None
     time_ms: float | None
     reasons: list[str]
-    partitions_saved: int
+    partitions_saved: int | None
     origin: str
     bytes_at_most: bool
 
@@ -62,14 +63,14 @@ class Fix(NamedTuple):
 
     Attributes:
         ops: One op, or several that pay only together.
-        partitions_saved: How many fewer partitions there would be.
+        partitions_saved: How many fewer partitions there would be, or None if that is unknown.
         nodes: The fallbacks that these ops became.
         time_ms: The time of those nodes, once it is measured.
         reasons: Why they fell back.
     """
 
     ops: tuple[str, ...]
-    partitions_saved: int
+    partitions_saved: int | None
     nodes: list[Node]
     time_ms: float | None
     reasons: list[str]
@@ -104,10 +105,19 @@ class Delegation(NamedTuple):
     fixes: list[Fix]
 
     @property
+    def closed(self) -> int:
+        """How many delegates hold an unknown number of ops. Each counts as one `unknown`."""
+        return sum(n.status == "unknown" and is_closed_delegate(n) for n in self.graph.walk())
+
+    @property
     def _headline(self) -> str:
         where = f" in {self.partitions} partitions" if self.partitions else ""
-        text = f"{self.total.delegated} ops delegated{where}, {self.total.fallback} fell back"
-        others = zip(self.total[2:], ("partly delegated", "unknown"), strict=True)
+        closed, total = self.closed, self.total
+        delegated = str(total.delegated)
+        if closed:
+            delegated = f"more than {delegated}" if total.delegated else "an unknown number of"
+        text = f"{delegated} ops delegated{where}, {total.fallback} fell back"
+        others = (total.partial, "partly delegated"), (total.unknown - closed, "unknown")
         return ", ".join(
             [f"{self.graph.name}: {text}", *(f"{n} {what}" for n, what in others if n)]
         )
@@ -115,10 +125,11 @@ class Delegation(NamedTuple):
     def _rows(self) -> list[tuple[str, str, str]]:
         rows = []
         for fix in self.fixes:
-            count = abs(fix.partitions_saved)
-            verb = "adds" if fix.partitions_saved < 0 else "saves"
-            time = "" if fix.time_ms is None else f", {fix.time_ms:.3g} ms"
-            gain = f"{verb} {count} partition{'s' * (count != 1)}{time}"
+            gain = "effect on partitions unknown" if self.partitions else "not delegated"
+            if (saved := fix.partitions_saved) is not None:
+                verb = "adds" if saved < 0 else "saves"
+                gain = f"{verb} {abs(saved)} partition{'s' * (abs(saved) != 1)}"
+            gain += "" if fix.time_ms is None else f", {fix.time_ms:.3g} ms"
             rows.append((f"{fix.name} (x{len(fix.nodes)})", gain, " ".join(fix.reasons)))
         return rows
 
@@ -189,7 +200,7 @@ class _Ranking:
         fallbacks.sort(
             key=lambda f: (
                 -(f.time_ms or 0),
-                -f.partitions_saved,
+                -(f.partitions_saved or 0),
                 -f.borders,
                 -(f.bytes or 0),
                 -len(f.nodes),
@@ -198,10 +209,10 @@ class _Ranking:
         singles = dict(zip(alone, merges[len(by_op) :], strict=True))
         joint = _joint(merger, alone, singles)
         joined = {origin for ops in joint for origin in ops}
-        kept = {(o,): m for o, m in singles.items() if o not in joined or m.saved > 0}
+        kept = {(o,): m for o, m in singles.items() if o not in joined or _gain(m) > 0}
         fixes = [self._fix(ops, merge) for ops, merge in (kept | joint).items()]
         fixes.sort(
-            key=lambda f: (-(f.time_ms or 0), -f.partitions_saved, len(f.ops), -len(f.nodes))
+            key=lambda f: (-(f.time_ms or 0), -(f.partitions_saved or 0), len(f.ops), -len(f.nodes))
         )
         return fallbacks, fixes
 
@@ -245,6 +256,10 @@ def _reasons(nodes: list[Node]) -> list[str]:
     return list(dict.fromkeys(node.reason for node in nodes if node.reason))
 
 
+def _gain(merge: Merge) -> int:
+    return merge.saved or 0
+
+
 def _joint(
     merger: Merger, ids: dict[str, list[str]], singles: dict[str, Merge]
 ) -> dict[tuple[str, ...], Merge]:
@@ -260,23 +275,23 @@ def _joint(
         return dict(zip(sets, merger.merges(taken), strict=True))
 
     def apart(ops: tuple[str, ...]) -> int:
-        return sum(max(singles[name].saved, 0) for name in ops)
+        return sum(max(_gain(singles[name]), 0) for name in ops)
 
     found: dict[tuple[str, ...], Merge] = {}
     pending = tried([ops for ops, _ in gaps.most_common(_MOST_GAPS) if len(ops) > 1])
-    while pending := {ops: merge for ops, merge in pending.items() if merge.saved > apart(ops)}:
+    while pending := {ops: merge for ops, merge in pending.items() if _gain(merge) > apart(ops)}:
         smaller = {ops: [ops[:i] + ops[i + 1 :] for i in range(len(ops))] for ops in pending}
         fewer = tried(list(dict.fromkeys(each for sets in smaller.values() for each in sets)))
         # Each round is a sweep of the graph, so all the spare members are first dropped at once.
         needed = {
-            ops: tuple(n for n, s in zip(ops, sets, strict=True) if fewer[s].saved < merge.saved)
+            ops: tuple(n for n, s in zip(ops, sets, strict=True) if _gain(fewer[s]) < _gain(merge))
             for (ops, merge), sets in zip(pending.items(), smaller.values(), strict=True)
         }
         fewer |= tried([core for ops, core in needed.items() if 1 < len(core) < len(ops) - 1])
         shrunk = {}
         for ops, merge in pending.items():
             sets = (s for s in (needed[ops], *smaller[ops]) if s != ops and s in fewer)
-            if as_good := next((s for s in sets if fewer[s].saved >= merge.saved), None):
+            if as_good := next((s for s in sets if _gain(fewer[s]) >= _gain(merge)), None):
                 shrunk[as_good] = fewer[as_good]
             else:
                 found[ops] = merge
@@ -310,8 +325,6 @@ def _maker(graph: Graph, pick: Node) -> Node:
 def _most_bytes(value: Value | None, graph: Graph) -> int | None:
     if value is None or value.shape is None or not value.dtype:
         return 0 if value and value.kind != "tensor" else None
-    sizes = [
-        size_of(size, lambda name: graph.ranges.get(name, (0, None))[1]) for size in value.shape
-    ]
+    sizes = [largest_size(size, graph.ranges) for size in value.shape]
     known = [size for size in sizes if size is not None]
     return math.prod(known) * bytes_per_element(value.dtype) if known == sizes else None

@@ -11,7 +11,7 @@ from ...schema.graph import Graph
 from ...schema.overlay import Overlay
 from ...schema.parts import Table
 from .origins import origin_of
-from .report import Counts, Delegation, delegation_of
+from .report import Counts, Delegation, Fix, delegation_of
 
 _MOST_ROWS = 300
 _MOST_MERGES = 10
@@ -38,8 +38,11 @@ def _quoted(text: str) -> str:
 
 def _shares(report: Delegation) -> Table:
     graph = report.graph
-    rows = [("by ops", f"{report.total.delegated / sum(report.total):.1%}")]
-    for name, label in (("flops", "by FLOPs"), ("time_ms", "by time")):
+    least = "at least " * bool(report.total.unknown)
+    by_ops = f"{least}{report.total.delegated / sum(report.total):.1%}"
+    # A delegate that cannot be opened has a time, but its ops and FLOPs are unknown.
+    rows = [("by ops", "unknown" if report.closed else by_ops)]
+    for name, label in [("flops", "by FLOPs")] * (not report.closed) + [("time_ms", "by time")]:
         values = graph.overlays[name].values if name in graph.overlays else {}
         nodes = [
             (graph.by_id[id], float(value))
@@ -58,13 +61,15 @@ def _shares(report: Delegation) -> Table:
     return Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}")))
 
 
+def _saved(fix: Fix) -> str:
+    return "unknown" if fix.partitions_saved is None else f"{fix.partitions_saved:,}"
+
+
 def _fixes(report: Delegation) -> Table:
     fixes = report.fixes[:_MOST_ROWS]
     width = 2 + any(fix.time_ms is not None for fix in fixes)
     rows = (
-        (f"{fix.name} ×{len(fix.nodes)}", f"{fix.partitions_saved:,}", f"{fix.time_ms or 0:.3g}")[
-            :width
-        ]
+        (f"{fix.name} ×{len(fix.nodes)}", _saved(fix), f"{fix.time_ms or 0:.3g}")[:width]
         for fix in fixes
     )
     # There is no "or" in a search, so a fix of several ops leaves out all the others.

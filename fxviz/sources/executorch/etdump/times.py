@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from statistics import median
@@ -12,12 +13,17 @@ from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
 from ..instructions import Instruction
-from .events import Run, Timing
+from .events import DelegateId, Run, Timing
 from .fitting import CALLS
 from .kernels import has_control_flow
 
 _INSIDE = "Timed inside the delegate"
 _NOWHERE = Instruction("unknown", "", ())
+# Qualcomm's delegate logs each figure as a span from 0, with any unit at the end of its name.
+_QUALCOMM = "QnnBackend"
+_QUALCOMM_UNIT = re.compile(r" \((us|bytes|count|cycles)\)$")
+_QUALCOMM_UNITS = {"us": "ms", "bytes": "B", "count": "", "cycles": "cycles"}
+_UNKNOWN_UNIT = "in the backend's own unit"
 
 
 def times_of(
@@ -30,18 +36,28 @@ def times_of(
     """`others` are the runs that only loaded a program."""
     result = Annotations("ETDump")
 
+    def unit(instruction: int, name: DelegateId) -> tuple[str, float]:
+        """The unit to show an event in, and how many of its ticks make one."""
+        if name is None or instructions.get(instruction, _NOWHERE).name != _QUALCOMM:
+            return "ms", per_ms
+        found = _QUALCOMM_UNIT.search(str(name))
+        shown = _QUALCOMM_UNITS[found[1]] if found else _UNKNOWN_UNIT
+        return shown, 1000 if shown == "ms" else 1
+
     def samples(
         key: Callable[[Timing], Hashable], of: Sequence[Run] = runs
     ) -> dict[Any, list[float]]:
-        """Milliseconds per run. In a loop, an instruction runs several times."""
+        """The total of each run. In a loop, an instruction runs several times."""
         found = defaultdict(list)
         for run in of:
             totals: Counter[Hashable] = Counter()
+            scales = {}
             for timing in run.timings:
-                totals[key(timing)] += timing.ticks
+                totals[name := key(timing)] += timing.ticks
+                scales[name] = unit(timing.instruction, timing.delegate_id)[1]
             for name, ticks in totals.items():
                 if name is not None:
-                    found[name].append(ticks / per_ms)
+                    found[name].append(ticks / scales[name])
         return found
 
     def nodes_of(timing: Timing) -> Hashable:
@@ -50,7 +66,7 @@ def times_of(
         return instructions.get(timing.instruction, _NOWHERE).nodes
 
     def inner_nodes(timing: Timing) -> Hashable:
-        if timing.delegate_id is None:
+        if timing.delegate_id is None or unit(timing.instruction, timing.delegate_id)[0] != "ms":
             return None
         return instructions.get(timing.instruction, _NOWHERE).inner.get(timing.delegate_id) or None
 
@@ -64,7 +80,7 @@ def times_of(
     inside = defaultdict(list)
     named = samples(lambda t: None if t.delegate_id is None else (t.instruction, t.delegate_id))
     for (index, name), times in named.items():
-        inside[index].append((str(name), _text(times)))
+        inside[index].append((str(name), _text(times, unit(index, name)[0])))
     for index, found in inside.items():
         holders = instructions.get(index, _NOWHERE).nodes
         result.blocks += [(id, Table(_INSIDE, tuple(found))) for id in holders]
@@ -113,6 +129,7 @@ def _put(
     result.overlays.append(overlay)
 
 
-def _text(times: list[float]) -> str:
-    spread = f" ({min(times):.3g} – {max(times):.3g})" if len(times) > 1 else ""
-    return f"{median(times):.3g} ms{spread}"
+def _text(figures: list[float], unit: str = "ms") -> str:
+    form = ".3g" if unit == "ms" else ",.0f"
+    spread = f" ({min(figures):{form}} – {max(figures):{form}})" if len(figures) > 1 else ""
+    return f"{median(figures):{form}} {unit}".rstrip() + spread

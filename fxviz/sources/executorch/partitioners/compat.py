@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ....recording.calls import Method
 
 _UTILS = "executorch.exir.backend.utils"
@@ -17,6 +19,7 @@ VULKAN_SKIP = Method(_VULKAN, "VulkanSupportedOperators", "log_skip")
 CORE_ML_SAYS = Method(_CORE_ML, "_OperatorsSupportedForCoreMLBackend", "log_once")
 CORE_ML_ASKED = CORE_ML_SAYS._replace(name="is_node_supported")
 QUALCOMM_SAYS = Method(_QUALCOMM, "logger", "info")
+QUALCOMM_WARNS = QUALCOMM_SAYS._replace(name="warning")
 QUALCOMM_ASKED = Method(_QUALCOMM, "QnnOperatorSupport", "is_node_supported")
 
 # The first drops the module of a result that is marked as not modified. The second keeps it.
@@ -25,3 +28,8 @@ KEEPING_MANAGER = Method("torch.fx.passes.infra.pass_manager", "PassManager", "_
 
 # The module that holds ALL_PARTITIONER_CONFIGS.
 XNNPACK_RULES = "executorch.backends.xnnpack.partition.config"
+
+
+def kept_reason(reporter: Any, node: Any) -> str:
+    """Give the reason that Arm's reporter keeps for a node, which is the first it was told."""
+    return str(reporter._rejected_nodes[node])

@@ -23,6 +23,23 @@ _QUALCOMM_WORDS = {
     "Forced Fallback": "it was marked to fall back",
     "False": "the SDK's validation refused this node",
 }
+_QUALCOMM_DROPPED = (
+    "it supports this node, but left it out, as it does with a partition that has no run-time "
+    "input and with a weight's dequantise whose user falls back"
+)
+_CORE_ML_SKIP = re.compile(r"Skipping op .*? because (.*): (\S+)")
+
+
+def _core_ml_reason(message: str, node: Any) -> str | None:
+    """Shorten a message to its reason. It is None for a message about one of the neighbours."""
+    if skip := _CORE_ML_SKIP.fullmatch(message):
+        if skip[2] != getattr(node.target, "__name__", "").lower():
+            return None
+        return NO_RULE if skip[1] == "it is not supported by CoreML" else skip[1]
+    # An Edge operator is printed with its whole schema.
+    if message.startswith(own := f"{node.target} "):
+        message = f"this operator {message.removeprefix(own)}"
+    return None if message.startswith("<") else re.sub(r"\s+Overriding .*", "", message)
 
 
 class ReasonListener(Listener):
@@ -36,6 +53,8 @@ class ReasonListener(Listener):
         # By each method's path, what was found in it last. Later stages of that lowering need it.
         self._found: dict[tuple[str, ...], tuple[list[Offer], list[Refusal]]] = {}
         self._said: list[str] = []
+        # The nodes that Qualcomm's check accepted, until its partitioner returns.
+        self._accepted: list[Any] = []
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -46,7 +65,8 @@ class ReasonListener(Listener):
             compat.VULKAN_SKIP: self._vulkan,
             compat.CORE_ML_SAYS: lambda _, support, msg: self._said.append(msg),
             compat.CORE_ML_ASKED: self._core_ml,
-            compat.QUALCOMM_SAYS: lambda _, msg, *rest, **more: self._said.append(str(msg)),
+            compat.QUALCOMM_SAYS: self._logged,
+            compat.QUALCOMM_WARNS: self._logged,
             compat.QUALCOMM_ASKED: self._qualcomm,
         }
         with contextlib.ExitStack() as stack:
@@ -58,6 +78,12 @@ class ReasonListener(Listener):
         offer = Offer(partitioner, result)
         self._offers.append(offer)
         self._said.clear()
+        accepted, self._accepted = self._accepted, []
+        self._refusals += [
+            Refusal("QnnBackend", node, _QUALCOMM_DROPPED)
+            for node in accepted
+            if node.graph is offer.graph and "delegation_tag" not in node.meta
+        ]
         self._refusals = [r._replace(backend=r.backend or offer.backend) for r in self._refusals]
 
     def _xnnpack(self, _: None, why: Any, node: Any, reason: str) -> None:
@@ -66,7 +92,7 @@ class ReasonListener(Listener):
 
     def _arm(self, _: None, reporter: Any, node: Any, reason: str) -> None:
         # Several backends share the reporter, so this one is named when its partitioner returns.
-        self._refusals.append(Refusal("", node, str(reason)))
+        self._refusals.append(Refusal("", node, compat.kept_reason(reporter, node)))
 
     def _vulkan(self, _: None, support: Any, node: Any, reason: str) -> None:
         reason = NO_RULE if reason == "no operator implementation" else str(reason)
@@ -74,16 +100,22 @@ class ReasonListener(Listener):
 
     def _core_ml(self, supported: bool, support: Any, submodules: Any, node: Any) -> None:
         said, self._said = self._said, []
-        if said and not supported:
-            reason = re.sub(r"^Skipping op .*? because |\s+Overriding .*|: \S+$", "", said[0])
-            reason = NO_RULE if reason == "it is not supported by CoreML" else reason
+        reasons = filter(None, (_core_ml_reason(message, node) for message in said))
+        if not supported and (reason := next(reasons, None)):
             self._refusals.append(Refusal("CoreMLBackend", node, reason))
+
+    def _logged(self, _: None, msg: Any, *args: Any, **kwargs: Any) -> None:
+        self._said.append(str(msg))
 
     def _qualcomm(self, supported: bool, support: Any, submodules: Any, node: Any) -> None:
         said, self._said = self._said, []
-        if not supported and node.op == "call_function":
-            words = said[-1].partition(" | ")[2] if said else ""
-            self._refusals.append(Refusal("QnnBackend", node, _QUALCOMM_WORDS.get(words, words)))
+        if supported:
+            self._accepted.append(node)
+        elif node.op == "call_function":
+            about = f"{getattr(node.target, '__name__', '')} | "
+            words = next((text.partition(about)[2] for text in said[::-1] if about in text), "")
+            reason = _QUALCOMM_WORDS.get(words, words.removeprefix("Skipped: "))
+            self._refusals.append(Refusal("QnnBackend", node, reason))
 
     def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
         used: list[Offer] = []

@@ -12,8 +12,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ....matching.ancestry import ancestors
-from ....ops.delegation import backend_name, is_operator
+from ....ops.delegation import PER_OP_MODE, backend_name, is_operator
 from ....schema.graph import Graph, Node
+from ....schema.overlay import Overlay
 from . import compat
 
 NO_RULE = "no rule"
@@ -41,11 +42,16 @@ class Offer:
         rules = getattr(partitioner, "target_partitioner_configs", None)
         # By each node's mark, what is to be said of it if the partitioner says nothing.
         self.nodes: dict[Hashable, str] = {}
+        # The marks of the nodes that it took, if it never merges two matches.
+        self.unmerged: set[Hashable] = set()
+        is_per_op = getattr(partitioner, "per_op_mode", False)
         for module in result.tagged_exported_program.graph_module.modules():
             for node in module.graph.nodes if hasattr(module, "graph") else ():
                 if node.op == "call_function":
                     op = getattr(node.target, "__name__", "").split(".")[-2:]
                     self.nodes[_live_mark(node)] = _unsaid(self.backend, ".".join(op), rules)
+                    if is_per_op and node.meta.get("delegation_tag") in result.partition_tags:
+                        self.unmerged.add(_live_mark(node))
 
 
 def _unsaid(backend: str, op: str, rules: Any) -> str:
@@ -101,6 +107,7 @@ def explain(graph: Graph, offers: Sequence[Offer], refusals: Sequence[Refusal]) 
     from ...fx.partitions import mark_fallbacks
 
     mark_fallbacks(graph.by_id.values())  # The partitioners may have taken nothing.
+    _mark_unmerged(graph, {mark for offer in offers for mark in offer.unmerged})
     index = _indexed(refusals)
     for node in graph.by_id.values():
         if node.status == "fallback" and node.reason is None:
@@ -113,6 +120,13 @@ def explain(graph: Graph, offers: Sequence[Offer], refusals: Sequence[Refusal]) 
                 for backend, texts in sorted(unsaid.items())
             )
             node.reason = " ".join(reasons) or None
+
+
+def _mark_unmerged(graph: Graph, marks: set[Hashable]) -> None:
+    """Keep which ops were taken in `per_op_mode`, which a lowered program does not say."""
+    taken = (node for node in graph.by_id.values() if marks and node.status == "delegated")
+    if ids := [node.id for node in taken if not marks.isdisjoint(_marks(node))]:
+        graph.overlays[PER_OP_MODE] = Overlay(PER_OP_MODE, dict.fromkeys(ids, 1))
 
 
 def explain_unheard(graph: Graph, refusals: Sequence[Refusal]) -> None:

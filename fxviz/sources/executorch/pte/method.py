@@ -61,7 +61,7 @@ class MethodReader:
         if closed := Counter(n.look.label for n in graph.nodes if n.status == "unknown"):
             title = "Delegates with an unknown number of ops"
             rows = tuple((backend, f"{count:,}") for backend, count in closed.items())
-            graph.summary[title] = Table(title, rows, queries=("status:unknown",) * len(rows))
+            graph.summary[title] = Table(title, rows, queries=("is:unknown",) * len(rows))
 
     def _step(self, index: int, step: Any) -> Instruction:
         kind = type(step).__name__
