@@ -10,6 +10,7 @@ from ...matching.outcome import partition_names
 from ...schema.graph import Graph
 from ...schema.overlay import Overlay
 from ...schema.parts import Table
+from ...schema.privacy import public
 from .origins import origin_of
 from .report import Counts, Delegation, Fix, delegation_of
 
@@ -24,8 +25,8 @@ def summarise_delegation(graph: Graph) -> None:
     report = delegation_of(graph)
     fallen = (node for each in report.fallbacks for node in each.nodes)
     if report.fallbacks and "origin" not in graph.user_overlays:
-        graph.overlays["origin"] = Overlay(
-            "origin", {n.id: origin_of(n) for n in fallen}, combine="count"
+        graph.overlays["origin"] = public(
+            Overlay("origin", {n.id: origin_of(n) for n in fallen}, combine="count")
         )
     tables = [_shares(report), _fixes(report), _merges(report), *_counts(report)]
     ours = {table.title: table for table in tables if table.rows}
@@ -58,7 +59,7 @@ def _shares(report: Delegation) -> Table:
                 count = len(unknown.values)
                 share += f", leaving out {count:,} op{'s' * (count > 1)}"
             rows.append((label, share))
-    return Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}")))
+    return public(Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}"))))
 
 
 def _saved(fix: Fix) -> str:
@@ -83,7 +84,7 @@ def _fixes(report: Delegation) -> Table:
         for fix in fixes
     )
     header = ("op", "partitions saved", "ms")[:width]
-    return Table("Fallbacks to fix first", tuple(rows), header, tuple(queries))
+    return public(Table("Fallbacks to fix first", tuple(rows), header, tuple(queries)))
 
 
 def _merges(report: Delegation) -> Table:
@@ -106,7 +107,7 @@ def _merges(report: Delegation) -> Table:
             rows.append((f"{fix.name}: {listed}{more}", f"{len(merged):,}"))
             queries.append(f"/^({'|'.join(re.escape(node.name) for node in lit)})$/")
     header = ("fix", "partitions")
-    return Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries))
+    return public(Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries)))
 
 
 def _counts(report: Delegation) -> list[Table]:
@@ -117,11 +118,15 @@ def _counts(report: Delegation) -> list[Table]:
         worst = sorted(counts.items(), key=lambda item: -item[1].fallback - item[1].partial)
         worst, shown = worst[:_MOST_ROWS], [i for i in range(4) if i < 2 or report.total[i]]
         tables.append(
-            Table(
-                f"Delegation by {what}",
-                tuple((name or "(root)", *(f"{row[i]:,}" for i in shown)) for name, row in worst),
-                ("", *(Counts._fields[i] for i in shown)),
-                tuple(f"has:status {term}:{_quoted(name)}" for name, _ in worst),
+            public(
+                Table(
+                    f"Delegation by {what}",
+                    tuple(
+                        (name or "(root)", *(f"{row[i]:,}" for i in shown)) for name, row in worst
+                    ),
+                    ("", *(Counts._fields[i] for i in shown)),
+                    tuple(f"has:status {term}:{_quoted(name)}" for name, _ in worst),
+                )
             )
         )
     return tables

@@ -15,10 +15,12 @@ from typing import Any
 from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
 from ....schema.parts import Code, Kernel, Note, Table
+from ....schema.privacy import public
 from ..compiles import Logged, unpack
 from ..provenance import kernel_pairs
 from ..storage import is_op, is_view
 from .buffers import calls_op, infer
+from .constants import without_constants
 from .program import Call, Program, excerpt, read_program
 from .scheduling import Refusal, Schedule
 
@@ -51,7 +53,7 @@ class Lowered:
 
 
 def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
-    program = read_program("\n".join(map(unpack, logged.code.values())))
+    program = read_program(without_constants("\n".join(map(unpack, logged.code.values())), graph))
     find = _finder(graph)
     heard = logged.schedule if logged.schedule and logged.schedule.kernels else None
     listed = _from_schedule(program, heard, find) if heard else {}
@@ -91,7 +93,7 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
             values.setdefault(node.id, call.label)
     _box_views(graph, {site.name: site.call for site in sites})
     if values:
-        graph.overlays["kernel"] = Overlay("kernel", values, combine="count")
+        graph.overlays["kernel"] = public(Overlay("kernel", values, combine="count"))
     graph.summary["Kernels"] = _counts(sites, inferred)
     for refusal in heard.refusals if heard else ():
         _add_refusal(graph, refusal, find)
@@ -219,7 +221,7 @@ def _counts(sites: list[Site], inferred: Mapping[Call, Any]) -> Table:
         rows.append(("whose ops are inferred (≈)", f"{len(inferred):,}"))
     if unknown := sum(not site.ops for site in sites):
         rows.append(("whose ops are unknown", f"{unknown:,}"))
-    return Table("Kernels", tuple(rows), ("Kind", "Calls"))
+    return public(Table("Kernels", tuple(rows), ("Kind", "Calls")))
 
 
 def _add_refusal(
@@ -234,7 +236,7 @@ def _add_refusal(
     text = f"Inductor did not fuse {producer.id} with {consumer.id}: {refusal.reason}."
     if producer.kernel and producer.kernel == consumer.kernel:
         text += " They are separate loops of one kernel."
-    note = Note(f"not fused: {refusal.reason}", text, "info", user)
+    note = public(Note(f"not fused: {refusal.reason}", text, "info", user))
     if note not in producer.notes:
         producer.notes += (note,)
 

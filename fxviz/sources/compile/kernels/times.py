@@ -17,6 +17,7 @@ from ....schema.errors import FxvizError
 from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
+from ....schema.privacy import public
 from ..storage import is_view
 from .fitting import Evidence, Fit, calls_in, compile_of, fit
 from .placing import Lowered, Site
@@ -179,7 +180,9 @@ def _count_loose(
 
 def _refusal(profile: Profile, foreign: list[float], unclear: list[float]) -> str:
     if unclear:
-        return "The profile fits several graphs here alike. Say which one it is of with graph=."
+        return public(
+            "The profile fits several graphs here alike. Say which one it is of with graph=."
+        )
     if not foreign:
         return (
             "The profile is of another program: no compiled graph ran in it. Profile a call of "
@@ -208,14 +211,18 @@ def _shortfalls(
             unclear
         )
         warnings.append(
-            f"The profile fits in part: {_ms(fitted)} of {_ms(total)} ms, or "
-            f"{fitted / (total or 1):.0%}. Of the rest, {', and '.join(rest)}."
+            public(
+                f"The profile fits in part: {_ms(fitted)} of {_ms(total)} ms, or "
+                f"{fitted / (total or 1):.0%}. Of the rest, {', and '.join(rest)}."
+            )
         )
     if missing := [repr(graph.name) for graph in graphs if graph not in tallies]:
         names = ", ".join(missing[:3]) + (f" and {len(missing) - 3:,} more" if missing[3:] else "")
         warnings.append(
-            f"The profile fits {len(tallies):,} of {len(graphs):,} graphs. "
-            f"It has no time for {names}."
+            public(
+                f"The profile fits {len(tallies):,} of {len(graphs):,} graphs. "
+                f"It has no time for {names}."
+            )
         )
     return warnings
 
@@ -256,10 +263,12 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
         rows.append((site.name, f"{calls:,}", mark + _ms(time)))
         queries.append(_holder(graph, site))
         facts = (("in all", f"{mark}{_ms(time)} ms", f"{calls:,} call{'s' * (calls > 1)}"),)
-        table = Table(f"Time of {site.name}", (*facts, ("each", f"{mark}{_ms(time / calls)} ms")))
+        table = public(
+            Table(f"Time of {site.name}", (*facts, ("each", f"{mark}{_ms(time / calls)} ms")))
+        )
         found.blocks += [(id, table) for id in site.ops]
     found.tables.append(
-        Table("Time by kernel", tuple(rows), ("Kernel", "Calls", "ms"), tuple(queries))
+        public(Table("Time by kernel", tuple(rows), ("Kernel", "Calls", "ms"), tuple(queries)))
     )
 
     timed = sum(times.values())
@@ -267,7 +276,7 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
     if nowhere := sum(time for index, time in times.items() if not sites[index].ops):
         totals.append(("of which on no op", f"{_ms(nowhere)} ms"))
         found.warnings.append(
-            f"{graph.name}: {_ms(nowhere)} ms is of kernels whose ops are unknown."
+            public(f"{graph.name}: {_ms(nowhere)} ms is of kernels whose ops are unknown.")
         )
     if tally.runs and tally.evidence:
         whole = sum(_time(run.event) for run in tally.runs)
@@ -276,10 +285,10 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
             (f"all, in {len(tally.runs):,} run{'s' * (len(tally.runs) > 1)}", f"{_ms(whole)} ms")
         )
         totals.append(("matched by", _MATCHED_BY[tally.evidence]))
-    found.tables.insert(0, Table("Time", tuple(totals)))
+    found.tables.insert(0, public(Table("Time", tuple(totals))))
     if untimed := [site for index, site in enumerate(sites) if index not in times]:
         share = f"{len(untimed):,} of {len(sites):,}"
-        text = f"{graph.name}: the profile has no time for {share} kernel calls."
+        text = public(f"{graph.name}: the profile has no time for {share} kernel calls.")
         if graph.extras[Lowered].branches:
             text += " With branches or loops, a kernel is timed only if it has a name of its own."
         elif any(map(_replays, tally.runs)):
@@ -294,6 +303,8 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
     if tally.evidence in (Evidence.ORDER, Evidence.COMPILED_APART):
         doubt = "is of another compile, and " * (tally.evidence == Evidence.COMPILED_APART)
         found.warnings.append(
-            f"{graph.name}: the profile {doubt}was matched by {_MATCHED_BY[tally.evidence]}."
+            public(
+                f"{graph.name}: the profile {doubt}was matched by {_MATCHED_BY[tally.evidence]}."
+            )
         )
     return found

@@ -14,6 +14,7 @@ from ....ops.delegation import backend_name, is_operator
 from ....ops.table import operator as facts_of
 from ....schema.graph import Node
 from ....schema.parts import Look, Table
+from ....schema.privacy import public
 from .. import compat
 from ..delegates import delegate_table
 from ..instructions import Instruction, mark_emitted
@@ -57,11 +58,13 @@ class MethodReader:
     def _summarise(self) -> None:
         graph, sizes = self.builder.graph, enumerate(self.plan.non_const_buffer_sizes)
         arenas = tuple((f"arena {arena}", f"{size:,} B") for arena, size in sizes if size)
-        graph.summary["Memory plan"] = Table("Memory plan", arenas or (("no arena", "0 B"),))
+        graph.summary["Memory plan"] = public(
+            Table("Memory plan", arenas or (("no arena", "0 B"),))
+        )
         if closed := Counter(n.look.label for n in graph.nodes if n.status == "unknown"):
             title = "Delegates with an unknown number of ops"
             rows = tuple((backend, f"{count:,}") for backend, count in closed.items())
-            graph.summary[title] = Table(title, rows, queries=("is:unknown",) * len(rows))
+            graph.summary[title] = public(Table(title, rows, queries=("is:unknown",) * len(rows)))
 
     def _step(self, index: int, step: Any) -> Instruction:
         kind = type(step).__name__
@@ -81,7 +84,7 @@ class MethodReader:
             node.args["destination"] = int(step.destination_instruction)
         else:
             return Instruction("other", "", ())
-        node.meta["instruction"] = str(index)
+        node.meta["instruction"] = public(str(index))
         return Instruction("other", "", (node.id,))
 
     def _control(self, name: str) -> Node:
@@ -145,7 +148,9 @@ class MethodReader:
         self.slots.write(node, self.slots.flat(args[count:]))
         # ExecuTorch reads this field from 1.6.
         if scratch := getattr(step, "scratch", None):
-            node.blocks += (Table("Scratch memory", tuple(map(values.scratch_row, scratch))),)
+            node.blocks += (
+                public(Table("Scratch memory", tuple(map(values.scratch_row, scratch)))),
+            )
         if blob:
             name, operands = f"lowered_module_{step.delegate_index}", list(node.args.values())
             try:
@@ -155,7 +160,7 @@ class MethodReader:
                 self._unreadable(node, error)
         if not node.subgraphs:
             node.status = "unknown"
-            node.blocks += (Table("Delegation", (("unknown", _CLOSED),)),)
+            node.blocks += (public(Table("Delegation", (("unknown", _CLOSED),))),)
         return Instruction("delegate", backend, (node.id,))
 
     def _infer_inputs(self, node: Node, index: int, args: list[int]) -> int:
@@ -170,7 +175,7 @@ class MethodReader:
             if (base := slots.viewed(slot)) is not None:
                 if slots.written[base] not in slots.consumed:
                     break
-                node.meta = {"outputs": "inferred from the memory plan"}
+                node.meta = {"outputs": public("inferred from the memory plan")}
                 if self.last_use[slot] == index:
                     break
             start -= 1
