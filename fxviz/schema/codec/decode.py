@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Iterator
 from itertools import accumulate, islice
@@ -15,15 +16,21 @@ from ..errors import FxvizError
 from ..graph import Graph, Node
 from ..limits import check_limit
 from ..overlay import Overlay
-from ..parts import Ref, Scope
+from ..parts import Block, Ref, Scope
 from ..privacy import public
 from . import wire
 from .archive import Archive, Chunks
 
 # msgspec's errors are ValueErrors. The rest come from indexes that point nowhere.
 _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zlib.error)
-# An early release's file does not say which text is public. A gate reads these tables of figures.
-_GATED = ("Memory plan",)
+# An early release's file does not say which text is public. These hold only names and figures.
+_EARLY_TABLES = re.compile(
+    "Memory( plan)?|Scratch memory|Alive at the peak|Saved (for backward|by module|in all)|Kernels"
+    "|Time( by kernel| of .*|d inside the delegate)?|Logged at run time|Crosses its border|Patterns"
+    "|Quantisation|Left in float|Network|Shapes|Parameters|Decay per step|Equation|Activity"
+)
+_EARLY_OVERLAYS = {"origin", "kernel", "quantization", "compute_dtype", "delegation_change"}
+_EARLY_OVERLAYS |= {"recomputed", "forward_op"}
 
 
 def decode(data: bytes, name: str) -> Contents:
@@ -61,7 +68,8 @@ def decode_archive(archive: Archive) -> Contents:
         )
         if entry.summary:
             graph.summary = {t.title: t for t in chunks.take(entry.summary, wire.Summary).tables}
-        graph.summary |= {t: public(graph.summary[t]) for t in _GATED if t in graph.summary}
+        if not chunks.forms:
+            _mark_early_figures(graph)
         graphs.append(graph)
     if any(not 0 <= change.before < change.after for change in manifest.changes):
         raise ValueError("a change leads backwards")
@@ -71,6 +79,17 @@ def decode_archive(archive: Archive) -> Contents:
     ]
     outline = chunks.take(manifest.outline, wire.Outline).sections if manifest.outline else []
     return Contents(graphs, changes, manifest.warnings, outline)
+
+
+def _mark_early_figures(graph: Graph) -> None:
+    def marked(block: Block) -> Block:
+        return public(block) if _EARLY_TABLES.fullmatch(block.title) else block
+
+    graph.summary = {title: marked(block) for title, block in graph.summary.items()}
+    for node in graph.walk():
+        node.blocks = node.blocks and tuple(map(marked, node.blocks))
+    for name in _EARLY_OVERLAYS.intersection(graph.overlays):
+        graph.overlays[name].values = public(graph.overlays[name].values)
 
 
 class _Series:
