@@ -67,12 +67,13 @@ def add_costs(graph: Graph) -> None:
             flops[id] = count
         if not (node.subgraphs or node.look.view) and (size := _bytes(node, known)) is not None:
             sizes[id] = size
+    has_shapes = any(node.outputs for node in graph.by_id.values())
     for name, found, unit in (("flops", flops, "FLOP"), ("bytes", sizes, "B")):
         figures: dict[str, Any] = {id: v for id, v in found.items() if isinstance(v, int)}
         reasons: dict[str, Any] = {id: v for id, v in found.items() if isinstance(v, str)}
         if figures:
             graph.overlays[name] = Overlay(name, figures, unit)
-        if figures and reasons:
+        if reasons and has_shapes:
             unknown = f"{name}_unknown"
             graph.overlays[unknown] = public(Overlay(unknown, reasons, combine="count"))
 
@@ -101,6 +102,8 @@ def _flops(node: Node, known: KnownCosts) -> int | str | None:
     )
     if count is not None:
         return count
+    if not node.outputs:
+        return "no shape or dtype"
     values = (value for value in (*node.outputs, *leaves(args)) if isinstance(value, Value))
     return "dynamic sizes" if any(map(_is_dynamic, values)) else "no formula for this call"
 

@@ -79,6 +79,9 @@ _PRODUCTS = """
     fbgemm_linear_int8_weight_fp32_activation qlinear_pointwise linear_dynamic linear_dynamic_fp16
     linear_relu linear_relu_dynamic linear_relu_dynamic_fp16 linear_leaky_relu linear_tanh
     linearrelu int4mm_packed_weight_cpu mixed_linear mixed_mm da8w4_linear_cpu float8_linear_cpu
+    wrapped_quantized_linear wrapped_fbgemm_linear_fp16_weight _wrapped_quantized_linear_prepacked
+    linear_with_input_q_dq_qweight_dq_output_fp32 swizzle_mm swizzle_scaled_mm
+    linear_with_input_q_dq_qweight_dq_relu_output_fp32
 """
 _CONVOLUTIONS = """
     conv1d conv2d conv3d convrelu1d convrelu2d convrelu3d _convolution_mode mkldnn_convolution
@@ -90,6 +93,7 @@ _CONVOLUTIONS = """
 _TRANSPOSED = """
     conv_transpose1d conv_transpose2d conv_transpose3d slow_conv_transpose2d slow_conv_transpose3d
     cudnn_convolution_transpose miopen_convolution_transpose _mps_convolution_transpose
+    conv_transpose1d_dynamic conv_transpose2d_dynamic conv_transpose3d_dynamic
 """
 _PACKED_CONVOLUTIONS = """
     _convolution_pointwise qconv_pointwise qconv1d_pointwise qconv2d_pointwise qconv3d_pointwise

@@ -116,7 +116,9 @@ def _path(file: str) -> str:
 
 def _overlay(graph: Graph, name: str) -> Overlay:
     """The overlay of this name. A graph lacks a built-in one only if no node has a value in it."""
-    known = {name: Overlay(name, {}) for name in ("flops", "bytes")} | graph.overlays
+    built_in = [Overlay(name, {}) for name in ("flops", "bytes")]
+    built_in += [Overlay(f"{each.name}_unknown", {}, combine="count") for each in built_in]
+    known = {each.name: each for each in built_in} | graph.overlays
     if name not in known:
         raise FxvizError(f"There is no overlay “{name}”. Use one of {', '.join(known)}.")
     return known[name]

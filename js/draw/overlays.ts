@@ -66,12 +66,13 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
   const all = [...own.values(), ...[...new Set(shared.values())].map(({ value }) => value)];
   const total = combined(all.filter(Number.isFinite), "sum");
   const { swatches, stepOf } = scale(all, unit);
+  const unknown = new Set(overlay.unknown.map((node) => opOf[hiding.host(node)]));
 
   const ofOp = (op: number): Tint => {
     const together = own.has(op) ? undefined : shared.get(op);
     const value = own.get(op) ?? together?.value;
-    if (value === undefined) return NO_TINT;
-    const text = quantity(value, unit);
+    if (value === undefined) return unknown.has(op) ? { swatch: -1, text: "unknown" } : NO_TINT;
+    const text = quantity(value, unit) + (unknown.has(op) ? " + unknown" : "");
     const swatch = stepOf(value);
     return together && together.ops.length > 1
       ? { swatch, text: `${text} shared`, brief: "shared" }
@@ -87,17 +88,17 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
     }
     const whole = [...inside].filter(([entry, count]) => count === entry.ops.length);
     for (const [{ value }] of whole) values.push(value);
-    const more = whole.length < inside.size;
-    if (!values.length) return { swatch: -1, text: more ? "shared" : undefined, strip: [] };
+    const more = whole.length < inside.size ? "shared" : group.ops.some((op) => unknown.has(op)) && "unknown";
+    if (!values.length) return { swatch: -1, text: more || undefined, strip: [] };
     const amount = combined(values, combine);
     const top = stepOf(combined(values, "max"));
-    const text = quantity(amount, unit) + (more ? " + shared" : "");
+    const text = quantity(amount, unit) + (more ? ` + ${more}` : "");
     if (combine !== "sum")
       return { swatch: stepOf(amount), text: `${combine} ${text}`, brief: text, strip: [[top, 1]], amount };
     const share = total > 0 && Number.isFinite(amount) ? Math.min(Math.max(amount / total, 0), 1) : 1;
     return {
       swatch: group.kind === "kernel" ? top : -1,
-      text: more ? text : `${text} · ${percent(share)}`,
+      text: more ? text : `${text} · ${percent(share)}${unknown.size ? " of known" : ""}`,
       brief: text,
       strip: [[top, share]],
       amount,

@@ -174,6 +174,7 @@ function Ramp({ colouring, store }: { colouring: Colouring; store: Store }) {
   const theme = store.theme.value;
   const steps = colouring.swatches.slice(0, -1);
   const odd = colouring.swatches[steps.length];
+  const unknown = colouring.overlay?.unknown.length ?? 0;
   return (
     <button
       type="button"
@@ -189,6 +190,7 @@ function Ramp({ colouring, store }: { colouring: Colouring; store: Store }) {
       </span>
       {steps[steps.length - 1].label}
       {odd.count > 0 && <span style={{ color: theme.note }}>{count(odd.count)} not finite</span>}
+      {unknown > 0 && <span class="muted">{count(unknown)} unknown</span>}
     </button>
   );
 }

@@ -10,6 +10,8 @@ export interface Overlay extends OverlayEntry {
   values: Map<number, number | string>;
   /** Lists of nodes that share one value, which is stored on the first. */
   shared: number[][];
+  /** The nodes whose value could not be worked out, which every total leaves out. */
+  unknown: number[];
 }
 
 /** For a quantised graph, the type that each op computes in. Its output has the dequantised one. */
@@ -45,7 +47,11 @@ export class Document {
   }
 
   overlay(entry: OverlayEntry): Promise<Overlay> {
-    return this.once(`overlay ${JSON.stringify(entry)}`, async () => {
+    const reasons = this.manifest.graphs
+      .find(({ overlays }) => overlays.includes(entry))
+      ?.overlays.find(({ name }) => name === `${entry.name}_unknown`);
+    return this.once(`overlay ${JSON.stringify([entry, reasons])}`, async () => {
+      const unknown = reasons ? [...(await this.overlay(reasons)).values.keys()] : [];
       const { steps, values, shared = [] } = await this.chunk<Values>(entry.chunk);
       const result = new Map<number, number | string>();
       let node = 0;
@@ -54,7 +60,7 @@ export class Document {
         const number = typeof value === "string" && entry.combine !== "count";
         result.set(node, number ? Number(value.replace("inf", "Infinity")) : value);
       });
-      return { ...entry, values: result, shared };
+      return { ...entry, values: result, shared, unknown };
     });
   }
 

@@ -126,7 +126,13 @@ function among(overlays: Overlay[], matches: Matcher): Test {
 
 /** The overlay of this name. A graph lacks a built-in one only if no node has a value in it. */
 function named(name: string, { graph, overlays }: Subject): Overlay[] {
-  const known = new Set(["flops", "bytes", ...graph.entry.overlays.map((overlay) => overlay.name)]);
+  const known = new Set([
+    "flops",
+    "bytes",
+    "flops_unknown",
+    "bytes_unknown",
+    ...graph.entry.overlays.map((overlay) => overlay.name),
+  ]);
   if (!known.has(name))
     throw new QueryError(`There is no overlay “${name}”. Use one of ${[...known].join(", ")}.`);
   return overlays.filter((overlay) => overlay.name === name);
@@ -135,9 +141,9 @@ function named(name: string, { graph, overlays }: Subject): Overlay[] {
 function comparisonTest(term: Term, subject: Subject): Test {
   const { filter: sign } = term;
   const [overlay] = named(term.subject as string, subject);
-  const isText = overlay?.combine === "count";
+  const isText = overlay ? overlay.combine === "count" : term.subject?.endsWith("_unknown");
   if (isText && /[<>]/.test(sign))
-    throw new QueryError(`The overlay “${overlay.name}” holds text, which has no order. Use = or !=.`);
+    throw new QueryError(`The overlay “${term.subject}” holds text, which has no order. Use = or !=.`);
   const wanted = isText ? unquoted(term.pattern) : numberOf(term);
   return (node) => {
     const value = overlay?.values.get(node);

@@ -192,6 +192,8 @@ def test_ops_that_a_total_leaves_out_say_why():
         "linalg_matrix_power": "no formula for this call",
     }
     assert [node.id for node in graph.search("has:bytes_unknown")] == ["inputs_1", "matmul_1"]
+    alone, whole = (fxviz.load(Function(f), inputs[:1])[0] for f in (mix, torch.relu))
+    assert alone["mix"].values["flops_unknown"] and whole.search("has:flops_unknown") == []
 
 
 def test_the_share_of_flops_says_what_it_leaves_out(lower):

@@ -308,16 +308,18 @@ function Measured({ store, shown, node }: NodeProps) {
   if (!known.length) return null;
   return (
     <Section title="Measured">
-      {known.map(({ name, values, unit, combine, holder, whose }) => {
+      {known.map(({ name, values, unit, combine, holder, whose, unknown }) => {
         const value = values.get(holder) as number | string;
         let total = 0;
         if (combine === "sum") for (const each of values.values()) total += each as number;
+        const whole = unknown.length ? "what is known" : "all";
         return (
           <Row
             key={name}
             name={<Link onClick={() => store.change({ color: name })}>{name}</Link>}
             aside={
-              whose || (total > 0 && Number.isFinite(total) && `${percent((value as number) / total)} of all`)
+              whose ||
+              (total > 0 && Number.isFinite(total) && `${percent((value as number) / total)} of ${whole}`)
             }
           >
             {typeof value === "number" ? quantity(value, unit) : value}

@@ -19,6 +19,7 @@ const CATEGORY = { width: "55%", whiteSpace: "normal", overflowWrap: "anywhere" 
 export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;
   const totals = useMemo(() => totalsOf(flow), [flow]);
+  const leavesOut = flow.graph.entry.overlays.some(({ name }) => name === "bytes_unknown");
   const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
   const { warnings, graphs } = store.manifest.value;
   const { ruling, overlays } = graphs[shown.stage];
@@ -100,17 +101,18 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
       )}
       {(totals.weights.length > 0 || totals.largest.node >= 0) && (
         <Section title="Parameters and memory">
-          {totals.weights.map(([row, { nodes, elements, bytes }]) => (
+          {totals.weights.map(([row, { nodes, elements, bytes, unknown }]) => (
             <Row
               key={row}
-              aside={`${quantity(elements)} · ${quantity(bytes, "B")} in ${count(nodes, "node")}`}
+              aside={`${quantity(elements)} · ${quantity(bytes, "B")}${unknown ? " + unknown" : ""} in ${count(nodes, "node")}`}
             >
               <Link onClick={() => store.goTo(WEIGHTS[row][1])}>{WEIGHTS[row][0]}</Link>
             </Row>
           ))}
           {totals.largest.node >= 0 && (
             <Row aside={quantity(totals.largest.bytes, "B")}>
-              Largest result: <NodeLink store={store} graph={graph} node={totals.largest.node} keepTab />
+              Largest {leavesOut ? "known " : ""}result:{" "}
+              <NodeLink store={store} graph={graph} node={totals.largest.node} keepTab />
             </Row>
           )}
         </Section>

@@ -20,8 +20,18 @@ export class Tally extends Map<string, number> {
   }
 }
 
-export function bytesOf(value: Value): number {
-  return ((elements(value) ?? 0) * Math.max(Number(/\d+/.exec(value.dtype ?? "")?.[0] ?? 8), 8)) / 8;
+/** The dtypes whose shapes count values that share a byte. `torch.int4` spends a byte on each. */
+const PER_BYTE: Record<string, number> = { quint4x2: 2, quint2x4: 4, qcint4: 2, qbint4: 2 };
+
+/** What a tensor takes, as `size_in_bytes` has it in Python, unless that is unknown. */
+export function bytesOf(value: Value): number | undefined {
+  const { stored_bytes, stored_dtype, dtype, shape } = value;
+  if (stored_bytes != null || stored_dtype) return stored_bytes ?? undefined;
+  const all = elements(value);
+  if (all === undefined || !dtype || dtype.startsWith("dtype ")) return undefined;
+  const row = Number(shape?.at(-1)) || 1;
+  if (Object.hasOwn(PER_BYTE, dtype)) return (all / row) * Math.ceil(row / PER_BYTE[dtype]);
+  return (all * Math.max(Number(/\d+/.exec(dtype)?.[0] ?? 8), 8)) / 8;
 }
 
 /** The title and the query of each row of weights. */
@@ -45,11 +55,11 @@ function weightRow(graph: Graph, node: number): WeightRow | undefined {
 export function totalsOf({ graph, hiding, byPlace }: Flow) {
   const calls = new Tally();
   const drawn = new Set<string>();
-  const weights = new Map<WeightRow, { nodes: number; elements: number; bytes: number }>();
+  const weights = new Map<WeightRow, { nodes: number; elements: number; bytes: number; unknown: number }>();
   const counted = new Set<string>();
   let largest = { node: -1, bytes: 0 };
   const weigh = (row: WeightRow, path: string, values: [string, Value | undefined][]) => {
-    const sum = weights.get(row) ?? { nodes: 0, elements: 0, bytes: 0 };
+    const sum = weights.get(row) ?? { nodes: 0, elements: 0, bytes: 0, unknown: 0 };
     weights.set(row, sum);
     sum.nodes++;
     for (const [name, value] of values) {
@@ -57,7 +67,9 @@ export function totalsOf({ graph, hiding, byPlace }: Flow) {
       if (!value?.shape || counted.has(`${path}.${name}`)) continue;
       counted.add(`${path}.${name}`);
       sum.elements += elements(value) ?? 0;
-      sum.bytes += bytesOf(value);
+      const bytes = bytesOf(value);
+      if (bytes === undefined) sum.unknown++;
+      else sum.bytes += bytes;
     }
   };
   for (const node of graph.all().sort(byPlace)) {
@@ -72,8 +84,8 @@ export function totalsOf({ graph, hiding, byPlace }: Flow) {
     if ((hiding.state[node] !== DRAWN && hiding.state[node] !== QUANTIZER) || look.form === "output")
       continue;
     drawn.add(look.label);
-    if (value?.dtype && !look.view && bytesOf(value) > largest.bytes)
-      largest = { node, bytes: bytesOf(value) };
+    const bytes = value?.dtype && !look.view ? (bytesOf(value) ?? 0) : 0;
+    if (bytes > largest.bytes) largest = { node, bytes };
   }
   return {
     // Operators that are always hidden, such as asserts, get no row.
