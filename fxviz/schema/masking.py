@@ -13,7 +13,11 @@ _NUMBER = r"(?:[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?j?|nan|inf)|True|False)"
 # A printed tensor may be broken over lines, which JSON escapes, or be cut short.
 _ELEMENTS = r"(?:[-+\d.,\[\] \n]|(?<=[\d.])[ej]|\\+n|nan|inf|True|False)+(?<![, ])"
 # `torch.tensor([1, 2])` is source code, and a bare `tensor([1, 2])` is what torch prints.
-_TENSOR = re.compile(rf"(?:(?<![\w.])|(?<=\\n))(tensor|array)\((?=\[|{_NUMBER}[,)]){_ELEMENTS}")
+# A pattern that starts with a plain character is many times faster, so it looks back for the word.
+_TENSOR = re.compile(
+    r"\((?:(?<=(?<![\w.])tensor\()|(?<=(?<![\w.])array\()|(?<=\\ntensor\()|(?<=\\narray\())"
+    rf"(?=\[|{_NUMBER}[,)]){_ELEMENTS}"
+)
 _IN_ERROR = re.compile(
     # A list with a fraction in it, or one that is too long for a shape.
     rf"\[(?=[-+\d,\[ ]*\d\.|(?:[\[, ]*-?\d+\b){{9}}){_ELEMENTS}"
@@ -26,23 +30,23 @@ _IN_ERROR = re.compile(
 
 def masked(text: bytes) -> bytes:
     """Write the home folder as `~` and printed tensors as `tensor(…)`, in JSON, DOT or prose."""
-    result = text.decode()
-    if "tensor(" in result or "array(" in result:
-        result = _TENSOR.sub(r"\1(…", result)
+    result = _TENSOR.sub("(…", text.decode())
     routes = (os.environ.get("PWD", ""), *sys.path)
-    for name, pattern in _homes(os.path.expanduser("~"), tuple(map(str, routes))):
-        if name in (result.lower() if pattern.flags & re.IGNORECASE else result):
-            result = pattern.sub("~", result)
+    for word, pattern in _homes(os.path.expanduser("~"), tuple(map(str, routes))):
+        if word.search(result):
+            # The pattern is slow, and no path spans a quote.
+            parts = result.split('"')
+            result = '"'.join([pattern.sub("~", p) if word.search(p) else p for p in parts])
     return result.encode()
 
 
 def without_values(message: str) -> str:
     """Mask the elements of tensors in an error's text, also where they are plain numbers."""
-    return _IN_ERROR.sub("…", _TENSOR.sub(r"\1(…", message))
+    return _IN_ERROR.sub("…", _TENSOR.sub("(…", message))
 
 
 @lru_cache(maxsize=4)
-def _homes(home: str, routes: tuple[str, ...]) -> list[tuple[str, re.Pattern[str]]]:
+def _homes(home: str, routes: tuple[str, ...]) -> list[tuple[re.Pattern[str], re.Pattern[str]]]:
     """List a word to look for and a pattern, for each path that leads to the home folder.
 
     Links are looked for along `routes`, since a path in a file must not make us touch the disk.
@@ -56,7 +60,7 @@ def _homes(home: str, routes: tuple[str, ...]) -> list[tuple[str, re.Pattern[str
     return list(map(_home_pattern, sorted(named, key=len, reverse=True)))
 
 
-def _home_pattern(home: str) -> tuple[str, re.Pattern[str]]:
+def _home_pattern(home: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     drive, rest = ntpath.splitdrive(home.encode(errors="replace").decode())
     # Python's repr and JSON each double a backslash.
     slash = r"[/\\]+" if drive else "/+"
@@ -74,4 +78,5 @@ def _home_pattern(home: str) -> tuple[str, re.Pattern[str]]:
     cut = rf"(?:{'|'.join(tails)})(?={slash}[^\"':\n]{{0,300}}?\.py\b)"
     pattern = rf"(?:(?<![\w.~-])|(?<=\\[nt]))(?:{whole}|(?<![/\\]){cut})"
     word = names[-1][1:] if len(names) == 1 else names[-1]
-    return word.lower() if drive else word, re.compile(pattern, re.IGNORECASE if drive else 0)
+    flags = re.IGNORECASE if drive else 0
+    return re.compile(re.escape(word), flags), re.compile(pattern, flags)

@@ -12,6 +12,7 @@ from ....schema.annotations import Annotations
 from ....schema.graph import Graph
 from ....schema.overlay import Overlay
 from ....schema.parts import Table
+from ....schema.privacy import public
 from ..instructions import Instruction
 from .events import DelegateId, Run, Timing
 from .fitting import CALLS
@@ -83,7 +84,7 @@ def times_of(
         inside[index].append((str(name), _text(times, unit(index, name)[0])))
     for index, found in inside.items():
         holders = instructions.get(index, _NOWHERE).nodes
-        result.blocks += [(id, Table(_INSIDE, tuple(found))) for id in holders]
+        result.blocks += [(id, public(Table(_INSIDE, tuple(found)))) for id in holders]
 
     kinds = samples(lambda t: t.name if t.delegate_id is None else None, [*others, *runs])
     rows = [(f"{what} calls", _text(kinds[name])) for name, what in CALLS.items() if name in kinds]
@@ -91,8 +92,11 @@ def times_of(
         rows.append(("of which on no node", _text(unplaced)))
         if has_control_flow(graph):
             result.warnings.append(
-                f"ETDump: {_text(unplaced)} is on no node of {graph.name!r}, which has branches or "
-                "loops. Add the dump to the .pte, where every instruction is a node."
+                public(
+                    f"ETDump: {_text(unplaced)} is on no node of {graph.name!r}, which "
+                    f"has branches or "
+                    "loops. Add the dump to the .pte, where every instruction is a node."
+                )
             )
     overheads = [
         sum(t.ticks * ((t.name == "Method::execute") - (t.name in CALLS)) for t in run.timings)
@@ -108,7 +112,9 @@ def times_of(
         for name in set_up
         if not name.startswith("native_call_")
     ]
-    result.tables.append(Table("Time", tuple(rows), (f"{len(runs)} runs", "median (range)")))
+    result.tables.append(
+        public(Table("Time", tuple(rows), (f"{len(runs)} runs", "median (range)")))
+    )
     return result
 
 
