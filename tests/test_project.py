@@ -15,7 +15,7 @@ PACKAGE = ROOT / "fxviz"
 # Imports point down this list. Those in one string may import each other.
 LAYERS = [
     "cli server __main__",
-    "__init__ api document explanation magic plugins registry files",
+    "__init__ api document explanation magic plugins registry",
     "sources/nir",
     "sources/executorch",
     "sources/compile",
@@ -23,7 +23,7 @@ LAYERS = [
     "sources/patterns",
     "sources/fx",
     "sources",
-    *["views", "query", "numerics", "recording", "matching", "ops", "schema"],
+    *["views", "query", "numerics", "recording", "matching", "ops", "files", "schema"],
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 TREES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
