@@ -34,6 +34,10 @@ Use = tuple[int, int | None, str]
 _PUBLIC_META = {"from_node", "torch_fn", "original_aten", "source_fn_stack", "fwd_source_fn_stack"}
 _PUBLIC_META |= {"seq_nr", "partitioner_tag", "is_gradient_acc", "debug_handle", "delegation_tag"}
 _PUBLIC_META |= {"quantization_annotation", "fxviz_backend"}
+# Readers put sentences under these keys, and a weight's digest under its name. Any other key is the
+# user's text, even where its value is the same as a public one.
+_OWN_META = {"module", "instruction", "name", "shape", "outputs"}
+_DIGEST = re.compile(r"[0-9a-f]{8,}")
 # A backend may quote a file, a traceback or a whole node after its reason.
 _QUOTATION = re.compile(
     r"""(?:Traceback |File ["']|%\w+ ?: |(?<!\S)(?:\S*[/\\]\S*[/\\]|\S+\.py\b)).*""", re.DOTALL
@@ -51,7 +55,8 @@ def _public_metas(table: list[dict[str, str]], _: Details) -> list[dict[str, str
         {
             key: text if key in _PUBLIC_META else redacted(text)
             for key, text in meta.items()
-            if key in _PUBLIC_META or isinstance(text, Sentence)
+            if key in _PUBLIC_META
+            or (isinstance(text, Sentence) and (key in _OWN_META or _DIGEST.fullmatch(text)))
         }
         for meta in table
     ]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ....schema.graph import Graph
 from ....schema.outline import Account, Event, Section
-from ....schema.privacy import public
+from ....schema.privacy import edited, private, public
 from ..compiles import Compile, Logged
 from ..titles import is_resumed
 from .guards import as_written
@@ -60,7 +60,7 @@ def account_of(
             said = "Dynamo made graphs in an earlier attempt, and then started again."
             events.append(public(Event("abandoned", said, graph=graphs[earlier.graphs[0]].name)))
     if not names:
-        events.append(Event("no graph", _why_no_graph(compile, events)))
+        events.append(Event("no graph", public(_why_no_graph(compile, events))))
     story = compile.story
     title, where = compile.title, compile.where
     if compile.id.startswith("!"):
@@ -76,8 +76,10 @@ def account_of(
 def failure_warnings(outline: Sequence[Section]) -> list[str]:
     """A failure must not be missed by one who reads only the graphs."""
     said = [
-        f"{account.title or 'A trace'}{'' if account.id == '-' else f' ({account.id})'}"
-        f"{f' at {ntpath.basename(event.where)}' if event.where else ''}: {event.headline}"
+        public(f"{account.title or 'A trace'}{'' if account.id == '-' else f' ({account.id})'}")
+        + (f" at {ntpath.basename(event.where)}" if event.where else "")
+        + public(": ")
+        + edited(event.text, lambda text: text.partition("\n")[0])
         for section in outline
         for account in section.accounts or ()
         for event in account.events
@@ -85,7 +87,9 @@ def failure_warnings(outline: Sequence[Section]) -> list[str]:
     ]
     said = list(dict.fromkeys(said))
     more = len(said) - _MOST_WARNINGS
-    return said[:_MOST_WARNINGS] + [f"doc.compiles has {more:,} more failures."] * (more > 0)
+    return said[:_MOST_WARNINGS] + [public(f"doc.compiles has {more:,} more failures.")] * (
+        more > 0
+    )
 
 
 def _tracer(file: str) -> str:
@@ -125,7 +129,7 @@ def _first_name(compile: Compile | None, graphs: Mapping[Logged, Graph]) -> str:
 def _why_no_graph(compile: Compile, events: Sequence[Event]) -> str:
     kinds, story = {event.kind for event in events}, compile.story
     if story.skipped:
-        return story.skipped.strip()
+        return private(story.skipped.strip())
     if "failure" in kinds:
         return "It failed before torch logged a graph."
     if compile.id == "-":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ....schema.privacy import public
 from ..records import items, text
 from .breaks import TRACEBACK, without_debugging
 from .stacks import frames_in, is_users, traced_in
@@ -17,6 +18,7 @@ _OPERANDS = re.compile(r"\n\s*args\[0\]: ")
 # Dynamo's message has an op's own error last, after all its arguments.
 _OPS_OWN = re.compile(r"""\): got (\w+)\((['"])(.+)\2\)$""", re.MULTILINE)
 _CLASS_PATH = re.compile(r"^torch\.[\w.]+\.(?=\w+: )")
+_CLASS = re.compile(r"\w*(?:Error|Exception|Failed|Unsupported): ")
 _SECOND_BREAK = "another graph break occurred: ***"
 
 # A tracer adds a node before it runs the op, so the one that raised has no annotation.
@@ -27,7 +29,9 @@ def without_message(listing: str) -> Finding:
     """For a partial graph in a log, which is all that torch writes of the failure."""
     found = _UNFINISHED.match(listing.rstrip().rpartition("\n")[2])
     at = f" at {found[1]}" if found else ""
-    return Finding("failure", f"Tracing failed{at}.\nThe log does not hold the error's message.")
+    return Finding(
+        "failure", public(f"Tracing failed{at}.\nThe log does not hold the error's message.")
+    )
 
 
 def read_error(payload: str) -> Finding:
@@ -42,7 +46,10 @@ def read_error(payload: str) -> Finding:
     reason = _CLASS_PATH.sub("", without_debugging(_OPERANDS.split(told)[0]).strip())
     if found := _OPS_OWN.search(reason):
         reason = f"{found[1]}: {found[3]}\n\n{reason}"
-    finding = Finding("failure", reason.replace(" raised:\n", " raised ", 1), frames)
+    reason = reason.replace(" raised:\n", " raised ", 1)
+    if found := _CLASS.match(reason):
+        reason = public(found[0]) + reason[found.end() :]
+    finding = Finding("failure", reason, frames)
     if found := _EXECUTING.search(message):
         finding.name = found[1]
     if found := _LOWERING.search(message):

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from ....schema.errors import shortened
 from ....schema.outline import Guard
 from ....schema.parts import Frame
+from ....schema.privacy import joined, public
 from ..records import printable
 from .stacks import frames_in, place_of, users_frame, whole_path
 from .story import FailedGuard, Finding
@@ -59,7 +60,7 @@ def read_recompile(payload: str, find: Callable[[str], Compile | None]) -> Findi
     with suppress(ValueError, RecursionError):
         listed = json.loads(payload)
         reasons = [printable(str(each)) for each in (listed if type(listed) is list else [listed])]
-    finding = Finding("recompile", "torch did not find which guard failed.")
+    finding = Finding("recompile", public("torch did not find which guard failed."))
     for index, reason in enumerate(filter(str.strip, reasons)):
         guard, stacks = _guard(reason)
         finding.guards.append(FailedGuard(guard, find(guard.against), index, stacks))
@@ -97,8 +98,10 @@ def locate(finding: Finding, files: Collection[str], own_file: str) -> None:
         failed.guard = replace(
             failed.guard, where=place_of(frame), code=frame.code if frame else ""
         )
-    lines = (f"{f.guard.against}: {f.guard.text}".removeprefix(": ") for f in finding.guards)
-    finding.say("\n".join(lines) or finding.text)
+    lines = (
+        public(f.guard.against and f"{f.guard.against}: ") + f.guard.text for f in finding.guards
+    )
+    finding.say(joined("\n", lines) or finding.text)
 
 
 def _stack(failed: FailedGuard) -> list[Frame]:
