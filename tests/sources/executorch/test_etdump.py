@@ -186,6 +186,16 @@ def test_bad_dumps_are_named_and_change_nothing(small, lower, tmp_path):
         doc.profile(*inputs)
 
 
+def test_a_dump_is_checked_against_the_last_run_after_a_profile_that_failed(small):
+    manager, inputs, dump, buffer = small
+    doc = fxviz.load(manager)
+    doc.run(*inputs)
+    with pytest.raises(FxvizError, match="inputs"):
+        doc.profile(*inputs, *inputs)
+    doc.add_etdump(dump, buffer)
+    assert doc[0]["executorch_call_delegate"].values["runtime_abs_error"] < 1e-4
+
+
 def test_a_corrupted_dump_gives_only_our_error(small, tmp_path):
     manager, _, dump, buffer = small
     doc, chance, refused = fxviz.load(manager), random.Random(0), 0
