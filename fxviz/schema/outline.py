@@ -57,10 +57,6 @@ class Event(Struct, frozen=True, omit_defaults=True):
     guards: Public[tuple[Guard, ...]] = ()
     caller: str = ""
 
-    @property
-    def headline(self) -> str:
-        return self.text.partition("\n")[0]
-
 
 class Lookup(Struct, frozen=True, omit_defaults=True):
     """What one cache of compiled graphs answered."""

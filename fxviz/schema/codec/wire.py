@@ -37,7 +37,7 @@ _PUBLIC_META |= {"quantization_annotation", "fxviz_backend"}
 # Readers put sentences under these keys, and a weight's digest under its name. Any other key is the
 # user's text, even where its value is the same as a public one.
 _OWN_META = {"module", "instruction", "name", "shape", "outputs"}
-_DIGEST = re.compile(r"[0-9a-f]{8,}")
+_DIGEST = re.compile(r"\[[\d, ]*\] crc [0-9a-f]{8}")
 # A backend may quote a file, a traceback or a whole node after its reason.
 _QUOTATION = re.compile(
     r"""(?:Traceback |File ["']|%\w+ ?: |(?<!\S)(?:\S*[/\\]\S*[/\\]|\S+\.py\b)).*""", re.DOTALL
