@@ -14,6 +14,7 @@ from .files import is_text
 from .matching.pipeline import Pipeline
 from .recording.recorder import StageKeeper
 from .schema.errors import FxvizError, guarded
+from .schema.privacy import public
 from .schema.request import Request
 from .views.options import ViewOptions
 
@@ -273,7 +274,9 @@ def recorder_for(name: str, source: Any, request: Request) -> Recorder:
     pipeline = Pipeline(registry.link)
     if request.options.get("provenance") and "provenance" not in request.used:
         pipeline.warnings.append(
-            "provenance was ignored. It applies only to compiles, which record() watches when it "
-            "is given no source."
+            public(
+                "provenance was ignored. It applies only to compiles, which record() watches when "
+                "it is given no source."
+            )
         )
     return Recorder((name, source), request, registry.read, pipeline, listeners)

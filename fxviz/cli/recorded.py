@@ -24,13 +24,13 @@ from ..schema.codec.archive import Archive
 from ..schema.codec.decode import decode_archive
 from ..schema.codec.encode import encode
 from ..schema.errors import FxvizError
-from ..schema.privacy import printable
+from ..schema.privacy import printable, public
 from ..schema.request import Request
 from .scripts import prepare, print_as_python
 from .starting import once_torch_is_imported
 from .supervising import cause_of_death
 
-# With `-m` or `-c` alone, a file in the working folder could pass for a module that fxviz imports.
+# With the working folder first on the path, a file there could pass for a module that we import.
 _START = f"import sys; sys.path[0] = sys.argv[1]; from {__name__} import main; main()"
 
 
@@ -77,9 +77,10 @@ class Recording(NamedTuple):
             contents, running = decode_archive(archive), ""
         else:
             replays = [system.replay for system in systems().values()]
-            contents, running = recover(self.journal, replays, f"The script {how or 'ended'}.")
+            error = public(f"The script {how or 'ended'}.")
+            contents, running = recover(self.journal, replays, error)
         during = f" while {running} was running" if running else ""
-        return Document(contents), f"The script {how}{during}." if how else ""
+        return Document(contents), public(f"The script {how}{during}.") if how else ""
 
 
 def main() -> None:
@@ -112,6 +113,9 @@ def _record(start: Callable[[], None], recording: Recording) -> None:
         if os.getpid() == process:
             # If this fails, the journal still has the graphs.
             with suppress(Exception):
+                # The script may have emptied the temporary folder.
+                recording.folder.mkdir(0o700, exist_ok=True)
+                recording.journal.touch()
                 recording.ending.write_text(raised, "utf-8")
                 if recorders:
                     write({recording.finished: encode(recorders[0].document).to_bytes()})

@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-_CAUGHT = ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM", "ABRT", "BREAK")
+_CAUGHT = ("INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "ALRM", "ABRT", "XCPU", "BREAK")
 _BYSTANDER = """\
 import os, signal
 signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGTSTP})

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from ..schema.bulk import in_bulk
 from ..schema.change import Change
@@ -18,6 +18,10 @@ from .outcome import is_lowered
 
 # Gives a change and its warnings for two graphs that the general matcher cannot link.
 SpecialLinker = Callable[[Graph, Graph], tuple[Change, list[str]] | None]
+
+# Each step looks at all of `Pipeline.latest`, so the methods past this many are set aside.
+_MOST_LATEST = 16
+_MOST_PER_KEY = 8
 
 
 def nearest_kin(graph: Graph, others: Sequence[Graph]) -> Graph | None:
@@ -41,6 +45,29 @@ def _ancestry(graph: Graph) -> set[tuple[int, str]]:
     return found
 
 
+class _Aside:
+    """The last stages of methods that no pass has touched of late, by what may ask for them."""
+
+    def __init__(self) -> None:
+        self.graphs: dict[Graph, None] = {}
+        self._by_key: dict[Hashable, deque[Graph]] = defaultdict(
+            lambda: deque(maxlen=_MOST_PER_KEY)
+        )
+
+    def put(self, graph: Graph) -> None:
+        self.graphs[graph] = None
+        own = {("own", id(getattr(node.live, "graph", node))) for node in graph.nodes[:1]}
+        for key in {graph.path, *own, *(graph_id for graph_id, _ in _ancestry(graph))}:
+            if graph not in self._by_key[key]:
+                self._by_key[key].append(graph)
+
+    def take(self, keys: Iterable[Hashable]) -> list[Graph]:
+        found = {g: None for key in keys for g in self._by_key.get(key, ()) if g in self.graphs}
+        for graph in found:
+            del self.graphs[graph]
+        return list(found)
+
+
 class Pipeline(Contents):
     """Each stage's graphs are linked to those of the stage before that have the same path."""
 
@@ -48,6 +75,7 @@ class Pipeline(Contents):
         super().__init__([])
         self.special = special
         self.latest: list[Graph] = []
+        self._aside = _Aside()
         # The name of the first stage of the last source, if that was a pipeline itself.
         self._start: str | None = None
         # Each name that is taken, with the last number that was put after it.
@@ -61,6 +89,21 @@ class Pipeline(Contents):
         twin.warnings, twin.latest = self.warnings[:], self.latest
         twin._names = dict(self._names)
         return twin
+
+    @property
+    def method_count(self) -> int:
+        return len(self.latest) + len(self._aside.graphs)
+
+    def recall(self, path: tuple[str, ...], live: object) -> None:
+        """Bring back into `latest` the stage on this path, or the one read from this live graph."""
+        self.latest = self.latest + self._aside.take([path, ("own", id(live))])
+
+    def recall_kin(self, graphs: Iterable[Graph]) -> None:
+        """Bring back into `latest` the stages that these graphs may have come from."""
+        for graph in graphs if self._aside.graphs else ():
+            ids = sorted({graph_id for graph_id, _ in _ancestry(graph)})
+            keys = [graph.path, *(("own", each) for each in ids), *ids]
+            self.latest = self.latest + self._aside.take(keys)
 
     def _take(self, graph: Graph, wanted: str) -> None:
         """Append a graph as `wanted`, or as `wanted (2)` and so on if that name is taken."""
@@ -110,7 +153,7 @@ class Pipeline(Contents):
         superseded = {id(change.before) for change in stage.changes}
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
-        self.latest = firsts if stage.outline or ends else leaves
+        self.latest, self._aside = firsts if stage.outline or ends else leaves, _Aside()
 
     @in_bulk()
     def advance(
@@ -122,11 +165,15 @@ class Pipeline(Contents):
     ) -> None:
         """Adds a stage of one graph to the method at `path`. The others stay where they are."""
         (graph,) = stage.graphs
-        graph.path, before = path, self.latest
+        graph.path, before, aside = path, self.latest, self._aside
         self.latest = [old for old in before if old.path == path]
         several = len(before) > len(self.latest)
         self.add(f"{name}: {path[-1]}" if several else name, stage, link)
-        self.latest = list(({old.path: old for old in before} | {path: graph}).values())
+        latest = list(({old.path: old for old in before} | {path: graph}).values())
+        for old in latest[:-_MOST_LATEST]:
+            if old is not graph:
+                aside.put(old)
+        self.latest, self._aside = [each for each in latest if each not in aside.graphs], aside
 
     def branch(
         self,

@@ -18,7 +18,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..schema.change import Change, Link
-from ..schema.codec.archive import Archive, to_json
+from ..schema.codec.archive import Archive, raw_json
 from ..schema.codec.decode import decode_archive
 from ..schema.codec.encode import encode
 from ..schema.contents import Contents, unique_name
@@ -26,6 +26,7 @@ from ..schema.copies import copy_graph
 from ..schema.errors import guarded
 from ..schema.graph import Graph
 from ..schema.passes import IdlePass, MadeBy
+from ..schema.privacy import Sentences, redacted, with_public_forms
 
 
 class Stage(Struct, tag=True):
@@ -44,7 +45,9 @@ class Amended(Struct, tag=True):
 
 
 class Warned(Struct, tag=True):
-    text: str
+    text: Sentences[str]
+    # What `source=False` keeps of it.
+    form: str
 
 
 class Running(Struct, tag=True):
@@ -81,7 +84,7 @@ class Journal:
         # The file is not kept open, since a script may close descriptors that it did not open.
         try:
             with self._lock, self._path.open("ab") as file:
-                file.write(to_json(entry) + b"\n")
+                file.write(raw_json(entry) + b"\n")
         except OSError:  # A full disk must not stop the script, which may yet end well.
             self._process = None
 
@@ -93,7 +96,7 @@ class Journal:
             before, links = (self.numbers[change.before], change.links) if change else (None, [])
             self.write(Stage(number, packed(graph), before, links))
         for text in contents.warnings[self._warned :]:
-            self.write(Warned(text))
+            self.write(Warned(text, redacted(text)))
         self._warned = len(contents.warnings)
 
     def amend(self, graph: Graph, idle: Iterable[IdlePass] = ()) -> None:
@@ -130,8 +133,8 @@ def recover(path: Path, replays: Iterable[Replay], ending: str) -> tuple[Content
                 case Amended(number, moved, passes):
                     graphs[number].path = moved
                     idle[number] += passes
-                case Warned(text):
-                    warnings.append(text)
+                case Warned(text, form):
+                    warnings.append(with_public_forms(entry, {text: form}).text)
                 case Running():
                     running = entry
                 case Heard():

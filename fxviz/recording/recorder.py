@@ -179,7 +179,7 @@ class StageKeeper:
         """A pass may be handed a copy, or a graph that has changed since the last stage."""
         last = self._last_stage_of(name, method, graph)
         if last is None:
-            count = len(self._pipeline.latest)
+            count = self._pipeline.method_count
             self._add(
                 self._first[0], graph, (method or (f"method {count + 1}" if count else "forward"),)
             )
@@ -198,6 +198,7 @@ class StageKeeper:
 
     def _last_stage_of(self, name: str, method: str | None, graph: Any) -> Graph | None:
         """Managers do not tell a pass which method it runs on. None is for one not seen yet."""
+        self._pipeline.recall((method,) if method else (), getattr(graph, "graph", graph))
         stages = self._pipeline.stage_counts
         # One program may serve two methods, which then take their turns.
         latest = sorted(self._pipeline.latest, key=lambda each: stages[each.path])
@@ -208,6 +209,8 @@ class StageKeeper:
         if len(latest) == 1 and name not in self._passes_run and method is None:
             return latest[0]
         given = self._reader(graph, self._request).graphs[0]
+        self._pipeline.recall_kin([given])
+        latest = sorted(self._pipeline.latest, key=lambda each: stages[each.path])
         may_be_a_copy = len(latest) == 1 and not has_ancestors(given)
         return nearest_kin(given, latest) or (latest[0] if may_be_a_copy else None)
 
@@ -230,6 +233,8 @@ class StageKeeper:
     def _add(self, name: str, source: Any, path: Path | None, seconds: float | None = None) -> None:
         """`path` is given for a source that is one method, and leaves the others as they are."""
         stage, moves = self._read(source, self._latest_at(path)), self._moves()
+        if path is None:
+            self._pipeline.recall_kin(stage.graphs)
         if path is None and len(stage.graphs) == 1 < len(self._pipeline.latest):
             kin = nearest_kin(stage.graphs[0], self._pipeline.latest)
             path = kin.path if kin else None

@@ -98,30 +98,50 @@ def test_a_journal_and_released_stages_say_what_a_plain_recorder_does(tmp_path, 
     assert (told(Document(contents)), running) == (told(plain.document), "")
 
 
+def lines_run(work):
+    """Counts the lines of fxviz that some work runs."""
+    lines, tracer, package = 0, sys.gettrace(), fxviz.__path__[0]
+
+    def count(frame, event, _):
+        nonlocal lines
+        lines += 1
+        return count
+
+    sys.settrace(lambda frame, *_: count if frame.f_code.co_filename.startswith(package) else None)
+    try:
+        work()
+    finally:
+        sys.settrace(tracer)
+    return lines
+
+
 def test_each_graph_costs_the_same_however_many_came_before(tmp_path):
-    def work(count):
+    def cost(count):
         modules = [torch.fx.symbolic_trace(Net()) for _ in range(count)]
-        lines = 0
-
-        def count_lines(frame, event, _):
-            nonlocal lines
-            lines += 1
-            return count_lines if "fxviz" in frame.f_code.co_filename else None
-
-        tracer = sys.gettrace()
         with journalled(journal := tmp_path / str(count)) as rec:
-            sys.settrace(count_lines)
-            try:
-                for module in modules:
-                    PassManager([to_sine, idle])(module)
-            finally:
-                sys.settrace(tracer)
+            lines = lines_run(lambda: list(map(PassManager([to_sine, idle]), modules)))
         assert len({graph.path for graph in rec.document}) == count
         return lines / count, journal.stat().st_size / count
 
-    work(1)
-    for few, many in zip(work(30), work(120), strict=True):
+    cost(1)
+    for few, many in zip(cost(30), cost(120), strict=True):
         assert many < 1.05 * few
+
+
+def test_a_wrapped_pass_finds_each_of_many_graphs_again_at_the_same_cost():
+    def cost(count):
+        traced = [torch.fx.symbolic_trace(Net()) for _ in range(count)]
+        # A retrace gives each module a history of its own.
+        modules = [torch.fx.Transformer(each).transform() for each in traced]
+        with fxviz.record() as rec:
+            passes = rec.wrap([idle, to_sine])
+            rec.wrap(idle)(modules[0])
+            lines = lines_run(lambda: [each(module) for each in passes for module in modules])
+        lasts = [graph for graph in rec.document if not graph.outgoing]
+        assert [graph.incoming.counts() for graph in lasts] == [{"kept": 7, "modified": 1}] * count
+        return lines / count
+
+    assert cost(120) < 1.15 * cost(40)
 
 
 @pytest.mark.parametrize(

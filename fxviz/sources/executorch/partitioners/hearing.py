@@ -13,6 +13,7 @@ from ....matching.outcome import is_lowered
 from ....recording.calls import overhear
 from ....recording.listener import Listener
 from ....schema.graph import Graph
+from ....schema.released import Releaser
 from . import compat
 from .reasons import NO_RULE, Offer, Refusal, explain, explain_unheard, offers_of
 
@@ -52,6 +53,8 @@ class ReasonListener(Listener):
         self._offers: list[Offer] = []
         # By each method's path, what was found in it last. Later stages of that lowering need it.
         self._found: dict[tuple[str, ...], tuple[list[Offer], list[Refusal]]] = {}
+        # The paths whose findings still hold live graphs.
+        self._held: set[tuple[str, ...]] = set()
         self._said: list[str] = []
         # The nodes that Qualcomm's check accepted, until its partitioner returns.
         self._accepted: list[Any] = []
@@ -125,6 +128,7 @@ class ReasonListener(Listener):
                 goes_on = graph.made_by and any(map(is_lowered, earlier))
                 old, said = self._found.get(graph.path, ([], [])) if goes_on else ([], [])
                 self._found[graph.path] = old + offers, said + self._refusals
+                self._held.add(graph.path)
                 used += offers
             offers, refusals = self._found.get(graph.path, ([], []))
             if offers := offers_of(graph, offers):
@@ -134,6 +138,16 @@ class ReasonListener(Listener):
         self._offers = [offer for offer in self._offers if offer not in used]
         if used and not self._offers:
             self._refusals = []
+
+    def release(self, release: Releaser) -> None:
+        for offers, refusals in [
+            (self._offers, self._refusals),
+            *map(self._found.__getitem__, self._held),
+        ]:
+            for offer in offers:
+                offer.graph = release(offer.graph)
+            refusals[:] = [each._replace(node=release.node(each.node)) for each in refusals]
+        self._held.clear()
 
     def drops_unmodified(self) -> bool:
         managers = {}

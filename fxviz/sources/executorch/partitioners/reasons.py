@@ -15,6 +15,7 @@ from ....matching.ancestry import ancestors
 from ....ops.delegation import PER_OP_MODE, backend_name, is_operator
 from ....schema.graph import Graph, Node
 from ....schema.overlay import Overlay
+from ....schema.released import id_of
 from . import compat
 
 NO_RULE = "no rule"
@@ -93,7 +94,7 @@ def offers_of(graph: Graph, offers: Sequence[Offer]) -> list[Offer]:
     marks = {mark for node in nodes for mark in _marks(node) if mark[1]}
     graphs = {id(node.live.graph) for node in graph.nodes}
     graphs |= {graph_id for _, chain in marks for graph_id, _ in chain}
-    made = [offer for offer in offers if id(offer.graph) in graphs]
+    made = [offer for offer in offers if id_of(offer.graph) in graphs]
     # The program that was offered has the same marks as the result, and is not lowered.
     if not made and not any(node.status for node in graph.by_id.values()):
         return []
@@ -161,7 +162,7 @@ def _indexed(refusals: Iterable[Refusal]) -> dict[Hashable, list[Refusal]]:
     index: dict[Hashable, list[Refusal]] = defaultdict(list)
     for refusal in refusals:
         index[refusal.backend, _live_mark(refusal.node)].append(refusal)
-        index[refusal.backend, id(refusal.node.graph), refusal.node.name].append(refusal)
+        index[refusal.backend, id_of(refusal.node.graph), refusal.node.name].append(refusal)
     return index
 
 
