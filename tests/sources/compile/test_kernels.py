@@ -185,8 +185,15 @@ def test_kernels_that_have_their_names_in_a_profile_are_timed_by_them(step, doc,
     assert total(doc) == pytest.approx(profilers_total(step.full)) and not names
 
 
+def with_another_key(runs):
+    """Another program has another cache key, so only its calls can be compared."""
+    for run in runs:
+        run["name"] = "## Call CompiledFxGraph another ##"
+
+
 def test_a_profile_of_another_program_is_refused(step, doc, tmp_path):
     def widen(events):
+        with_another_key(e for e in events if e["name"].startswith("## Call"))
         for event in (event for event in events if event["name"] == "aten::mm"):
             event["args"]["Input Dims"] = [[64, 64], [64, 64]]
 
@@ -209,6 +216,7 @@ def test_a_profile_that_fits_in_part_says_how_much(step, doc, tmp_path):
 
     def spoil_backward(events):
         runs.extend(e for e in events if e["name"].startswith("## Call"))
+        with_another_key(sorted(runs, key=lambda run: run["ts"])[1::2])
         for event in (e for e in events if e["name"] == "aten::convolution_backward"):
             event["name"] = "aten::sort"
 
