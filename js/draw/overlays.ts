@@ -99,7 +99,7 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
     return {
       swatch: group.kind === "kernel" ? top : -1,
       text: more ? text : `${text} · ${percent(share)}${unknown.size ? " of known" : ""}`,
-      brief: text,
+      brief: more === "unknown" ? `${quantity(amount, unit)}+` : text,
       strip: [[top, share]],
       amount,
     };
