@@ -15,7 +15,7 @@ from ....schema.graph import Graph
 # Each constant has a variable of its own: `tmp7 = static_cast<float>(0.25)` in C++, and
 # `tmp7 = tl.full([1], 0.25, tl.float32)` or `tmp7 = 0.25` in Triton.
 _CONSTANT = re.compile(
-    r"(\b_?tmp\w+ = (?:[\w:.<>, ]+\((?:\[[\d, ]*\], )?)*)"
+    r"(\btmp\d+ = (?:[\w:.<>, ]+\((?:\[[\d, ]*\], )?)*)"
     r"(-?\d+\.?\d*(?:e[-+]?\d+)?|[Tt]rue|[Ff]alse)(?=[fLU]*(?:[),;]|$))",
     re.MULTILINE,
 )
