@@ -9,6 +9,7 @@ followed through whatever is computed from weights alone, up to the layer that r
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -78,6 +79,7 @@ def precision_of(graph: Graph) -> Annotations | None:
     return found
 
 
+@lru_cache(maxsize=4096)
 def _quantised_dtype(value: Value) -> str | None:
     """Find the dtype that a tensor's quantised numbers are stored in, if it has any."""
     stored = value.stored_dtype

@@ -1,5 +1,7 @@
 """What a packed weight takes, and which layers count as quantised."""
 
+import zipfile
+
 import pytest
 import torch
 from torch import fx, nn
@@ -47,6 +49,18 @@ def test_every_source_agrees_on_what_quantize_made(kind, tmp_path):
         dynamic = [node.look.form for node in graph.walk() if "dynamic" in node.look.caption]
         is_whole = kind == "8da4w" and graph is not others[0]
         assert dynamic == (["quantize", "dequantize"] if is_whole else [])
+
+
+def test_a_damaged_list_of_weights_does_not_cost_the_graph(tmp_path):
+    torch.export.save(export(nn.Linear(64, 2), (X,)), tmp_path / "a.pt2")
+    with (
+        zipfile.ZipFile(tmp_path / "a.pt2") as old,
+        zipfile.ZipFile(tmp_path / "b.pt2", "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, b"{" if "weights_config" in name else old.read(name))
+    doc = fxviz.load(tmp_path / "b.pt2")
+    assert "linear" in doc[0] and "could not be measured" in doc.warnings[0]
 
 
 def test_a_subclass_that_a_layer_reads_whole_is_measured(tmp_path):

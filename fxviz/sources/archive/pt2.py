@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...ops.costs import size_in_bytes
 from ...schema.contents import Contents, unique_name
+from ...schema.errors import one_line, sentence
 from ...schema.graph import Graph
 from .members import read_json
 from .program import read_program
@@ -37,7 +38,13 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
         name = unique_name(method, (graph.name for graph in graphs))
         program = read_json(archive, member)
         graphs.append(graph := read_program(program, name, (method,)))
-        _measure_packed_weights(archive, member, program, graph)
+        try:
+            _measure_packed_weights(archive, member, program, graph)
+        except Exception as error:  # The graph needs nothing from the weights' files.
+            graph.warnings.append(
+                f"The weights of {name!r} could not be measured, so a packed one may show the "
+                f"size of the floats that it stands for. {sentence(one_line(error))}"
+            )
     return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
 
 
