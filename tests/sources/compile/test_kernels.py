@@ -37,6 +37,7 @@ def step(tmp_path_factory):
     """One training step: recorded, logged, and profiled by default and with Python's stacks."""
     folder = tmp_path_factory.mktemp("kernels")
     compiled, x = torch.compile(Residual()), torch.rand(3, 4, 4, 4)
+    torch.compiler.reset()
     with fxviz.record(provenance=True) as rec, logged_to(folder / "trace.log"):
         _, codes = run_and_get_code(lambda: compiled(x).backward())
     profiles = {}
@@ -348,6 +349,7 @@ def test_kernels_of_branches_have_their_own_ops_and_no_guessed_times():
         return torch.cond(x.sum() > 0, lambda x: x @ x, lambda x: x @ x @ x, (x,))
 
     compiled, x = torch.compile(choose), torch.ones(4, 4)
+    torch.compiler.reset()
     with fxviz.record(provenance=True) as rec:
         compiled(x)
     with torch.profiler.profile() as profile:
