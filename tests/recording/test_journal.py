@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import types
 
 import pytest
 import torch
@@ -83,6 +84,20 @@ def told(doc):
     return stages, [(c.before.name, c.after.name, c.links) for c in doc.changes], doc.warnings
 
 
+def live_parts_held_by(recorder):
+    """Follows the collector's own references, since upstream's caches hold lowerings too."""
+    waiting, seen, found = [recorder], set(), set()
+    for each in waiting:
+        kind = type(each)
+        if issubclass(kind, torch.Tensor | torch.nn.Module | torch.fx.Node | torch.fx.Graph):
+            found.add(kind.__name__)
+        elif not issubclass(kind, type | types.ModuleType | types.FunctionType):
+            fresh = {id(part): part for part in gc.get_referents(each) if id(part) not in seen}
+            seen.update(fresh)
+            waiting += fresh.values()
+    return found
+
+
 def test_a_journal_and_released_stages_say_what_a_plain_recorder_does(tmp_path, lower):
     with fxviz.record(passes=True) as plain:
         lowered = pipeline()
@@ -91,6 +106,8 @@ def test_a_journal_and_released_stages_say_what_a_plain_recorder_does(tmp_path, 
     assert plain.document.warnings == []
     with journalled(tmp_path / "journal") as released:
         pipeline()
+    assert "Tensor" in live_parts_held_by(plain)
+    assert live_parts_held_by(released) == set()
     assert told(released.document) == told(plain.document)
     with (tmp_path / "journal").open("ab") as file:
         file.write(b'{"type":"Stage","numb')
