@@ -114,7 +114,8 @@ class _Run:
         if node.subgraphs or self.steps[node.id][1].key:
             return []
         call = self.snapshot.calls[node.id]
-        found = [each for each in leaves((call.args, call.kwargs)) if type(each) is torch.Generator]
+        arguments = leaves((call.args, call.kwargs))
+        found: list[Any] = [each for each in arguments if type(each) is torch.Generator]
         if isinstance(call.target, FunctionType):
             found.append(call.target)
         held = self.snapshot.attributes.get(node.id)
