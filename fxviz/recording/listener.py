@@ -19,12 +19,18 @@ if TYPE_CHECKING:
 class Print(Protocol):
     """A live graph's calls and weights at one moment: enough to tell whether it has changed."""
 
-    # The live graph, the module that holds it if any does, and what to give a reader.
-    graph: Any
-    owner: Any
+    # What to give a reader.
     source: Any
     # Whether its nodes name others that they were made from.
     has_history: bool
+
+    @property
+    def graph(self) -> Any:
+        """The live graph, or its stand-in once it has been released and freed."""
+
+    @property
+    def owner(self) -> Any:
+        """The module that holds the graph, if any does, or else the graph."""
 
     def same(self, other: Any) -> bool:
         """Whether both make the same calls with the same weights, whatever their nodes' names."""
