@@ -76,9 +76,9 @@ zoo: setup
 fixes: setup
 	$(BIN)/python tests/fix_sweep.py
 
-# After a change to fxviz/schema/codec/wire.py or fxviz/views/messages.py.
+# After a change to fxviz/format/wire.py or fxviz/views/messages.py.
 schema: setup
-	$(BIN)/python -c "import json, fxviz.schema.codec.wire as w; print(json.dumps(w.json_schema(), indent=1))" > docs/format.schema.json
+	$(BIN)/python -c "import json, fxviz.format.wire as w; print(json.dumps(w.json_schema(), indent=1))" > docs/format.schema.json
 	node js/generate.mjs docs/format.schema.json > js/schema/wire.ts
 	$(BIN)/python -c "import json, fxviz.views.messages as m; print(json.dumps(m.json_schema()))" \
 		| node js/generate.mjs - fxviz/views/messages.py > js/hosts/messages.ts

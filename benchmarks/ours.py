@@ -75,7 +75,7 @@ def added_memory(capture: bool) -> int:
 
 def _to_bytes(program: Any) -> bytes:
     import fxviz
-    from fxviz.schema.codec.encode import encode
+    from fxviz.format.encode import encode
 
     return encode(fxviz.load(program)).to_bytes()
 

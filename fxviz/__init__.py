@@ -12,11 +12,11 @@ from .api import Recorder, compare, load, record, show
 from .document import Document
 from .explanation import explain
 from .magic import register_magic as _register_magic
-from .schema.change import Change, Link
-from .schema.errors import FxvizError
-from .schema.graph import Graph, Node
-from .schema.parts import Frame, Ref, Value
-from .schema.verdict import Verdict
+from .model.change import Change, Link
+from .model.errors import FxvizError
+from .model.graph import Graph, Node
+from .model.parts import Frame, Ref, Value
+from .model.verdict import Verdict
 
 if TYPE_CHECKING:
     from .views.widget import Viewer

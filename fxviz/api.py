@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import registry
 from .document import Document
-from .files import is_text
 from .matching.pipeline import Pipeline
+from .model.errors import FxvizError, guarded
+from .model.privacy import public
+from .model.request import Request
+from .readers.files import is_text
 from .recording.recorder import StageKeeper
-from .schema.errors import FxvizError, guarded
-from .schema.privacy import public
-from .schema.request import Request
 from .views.options import ViewOptions
 
 if TYPE_CHECKING:

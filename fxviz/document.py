@@ -6,44 +6,41 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from .files import real_path
+from .compile.report import Compiles, compiles_of, difference
+from .cost.flops import add_costs
+from .delegation.report import Delegation, delegation_of
+from .delegation.summary import summarise_delegation
 from .matching.outcome import is_lowered, spread_outcome
-from .ops.costs import add_costs
-from .ops.precision import precision_of
-from .query.compiles import Compiles, compiles_of, difference
-from .query.delegation.report import Delegation, delegation_of
-from .query.delegation.summary import summarise_delegation
-from .query.overlays import custom_overlay
-from .query.passes import outline_of
-from .query.quantization import Layers, layers_of
+from .model.annotations import annotate, custom_overlay
+from .model.contents import Contents, copy_contents, picked
+from .model.errors import FxvizError, guarded
+from .model.graph import Graph, Node
+from .model.parts import Combine
+from .model.privacy import public
+from .model.services import services
+from .model.verdict import Verdict
+from .quantization.layers import Layers, layers_of
+from .quantization.precision import precision_of
+from .readers.files import real_path
+from .recording.outline import outline_of
 from .registry import systems
-from .schema.annotations import annotate
-from .schema.contents import Contents
-from .schema.copies import copy_contents
-from .schema.errors import FxvizError, guarded
-from .schema.graph import Graph, Node
-from .schema.overlay import Combine
-from .schema.privacy import public
-from .schema.services import services
-from .schema.subsets import picked
-from .schema.verdict import Verdict
 from .views.options import ViewOptions
 
 
 def _search(graph: Graph, query: str) -> list[Node]:
-    from .query.search import search
+    from .search.nodes import search
 
     return search(graph, query)
 
 
 def _to_dataframe(graph: Graph) -> Any:
-    from .query.tables import to_dataframe
+    from .search.nodes import to_dataframe
 
     return to_dataframe(graph)
 
 
 def _extract(*arguments: Any) -> None:
-    from .query.reproducer.script import extract
+    from .verify.reproducer import extract
 
     extract(*arguments)
 
@@ -234,9 +231,9 @@ class Document(Contents):
             assert verdict.ok, verdict
             ```
         """
-        from .numerics.results import Tolerance
-        from .numerics.run import run
-        from .numerics.selection import batches_of, select
+        from .verify.results import Tolerance
+        from .verify.run import run
+        from .verify.selection import batches_of, select
 
         allowed, given = Tolerance(tolerance, rtol), batches_of(inputs, kwargs or {}, batches)
         verdict: Verdict

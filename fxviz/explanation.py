@@ -10,12 +10,11 @@ from typing import Any
 
 from .api import load
 from .document import Document
-from .query.near_misses import report, side_by_side
+from .model.errors import FxvizError
+from .model.graph import Graph, Node
+from .model.privacy import printable
+from .patterns.report import Cause, PatternResults, report, side_by_side
 from .registry import systems
-from .schema.errors import FxvizError
-from .schema.graph import Graph, Node
-from .schema.patterns import Cause, Findings
-from .schema.privacy import printable
 from .views.options import ViewOptions
 
 
@@ -45,7 +44,7 @@ class Explanation:
     It describes the graph as it was when `explain` was called, whatever a pass does to it later.
     """
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: PatternResults) -> None:
         self._findings = findings
 
     @cached_property

@@ -8,8 +8,8 @@ import sys
 from typing import Any
 
 from .api import record
-from .schema.errors import FxvizError
-from .schema.privacy import printable
+from .model.errors import FxvizError
+from .model.privacy import printable
 
 _USAGE = "Write %%fxviz [-o FILE] [NAME], where NAME is a variable to hold the Document."
 

@@ -5,7 +5,7 @@ in an entry point of the group `fxviz.readers`. The manual's page on plug-ins ha
 """
 
 from .ops.builder import GraphBuilder
+from .readers.reader import File, Reader
 from .registry import register
-from .schema.reading import File, Reader
 
 __all__ = ["File", "GraphBuilder", "Reader", "register"]

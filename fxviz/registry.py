@@ -14,26 +14,26 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .files import is_text, opened, real_path, refuse_known, refuse_unknown
-from .schema.change import Change
-from .schema.contents import Contents
-from .schema.errors import FxvizError, guarded, one_line, sentence
-from .schema.graph import Graph
-from .schema.reading import File, Reader
-from .schema.request import Request
-from .sources import System
+from .model.change import Change
+from .model.contents import Contents
+from .model.errors import FxvizError, guarded, one_line, sentence
+from .model.graph import Graph
+from .model.request import Request
+from .readers import System
+from .readers.files import is_text, opened, real_path, refuse_known, refuse_unknown
+from .readers.reader import File, Reader
 
 # In the order in which their readers are asked. Text is sniffed last.
 _SYSTEMS = (
-    "saved",
+    "readers.saved",
     "executorch.system",
-    "archive.system",
+    "readers.pt2.system",
     "nir.system",
-    "networkx",
-    "eager.system",
-    "fx.system",
+    "readers.networkx",
+    "readers.eager.system",
+    "readers.live",
     "compile.system",
-    "printed.system",
+    "readers.printed.system",
     "patterns.system",
 )
 ENTRY_POINTS = "fxviz.readers"
@@ -78,8 +78,8 @@ def _add(reader: Any) -> None:
 @functools.cache
 def systems() -> dict[str, System]:
     """The built-in systems, by the name of their folder."""
-    modules = {n: importlib.import_module(f".sources.{n}", __package__) for n in _SYSTEMS}
-    return {name.partition(".")[0]: module.SYSTEM for name, module in modules.items()}
+    modules = {n: importlib.import_module(f".{n}", __package__) for n in _SYSTEMS}
+    return {name.removesuffix(".system"): module.SYSTEM for name, module in modules.items()}
 
 
 @functools.cache
@@ -97,7 +97,7 @@ def _discover() -> None:
 
 
 def _is_built_in(reader: Reader) -> bool:
-    return type(reader).__module__.startswith(f"{__package__}.sources.")
+    return type(reader).__module__.startswith(f"{__package__}.")
 
 
 def _takers(source: Any) -> Iterator[Reader]:

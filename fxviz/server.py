@@ -23,8 +23,7 @@ from jupyter_server.services.contents.filemanager import FileContentsManager
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from .schema.errors import FxvizError
-from .schema.limits import check_limit
+from .model.errors import FxvizError, check_limit
 
 _MOST_SECONDS = 600
 

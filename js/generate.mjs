@@ -9,7 +9,7 @@ const older = (key, value) => {
   const { prefixItems, ...rest } = value;
   return { ...rest, items: prefixItems, maxItems: prefixItems.length };
 };
-const [file, origin = "fxviz/schema/codec/wire.py"] = process.argv.slice(2);
+const [file, origin = "fxviz/format/wire.py"] = process.argv.slice(2);
 const schema = JSON.parse(readFileSync(file === "-" ? 0 : file, "utf8"), older);
 const bannerComment = `// Generated from ${origin} by \`make schema\`. Do not edit.`;
 process.stdout.write(await compile(schema, "Wire", { additionalProperties: false, bannerComment }));

@@ -17,10 +17,10 @@ from torch import fx, nn
 import fxviz
 from fxviz import FxvizError
 from fxviz.matching.linking import match
-from fxviz.schema.annotations import Annotations, annotate
-from fxviz.schema.contents import Contents
-from fxviz.schema.graph import Graph
-from fxviz.schema.parts import Note
+from fxviz.model.annotations import Annotations, annotate
+from fxviz.model.contents import Contents
+from fxviz.model.graph import Graph
+from fxviz.model.parts import Note
 
 SAMPLE = Path(__file__).parent / "samples" / "format-1.fxviz"
 

@@ -11,8 +11,8 @@ from example_plugin import blocks, install
 
 import fxviz
 from fxviz import FxvizError, registry
+from fxviz.model.parts import Ref
 from fxviz.plugins import File, GraphBuilder, Reader, register
-from fxviz.schema.parts import Ref
 
 PRINTED = "class GraphModule(torch.nn.Module):\n  def forward(self, x):\n    return (x,)\n"
 

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import fxviz
-from fxviz.schema.codec.wire import json_schema
+from fxviz.format.wire import json_schema
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "fxviz"

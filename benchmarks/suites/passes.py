@@ -30,7 +30,7 @@ def page_size(document: Any) -> Figure:
 def rows(browser: Browser) -> Iterator[Row]:
     import fxviz
     from fxviz.matching.linking import match
-    from fxviz.schema.bulk import in_bulk
+    from fxviz.model.bulk import in_bulk
 
     limits, llama = browser.limits, program(LLAMA_32)
     graph = llama.graph

@@ -28,8 +28,8 @@ def lowered_program() -> Any:
 
 def rows(browser: Browser) -> Iterator[Row]:
     import fxviz
+    from fxviz.model.request import Request
     from fxviz.registry import read
-    from fxviz.schema.request import Request
 
     lowered = lowered_program()
     # A load ranks too, for the Summary tab, so the reading alone is what is timed against it.

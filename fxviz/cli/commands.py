@@ -24,17 +24,17 @@ from rich.text import Text
 
 from .. import __version__
 from ..api import compare, load
+from ..compile.report import as_json as compile_as_json
+from ..delegation.gate import WORDS, checked_words, difference
+from ..delegation.report import delegation_of
 from ..document import Document
-from ..files import real_path
 from ..magic import no_graph
-from ..query.compiles import as_json as compile_as_json
-from ..query.delegation.gate import WORDS, checked_words, difference
-from ..query.delegation.report import delegation_of
-from ..schema.contents import unique_name
-from ..schema.errors import FxvizError, one_line
-from ..schema.graph import Graph
-from ..schema.order import in_flow
-from ..schema.privacy import printable
+from ..model.contents import unique_name
+from ..model.errors import FxvizError, one_line
+from ..model.graph import Graph
+from ..model.order import in_flow
+from ..model.privacy import printable
+from ..readers.files import real_path
 from ..views.files import save, writable
 from ..views.options import ViewOptions
 from .diffs import as_markdown, as_text

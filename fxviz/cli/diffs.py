@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from ..query.delegation.gate import Difference, Figures, Method, Moved
-from ..schema.privacy import printable
+from ..delegation.gate import Figures, LoweringDifference, Method, Moved
+from ..model.privacy import printable
 
 _ROWS: dict[str, tuple[str, str]] = {
     "partitions": ("partitions", "{:,}"),
@@ -42,7 +42,7 @@ def _moves(method: Method, text: Callable[[str], str]) -> list[str]:
     return new + [line("fixed", each) for each in method.fixed_fallbacks]
 
 
-def as_text(found: Difference) -> str:
+def as_text(found: LoweringDifference) -> str:
     lines = []
     for method in found.methods:
         if rows := _rows(method):
@@ -53,7 +53,7 @@ def as_text(found: Difference) -> str:
     return "\n".join(map(printable, lines))
 
 
-def as_markdown(found: Difference) -> str:
+def as_markdown(found: LoweringDifference) -> str:
     lines = [f"**Failed on: {', '.join(found.failed)}**", ""] if found.failed else []
     for method in found.methods:
         if rows := _rows(method):

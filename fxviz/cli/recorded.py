@@ -17,17 +17,16 @@ from typing import NamedTuple
 
 from ..api import Recorder, recorder_for
 from ..document import Document
-from ..files import real_path, write
+from ..format.archive import Archive
+from ..format.decode import decode_archive
+from ..format.encode import encode
+from ..model.errors import FxvizError
+from ..model.privacy import printable, public
+from ..model.request import Request
+from ..readers.files import real_path, write
 from ..recording.journal import Journal, recover
 from ..registry import systems
-from ..schema.codec.archive import Archive
-from ..schema.codec.decode import decode_archive
-from ..schema.codec.encode import encode
-from ..schema.errors import FxvizError
-from ..schema.privacy import printable, public
-from ..schema.request import Request
-from .scripts import prepare, print_as_python
-from .starting import once_torch_is_imported
+from .scripts import once_torch_is_imported, prepare, print_as_python
 from .supervising import cause_of_death
 
 # With the working folder first on the path, a file there could pass for a module that we import.

@@ -2,23 +2,28 @@
 
 An exception is left to reach the interpreter, which therefore prints it, joins threads, calls
 `atexit` functions and chooses the exit status just as it does without fxviz.
+
+A recorder imports torch, which reads `TORCH_LOGS`, `OMP_NUM_THREADS` and the like as it loads.
+Scripts set those in their first lines, so torch must not be there before them.
 """
 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib.util
 import os
 import pkgutil
 import runpy
 import sys
-from collections.abc import Callable, Sequence
-from importlib.machinery import SourceFileLoader, SourcelessFileLoader
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
-from ..schema.errors import FxvizError
+from ..model.errors import FxvizError
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 # This is what `python -m` calls. The public `run_module` takes `__main__` away again too early for
@@ -122,3 +127,49 @@ def _without_ours(trace: TracebackType | None) -> TracebackType | None:
         if index > last or not ours[index]:
             trace = TracebackType(trace, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
     return trace
+
+
+@contextlib.contextmanager
+def once_torch_is_imported(start: Callable[[], None]) -> Iterator[None]:
+    finder = _Finder(start)
+    sys.meta_path.insert(0, finder)
+    try:
+        if "torch" in sys.modules:
+            finder.start()
+        yield
+    finally:
+        finder.waiting = False
+        with contextlib.suppress(ValueError):
+            sys.meta_path.remove(finder)
+
+
+class _Finder:
+    def __init__(self, start: Callable[[], None]) -> None:
+        self._start, self._finding, self.waiting = start, False, True
+
+    def start(self) -> None:
+        if self.waiting:
+            self.waiting = False
+            self._start()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        # One of these would import torch halfway through its own loading, when it cannot be hooked.
+        if name.startswith("executorch."):
+            self.start()
+        if name != "torch" or self._finding or not self.waiting:
+            return None
+        self._finding = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self._finding = False
+        if spec and spec.loader:
+            loader: Any = spec.loader
+
+            def exec_module(module: ModuleType) -> None:
+                del loader.exec_module
+                loader.exec_module(module)
+                self.start()
+
+            loader.exec_module = exec_module
+        return spec

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ..schema.change import Evidence
-from ..schema.graph import Node
-from ..schema.released import id_of
+from ..model.change import Evidence
+from ..model.graph import Node
+from ..model.released import id_of
 from .pairs import Groups, Matching
 from .side import Side, is_call, runs_in_place
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..schema.change import Change, Link
-from ..schema.graph import Graph, Node
-from ..schema.parts import Note, Value
-from ..schema.privacy import public
+from ..model.change import Change, Link
+from ..model.graph import Graph, Node
+from ..model.parts import Note, Value
+from ..model.privacy import public
 from .side import Side, is_call, sides_of
 
 

@@ -6,8 +6,8 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import Any
 
-from ..schema.change import Change, Link, LinkKind
-from ..schema.graph import Graph, Node
+from ..model.change import Change, Link, LinkKind
+from ..model.graph import Graph, Node
 from . import ancestry
 from .pairs import Groups, Matching, weakest
 from .rewrites import Move, RewriteFinder

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..ops.delegation import backend_name, is_operator
-from ..schema.change import Change
-from ..schema.graph import Graph, Node
-from ..schema.overlay import Overlay
-from ..schema.parts import Status
-from ..schema.privacy import public
+from ..model.change import Change
+from ..model.graph import Graph, Node
+from ..model.parts import Overlay, Status
+from ..model.privacy import public
+from ..ops.backends import backend_name, is_operator
 
 
 def is_lowered(graph: Graph) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from ..schema.change import Evidence, Link, LinkKind
+from ..model.change import Evidence, Link, LinkKind
 from .side import Side
 
 # A link is only as sure as its weakest part.

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from ..schema.bulk import in_bulk
-from ..schema.change import Change
-from ..schema.contents import Contents
-from ..schema.errors import FxvizError, guarded
-from ..schema.graph import Graph
-from ..schema.privacy import public
+from ..model.bulk import in_bulk
+from ..model.change import Change
+from ..model.contents import Contents
+from ..model.errors import FxvizError, guarded
+from ..model.graph import Graph
+from ..model.privacy import public
 from .ancestry import ancestors
 from .checks import flag_problems
 from .linking import match

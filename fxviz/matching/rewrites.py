@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..schema.change import Evidence
+from ..model.change import Evidence
 from .pairs import Matching
 from .side import Side, is_call
 from .structure import twins

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ..schema.graph import Graph, Node
-from ..schema.parts import Ref
+from ..model.graph import Graph, Node
+from ..model.parts import Ref
 
 
 class Input(NamedTuple):

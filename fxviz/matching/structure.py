@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ..schema.graph import Node
+from ..model.graph import Node
 from .pairs import Matching
 from .side import Side, is_call, runs_in_place
 

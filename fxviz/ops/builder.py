@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from ..schema import builder
-from ..schema.graph import Graph, Node
-from .costs import size_in_bytes
-from .looks import call_look, quantization_caption
+from ..cost.flops import size_in_bytes
+from ..model import builder
+from ..model.graph import Graph, Node
+from .labels import call_look, quantization_caption
 
 _QUANTISING = ("quantize", "dequantize")
 _INNER = "access_subclass_inner_tensor"

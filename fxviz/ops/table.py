@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..schema.parts import Value
+from ..model.parts import Value
 from . import formulas as f
 from . import results as r
 
@@ -24,9 +24,9 @@ class Operator(NamedTuple):
     view: bool = False
     # Its first parameters, as far as a formula or a caption needs them.
     parameters: tuple[str, ...] = ()
-    flops: Callable[[f.Call], int] | None = None
+    flops: Callable[[f.OpCall], int] | None = None
     # All of its results, from those that are used, which are all that printed text describes.
-    results: Callable[[f.Call], list[Value]] | None = None
+    results: Callable[[f.OpCall], list[Value]] | None = None
 
 
 # Matched against a name in lower case and without underscores. A backward op is of the same kind.
@@ -103,7 +103,7 @@ _PACKED_CONVOLUTIONS = """
 _QUANTIZED = "quant_min quant_max dtype"
 
 # Each row has names, their parameters, and the formula for their FLOPs.
-_CALLS: list[tuple[str, str, Callable[[f.Call], int] | None]] = [
+_CALLS: list[tuple[str, str, Callable[[f.OpCall], int] | None]] = [
     ("linear mm bmm matmul linalg_matmul mv dot _scaled_mm _int_mm", "input", f.product("input")),
     (_PRODUCTS, "", f.product(0)),
     ("addmm _addmm_activation", "self mat1", f.product("mat1")),
@@ -221,7 +221,7 @@ _CALLS: list[tuple[str, str, Callable[[f.Call], int] | None]] = [
 ]
 
 # Each row has names, their parameters, and the formula for all of their results.
-_SEVERAL: list[tuple[str, str, Callable[[f.Call], list[Value]]]] = [
+_SEVERAL: list[tuple[str, str, Callable[[f.OpCall], list[Value]]]] = [
     (
         "max min median mode kthvalue topk sort cummax cummin max_pool1d_with_indices "
         "max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool1d adaptive_max_pool2d "

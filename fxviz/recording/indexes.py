@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..matching.rewrites import Move
-from ..schema.graph import Graph
-from ..schema.released import id_of
-from .listener import Print
+from ..model.graph import Graph
+from ..model.released import id_of
+from .listener import Fingerprint
 
 Path = tuple[str, ...]
 
@@ -25,9 +25,9 @@ class Seen:
     """A live graph, as it was when it was last looked at."""
 
     stage: Graph
-    print: Print
+    print: Fingerprint
     # The print of the graph that the stage was read from. Idle passes may have copied it since.
-    base: Print
+    base: Fingerprint
     # The first stage of its model, or of its partition.
     root: Graph
     # The uses that have moved in it since.
@@ -81,7 +81,7 @@ class SeenGraphs:
     def _tables(self, seen: Seen) -> list[dict[int, Seen]]:
         return [self._by_order, self._by_root[seen.root], self._unindexed, self.held]
 
-    def candidates(self, print: Print, roots: Iterable[Graph] | None) -> list[Seen]:
+    def candidates(self, print: Fingerprint, roots: Iterable[Graph] | None) -> list[Seen]:
         """List the graphs that may be a print's kin, the latest first."""
         if roots is not None:
             latest = (reversed(self._by_root.get(root, {})) for root in set(roots))

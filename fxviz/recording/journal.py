@@ -17,19 +17,18 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..schema.change import Change, Link
-from ..schema.codec.archive import Archive, raw_json
-from ..schema.codec.decode import decode_archive
-from ..schema.codec.encode import encode
-from ..schema.contents import Contents, unique_name
-from ..schema.copies import copy_graph
-from ..schema.errors import guarded
-from ..schema.graph import Graph
-from ..schema.passes import IdlePass, MadeBy
-from ..schema.privacy import Sentences, redacted, with_public_forms
+from ..format.archive import Archive, raw_json
+from ..format.decode import decode_archive
+from ..format.encode import encode
+from ..model.change import Change, Link
+from ..model.contents import Contents, copy_graph, unique_name
+from ..model.errors import guarded
+from ..model.graph import Graph
+from ..model.outline import IdlePass, MadeBy
+from ..model.privacy import Sentences, redacted, with_public_forms
 
 
-class Stage(Struct, tag=True):
+class KeptStage(Struct, tag=True):
     number: int
     graph: bytes
     before: int | None
@@ -66,7 +65,7 @@ class Heard(Struct, tag=True):
     data: bytes | None = None
 
 
-Entry = Stage | Amended | Warned | Running | Heard
+Entry = KeptStage | Amended | Warned | Running | Heard
 Replay = Callable[[Contents, Sequence[Heard]], Contents]
 
 
@@ -94,7 +93,7 @@ class Journal:
             self.numbers[graph] = number = len(self.numbers)
             change = graph.incoming
             before, links = (self.numbers[change.before], change.links) if change else (None, [])
-            self.write(Stage(number, packed(graph), before, links))
+            self.write(KeptStage(number, packed(graph), before, links))
         for text in contents.warnings[self._warned :]:
             self.write(Warned(text, redacted(text)))
         self._warned = len(contents.warnings)
@@ -126,7 +125,7 @@ def recover(path: Path, replays: Iterable[Replay], ending: str) -> tuple[Content
     for entry in _entries(path):
         with guarded(warnings, "stages"):
             match entry:
-                case Stage(number, data, before, links):
+                case KeptStage(number, data, before, links):
                     graphs[number] = unpacked(data)
                     if before in graphs:
                         changes.append(Change(graphs[before], graphs[number], links))

@@ -13,15 +13,15 @@ from typing import Any
 from ..matching.linking import compose, match, match_part
 from ..matching.outcome import partition_names
 from ..matching.pipeline import Pipeline
-from ..schema.bulk import in_bulk
-from ..schema.change import Change
-from ..schema.contents import Contents
-from ..schema.graph import Graph
-from ..schema.passes import PARTITION, IdlePass, MadeBy
-from ..schema.released import Releaser
+from ..model.bulk import in_bulk
+from ..model.change import Change
+from ..model.contents import Contents
+from ..model.graph import Graph
+from ..model.outline import PARTITION, IdlePass, MadeBy
+from ..model.released import Releaser
 from .indexes import Paths, Seen, SeenGraphs
 from .journal import Journal, add_idle, failed_stage
-from .listener import Listener, Print
+from .listener import Fingerprint, Listener
 
 Read = Callable[[Any, Graph | None], Contents]
 
@@ -40,7 +40,7 @@ class Lineage:
         self._waiting: dict[Graph, Seen] = {}
         self._partitions: dict[Graph, int] = {}
 
-    def print_of(self, source: Any, near: Seen | None, hint: Any = None) -> Print | None:
+    def print_of(self, source: Any, near: Seen | None, hint: Any = None) -> Fingerprint | None:
         found = (
             each.print_of(source, near.print if near else None, hint) for each in self._listeners
         )
@@ -57,7 +57,7 @@ class Lineage:
         return self._known.last()
 
     def kin_of(
-        self, print: Print, roots: Iterable[Graph] | None = None, path: tuple[str, ...] = ()
+        self, print: Fingerprint, roots: Iterable[Graph] | None = None, path: tuple[str, ...] = ()
     ) -> Seen | None:
         """The graph that this one is a copy of, or was made from. A tie goes to the later."""
         near = self._known.candidates(print, roots)
@@ -74,7 +74,7 @@ class Lineage:
             with listener.reporting():
                 listener.follow(seen.print if seen else None)
 
-    def stay(self, seen: Seen, print: Print) -> Seen:
+    def stay(self, seen: Seen, print: Fingerprint) -> Seen:
         return self._known.add(Seen(seen.stage, print, seen.base, seen.root))
 
     def release(self) -> Releaser:
@@ -106,7 +106,7 @@ class Lineage:
     def keep(
         self,
         name: str,
-        print: Print,
+        print: Fingerprint,
         before: Seen | None,
         made_by: MadeBy | None,
         stage: Contents | None = None,
@@ -137,7 +137,7 @@ class Lineage:
         self._admit(seen.root)
         self.pipeline.branch(name, Contents([graph]), seen.stage, lambda *_: change)
 
-    def _link(self, before: Seen | None, graph: Graph, print: Print) -> Change:
+    def _link(self, before: Seen | None, graph: Graph, print: Fingerprint) -> Change:
         assert before is not None
         old, moves = before.print.stand_in(before.stage, before.base), before.moves
         # A pass may edit its graph and then return a copy, whose chains name the edits.
@@ -157,7 +157,7 @@ class Lineage:
         self._partitions[whole.stage] += 1
         return self._partitions[whole.stage]
 
-    def open_partition(self, name: str, print: Print, whole: Seen, made_by: MadeBy) -> Seen:
+    def open_partition(self, name: str, print: Fingerprint, whole: Seen, made_by: MadeBy) -> Seen:
         (graph,) = self.read(print.source, None).graphs
         graph.name, graph.path, graph.made_by = name, whole.stage.path, made_by
         _as_partition(graph)

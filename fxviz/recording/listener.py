@@ -7,16 +7,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ..matching.rewrites import Move
-from ..schema.contents import Contents
-from ..schema.errors import guarded
-from ..schema.graph import Graph
-from ..schema.released import Releaser
+from ..model.contents import Contents
+from ..model.errors import guarded
+from ..model.graph import Graph
+from ..model.released import Releaser
 
 if TYPE_CHECKING:
     from .tracker import Tracker
 
 
-class Print(Protocol):
+class Fingerprint(Protocol):
     """A live graph's calls and weights at one moment: enough to tell whether it has changed."""
 
     # What to give a reader.
@@ -80,7 +80,7 @@ class Listener:
     def report_to(self, tracker: Tracker) -> None:
         """With `passes=True`, this is what the passes that it hears are to be run through."""
 
-    def print_of(self, source: Any, near: Print | None, hint: Any) -> Print | None:
+    def print_of(self, source: Any, near: Fingerprint | None, hint: Any) -> Fingerprint | None:
         """`near`, the graph before, and `hint`, the pass, may know which inputs are weights."""
         return None
 
@@ -88,7 +88,7 @@ class Listener:
         """What a stage was read from, in a form that `print_of` takes, or None."""
         return None
 
-    def follow(self, print: Print | None) -> None:
+    def follow(self, print: Fingerprint | None) -> None:
         """As `watch`, for a live graph that may not be a stage."""
 
     def release(self, release: Releaser) -> None:

@@ -13,16 +13,15 @@ from typing import Any, TypeVar
 from ..matching.linking import compose, match
 from ..matching.pipeline import Pipeline, has_ancestors, nearest_kin
 from ..matching.rewrites import Move
-from ..schema.change import Change
-from ..schema.contents import Contents
-from ..schema.copies import copy_contents
-from ..schema.errors import FxvizError, guarded
-from ..schema.graph import Graph
-from ..schema.request import Request
+from ..model.change import Change
+from ..model.contents import Contents, copy_contents
+from ..model.errors import FxvizError, guarded
+from ..model.graph import Graph
+from ..model.request import Request
 from .lineage import Lineage
 from .listener import Listener
-from .passes import is_unmodified_module, name_of, result_of, wrap_passes
 from .tracker import Pass, Tracker
+from .wrapping import is_unmodified_module, name_of, result_of, wrap_passes
 
 T = TypeVar("T", bound="StageKeeper")
 Path = tuple[str, ...]

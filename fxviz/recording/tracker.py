@@ -16,21 +16,20 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ..matching.pipeline import Pipeline
-from ..schema.contents import Contents
-from ..schema.errors import guarded, one_line, sentence
-from ..schema.graph import Graph
-from ..schema.passes import IdlePass, MadeBy
-from ..schema.privacy import public
-from ..schema.released import Released, resolved
-from .calls import defined_at
+from ..model.contents import Contents
+from ..model.errors import guarded, one_line, sentence
+from ..model.graph import Graph
+from ..model.outline import IdlePass, MadeBy
+from ..model.privacy import public
+from ..model.released import Released, resolved
 from .indexes import Seen
 from .journal import Running
 from .lineage import Lineage
-from .passes import name_of, result_of
-from .redirects import FORWARDER
+from .patching import FORWARDER, defined_at
+from .wrapping import name_of, result_of
 
 _PACKAGE = __name__.partition(".")[0]
-_HEARERS = (f"{_PACKAGE}.recording.", f"{_PACKAGE}.sources.")
+_HEARERS = tuple(f"{_PACKAGE}.{name}." for name in ("recording", "executorch", "compile", "fx"))
 
 
 class Pass(NamedTuple):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..schema.contents import Contents
-from ..schema.graph import Graph
-from ..schema.masking import masked
-from ..schema.privacy import public_part, without_controls
+from ..model.contents import Contents
+from ..model.graph import Graph
+from ..model.masking import masked
+from ..model.privacy import public_part, without_controls
 from .options import ViewOptions
 
 _FILLS = {"delegated": "#d9efef", "fallback": "#fbe6d4", "partial": "#f6eccb"}

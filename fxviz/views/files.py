@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ..files import AnyPath, check_writable, real_path, write
-from ..schema.codec.decode import decode
-from ..schema.codec.encode import encode
-from ..schema.contents import Contents
-from ..schema.errors import FxvizError
+from ..format.decode import decode
+from ..format.encode import encode
+from ..model.contents import Contents
+from ..model.errors import FxvizError
+from ..readers.files import AnyPath, check_writable, real_path, write
 from .dot import to_dot
 from .html import to_html
 from .options import ViewOptions

@@ -6,13 +6,25 @@ import base64
 import hashlib
 import html
 import re
+from pathlib import Path
 
-from ..schema.codec.archive import to_json
-from ..schema.codec.encode import encode
-from ..schema.contents import Contents
-from ..schema.masking import masked
-from .bundle import bundle
+from ..format.archive import to_json
+from ..format.encode import encode
+from ..model.contents import Contents
+from ..model.errors import FxvizError
+from ..model.masking import masked
 from .options import ViewOptions
+
+_FOLDER = Path(__file__).parent.parent / "static"
+
+
+def bundle(name: str) -> str:
+    try:
+        return (_FOLDER / name).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        raise FxvizError(
+            "The viewer has not been built. In a checkout of fxviz, run `make setup`."
+        ) from None
 
 
 def to_html(contents: Contents, options: ViewOptions, source: bool = True) -> bytes:

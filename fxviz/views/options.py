@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from ..query.overlays import COLOURINGS
-from ..schema.contents import Contents
-from ..schema.errors import FxvizError, NotFoundError, suggest
-from ..schema.graph import Graph
-from ..schema.privacy import Kept, Public
+from ..model.annotations import COLOURINGS
+from ..model.contents import Contents
+from ..model.errors import FxvizError, NotFoundError, suggest
+from ..model.graph import Graph
+from ..model.privacy import Kept, Public
 
 _KEYWORDS = ("stage", "group", "depth", "color", "baseline", "height")
 

@@ -14,11 +14,11 @@ from typing import Any
 
 import msgspec
 
-from ..schema.codec.archive import Archive, to_json
-from ..schema.contents import Contents
-from ..schema.errors import FxvizError
-from ..schema.masking import masked
-from .bundle import bundle
+from ..format.archive import Archive, to_json
+from ..model.contents import Contents
+from ..model.errors import FxvizError
+from ..model.masking import masked
+from .html import bundle
 from .messages import CallbackOutput, CellOutput
 from .options import ViewOptions
 from .svg import draw

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import zlib
 
-from ..schema.codec.archive import Archive, to_json
-from ..schema.codec.encode import encode
-from ..schema.contents import Contents
-from ..schema.errors import FxvizError, one_line
-from .bundle import bundle
+from ..format.archive import Archive, to_json
+from ..format.encode import encode
+from ..model.contents import Contents
+from ..model.errors import FxvizError, one_line
+from .html import bundle
 from .options import ViewOptions
 
 _START = """

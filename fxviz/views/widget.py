@@ -17,16 +17,16 @@ import msgspec
 import traitlets
 from IPython.display import publish_display_data
 
-from ..schema.codec.archive import Archive, Chunks
-from ..schema.codec.encode import encode
-from ..schema.contents import Contents
-from ..schema.errors import FxvizError
-from ..schema.graph import Graph, Node
-from ..schema.history import follow
+from ..format.archive import Archive, Chunks
+from ..format.encode import encode
+from ..model.contents import Contents
+from ..model.errors import FxvizError
+from ..model.graph import Graph, Node
+from ..model.history import follow
 from . import messages
-from .bundle import bundle
 from .cells import Lease, is_unattended
 from .files import save
+from .html import bundle
 from .options import ViewOptions, opening_graph
 from .output import callback_output, left_out, paths_that_fit, viewer_output
 

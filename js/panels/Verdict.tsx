@@ -1,11 +1,11 @@
 /** Whether a run found that the pipeline kept the numbers, with one click to the stage and node to blame. */
 
 import { count } from "../schema/format";
-import type { Ruling } from "../schema/wire";
+import type { StageVerdict } from "../schema/wire";
 import type { Store } from "../state/store";
 
 /** For each state: its colour in the theme, and its words. */
-export const RULINGS: Record<Ruling["state"], [string, string]> = {
+export const RULINGS: Record<StageVerdict["state"], [string, string]> = {
   reference: ["unknown", "The reference"],
   agrees: ["delegated", "Numbers agree"],
   differs: ["note", "Numbers differ"],

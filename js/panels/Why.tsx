@@ -1,11 +1,11 @@
 /** Why one compile went as it did: its events, each with a way to its node, and its time and caches. */
 
 import { baseName, quantity } from "../schema/format";
-import type { Account, Event } from "../schema/wire";
+import type { CompileSummary, Event } from "../schema/wire";
 import type { Store } from "../state/store";
 import { Callout, Link, Row, Section, Some, useLoaded } from "./inspector/parts";
 
-export type Compile = Account & { path: string[] };
+export type Compile = CompileSummary & { path: string[] };
 
 export const TONES: Record<Event["kind"], string> = {
   "graph break": "fallback",

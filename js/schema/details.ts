@@ -54,7 +54,7 @@ export function argumentText(
     .join("");
 }
 
-/** Prints a value of `fxviz/schema/arguments.py` as Python would. */
+/** Prints a value of `fxviz/model/arguments.py` as Python would. */
 function pieces(value: unknown, counter: { next: number }): Piece[] {
   const listed = (open: string, items: Piece[][], close: string) => [
     open,

@@ -1,4 +1,4 @@
-// Generated from fxviz/schema/codec/wire.py by `make schema`. Do not edit.
+// Generated from fxviz/format/wire.py by `make schema`. Do not edit.
 
 /**
  * @minItems 8
@@ -59,7 +59,7 @@ export interface GraphEntry {
   overlays: OverlayEntry[];
   seconds?: number | null;
   summary?: string | null;
-  ruling?: Ruling | null;
+  ruling?: StageVerdict | null;
   made_by?: MadeBy | null;
 }
 export interface OverlayEntry {
@@ -72,7 +72,7 @@ export interface OverlayEntry {
 /**
  * What a run found about one stage. It is saved, and the viewer shows it.
  */
-export interface Ruling {
+export interface StageVerdict {
   state: "agrees" | "differs" | "failed" | "reference" | "skipped";
   text: string;
   node?: string | null;
@@ -318,7 +318,7 @@ export interface Section {
   title: string;
   where?: string;
   events?: Event[];
-  accounts?: Account[] | null;
+  accounts?: CompileSummary[] | null;
 }
 export interface Event {
   kind: "abandoned" | "cache hit" | "failure" | "graph break" | "no graph" | "note" | "recompile" | "specialisation";
@@ -345,7 +345,7 @@ export interface Guard {
 /**
  * One compile, with all its attempts.
  */
-export interface Account {
+export interface CompileSummary {
   id: string;
   title: string;
   where?: string;

@@ -1,4 +1,4 @@
-/** What each term of a query means. `fxviz/query/filters.py` has the same rules. */
+/** What each term of a query means. `fxviz/search/filters.py` has the same rules. */
 
 import { CHANGED, type Change, describe, opsAmong } from "../schema/change";
 import type { Details } from "../schema/details";

@@ -2,7 +2,7 @@
  * The outline of the passes that a recorder saw: each stage under its phase and method, with the
  * passes that changed nothing gathered at the end of their group.
  *
- * `fxviz/query/passes.py` prints the same outline.
+ * `fxviz/recording/outline.py` prints the same outline.
  */
 
 import { count, quantity } from "../schema/format";

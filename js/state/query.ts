@@ -1,7 +1,7 @@
 /**
  * Splits a query into terms, and says what is wrong with a malformed one.
  *
- * `docs/search.md` describes the language. `fxviz/query/terms.py` has the same grammar.
+ * `docs/search.md` describes the language. `fxviz/search/terms.py` has the same grammar.
  */
 
 /** One condition. `filter` is the word before a colon, "file", a comparison's sign, or "" for plain text. */

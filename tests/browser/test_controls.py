@@ -9,7 +9,7 @@ from torch import fx, nn
 
 import fxviz
 from fxviz.matching.linking import match
-from fxviz.schema.contents import Contents
+from fxviz.model.contents import Contents
 
 
 class Pair(nn.Module):

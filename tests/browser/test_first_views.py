@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from torch import nn
 
 import fxviz
-from fxviz.schema.parts import Note
+from fxviz.model.parts import Note
 
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "vocab_size": 128}
 TEXT = {"input_ids": torch.ones(2, 8, dtype=torch.long)}

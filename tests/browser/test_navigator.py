@@ -7,7 +7,7 @@ import torch
 from playwright.sync_api import expect
 
 import fxviz
-from fxviz.schema.outline import Event, Section
+from fxviz.model.outline import Event, Section
 
 
 def broken(x):

@@ -9,7 +9,7 @@ import pytest
 from driving import Viewer, jupyter
 
 import fxviz
-from fxviz.schema.codec.decode import decode
+from fxviz.format.decode import decode
 
 MANAGERS = """
 import base64, datetime, pathlib

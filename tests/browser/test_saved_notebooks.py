@@ -16,8 +16,8 @@ from driving import Notebook, Viewer, jupyter, write_notebook
 from playwright.sync_api import expect
 
 import fxviz
-from fxviz.schema.contents import Contents
-from fxviz.schema.outline import Section
+from fxviz.model.contents import Contents
+from fxviz.model.outline import Section
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SIZE = {"width": 1400, "height": 1300}

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from fxviz.matching.linking import compose
-from fxviz.schema.change import Change, Link
-from fxviz.schema.graph import Graph, Node
-from fxviz.schema.parts import Look
+from fxviz.model.change import Change, Link
+from fxviz.model.graph import Graph, Node
+from fxviz.model.parts import Look
 
 CASES = json.loads((Path(__file__).parents[1] / "samples" / "changes.json").read_text())
 

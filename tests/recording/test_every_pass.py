@@ -12,7 +12,7 @@ from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.fx.passes.infra.pass_manager import PassManager
 
 import fxviz
-from fxviz.schema.passes import PARTITION
+from fxviz.model.outline import PARTITION
 
 X = torch.linspace(-1, 1, 12).reshape(3, 4)
 

@@ -12,8 +12,8 @@ from torch.fx.passes.infra.pass_manager import PassManager
 import fxviz
 from fxviz.api import recorder_for
 from fxviz.document import Document
+from fxviz.model.request import Request
 from fxviz.recording.journal import Journal, recover
-from fxviz.schema.request import Request
 
 X = torch.ones(2, 4)
 
@@ -170,8 +170,8 @@ def test_a_wrapped_pass_finds_each_of_many_graphs_again_at_the_same_cost():
         "fxviz.document.precision_of",
         "fxviz.matching.pipeline.flag_problems",
         "fxviz.matching.linking.Matching",
-        "fxviz.sources.executorch.system.ExecuTorch.describe",
-        "fxviz.schema.codec.encode._links",
+        "fxviz.executorch.system.ExecuTorch.describe",
+        "fxviz.format.encode._links",
     ],
 )
 def test_a_failing_analysis_costs_no_graph(analysis, monkeypatch, tmp_path):

@@ -11,8 +11,8 @@ from torch import fx
 from torch.utils._traceback import shorten_filename
 
 import fxviz
-from fxviz.schema.errors import one_line
-from fxviz.sources.compile.kernels.constants import without_constants
+from fxviz.compile.kernels.program import without_constants
+from fxviz.model.errors import one_line
 
 SCRIPT = """\
 import torch

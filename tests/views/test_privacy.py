@@ -26,11 +26,11 @@ from torch import fx
 from trace_logs import logged_to
 
 import fxviz
+from fxviz.delegation.gate import difference
+from fxviz.format import wire
+from fxviz.model.parts import Code, Table
+from fxviz.model.privacy import LEFT_OUT, Public, Sentences, public, public_part
 from fxviz.plugins import GraphBuilder
-from fxviz.query.delegation.gate import difference
-from fxviz.schema.codec import wire
-from fxviz.schema.parts import Code, Table
-from fxviz.schema.privacy import LEFT_OUT, Public, Sentences, public, public_part
 
 # How the marker stands in a string: alone, as a token, in paths, in prose and among numbers.
 FORMS = ("{}", "key_{}", "/srv/my {0}/{0}.bin", "C:\\{0}\\a b", "{} is 3", "one\n{}", "[1, {}]")

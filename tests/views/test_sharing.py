@@ -15,7 +15,7 @@ from oracle import corpus
 from torch import fx
 
 import fxviz
-from fxviz.schema.codec.archive import Archive
+from fxviz.format.archive import Archive
 
 MARKUP = '</svg>"\\ <b>&amp;\x1b'
 

@@ -1,0 +1,241 @@
+"""Sorts decoded records into compiles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..model.contents import Contents
+from ..model.parts import Frame
+from . import locations as titles
+from . import records
+from .assemble import assemble
+from .compiles import CompileAttempt, Logged, Payloads
+from .locations import entry_of, place_of, users_frame
+from .reasons.events import NodeEvent, Record
+from .reasons.reading import EventReader
+from .records import items, number, text
+from .stages import input_names
+
+_FINDINGS = records.UNSOUND | records.PARTIAL | records.METRICS | {records.SPECIALISATION}
+_OF_DRAFTS = records.UNSOUND | {"exported_program"}
+
+
+def is_another_call(compile: CompileAttempt, kind: str, entry: list[Frame]) -> bool:
+    """Whether a record is of a later call than `compile`. `entry` is where it was made from."""
+    story = compile.story
+    if not story.findings and kind not in _FINDINGS:
+        return False
+    if any(graph.kind == "exported_program" for graph in compile.graphs):
+        return True
+    if story.failed:
+        # A tracer inside another logs its partial graph, and then the outer one does.
+        return kind not in records.PARTIAL or entry != story.entry or not story.nested
+    if entry and story.entry:
+        return entry != story.entry
+    # A draft's records have no whole stack.
+    return kind in _OF_DRAFTS and bool(story.entry) and "draft" not in story.entry[-1].function
+
+
+def is_a_trial(stack: list[Frame]) -> bool:
+    """Whether a library ran an interpreter or a tracer, as passes do that go on from its error."""
+    entry = [frame.file.replace("\\", "/") for frame in entry_of(stack)[-2:]]
+    return len(entry) == 2 and "-packages/" in entry[0] and "torch/fx/" in entry[1]
+
+
+_MAPS_NODES = re.compile(r'"(?:preToPost|postToPre)":\s*\{\s*"')
+_KEY = re.compile(r'"key": "(\w+)"')
+_GUARDS = "dynamo_cpp_guards_str"
+_INFERENCE = "aot_inference_graph"
+_OPENERS = ("dynamo_start", "recompile_reasons")
+
+
+class TraceBuilder:
+    """Collects trace records, from a log or from a handler on the logger `torch.__trace`."""
+
+    def __init__(self) -> None:
+        self._compiles: list[CompileAttempt] = []
+        self._latest: dict[tuple[int | None, str], CompileAttempt] = {}
+        self._strings: dict[tuple[int | None, int | None], str] = {}
+        self._payloads = Payloads()
+        self.hearing = EventReader(
+            self._payloads.pack,
+            lambda rank, id: self._latest.get((rank, id)),
+            self._strings.values(),
+        )
+        # A listener sets these, to add what only the running process knows.
+        self.on_start: Callable[[CompileAttempt], None] = lambda compile: None
+        self.on_graph: Callable[[CompileAttempt, Logged, str], None] = lambda *_: None
+
+    def next_log(self) -> None:
+        """What follows is from another process, which counts compiles and strings from 0."""
+        self._latest.clear()
+        self._strings.clear()
+
+    def add(self, metadata: dict[str, Any], payload: str | None, *, cut: bool = False) -> None:
+        """Takes one record. `cut` says that the end of its payload may be missing."""
+        kind, body = records.identify(metadata)
+        if kind in records.KEYED and payload:
+            self._keyed(metadata, payload)
+        if kind == "str":
+            match body:
+                case [str(string), int(index)]:
+                    self._strings[number(metadata, "rank"), index] = records.printable(string)
+        elif kind == "dynamo_start":
+            self._start(compile := self._compile(metadata, kind), items(body, "stack"))
+            self.on_start(compile)
+        elif kind in records.REASONS:
+            self._explain(metadata, kind, body, payload or "")
+        elif not payload:
+            return
+        elif kind in records.CODE or kind == records.MAPS:
+            self._lowered(self._compile(metadata, kind), kind, payload)
+        elif records.is_graph(kind, payload) and not self._repeats(kind, payload):
+            compile = self._compile(metadata, kind)
+            graph = Logged(kind, self._payloads.pack(payload), input_names(kind, payload), cut)
+            graph.piece = text(body, "name") if kind == records.PIECE else ""
+            compile.graphs.append(graph)
+            self.hearing.hear_graph(compile, kind, payload)
+            # An old log's cache hit has code, but no post-grad graph for it.
+            compile.lowering = graph if "post_grad" in kind or kind == _INFERENCE else None
+            self.on_graph(compile, graph, payload)
+
+    def export_failed(self, heard: int) -> None:
+        """Takes the exception that is being handled, as torch logs only some ways to fail.
+
+        `heard` is what `export_began` gave.
+        """
+        told = [each for each in self._compiles[heard:] if each.id == "-"]
+        if not told:
+            told.append(CompileAttempt(None, "-"))
+            self._compiles += told
+        if not any(each.story.failed for each in self._compiles[heard:]):
+            self.hearing.fail_with_error(told[-1])
+
+    def awaits(self, kind: str) -> bool:
+        """Whether a kind of record that is mostly passed over is of use now."""
+        return kind == _GUARDS or self.hearing.awaits_values
+
+    def export_began(self) -> int:
+        """Keeps what follows apart from earlier exports, and gives the count of compiles."""
+        self._latest = {key: each for key, each in self._latest.items() if each.id != "-"}
+        return len(self._compiles)
+
+    def export_ended(self, heard: int) -> None:
+        """The export worked, so whatever failed on the way was caught."""
+        self._compiles[heard:] = [each for each in self._compiles[heard:] if not each.story.failed]
+        for compile in self._compiles[heard:]:
+            compile.title = compile.title or "torch.export"
+
+    def contents(self, wanted: Callable[[CompileAttempt], bool] = lambda compile: True) -> Contents:
+        """All that was added so far, as new graphs. Text is parsed when it is first used."""
+        return assemble(filter(wanted, self._compiles))
+
+    def _repeats(self, kind: str, payload: str) -> bool:
+        """A draft export logs its program twice, and only its own log drops the second."""
+        last = self._compiles[-1].graphs[-1:] if self._compiles else []
+        return kind == "exported_program" and any(
+            graph.text is self._payloads.pack(payload) for graph in last
+        )
+
+    def _explain(self, metadata: dict[str, Any], kind: str, body: Any, payload: str) -> None:
+        rank, id = number(metadata, "rank"), _compile_id(metadata)
+        is_known = (rank, id) in self._latest
+        if kind == _GUARDS and is_known:
+            compile = self._latest[rank, id]
+            compile.title = titles.with_class(compile.title, payload)
+        if kind in records.VALUES and not (is_known and self.awaits(kind)):
+            return
+        if kind in records.METRICS and number(metadata, "frame_id") is None:
+            lowered = is_known and self._latest[rank, id].lowering
+            if not lowered and not text(body, "fail_type"):
+                return
+        if kind in records.PARTIAL and is_a_trial(self._frames(rank, items(metadata, "stack"))):
+            return
+        record = Record(kind, body, payload, partial(self._frames, rank), items(metadata, "stack"))
+        self.hearing.hear(self._compile(metadata, kind, body), record)
+
+    def _frames(self, rank: int | None, stack: list[Any]) -> list[Frame]:
+        def file(frame: Any) -> str:
+            index = number(frame, "filename")
+            interned = self._strings.get((rank, index)) or self._strings.get((None, index))
+            return interned or text(frame, "filename")
+
+        return [
+            Frame(file(frame), number(frame, "line") or 0, text(frame, "name"), text(frame, "loc"))
+            for frame in stack
+        ]
+
+    def _compile(self, metadata: dict[str, Any], kind: str, body: Any = None) -> CompileAttempt:
+        rank, id = number(metadata, "rank"), _compile_id(metadata)
+        attempt = number(metadata, "attempt") or 0
+        compile = self._latest.get((rank, id))
+        entry: list[Frame] = []
+        if id == "-":
+            whole = items(body, "stack") if kind == records.SPECIALISATION else []
+            entry = entry_of(self._frames(rank, items(metadata, "stack") or whole))
+        if (
+            compile is None
+            or (kind in _OPENERS and (compile.started or compile.graphs or compile.story.finished))
+            # A strict export has a compile's id, and no record that opens it.
+            or (kind == "dynamo_output_graph" and compile.story.finished)
+            or (id == "-" and is_another_call(compile, kind, entry))
+        ):
+            compile = CompileAttempt(rank, id, attempt)
+            compile.story.entry = entry
+        elif attempt > compile.attempt:
+            earlier = compile
+            compile = CompileAttempt(
+                rank, id, attempt, True, earlier.title, earlier.where, earlier=earlier
+            )
+            reason = f"Dynamo gave up this attempt, and started again as {compile.path[-1]}."
+            earlier.story.findings.append(NodeEvent("abandoned", reason))
+            earlier.later = compile
+        else:
+            # Backward is compiled as attempt 0, whichever attempt made its forward.
+            return compile
+        self._latest[rank, id] = compile
+        self._compiles.append(compile)
+        return compile
+
+    def _start(self, compile: CompileAttempt, stack: list[Any]) -> None:
+        compile.started = True
+        frames = self._frames(compile.rank, stack[-3:])
+        if titles.wraps_forward([frame.function for frame in frames]):
+            # The log does not say where that is defined, only where it was called.
+            caller = users_frame(self._frames(compile.rank, stack[:-1]))
+            compile.title, compile.where = "forward", place_of(caller or frames[-1])
+        elif frames:
+            compile.title = "".join(titles.split_resumed(frames[-1].function))
+            compile.where = place_of(frames[-1])
+
+    def _keyed(self, metadata: dict[str, Any], payload: str) -> None:
+        """The cache's record follows the code of the graph that it is about."""
+        compile = self._latest.get((number(metadata, "rank"), _compile_id(metadata)))
+        graph, key = compile and compile.lowering, _KEY.search(payload, 0, records.PROBE)
+        if graph and key and not graph.cache_key:
+            graph.cache_key = key[1]
+
+    def _lowered(self, compile: CompileAttempt, kind: str, payload: str) -> None:
+        graph = compile.lowering
+        if graph is None:
+            return
+        if kind in graph.code or (kind == records.MAPS and graph.maps):
+            # This is for a later graph, which a cache hit left out of the log.
+            compile.lowering = None
+        elif kind == records.MAPS:
+            graph.maps = self._payloads.pack(payload)
+            graph.maps_nodes = bool(_MAPS_NODES.search(payload))
+        else:
+            graph.code[kind] = self._payloads.pack(payload)
+
+
+def _compile_id(metadata: dict[str, Any]) -> str:
+    autograd, frame = number(metadata, "compiled_autograd_id"), number(metadata, "frame_id")
+    parts = [] if autograd is None else [f"!{autograd}"]
+    if frame is not None:
+        count = number(metadata, "frame_compile_id")
+        parts += [str(frame), "-" if count is None else str(count)]
+    return "/".join(parts) or "-"

@@ -1,0 +1,288 @@
+"""Every private name of torch that listening to `torch.compile` needs. Each has a test."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import sys
+import traceback
+import weakref
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from ..recording.patching import Method
+
+# Its handlers get the records that `TORCH_TRACE` would write to a file.
+TRACE_LOGGER = "torch.__trace"
+# Each graph in those records is the text that this gave.
+PRINT = Method("torch.fx.graph_module", "GraphModule", "print_readable")
+
+# Inductor runs most passes, and every custom one, through an observer.
+OBSERVED_PASSES = tuple(
+    Method("torch.fx.passes.graph_transform_observer", "GraphTransformObserver", name)
+    for name in ("apply_gm_pass", "apply_graph_pass")
+)
+# It calls these itself, on a graph or its module.
+DIRECT_PASSES = tuple(
+    Method(f"torch._inductor.{module}", "", name)
+    for module, name in (
+        ("fx_passes.misc_patterns", "numpy_compat_normalization"),
+        ("fx_passes.quantization", "quant_lift_up"),
+        ("fx_passes.joint_graph", "canonicalize_aten_ir_passes"),
+        ("fx_passes.replace_random", "replace_random_passes"),
+        ("pattern_matcher", "stable_topological_sort"),
+    )
+)
+PATTERN_PASS = Method("torch._inductor.pattern_matcher", "PatternMatcherPass", "apply")
+# One call is one rewrite by one pattern.
+FIRINGS = tuple(
+    Method("torch._inductor.pattern_matcher", f"{kind}PatternEntry", "apply")
+    for kind in ("Lowering", "Graph", "Replacement")
+)
+# Each is a generator of the entries that a graph cache holds under a key, local and remote.
+CACHE_CANDIDATES = tuple(
+    Method(module, cache, "iterate_over_candidates")
+    for module, cache in (
+        ("torch._inductor.codecache", "FxGraphCache"),
+        ("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache"),
+    )
+)
+# It reads the settings that go into the keys of both.
+CACHE_KEY = Method("torch._inductor.codecache", "FxGraphHashDetails", "__init__")
+
+# The scheduler fuses as it is made, and calls this with each reason not to.
+SCHEDULER = Method("torch._inductor.scheduler", "Scheduler", "__init__")
+NOT_FUSED = Method("torch._inductor.scheduler", "WhyNoFuse", "__call__")
+# One of these is called for each kernel call that it writes, whether or not provenance is tracked.
+GENERATED_CALL = Method("torch._inductor.debug", "", "set_kernel_post_grad_provenance_tracing")
+LIBRARY_CALL = Method("torch._inductor.scheduler", "Scheduler", "codegen_extern_call")
+
+EXPORT = Method("torch.export", "", "export")
+# While it traces, the user's model is this submodule of a wrapper.
+EXPORT_ROOT = "_export_root"
+
+# The guards that `before_lookup` has added, and whether each is still in use.
+_PROBES: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+def interned_strings() -> dict[str, int]:
+    """The file names that records have already given a number, and will not spell out again."""
+    return dict(getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {}))
+
+
+def provenance_level() -> int:
+    from torch._inductor import config
+
+    return int(config.trace.provenance_tracking_level)
+
+
+def at_provenance_level(level: int) -> Any:
+    from torch._inductor import config
+
+    return config.patch({"trace.provenance_tracking_level": level})
+
+
+def compiled_codes() -> list[CodeType]:
+    """The code that Dynamo has been given. Until it is imported, which is slow, there is none."""
+    frames = sys.modules.get("torch._dynamo.convert_frame")
+    return [code for ref in frames.input_codes.seen if (code := ref())] if frames else []
+
+
+def entry_guards(code: CodeType) -> list[Any]:
+    """The guards of each of Dynamo's valid entries for some code. They `check` its variables."""
+    from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
+
+    found = (entry.guard_manager for entry in _debug_get_cache_entry_list(code))
+    return [guards for guards in found if guards.cache_entry is not None]
+
+
+def drop_entry(guards: Any, reason: str) -> None:
+    """Invalidates an entry, as Dynamo does when an object that it guards is freed."""
+    from torch._dynamo.guards import DeletedGuardManagerWrapper
+
+    dropped = DeletedGuardManagerWrapper(reason)
+    # An entry for another object than the frame's does not count towards `recompile_limit`.
+    dropped.id_matched_objs = {"": weakref.ref(DeletedGuardManagerWrapper)}
+    guards.extra_state.invalidate(guards.cache_entry, dropped)
+
+
+def may_recompile(entries: int) -> bool:
+    """Whether a call whose entry is dropped would compile, and not raise or run eagerly."""
+    from torch._dynamo import config, eval_frame
+
+    is_refused = config.disable or (config.error_on_recompile and entries > 1)
+    return eval_frame._stance.stance == "default" and not is_refused
+
+
+def allow_compiles(code: CodeType) -> None:
+    """Lifts the ban on code that reached `recompile_limit`. Dynamo renews it at the next excess."""
+    from torch._C._dynamo import eval_frame
+    from torch._dynamo import config
+
+    if len(entry_guards(code)) >= config.recompile_limit:
+        usual = eval_frame._FrameAction.DEFAULT
+        eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(usual, usual))
+
+
+@contextlib.contextmanager
+def before_lookup(code: CodeType, hear: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+    """Gives `hear` a frame's variables just before Dynamo looks among the entries for its code.
+
+    Dynamo first tries the precompiled entries, so this adds one whose guard always fails.
+    """
+    from torch._C._dynamo import eval_frame
+    from torch._dynamo.guards import GuardManagerWrapper
+
+    def guard(variables: dict[str, Any]) -> bool:
+        if is_open:
+            hear(variables)
+        return False
+
+    def others() -> list[Any]:
+        return [entry.guard_manager for entry in eval_frame._debug_get_precompile_entries(code)]
+
+    # They can only be removed all at once, so code that the user precompiled is left alone.
+    if not all(each in _PROBES for each in others()):
+        yield
+        return
+    guards = GuardManagerWrapper()
+    try:
+        guards.root.add_lambda_guard(guard, [], None)
+    except TypeError:  # torch 2.9 takes no stack.
+        guards.root.add_lambda_guard(guard, [])  # type: ignore[call-arg]
+    _PROBES[guards] = is_open = True
+    eval_frame._load_precompile_entry(code, guards, code)
+    try:
+        yield
+    finally:
+        _PROBES[guards] = is_open = False
+        if all(_PROBES.get(each) is False for each in others()):
+            eval_frame._reset_precompile_entries(code)
+
+
+def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:
+    """The code that Dynamo is compiling in this thread, and its variables on entry."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        in_dynamo = frame.f_globals.get("__name__") == "torch._dynamo.convert_frame"
+        if in_dynamo and frame.f_code.co_name == "_compile":
+            return frame.f_locals["code"], frame.f_locals["locals"]
+        frame = frame.f_back
+    return None
+
+
+def is_in_plain_export() -> bool:
+    """Whether this thread is in a non-strict export, and not in a compile that it started."""
+    if not sys.modules["torch"].compiler.is_exporting():
+        return False
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__")
+        if module == "torch._dynamo.convert_frame":
+            return False
+        if module == "torch.export._trace" and "strict" in frame.f_locals:
+            return not frame.f_locals["strict"]
+    return False
+
+
+def without_compile_id(metadata: dict[str, Any]) -> dict[str, Any]:
+    """A plain export's record with this thread's stack. torch 2.16 puts an id in its place."""
+    ids = ("frame_id", "frame_compile_id", "attempt")
+    stack = [
+        {"filename": frame.f_code.co_filename, "line": line, "name": frame.f_code.co_name}
+        for frame, line in traceback.walk_stack(sys._getframe())
+    ]
+    return {key: value for key, value in metadata.items() if key not in ids} | {
+        "stack": stack[::-1]
+    }
+
+
+def node_being_faked() -> Any:
+    """The node whose result Dynamo is working out in this thread, or None."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return utils and utils.get_current_node()
+
+
+def graph_being_traced(error: BaseException) -> Any:
+    """The FX graph that a tracer was filling or checking when it raised, or None."""
+    from torch import fx
+
+    if dynamo := getattr(error, "_torch_dynamo_tracer_output", None):
+        return dynamo.output_graph_for_cleanup.root_tracer.graph
+    found = None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if module == "torch.fx.experimental.proxy_tensor" and name == "_trace_inner":
+            found = frame.f_locals["self"].fx_tracer.graph
+        elif module == "torch.export._trace" and found is None:
+            traced = frame.f_locals.get("gm")
+            found = traced.graph if isinstance(traced, fx.GraphModule) else None
+    cause = error.__cause__ or error.__context__
+    return found or (graph_being_traced(cause) if cause and cause is not error else None)
+
+
+def is_inductors_own(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("torch._inductor")
+
+
+def is_lowering(target: Any) -> bool:
+    """Whether a node's target makes Inductor's own form of the op, and so takes no tensors."""
+    return hasattr(target, "_inductor_lowering_function")
+
+
+def pattern_function(entry: Any) -> Any:
+    """The function that was registered for a pattern: its handler, or the one that it looks for."""
+    if hasattr(entry, "handler"):
+        return entry.handler
+    return inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
+
+
+def example_of(size: Any) -> int | None:
+    """What a size was when it was traced. `int()` would add a guard to the user's graph."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return hint if isinstance(hint, int) else None
+
+
+def storage_facts(tensor: Any) -> tuple[int, Any]:
+    """What tells a fake tensor's storage from others, and its bytes, which may be symbolic."""
+    storage = tensor.untyped_storage()
+    return storage._cdata, storage.nbytes()
+
+
+def _origins(scheduler_node: Any) -> list[Any]:
+    """The FX nodes behind one loop. A schedule also holds markers, which have none."""
+    return list(getattr(getattr(scheduler_node, "node", None), "origins", ()))
+
+
+def generated_ops(node_schedule: Any, is_extern: bool) -> list[Any]:
+    """The FX nodes of a generated kernel, or of a Triton kernel that the user wrote."""
+    if is_extern:
+        return list(node_schedule.origins) if hasattr(node_schedule, "kernel_idx") else []
+    return [op for each in node_schedule for op in _origins(each)]
+
+
+def library_call(scheduler_node: Any) -> tuple[str, list[Any], str, Any]:
+    """A call's name, its FX nodes, its buffer's name, and the node whose result that is."""
+    call = scheduler_node.get_nodes()[0].node
+    # torch 2.9 has only the name in a Python wrapper.
+    name = getattr(call, "try_get_kernel_name", lambda: call.python_kernel_name)() or ""
+    return name, list(call.origins), call.name or "", call.origin_node
+
+
+def refused_pair(why: Any) -> tuple[str, str]:
+    """The names of two fusions that were not joined. torch 2.16 holds the fusions themselves."""
+    if hasattr(why, "name1"):
+        return why.name1, why.name2
+    return why.node1.get_name(), why.node2.get_name()
+
+
+def edges_between_fusions(scheduler: Any) -> Iterator[tuple[tuple[str, str], list[Any], list[Any]]]:
+    """For each loop that reads another fusion's result: both fusions' names and both loops' ops."""
+    fusions = {each: fusion for fusion in scheduler.nodes for each in fusion.get_nodes()}
+    for consumer, fusion in fusions.items():
+        for dependency in consumer.read_writes.reads:
+            buffer = scheduler.name_to_buf.get(dependency.name)
+            producer = buffer and buffer.defining_op
+            if fusions.get(producer, fusion) is not fusion:
+                names = fusions[producer].get_name(), fusion.get_name()
+                yield names, _origins(producer), _origins(consumer)

@@ -1,0 +1,121 @@
+"""Reads the records of a graph break, and of a compile or an export that failed."""
+
+from __future__ import annotations
+
+import re
+
+from ...model.parts import Frame
+from ...model.privacy import public
+from ..locations import frames_in, is_users, place_of, traced_in
+from ..records import items, text
+from .events import NodeEvent, Record
+
+TRACEBACK = "Traceback (most recent call last):"
+_AT = re.compile(r"Graph break.* in user code at (.+):(\d{1,9})")
+_REASON = re.compile(r"^(?:Graph Break )?Reason: ", re.MULTILINE)
+_AFTER_REASON = re.compile(
+    r"\n\s*(?:User code traceback:|Developer debug context:|from user code:|Set TORCHDYNAMO_VERB)"
+)
+# Dynamo names the kind of a break in fixed words, and then explains this one.
+_KIND = re.compile(r".+\n(?=\s*Explanation: )")
+_PREAMBLES = ("Encountered graph break", "Failed to handle graph break")
+
+
+def read_break(payload: str) -> NodeEvent:
+    # What follows is Dynamo's own stack.
+    told = payload.partition(TRACEBACK)[0] or payload
+    reason = without_debugging(_REASON.split(told, maxsplit=1)[-1])
+    if reason.startswith(_PREAMBLES):
+        reason = reason.partition("\n\n")[2] or reason
+    frames = frames_in(told)
+    if found := _AT.search(told):
+        places = [(frame.file, frame.line) for frame in frames]
+        if (place := (found[1], int(found[2]))) not in places:
+            frames.append(Frame(*place, "", ""))
+        elif places[-1] != place:
+            frames = frames[: places.index(place) + 1]
+    if frames and not is_users(frames[-1]):
+        reason = f"{reason.strip()}\n\nIt is in torch's own code, at {place_of(frames[-1])}."
+    if found := _KIND.match(reason := reason.strip()):
+        reason = public(found[0]) + reason[found.end() :]
+    return NodeEvent("graph break", reason, frames)
+
+
+def without_debugging(reason: str) -> str:
+    """A message of Dynamo's, up to the part that is for its own developers."""
+    return _AFTER_REASON.split(reason)[0]
+
+
+_UNINDENTED = re.compile(r"^\S", re.MULTILINE)
+_USER_CODE = re.compile(r"\n(?:from user code:|Found from ?:|Original traceback:)")
+_EXECUTING = re.compile(r"While executing %(\w+) ")
+_LOWERING = re.compile(r"LoweringException: .*\n(?:.*\n){0,20}?\s*target: (\S+)")
+_OPERANDS = re.compile(r"\n\s*args\[0\]: ")
+# Dynamo's message has an op's own error last, after all its arguments.
+_OPS_OWN = re.compile(r"""\): got (\w+)\((['"])(.+)\2\)$""", re.MULTILINE)
+_CLASS_PATH = re.compile(r"^torch\.[\w.]+\.(?=\w+: )")
+_CLASS = re.compile(r"\w*(?:Error|Exception|Failed|Unsupported): ")
+_SECOND_BREAK = "another graph break occurred: ***"
+
+# A tracer adds a node before it runs the op, so the one that raised has no annotation.
+_UNFINISHED = re.compile(r" +\w+ = (?:torch\.ops\.)?([\w.]+)\(")
+
+
+def without_message(listing: str) -> NodeEvent:
+    """For a partial graph in a log, which is all that torch writes of the failure."""
+    found = _UNFINISHED.match(listing.rstrip().rpartition("\n")[2])
+    at = f" at {found[1]}" if found else ""
+    return NodeEvent(
+        "failure", public(f"Tracing failed{at}.\nThe log does not hold the error's message.")
+    )
+
+
+def read_error(payload: str) -> NodeEvent:
+    """From a traceback, or from just its message."""
+    stack, _, rest = payload.rpartition(TRACEBACK)
+    start = _UNINDENTED.search(rest) if _ else None
+    stack, message = (rest[: start.start()], rest[start.start() :]) if start else ("", rest)
+    told, *user = _USER_CODE.split(message, maxsplit=1)
+    frames = frames_in("".join(user))
+    if not frames:  # The error may be that of the user's own backend or pass.
+        frames = list(filter(is_users, frames_in(stack)[-1:]))
+    reason = _CLASS_PATH.sub("", without_debugging(_OPERANDS.split(told)[0]).strip())
+    if found := _OPS_OWN.search(reason):
+        reason = f"{found[1]}: {found[3]}\n\n{reason}"
+    reason = reason.replace(" raised:\n", " raised ", 1)
+    if found := _CLASS.match(reason):
+        reason = public(found[0]) + reason[found.end() :]
+    finding = NodeEvent("failure", reason, frames)
+    if found := _EXECUTING.search(message):
+        finding.name = found[1]
+    if found := _LOWERING.search(message):
+        finding.target = found[1]
+    return finding
+
+
+def why_skipped(payload: str) -> str:
+    """The obstacle that kept Dynamo from going on after a graph break."""
+    _, found, second = payload.rpartition(_SECOND_BREAK)
+    obstacle = without_debugging(second).strip() if found else ""
+    obstacle = obstacle.partition("Explanation: ")[2] or obstacle
+    return f"Dynamo could not go on after the break, so this function runs eagerly.\n{obstacle}"
+
+
+def read_unsound(record: Record) -> NodeEvent:
+    """What `draft_export` assumed in order to go on, or the question that stopped an export."""
+    body = record.body
+    stack = record.frames(items(body, "stack"))
+    frames = record.frames(items(body, "user_stack")) or traced_in(stack)
+    op, expression = text(body, "op"), text(body, "expr")
+    if record.kind == "missing_fake_kernel":
+        said = f"{op} has no fake kernel.\nIts results' shapes were guessed from one real call."
+    elif record.kind == "mismatched_fake_kernel":
+        said = f"the fake kernel of {op} disagrees with the real one.\n{text(body, 'reason')}"
+    else:
+        said = (
+            f"it takes `{expression}` to be {text(body, 'result')}.\n"
+            "That depends on a tensor's values, and was read from the example inputs."
+        )
+    return NodeEvent(
+        "failure", f"The export is unsound: {said}", frames, target=op, value=expression
+    )

@@ -1,0 +1,342 @@
+"""Reads each record that explains a compile into that compile's events, times and cache results."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Collection
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from ...model.errors import shortened
+from ...model.outline import Lookup
+from ...model.parts import Frame
+from .. import records
+from ..compiles import CompileAttempt, Logged
+from ..locations import caller_in, entry_of, traced_in
+from ..records import items, number, place, printable, text
+from . import failures, guards
+from .events import LiveContext, NodeEvent, Record
+from .failures import read_break
+from .guards import read_specialisation
+from .nearest import GuardTree, nearest_first
+from .notes import input_name
+
+# A loop can fix the same few sizes, or meet the same op, thousands of times.
+_MOST_FINDINGS = 200
+_FILE_COMMENT = re.compile(r"# File: (.+?):(\d{1,9}) in (.+?), code: (.*)")
+
+
+class EventReader:
+    """`pack` compresses text, `find` gives a compile of a rank, and `files` are the log's paths."""
+
+    def __init__(
+        self,
+        pack: Callable[[str], bytes],
+        find: Callable[[int | None, str], CompileAttempt | None],
+        files: Collection[str],
+    ) -> None:
+        self._pack, self._find, self._files = pack, find, files
+        self.witness = LiveContext()
+        # The latest recompile of each rank, until its own guards have been logged.
+        self._open: dict[int | None, tuple[CompileAttempt, NodeEvent]] = {}
+
+    @property
+    def awaits_values(self) -> bool:
+        """Whether the records of new symbols are of any use now. They are many and long."""
+        return bool(self._open)
+
+    def hear(self, compile: CompileAttempt, record: Record) -> None:
+        kind, payload = record.kind, printable(record.payload)
+        if kind in records.METRICS:
+            self._metrics(compile, record)
+        elif kind in records.CACHES:
+            if lookup := read_lookup(kind, payload):
+                compile.story.caches.append(lookup)
+        elif kind in records.VALUES:
+            self._values(compile, record)
+        elif kind == records.SPECIALISATION:
+            _add(compile, read_specialisation(record, self.witness, compile.id != "-"))
+        elif kind in records.UNSOUND:
+            _add(compile, failures.read_unsound(record))
+        elif not payload:
+            return
+        elif kind == "dynamo_graph_break_reason":
+            _add(compile, read_break(payload))
+        elif kind == "recompile_reasons":
+            finding = self._recompile(compile, payload)
+            finding.caller = caller_in(self.witness.caller())
+            self._open[compile.rank] = compile, finding
+        elif kind in records.PARTIAL:
+            self._partial(compile, kind, payload)
+            tracers = [f for f in record.frames(record.stack) if f.function == "_trace_inner"]
+            compile.story.nested = len(tracers) > (kind == "make_fx_fail_partial")
+        elif compile.story.first("graph break") and "exc.Unsupported" in payload:
+            compile.story.skipped = failures.why_skipped(payload)
+        else:
+            self.fail(compile, failures.read_error(payload))
+
+    def hear_graph(self, compile: CompileAttempt, kind: str, text: str) -> None:
+        """Takes from a graph's comments the places that its compile's findings lack."""
+        if kind == "exported_program":
+            _name_files(compile.story.findings, text)
+        finding = _first_attempt(compile).story.first("recompile")
+        if kind != "dynamo_output_graph" or not finding:
+            return
+        subjects = {each.guard.subject for each in finding.guards}
+        uses = {subject: _first_use(subject, text) for subject in subjects if subject}
+        for each in finding.guards:
+            each.first_use = each.first_use or uses.get(each.guard.subject)
+        self._locate(compile, finding)
+
+    def _locate(self, compile: CompileAttempt, finding: NodeEvent) -> None:
+        guards.locate(finding, self._files, compile.where.rpartition(":")[0])
+
+    def fail(self, compile: CompileAttempt, finding: NodeEvent) -> None:
+        """Takes the place of what a partial graph's record could only hint at."""
+        story = compile.story
+        hints = [each for each in story.findings if each.kind == "failure" and each.graph]
+        story.findings = [each for each in story.findings if each not in hints]
+        if hints:
+            finding.graph, finding.frames = hints[0].graph, finding.frames or hints[0].frames
+        elif not compile.graphs and (partial := self.witness.partial_graph()):
+            compile.graphs.append(partial)
+            finding.graph = partial
+        if "Constraints violated" in finding.text:
+            sizes = (each for each in story.findings if each.kind == "specialisation")
+            fixed = [each for each in sizes if f"constant ({each.value})" in finding.text]
+            if fixed:
+                finding.cause, finding.frames = fixed[0], fixed[0].frames
+        story.findings.append(finding)
+        story.failed = True
+
+    def fail_with_error(self, compile: CompileAttempt) -> None:
+        """For the exception that is being handled, which no record told of."""
+        message, stack = self.witness.error()
+        compile.story.entry = compile.story.entry or entry_of([*self.witness.caller(), *stack])
+        finding = failures.read_error(message)
+        finding.frames = finding.frames or traced_in([*compile.story.entry, *stack])
+        self.fail(compile, finding)
+
+    def _recompile(self, compile: CompileAttempt, payload: str) -> NodeEvent:
+        finding = guards.read_recompile(payload, lambda id: self._find(compile.rank, id))
+        compile.story.findings.insert(0, finding)
+        self._locate(compile, finding)
+        return finding
+
+    def _values(self, compile: CompileAttempt, record: Record) -> None:
+        if record.kind != "create_symbol":
+            compile.story.guard_tree = GuardTree(self._pack(record.payload))
+        opener, finding = self._open.get(compile.rank, (None, None))
+        if finding is None or opener is not _first_attempt(compile):
+            return
+        if record.kind == "create_symbol":
+            body = record.body
+            guards.learn_symbol(finding, text(body, "source"), text(body, "val"))
+            finding.caller = finding.caller or caller_in(record.frames(items(body, "stack")))
+            return
+        if guards.lacks_values(finding):
+            guards.learn_guards(finding, printable(record.payload))
+        self._rank(compile, finding)
+
+    def _rank(self, compile: CompileAttempt, finding: NodeEvent) -> None:
+        finding.guards = nearest_first(finding, compile.story.guard_tree)
+        self._locate(compile, finding)
+
+    def _partial(self, compile: CompileAttempt, kind: str, payload: str) -> None:
+        if kind == "fx_interpreter_error":
+            message, _, listing = payload.partition("\nGraphModule: ")
+            if compile.id != "-" or not listing:  # A compile's own error will name the node.
+                return
+            finding = failures.read_error(message)
+        else:
+            listing = payload
+            message, stack = self.witness.error()
+            finding = failures.read_error(message) if message else failures.without_message(listing)
+            finding.frames = finding.frames or traced_in([*compile.story.entry, *stack])
+            # The innermost tracer logs first, and is the nearest to the error.
+            if any(each.graph for each in compile.story.findings):
+                return
+        live = self.witness.partial_graph() if kind == "make_fx_fail_partial" else None
+        finding.graph = Logged(
+            kind, self._pack(listing), "", False, live=live.live if live else None
+        )
+        if not finding.frames and not finding.name:
+            found = _FILE_COMMENT.findall(listing)[-1:]
+            finding.frames = [Frame(f, int(n), name, code.strip()) for f, n, name, code in found]
+        compile.graphs.append(finding.graph)
+        compile.story.findings.append(finding)
+        compile.story.failed = compile.id == "-"
+
+    def _metrics(self, compile: CompileAttempt, record: Record) -> None:
+        """Fills in what no other record told. In an old log, that is all that there is."""
+        metrics, story = record.body, compile.story
+        if record.kind == "bwd_compilation_metrics":
+            if seconds := duration(metrics):
+                story.phases["Backward"] = story.phases.get("Backward", 0) + seconds
+        else:
+            self._open.pop(compile.rank, None)
+            story.finished = True
+            story.phases = _phases(compile, metrics) | story.phases
+            self._title(compile, metrics)
+        first = _first_attempt(compile)
+        if (reason := text(metrics, "recompile_reason")) and not first.story.first("recompile"):
+            self._recompile(first, reason)
+        # A compile that failed, or that is over the limit, has logged no guards.
+        if (recompile := first.story.first("recompile")) and not story.guard_tree:
+            self._rank(compile, recompile)
+        if not first.story.first("graph break") and not first.story.first("note"):
+            # Dynamo also restarts for reasons that are not graph breaks.
+            reasons = (r for r in items(metrics, "restart_reasons") if isinstance(r, str))
+            first.story.findings += [
+                NodeEvent("note", f"Dynamo restarted: {printable(r)}") for r in reasons
+            ]
+        error = text(metrics, "fail_type")
+        if error and not story.failed and not story.skipped:
+            self.fail(compile, _failure(error, metrics))
+        elif not story.failed:
+            _forget_caught(compile)
+
+    def _title(self, compile: CompileAttempt, metrics: Any) -> None:
+        # An old log's stack ends in Dynamo, not in the compiled function.
+        if text(metrics, "co_name") and (
+            not compile.title or "_dynamo/convert_frame" in compile.where
+        ):
+            compile.title = text(metrics, "co_name")
+            compile.where = place(text(metrics, "co_filename"), number(metrics, "co_firstlineno"))
+        # At the limit on recompiles, Dynamo gives up before it names the function.
+        finding = compile.story.first("recompile")
+        for earlier in [each.earlier for each in finding.guards] if finding else ():
+            if earlier and not compile.title:
+                compile.title, compile.where = earlier.title, earlier.where
+
+
+def _first_attempt(compile: CompileAttempt) -> CompileAttempt:
+    while compile.earlier:
+        compile = compile.earlier
+    return compile
+
+
+def _first_use(subject: str, listing: str) -> Frame | None:
+    """Find the first line that reads a guard's subject. A guard on a tensor has no line itself."""
+    name = re.escape(input_name(subject))
+    use = re.search(rf"^ +\w+(?:: \"[^\"\n]*\")? = [^;\n]*\b{name}\b", listing, re.MULTILINE)
+    comment = listing.rfind("# File: ", 0, use.start()) if use else -1
+    found = _FILE_COMMENT.match(listing, comment) if comment >= 0 else None
+    return Frame(found[1], int(found[2]), found[3], found[4].strip()) if found else None
+
+
+def _name_files(findings: list[NodeEvent], listing: str) -> None:
+    """A draft has a log of its own, which lacks the file names that an earlier log spelled out."""
+    unnamed = [each for each in findings if any(not frame.file for frame in each.frames)]
+    comments = _FILE_COMMENT.findall(listing) if unnamed else []
+    files = {(int(line), code.strip()): file for file, line, _, code in comments}
+    for finding in unnamed:
+        finding.frames = [
+            replace(frame, file=frame.file or files.get((frame.line, frame.code), ""))
+            for frame in finding.frames
+        ]
+
+
+def _add(compile: CompileAttempt, finding: NodeEvent) -> None:
+    findings = compile.story.findings
+    if len(findings) == _MOST_FINDINGS:
+        findings.append(NodeEvent("note", f"Only the first {_MOST_FINDINGS} findings are listed."))
+    elif len(findings) < _MOST_FINDINGS and finding.event() not in (f.event() for f in findings):
+        findings.append(finding)
+
+
+def _phases(compile: CompileAttempt, metrics: Any) -> dict[str, float]:
+    kinds = " ".join(graph.kind for graph in compile.graphs)
+    if compile.id == "-":
+        seconds = duration(metrics) if "post_grad" in kinds else 0
+        return {"AOTAutograd and Inductor": seconds} if seconds else {}
+    is_inductor = "_grad_graph" in kinds or bool(compile.story.caches)
+    return read_phases(metrics, "AOTAutograd" if is_inductor else "Backend")
+
+
+def _failure(error: str, metrics: Any) -> NodeEvent:
+    finding = failures.read_error(f"{error}: {text(metrics, 'fail_reason')}")
+    if file := text(metrics, "fail_user_frame_filename"):
+        finding.frames = [Frame(file, number(metrics, "fail_user_frame_lineno") or 0, "", "")]
+    return finding
+
+
+def _forget_caught(compile: CompileAttempt) -> None:
+    """A compiler may try a trace and go on without it, as Inductor does with its patterns."""
+    caught = [each for each in compile.story.findings if each.kind == "failure" and each.graph]
+    for finding in caught:
+        compile.story.findings.remove(finding)
+        compile.graphs[:] = [graph for graph in compile.graphs if graph is not finding.graph]
+
+
+_OUTCOMES: dict[str, Literal["hit", "miss", "bypass"]] = {
+    "hit": "hit",
+    "miss": "miss",
+    "bypass": "bypass",
+}
+_STATE = re.compile(r'"cache_state": "(\w+)"')
+_REASON = re.compile(r'"cache_bypass_reason": ("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")')
+_LONGEST = 300
+
+
+def read_lookup(kind: str, payload: str) -> Lookup | None:
+    """Old releases name every such record `..._cache_hash`, and put the outcome inside."""
+    state = _STATE.search(payload)
+    outcome = _OUTCOMES.get(kind.rpartition("_")[2]) or (state and _OUTCOMES.get(state[1]))
+    if not outcome:
+        return None
+    found = _REASON.search(payload)
+    reason = printable(json.loads(found[1], strict=False)) if found else ""
+    cache = "AOTAutograd" if kind.startswith("aotautograd") else "Inductor"
+    return Lookup(cache, outcome, shortened(reason, _LONGEST))
+
+
+def read_phases(metrics: Any, backend: str) -> dict[str, float]:
+    """Each phase's own seconds, which add up to the whole.
+
+    torch times phases that hold one another. Each is given here without those inside it.
+    `backend` is the name for what the backend did outside Inductor.
+    """
+
+    def seconds(micro: str, whole: str = "") -> float:
+        return _number(metrics, micro) / 1e6 or _number(metrics, whole)
+
+    total = seconds("dynamo_cumulative_compile_time_us", "entire_frame_compile_time_s")
+    in_backend = seconds("aot_autograd_cumulative_compile_time_us", "backend_compile_time_s")
+    inductor = seconds("inductor_cumulative_compile_time_us", "inductor_compile_time_s")
+    code = seconds("inductor_code_gen_cumulative_compile_time_us", "code_gen_time_s")
+    pre, joint, post = (
+        seconds(f"{name}_pass_time_us") for name in ("pre_grad", "joint_graph", "post_grad")
+    )
+    if post + code > inductor:  # Such figures are not nested as we take them to be.
+        post = code = 0
+    if pre + joint + inductor > in_backend:
+        pre = joint = 0
+    if inductor > in_backend:
+        inductor = post = code = 0
+    if in_backend > total:
+        return {"Dynamo and the backend": total} if total else {}
+    phases = {
+        "Dynamo": total - in_backend,
+        "Pre-grad passes": pre,
+        backend: in_backend - pre - joint - inductor,
+        "Joint passes": joint,
+        "Post-grad passes": post,
+        "Inductor": inductor - post - code,
+        "Code generation": code,
+    }
+    return {name: round(value, 6) for name, value in phases.items() if value >= 1e-6}
+
+
+def duration(metrics: Any) -> float:
+    """The seconds of a backward compile, or of one that Dynamo had no part in."""
+    start, end = _number(metrics, "start_time_us"), _number(metrics, "end_time_us")
+    micro = _number(metrics, "duration_us") or (end - start if 0 < start < end else 0)
+    return micro / 1e6 or _number(metrics, "inductor_compile_time_s")
+
+
+def _number(fields: Any, key: str) -> float:
+    value = fields.get(key) if isinstance(fields, dict) else None
+    return float(value) if type(value) in (int, float) and 0 < value < 1e18 else 0.0  # type: ignore[arg-type,operator]

@@ -1,0 +1,359 @@
+"""What happened to each compile of a trace, as records, as a report and as a table.
+
+All of it comes from the outline, so no graph is read until a node or a difference is asked for.
+"""
+
+from __future__ import annotations
+
+import html
+import ntpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..matching.linking import match
+from ..model.change import Change
+from ..model.contents import Contents
+from ..model.errors import shortened
+from ..model.graph import Graph, Node
+from ..model.outline import CompileSummary, Event, Guard, Lookup, Section, compile_id
+from ..model.privacy import printable
+
+_MOST_COMPILES = 40
+_MOST_REASONS = 6
+_LONGEST = 240
+_LONGEST_GUARD = 100
+
+
+class _Differences(dict[str, Change]):
+    """Kept on the later graph, by the earlier one's name."""
+
+
+def difference(before: Graph, after: Graph) -> Change:
+    """The change between two compiles' graphs. It is in no node's history."""
+    known = after.extras.setdefault(_Differences, _Differences())
+    change: Change | None = known.get(before.name)
+    if change is None or change.before is not before or change.after is not after:
+        change = known[before.name] = match(before, after)
+    return change
+
+
+class Reason(str):
+    """One thing that happened to a compile. It is a sentence, and has its parts as attributes.
+
+    Attributes:
+        kind: Such as `"graph break"`, `"specialisation"` or `"failure"`.
+        text: torch's whole message, with its hints.
+        where: The user's file and line, such as `"model.py:42"`. It is empty if torch gave none.
+        code: That line's text.
+        graph: The Graph that it is about, or None.
+    """
+
+    kind: str
+    text: str
+    where: str
+    code: str
+    graph: Graph | None = None
+
+    @property
+    def node(self) -> Node | None:
+        """The node that it is about, which has it as a note, or None."""
+        headline = self.text.partition("\n")[0]
+        for node in self.graph.walk() if self.graph else ():
+            if any(note.text.partition("\n")[0] == headline for note in node.notes):
+                return node
+        return None
+
+
+class RecompileReason(Reason):
+    """A guard that failed. `text` is the guard as torch put it.
+
+    Attributes:
+        against: The id of the earlier compile that has the guard.
+        subject: What it tests, such as `"x.size()[0]"`.
+        old: The value or the condition that it was compiled for, as text. None is unknown.
+        new: The value in the call that failed it, likewise.
+        caller: The line that made that call, where it is known.
+        earlier: The first Graph of the earlier compile, or None.
+    """
+
+    against: str
+    subject: str
+    old: str | None
+    new: str | None
+    caller: str
+    earlier: Graph | None = None
+    _of: Reason
+
+    @property
+    def node(self) -> Node | None:
+        return self._of.node
+
+    @property
+    def change(self) -> Change | None:
+        """The difference between the two compiles' first graphs, or None if either made none."""
+        return difference(self.earlier, self.graph) if self.earlier and self.graph else None
+
+
+@dataclass(frozen=True, repr=False)
+class Compile:
+    """One compile of one function, with all its attempts.
+
+    Attributes:
+        id: Such as `"0/1"`, for the second compile of the first frame. An export's is `"-"`.
+        rank: The process's rank, or None.
+        function: The function's name.
+        where: Its file and line.
+        graphs: Its stages.
+        breaks: Its graph breaks.
+        recompile_reasons: A failed guard for each earlier compile of the function.
+        specialisations: The symbolic sizes that were fixed to a number.
+        failures: Its error, or what makes an export unsound.
+        notes: The rest, such as why it made no graph.
+        caches: Each lookup, with its `cache`, `outcome` and `reason`.
+        phases: The seconds that each phase took, without those of the others.
+        seconds: Their sum, or None if torch logged no time.
+    """
+
+    id: str
+    rank: int | None
+    function: str
+    where: str
+    graphs: list[Graph]
+    breaks: list[Reason]
+    recompile_reasons: list[RecompileReason]
+    specialisations: list[Reason]
+    failures: list[Reason]
+    notes: list[Reason]
+    caches: list[Lookup]
+    phases: dict[str, float]
+    seconds: float | None
+
+    def __repr__(self) -> str:
+        figures = [_count(len(self.graphs), "graph"), *filter(None, [_time(self.seconds)])]
+        named = " ".join(filter(None, [_label(self), self.function, _bracketed(self.where)]))
+        lines = [f"{named}: {', '.join(figures)}"]
+        lines += [f"  {title}: {text}" for title, text in _details(self)]
+        return "\n".join(map(printable, lines))
+
+    def _repr_html_(self) -> str:
+        return _table([self])
+
+
+class Compiles(list[Compile]):
+    """In the order of the log. It prints as a report, and displays as a table."""
+
+    def report(self, most: int | None = None) -> str:
+        if not self:
+            return "No compiles. Load a TORCH_TRACE log, or use record() round torch.compile."
+        shown = self._shown(most)
+        return "\n".join([self._totals(), *map(repr, shown), *self._more(shown)])
+
+    def __repr__(self) -> str:
+        return self.report(_MOST_COMPILES)
+
+    def _repr_html_(self) -> str | None:
+        shown = self._shown(_MOST_COMPILES)
+        parts = [f"<p>{self._totals()}</p>", _table(shown), *self._more(shown)]
+        return "".join(parts) if self else None
+
+    def _totals(self) -> str:
+        counts = {
+            "graph break": sum(len(each.breaks) for each in self),
+            "recompile": sum(bool(each.recompile_reasons) for each in self),
+            "specialisation": sum(len(each.specialisations) for each in self),
+            "failure": sum(len(each.failures) for each in self),
+        }
+        seconds = _time(sum(each.seconds or 0 for each in self) or None)
+        found = ", ".join(_count(count, noun) for noun, count in counts.items() if count)
+        total = _count(len(self), "compile") + (seconds and f" in {seconds}")
+        return f"{total}: {found}" if found else total
+
+    def _shown(self, most: int | None) -> list[Compile]:
+        """Where there are too many, those that have most to explain."""
+
+        def need(index: int) -> tuple[bool, bool, int]:
+            each = self[index]
+            explained = each.breaks or each.recompile_reasons or each.specialisations
+            return not each.failures, not explained, index
+
+        return [self[index] for index in sorted(sorted(range(len(self)), key=need)[:most])]
+
+    def _more(self, shown: Sequence[Compile]) -> list[str]:
+        more = len(self) - len(shown)
+        return [f"and {_count(more, 'more compile')}"] if more else []
+
+
+def compiles_of(contents: Contents) -> Compiles:
+    graphs = {graph.name: graph for graph in contents.graphs}
+    ordered = sorted(_accounts(contents), key=lambda pair: pair[1].order)
+    return Compiles(_compile(section, account, graphs) for section, account in ordered)
+
+
+def as_json(compile: Compile) -> dict[str, Any]:
+    def plain(reason: Reason) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(reason).items() if name[0] != "_"}
+        named = {name: value.name for name, value in fields.items() if isinstance(value, Graph)}
+        return fields | named
+
+    lists = ("breaks", "recompile_reasons", "specialisations", "failures", "notes")
+    return {
+        **vars(compile),
+        **{name: list(map(plain, getattr(compile, name))) for name in lists},
+        "graphs": [graph.name for graph in compile.graphs],
+        "caches": [
+            {"cache": each.cache, "outcome": each.outcome, "reason": each.reason}
+            for each in compile.caches
+        ],
+    }
+
+
+def _accounts(contents: Contents) -> Iterator[tuple[Section, CompileSummary]]:
+    names: dict[tuple[str, ...], list[str]] = {}
+    for graph in contents.graphs:
+        names.setdefault(graph.path, []).append(graph.name)
+    abandoned: dict[tuple[str, ...], list[Event]] = {}
+    for section in contents.outline:
+        if section.accounts is not None:
+            yield from ((section, account) for account in section.accounts)
+            continue
+        # A file of an earlier release has a section for each attempt, and no more.
+        id = compile_id(section.path)
+        events = abandoned.pop(key := (*section.path[:-1], id), []) + section.events
+        if any(event.kind == "abandoned" for event in section.events):
+            abandoned[key] = [event for event in events if event.kind != "abandoned"]
+        else:
+            own = names.get(section.path, [])
+            yield section, CompileSummary(id, section.title, section.where, events, own)
+
+
+def _compile(section: Section, account: CompileSummary, graphs: dict[str, Graph]) -> Compile:
+    rank = re.fullmatch(r"rank (\d{1,9})", section.path[0])
+    reasons = [(event, _reason(event, graphs)) for event in account.events]
+
+    def of(*kinds: str) -> list[Reason]:
+        return [reason for event, reason in reasons if event.kind in kinds]
+
+    recompiles = [
+        _recompile(guard, event, reason, graphs, first=not index)
+        for event, reason in reasons
+        if event.kind == "recompile"
+        for index, guard in enumerate(event.guards or [Guard("", event.text)])
+    ]
+    phases = dict(account.phases)
+    return Compile(
+        account.id,
+        int(rank[1]) if rank else None,
+        account.title,
+        account.where,
+        [graphs[name] for name in account.graphs if name in graphs],
+        of("graph break"),
+        recompiles,
+        of("specialisation"),
+        of("failure"),
+        of("no graph", "abandoned", "cache hit", "note"),
+        account.caches[:],
+        phases,
+        round(sum(phases.values()), 6) if phases else None,
+    )
+
+
+def _reason(event: Event, graphs: dict[str, Graph]) -> Reason:
+    headline, _, rest = event.text.partition("\n")
+    second = rest.partition("\n")[0].strip().removeprefix("Explanation: ")
+    said = f"{headline.rstrip('.:')}. {shortened(second, _LONGEST)}" if second else headline
+    reason = Reason(said + _at(event.where, event.code))
+    reason.kind, reason.text = event.kind, event.text
+    reason.where, reason.code, reason.graph = event.where, event.code, graphs.get(event.graph)
+    return reason
+
+
+def _recompile(
+    guard: Guard, event: Event, whole: Reason, graphs: dict[str, Graph], first: bool
+) -> RecompileReason:
+    where, code = (event.where, event.code) if first else (guard.where, guard.code)
+    said = guard.text
+    if guard.old or guard.new:
+        spelled = f" ({said})" if len(said) <= _LONGEST_GUARD else ""
+        said = f"{guard.subject}: {guard.old or 'unknown'} -> {guard.new or 'unknown'}{spelled}"
+    said += f", against {guard.against}" if guard.against else ""
+    called = f", called from {_short(event.caller)}" if event.caller and first else ""
+    reason = RecompileReason(said + called + _at(where, code))
+    reason.kind, reason.text, reason.where, reason.code = event.kind, guard.text, where, code
+    reason.where = where or event.caller
+    reason.against, reason.subject, reason.caller = guard.against, guard.subject, event.caller
+    reason.old, reason.new = guard.old or None, guard.new or None
+    reason.graph, reason.earlier = whole.graph, graphs.get(guard.graph)
+    reason._of = whole if first else _reason(Event("recompile", ""), {})
+    return reason
+
+
+def _details(compile: Compile) -> list[tuple[str, str]]:
+    """A title and a line for each thing to say. The guards of older compiles are only counted."""
+    guards = compile.recompile_reasons
+    details = [("recompile", str(each)) for each in guards[:1]]
+    if len(guards) > 1:
+        details.append(("also failed", f"the guards of {', '.join(g.against for g in guards[1:])}"))
+    told = ("cache hit", "no graph") if compile.failures else ("cache hit",)
+    notes = [each for each in compile.notes if each.kind not in told]
+    for reasons in (compile.breaks, compile.specialisations, compile.failures, notes):
+        details += [(each.kind, str(each)) for each in reasons[:_MOST_REASONS]]
+        if len(reasons) > _MOST_REASONS:
+            details.append((reasons[-1].kind, f"and {len(reasons) - _MOST_REASONS:,} more"))
+    if compile.caches:
+        lookups = Counter(
+            f"{each.cache} {each.outcome}{f' ({each.reason})' if each.reason else ''}"
+            for each in compile.caches
+        )
+        said = (text + (f" ×{count}" if count > 1 else "") for text, count in lookups.items())
+        details.append(("caches", ", ".join(said)))
+    if len(compile.phases) > 1:
+        times = (f"{name} {_time(seconds)}" for name, seconds in compile.phases.items())
+        details.append(("time", ", ".join(times)))
+    return details
+
+
+def _table(compiles: Sequence[Compile]) -> str:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        style = 'style="text-align:left;vertical-align:top"'
+        return f"<tr>{''.join(f'<{tag} {style}>{cell}</{tag}>' for cell in cells)}</tr>"
+
+    def safe(text: str) -> str:
+        # A notebook would typeset what stands between two dollar signs.
+        return html.escape(printable(text)).replace("$", "<span>$</span>")
+
+    rows = [row("th", ["compile", "function", "graphs", "time", "why"])]
+    for each in compiles:
+        why = "<br>".join(f"<b>{safe(title)}</b> {safe(text)}" for title, text in _details(each))
+        function = f"{safe(each.function)}<br><small>{safe(_short(each.where))}</small>"
+        seconds = _time(each.seconds).replace(" ", "&nbsp;")
+        rows.append(row("td", [safe(_label(each)), function, str(len(each.graphs)), seconds, why]))
+    return f"<table>{''.join(rows)}</table>"
+
+
+def _label(compile: Compile) -> str:
+    return compile.id if compile.rank is None else f"rank {compile.rank} {compile.id}"
+
+
+def _short(where: str) -> str:
+    return ntpath.basename(where)
+
+
+def _bracketed(where: str) -> str:
+    return f"({_short(where)})" if where else ""
+
+
+def _at(where: str, code: str) -> str:
+    return f" [{_short(where)}{f': {code}' if code else ''}]" if where else ""
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _time(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f"{seconds:,.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"

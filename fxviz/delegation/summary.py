@@ -1,0 +1,131 @@
+"""A delegation report as tables for the Summary tab."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+
+from ..matching.outcome import partition_names
+from ..model.graph import Graph
+from ..model.parts import Overlay, Table
+from ..model.privacy import public
+from .fixes import origin_of
+from .report import Counts, Delegation, Fix, delegation_of
+
+_MOST_ROWS = 300
+_MOST_MERGES = 10
+
+
+def summarise_delegation(graph: Graph) -> None:
+    """Its tables lead the tab. The overlay `origin` lets a row find the nodes that it counts."""
+    if not any(node.status for node in graph.by_id.values()):
+        return
+    report = delegation_of(graph)
+    fallen = (node for each in report.fallbacks for node in each.nodes)
+    if report.fallbacks and "origin" not in graph.user_overlays:
+        graph.overlays["origin"] = public(
+            Overlay("origin", {n.id: origin_of(n) for n in fallen}, combine="count")
+        )
+    tables = [_shares(report), _fixes(report), _merges(report), *_counts(report)]
+    ours = {table.title: table for table in tables if table.rows}
+    graph.summary = ours | {title: t for title, t in graph.summary.items() if title not in ours}
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _shares(report: Delegation) -> Table:
+    graph = report.graph
+    least = "at least " * bool(report.total.unknown)
+    by_ops = f"{least}{report.total.delegated / sum(report.total):.1%}"
+    # A delegate that cannot be opened has a time, but its ops and FLOPs are unknown.
+    rows = [("by ops", "unknown" if report.closed else by_ops)]
+    for name, label in [("flops", "by FLOPs")] * (not report.closed) + [("time_ms", "by time")]:
+        values = graph.overlays[name].values if name in graph.overlays else {}
+        nodes = [
+            (graph.by_id[id], float(value))
+            for id, value in values.items()
+            if not isinstance(value, str)
+        ]
+        # A partition's time is on its call, which has no status.
+        taken = sum(value for n, value in nodes if n.status == "delegated" or n.partition == n.id)
+        if total := sum(value for _, value in nodes):
+            # Rounding must not say that all was taken.
+            share = "over 99.9%" if 0.999 < taken / total < 1 else f"{taken / total:.1%}"
+            if unknown := graph.overlays.get(f"{name}_unknown"):
+                count = len(unknown.values)
+                share += f", leaving out {count:,} op{'s' * (count > 1)}"
+            rows.append((label, share))
+    return public(Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}"))))
+
+
+def _saved(fix: Fix) -> str:
+    return "unknown" if fix.partitions_saved is None else f"{fix.partitions_saved:,}"
+
+
+def _fixes(report: Delegation) -> Table:
+    fixes = report.fixes[:_MOST_ROWS]
+    width = 2 + any(fix.time_ms is not None for fix in fixes)
+    rows = (
+        (f"{fix.name} ×{len(fix.nodes)}", _saved(fix), f"{fix.time_ms or 0:.3g}")[:width]
+        for fix in fixes
+    )
+    # There is no "or" in a search, so a fix of several ops leaves out all the others.
+    origins = dict.fromkeys(op for fix in report.fixes for op in fix.ops)
+    queries = (
+        f"origin={_quoted(fix.ops[0])}"
+        if len(fix.ops) == 1
+        else " ".join(
+            ["has:origin", *(f"origin!={_quoted(op)}" for op in origins if op not in fix.ops)]
+        )
+        for fix in fixes
+    )
+    header = ("op", "partitions saved", "ms")[:width]
+    return public(Table("Fallbacks to fix first", tuple(rows), header, tuple(queries)))
+
+
+def _merges(report: Delegation) -> Table:
+    """A click on a row lights the calls of those partitions."""
+    graph, rows, queries = report.graph, [], []
+    # A partition that is only tagged has no call yet, and its ops stand for it.
+    names, ops = partition_names(graph), defaultdict(list)
+    for node in graph.by_id.values():
+        if node.partition and node.partition not in names:
+            ops[node.partition].append(node)
+    for fix in report.fixes[:_MOST_MERGES]:
+        merged = [id for ids in fix.merges for id in ids]
+        lit = [node for id in merged for node in ([graph[id]] if id in names else ops[id])]
+        if lit and not graph.inherits_status:
+            sets = [" + ".join(names.get(id, id) for id in ids) for ids in fix.merges[:3]]
+            more = f"; and {len(fix.merges) - 3} more" * (len(fix.merges) > 3)
+            # The backend is named once, as in "XNNPACK 3 + 4; 7 + 8".
+            backend = names.get(merged[0], "").rstrip("0123456789")
+            listed = backend + "; ".join(sets).replace(backend, "")
+            rows.append((f"{fix.name}: {listed}{more}", f"{len(merged):,}"))
+            queries.append(f"/^({'|'.join(re.escape(node.name) for node in lit)})$/")
+    header = ("fix", "partitions")
+    return public(Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries)))
+
+
+def _counts(report: Delegation) -> list[Table]:
+    tables = []
+    for what, term, counts in (("op", "op", report.by_op), ("module", "in", report.by_module)):
+        if not any(counts):  # No op has a module path.
+            continue
+        worst = sorted(counts.items(), key=lambda item: -item[1].fallback - item[1].partial)
+        worst, shown = worst[:_MOST_ROWS], [i for i in range(4) if i < 2 or report.total[i]]
+        tables.append(
+            public(
+                Table(
+                    f"Delegation by {what}",
+                    tuple(
+                        (name or "(root)", *(f"{row[i]:,}" for i in shown)) for name, row in worst
+                    ),
+                    ("", *(Counts._fields[i] for i in shown)),
+                    tuple(f"has:status {term}:{_quoted(name)}" for name, _ in worst),
+                )
+            )
+        )
+    return tables

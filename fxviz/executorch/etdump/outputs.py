@@ -1,0 +1,149 @@
+"""Puts the tensors that the runtime logged on their nodes, and compares them with eager ones."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ...fx.snapshot import snapshot_of
+from ...matching.linking import compose
+from ...matching.side import Side
+from ...model.annotations import Annotations
+from ...model.change import Change
+from ...model.errors import FxvizError, one_line
+from ...model.graph import Graph, Node
+from ...model.parts import Overlay, Table, Value
+from ...model.privacy import public
+from ...model.snapshot import Compute, NodeFailure, NodePlan
+from ...verify.distance import max_abs_error, sqnr_db, statistics, tensors_in
+from ..instructions import Instruction, emitted
+from ..pte.slots import SCALAR_TYPES
+from .events import DumpedRun, Logged
+from .fitting import has_shape
+
+EAGER = "eager reference"
+_TITLE = "Logged at run time"
+
+
+def place_outputs(
+    graph: Graph, instructions: dict[int, Instruction], run: DumpedRun, buffer: bytes, name: str
+) -> dict[str, list[torch.Tensor]]:
+    """The logged tensors by node id. Raises FxvizError, having changed nothing."""
+    # Two ops in one call never merge, and neither does one id in two calls.
+    events: dict[tuple[int, Any], list[Logged]] = defaultdict(list)
+    for output in run.outputs:
+        events[output.instruction, output.delegate_id] += output.tensors
+    placed, side = {}, Side(graph)
+    for (index, delegate_id), logged in events.items():
+        own = instructions.get(index)
+        if own is None or not own.is_exact:
+            continue
+        nodes = [
+            graph.by_id[id]
+            for id in (own.nodes if delegate_id is None else own.inner.get(delegate_id, ()))
+        ]
+        makers = nodes if len(nodes) == 1 else side.exits([node.id for node in nodes])
+        # Where several nodes could have made a value, the dump does not say which did.
+        if len(makers) != 1:
+            continue
+        expected = [value for value in makers[0].outputs if value.kind == "tensor"]
+        if len(logged) < len(expected) or not expected:
+            continue
+        logged = logged[-len(expected) :]  # A delegate call logs its inputs first.
+        if all(map(has_shape, logged, expected)) and all(each.offset >= 0 for each in logged):
+            placed[makers[0].id] = [_tensor(each, buffer, name) for each in logged]
+    return placed
+
+
+def _tensor(logged: Logged, buffer: bytes, name: str) -> torch.Tensor:
+    kind, _ = SCALAR_TYPES.get(logged.scalar_type, ("", 0))
+    # A quantised type is logged as the integers that it holds.
+    dtype = getattr(torch, kind.removeprefix("q"), None)
+    negative = min((*logged.sizes, *logged.strides), default=0) < 0
+    if dtype is None or kind.startswith("bits") or negative:
+        raise FxvizError("The dump holds a tensor of an unknown kind. Run the program again.")
+    count = math.prod(logged.sizes)
+    end = logged.offset + count * dtype.itemsize
+    if end > len(buffer):
+        raise FxvizError(
+            f"{name} has {len(buffer):,} bytes, and the dump needs {end:,}. It is truncated, or "
+            "is of another run. Pass the debug buffer that was written with this dump."
+        )
+    if not count:
+        return torch.empty(logged.sizes, dtype=dtype)
+    flat = torch.frombuffer(bytearray(buffer[logged.offset : end]), dtype=dtype)
+    try:
+        return flat.as_strided(logged.sizes, logged.strides)
+    except RuntimeError:
+        return flat.view(logged.sizes)
+
+
+def outputs_of(placed: dict[str, list[torch.Tensor]]) -> Annotations:
+    nans = Overlay("runtime_nan_count", {}, alarm=0)
+    result = Annotations("debug buffer", [nans])
+    for id, tensors in placed.items():
+        rows = []
+        for tensor in tensors:
+            found = statistics([tensor])
+            span = f"{found['min']:.4g} … {found['max']:.4g}" if "min" in found else ""
+            shape = Value("tensor", str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
+            rows.append((str(shape), span, f"{found['nan_count']:,} NaN"))
+        result.blocks.append((id, public(Table(_TITLE, tuple(rows)))))
+        nans.values[id] = statistics(tensors)["nan_count"]
+    return result
+
+
+def compare_with_eager(
+    graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float
+) -> Annotations:
+    """Runs the graph, or else the nearest earlier stage that can be. It warns if none could."""
+    stage: Graph = graph
+    change: Change | None = None
+    why = "it was read from a file, which holds no weights"
+    while True:
+        if stage.snapshot:
+            try:
+                return Annotations(EAGER, _measure(graph, stage, change, args, kwargs, tolerance))
+            except NodeFailure as failure:
+                why = f"{failure.node.id!r} failed with {one_line(failure.cause)}"
+            except FxvizError as error:
+                why = str(error)
+        if stage.incoming is None:
+            warning = f"ETDump: {graph.name!r} has no eager reference: {why}"
+            return Annotations(EAGER, warnings=[warning])
+        change = compose(stage.incoming, change) if change else stage.incoming
+        stage = stage.incoming.before
+
+
+def _measure(
+    graph: Graph,
+    stage: Graph,
+    change: Change | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    tolerance: float,
+) -> list[Overlay]:
+    logged = emitted(graph).logged
+    wanted, old, new = {}, Side(stage), Side(graph)
+    for id in logged:
+        link = change.by_after[id] if change else None
+        twins = old.exits(link.before) if link else [graph.by_id[id]]
+        if len(twins) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
+            wanted[twins[0].id] = id
+    errors = Overlay("runtime_abs_error", {}, combine="max", alarm=tolerance)
+    ratios = Overlay("sqnr_db", {}, "dB", "min")
+
+    def observe(node: Node, step: NodePlan, inputs: list[Any], compute: Compute) -> Any:
+        id, value = wanted.get(node.id), compute(inputs)
+        expected = tensors_in(value)
+        if id and len(expected) == len(actual := logged[id]):
+            errors.values[id] = max(map(max_abs_error, actual, expected))
+            ratios.values[id] = min(map(sqnr_db, actual, expected))
+        return value
+
+    snapshot_of(stage).run(stage, args, kwargs, observe)
+    return [errors, ratios]

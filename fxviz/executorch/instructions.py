@@ -1,0 +1,95 @@
+"""Describes what the ExecuTorch runtime executes for a graph: its instructions and delegates."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ..fx.partitions import border_table, mark_call, mark_fallbacks
+from ..model.graph import Graph
+from ..model.parts import Look, Table
+from ..model.privacy import public
+from ..ops.backends import backend_name, is_operator
+
+# What lowering adds to the name of an op, without making it another op.
+_DRESSING = re.compile(r"^_+|^et_(?=view)|_dim_order|_copy$|_+$")
+
+
+class Instruction(Struct, frozen=True):
+    # "unknown" where the source does not say, as an ETRecord does not for one with no debug handle.
+    kind: Literal["kernel", "delegate", "other", "unknown"]
+    # A kernel as the runtime names it, such as "cumsum.out", or a delegate's backend. May be "".
+    name: str
+    # The ids of the nodes whose work it does: one, or several that share it, or none.
+    nodes: tuple[str, ...]
+    # For a delegate: the nodes behind each of the debug ids that it may log.
+    inner: dict[int | str, tuple[str, ...]] = {}
+    # False where it does only some of its nodes' work, so that its result is none of theirs.
+    is_exact: bool = True
+
+
+@dataclass
+class Emitted:
+    """What is kept of a stage from after `to_executorch()`, for a dump that comes later."""
+
+    instructions: list[Instruction]
+    # The ExecutorchProgramManager, if the stage is live.
+    manager: Any = None
+    # Whether every instruction is listed, with its name. An ETRecord's are not.
+    is_complete: bool = True
+    # The tensors that the runtime logged, by node id.
+    logged: dict[str, Any] = field(default_factory=dict)
+
+
+def mark_emitted(graph: Graph, instructions: list[Instruction], manager: Any = None) -> None:
+    graph.extras[Emitted], graph.keeps_decisions = Emitted(instructions, manager), True
+
+
+def op_name(kernel: str) -> str:
+    """The same for an op and for the kernel that runs it: `permute` for `permute_copy.out`."""
+    return _DRESSING.sub("", kernel.rpartition("::")[2].partition(".")[0])
+
+
+def is_emitted(graph: Graph) -> bool:
+    return Emitted in graph.extras
+
+
+def emitted(graph: Graph) -> Emitted:
+    """For a graph that `is_emitted`."""
+    record: Emitted = graph.extras[Emitted]
+    return record
+
+
+def mark_delegates(graph: Graph) -> None:
+    """Does nothing to a graph that calls no delegate, or whose calls are marked already."""
+    from ..fx.snapshot import snapshot_of
+
+    calls = [n for n in graph.by_id.values() if n.subgraphs and n.subgraphs[0].kind == "partition"]
+    if all(call.partition == call.id for call in calls):
+        return
+    for call in calls:  # Outer calls come first, so the innermost backend wins.
+        module = snapshot_of(graph).attributes[call.refs[0][1].node]
+        mark_call(call, call.subgraphs[0], str(module.backend_id), True)
+        call.look = Look("op", call.look.label, public(f"{len(module.processed_bytes):,} B blob"))
+        call.blocks += (delegate_table(module), border_table(call))
+    mark_fallbacks(graph.by_id.values())
+
+
+def mark_whole(graph: Graph, lowered: Any) -> None:
+    """For the contents of one LoweredBackendModule, which no node calls."""
+    backend, table = str(lowered.backend_id), delegate_table(lowered)
+    for node in filter(is_operator, graph.walk()):
+        node.status, node.backend = "delegated", backend
+        node.partition, node.blocks = f"{backend_name(backend)} 1", (table,)
+
+
+def delegate_table(lowered: Any) -> Table:
+    rows = [public(("blob", f"{len(lowered.processed_bytes):,} bytes"))]
+    for spec in lowered.compile_specs:
+        value = bytes(spec.value)
+        printable = value.isascii() and value.decode().isprintable()
+        rows.append((str(spec.key), value[:200].decode() if printable else value[:32].hex(" ")))
+    return Table("Delegate", tuple(rows))

@@ -1,0 +1,75 @@
+"""Where `to_executorch()` put each tensor, for how long, and what is alive at the peak."""
+
+from __future__ import annotations
+
+from itertools import accumulate
+from typing import Any
+
+from ..fx.snapshot import snapshot_of
+from ..fx.values import leaves
+from ..model.graph import Graph, Node
+from ..model.parts import Overlay, Table
+from ..model.privacy import public
+
+
+def add_memory_plan(graph: Graph) -> None:
+    planned = _planned(graph)
+    if not planned:
+        return
+    names = [node.name for node in graph.nodes]
+    last = len(names) - 1
+    changes = [0] * (last + 2)
+    owner: Any = snapshot_of(graph).levels[""].owner
+    sizes = owner.meta.get("non_const_buffer_sizes", ())
+    arenas = {arena: size for arena, size in enumerate(sizes) if size}
+    for node, specs in planned.items():
+        rows: list[tuple[str, ...]] = []
+        scratch = {id(each.spec): each.label for each in _scratch(graph, node)}
+        for spec in specs:
+            start, end = (min(step, last) for step in spec.lifetime)
+            changes[start] += spec.allocated_memory
+            changes[end + 1] -= spec.allocated_memory
+            place = f"arena {spec.mem_id}, offset {spec.mem_offset:,}"
+            what = f"scratch {scratch[id(spec)]}".rstrip() if id(spec) in scratch else "place"
+            rows.append((what, place, f"{spec.allocated_memory:,} B"))
+            rows.append(("lifetime", f"{names[start]} to {names[end]}", f"{start} – {end}"))
+        node.blocks += (public(Table("Memory", tuple(rows))),)
+
+    totals = list(accumulate(changes))
+    peak = totals.index(max(totals))
+    alive = {
+        node.id: sum(s.allocated_memory for s in specs if s.lifetime[0] <= peak <= s.lifetime[1])
+        for node, specs in planned.items()
+    }
+    largest = sorted(((id, size) for id, size in alive.items() if size), key=lambda item: -item[1])
+    graph.overlays["bytes_at_peak"] = Overlay("bytes_at_peak", dict(largest), "B")
+    plan = [(f"arena {arena}", f"{size:,} B") for arena, size in sorted(arenas.items())]
+    plan.append((f"peak, at {names[peak]}", f"{totals[peak]:,} B"))
+    graph.summary["Memory plan"] = public(
+        Table("Memory plan", tuple(plan), queries=("",) * len(arenas) + (names[peak],))
+    )
+    rows_at_peak = tuple((id, f"{size:,} B") for id, size in largest)
+    graph.summary["Alive at the peak"] = public(
+        Table("Alive at the peak", rows_at_peak, queries=tuple(id for id, _ in largest))
+    )
+
+
+def _planned(graph: Graph) -> dict[Node, list[Any]]:
+    """Each tensor once, under the node that makes it. Its `alloc` and `getitem` share its spec."""
+    seen: set[int] = set()
+    result: dict[Node, list[Any]] = {}
+    for node in graph.nodes:
+        if node.look.form in ("scratch", "output") or node.target == "executorch.exir.memory.view":
+            continue
+        results = leaves(snapshot_of(graph).calls[node.id].meta.get("spec"))
+        for spec in (*results, *(each.spec for each in _scratch(graph, node))):
+            placed = getattr(spec, "mem_offset", None) is not None and None not in spec.lifetime
+            if placed and id(spec) not in seen:
+                seen.add(id(spec))
+                result.setdefault(node, []).append(spec)
+    return result
+
+
+def _scratch(graph: Graph, node: Node) -> list[Any]:
+    """The buffers that a delegate needs only while it runs. ExecuTorch plans them from 1.6."""
+    return list(snapshot_of(graph).calls[node.id].meta.get("delegate_scratch", ()))

@@ -1,0 +1,142 @@
+"""Reads the parts of a `.pte` file and of its XNNPACK blobs, without their weights.
+
+The file is a flatbuffer that describes the program, and then segments that hold the weights and
+the delegates' blobs. A header inside the flatbuffer says where the one ends and the others start.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+# At this offset: a mark, the header's length, the flatbuffer's size and the segments' start.
+_HEADER, _AT, _MARK = struct.Struct("<4sIQQ"), 8, b"eh00"
+_IN_SEGMENT = 1
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A run of bytes in a file or in memory, which is read only as far as it is asked for."""
+
+    source: Path | bytes
+    start: int
+    size: int
+    backend: str = ""
+
+    @classmethod
+    def of(cls, path: Path) -> Blob:
+        return cls(path, 0, path.stat().st_size)
+
+    def part(self, offset: int, size: int) -> Blob:
+        if offset + size > self.size:
+            raise ValueError("a segment ends past the end of the file")
+        return Blob(self.source, self.start + offset, size)
+
+    def is_program(self) -> bool:
+        return bool(re.fullmatch(rb"ET\d\d", self.read(4, 4)))
+
+    def __len__(self) -> int:
+        return self.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        start, size = self.start + offset, max(min(size, self.size - offset), 0)
+        if isinstance(self.source, bytes):
+            return self.source[start : start + size]
+        with self.source.open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+
+def read_program(whole: Blob, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:
+    """ExecuTorch's `Program`, and its segments, which stay on disk."""
+    mark, length, size, base = _HEADER.unpack(whole.read(_AT, _HEADER.size))
+    if mark == _MARK:
+        # With the segments' start at 0, ExecuTorch does not look for them.
+        end = _AT + _HEADER.size
+        header = _HEADER.pack(mark, length, size, 0)
+        data = whole.read(0, _AT) + header + whole.read(end, size - end)
+        if len(data) != size:
+            raise ValueError("its program ends past the end of the file")
+    else:
+        data, base = whole.read(0, len(whole)), 0
+    file = deserialize(data)
+    # Older releases return the program itself.
+    program = getattr(file, "program", file)
+    return program, [whole.part(base + each.offset, each.size) for each in program.segments or ()]
+
+
+def delegate_blobs(program: Any, plan: Any, segments: list[Blob]) -> list[Blob]:
+    """What each delegate of a method is given to run."""
+    blobs = []
+    for delegate in plan.delegates:
+        if delegate.processed.location == _IN_SEGMENT:
+            blob = segments[delegate.processed.index]
+        else:
+            data = bytes(program.backend_delegate_data[delegate.processed.index].data)
+            blob = Blob(data, 0, len(data))
+        blobs.append(replace(blob, backend=str(delegate.id)))
+    return blobs
+
+
+XNNPACK = "XnnpackBackend"
+_SECONDS = 60
+_BATCH = 200
+# flatc prints these bare, which is not JSON.
+_NOT_FINITE = re.compile(r"(?<=[ \[])(-?inf|-?nan)(?=,?$)", re.MULTILINE)
+
+
+def decode_blobs(blobs: list[Blob]) -> dict[Blob, Any]:
+    """For each of XNNPACK's blobs, its graph or the error that it gave."""
+    distinct = list(dict.fromkeys(blobs))
+    result: dict[Blob, Any] = {}
+    for start in range(0, len(distinct), _BATCH):
+        result |= _decode_or_explain(distinct[start : start + _BATCH])
+    return result
+
+
+def _decode_or_explain(blobs: list[Blob]) -> dict[Blob, Any]:
+    try:
+        return dict(zip(blobs, _decode(dict(enumerate(blobs))), strict=True))
+    except Exception as error:
+        if len(blobs) == 1:
+            return dict.fromkeys(blobs, error)
+    return {blob: _decode_or_explain([blob])[blob] for blob in blobs}
+
+
+def _decode(blobs: dict[int, Blob]) -> list[Any]:
+    from executorch.backends.xnnpack.serialization.xnnpack_graph_serialize import XNNHeader
+
+    schema = resources.files("executorch.backends.xnnpack.serialization") / "schema.fbs"
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        (folder / "schema.fbs").write_bytes(schema.read_bytes())
+        for index, blob in blobs.items():
+            header = XNNHeader.from_bytes(blob.read(0, XNNHeader.EXPECTED_LENGTH))
+            graph = blob.read(header.flatbuffer_offset, header.flatbuffer_size)
+            (folder / f"{index}.bin").write_bytes(graph)
+        options = ["--json", "--strict-json", "--defaults-json", "--raw-binary", "schema.fbs"]
+        command = [_flatc(), *options, "--", *(f"{index}.bin" for index in blobs)]
+        if subprocess.run(command, cwd=folder, capture_output=True, timeout=_SECONDS).returncode:
+            raise ValueError("it does not fit the schema of the installed executorch")
+        texts = [(folder / f"{index}.json").read_text("utf-8") for index in blobs]
+    return [json.loads(_NOT_FINITE.sub(r'"\1"', text)) for text in texts]
+
+
+def _flatc() -> str:
+    # A notebook's kernel often runs without its environment's scripts on PATH.
+    shipped = [str(resources.files("executorch") / "data" / "bin"), sysconfig.get_path("scripts")]
+    found = shutil.which("flatc", path=os.pathsep.join(shipped)) or shutil.which("flatc")
+    if found is None:
+        raise FileNotFoundError("flatc, which comes with executorch, was not found")
+    return found

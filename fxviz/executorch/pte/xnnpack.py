@@ -1,0 +1,118 @@
+"""The ops inside an XNNPACK blob, as a subgraph of the call that runs them."""
+
+from __future__ import annotations
+
+import re
+from math import prod
+from typing import Any
+
+from ...cost.flops import KnownCosts
+from ...model.graph import Node
+from ...model.parts import Look, Ref, Value
+from ...ops.builder import GraphBuilder
+from ...ops.labels import caption_of, family_of
+from .slots import Namer
+
+_INPUT, _OUTPUT = 1, 2
+_NO_VALUE = 0xFFFFFFFF
+_NO_HANDLE = 65535
+_DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+# The ATen op of the same family, where XNNPACK's name does not give the family away.
+_LIKE = {
+    "FullyConnected": "linear",
+    "ApproxGelu": "gelu",
+    "BatchMatrixMultiply": "bmm",
+    "DepthwiseConv2d": "conv2d",
+    "GlobalAvgPooling2d": "mean",
+    **{f"Concatenate{count}": "cat" for count in range(2, 6)},
+}
+
+
+def _tensors(blob: dict[str, Any]) -> dict[int, dict[str, Any]]:
+    unions = (value["xvalue_union"] for value in blob["xvalues"])
+    tensors = (union.get("tensor_value", union) for union in unions)
+    return {tensor["id_out"]: tensor for tensor in tensors}
+
+
+def input_count(blob: dict[str, Any]) -> int:
+    """How many of the call's arguments are inputs. The rest are its outputs."""
+    return int(min(t["external_id"] for t in _tensors(blob).values() if t["flags"] & _OUTPUT))
+
+
+def read_partition(
+    builder: GraphBuilder, blob: dict[str, Any], call: Node, operands: list[Any], costs: KnownCosts
+) -> None:
+    """Fill the subgraph of `call`, and add what its ops cost to `costs`."""
+    tensors, made, namer = _tensors(blob), dict[int, Ref](), Namer(builder)
+    builder.expect(len(blob["xnodes"]))
+
+    def add(stem: str, op: str, target: str, look: Look, ids: list[int]) -> Node:
+        node = namer.add(stem, op, target)
+        node.look = look
+        node.backend, node.partition = call.backend, call.id
+        node.outputs = [_value(tensors[id]) for id in ids]
+        made.update({id: Ref(node.id, index) for index, id in enumerate(ids)})
+        return node
+
+    for id, tensor in tensors.items():
+        if tensor["flags"] & _INPUT:
+            index = tensor["external_id"]
+            node = add("input", "placeholder", "", Look("input", f"input {index}"), [id])
+            node.role = "input"
+            node.outer = operands[index] if isinstance(operands[index], Ref) else None
+        elif tensor["constant_buffer_idx"]:
+            add("constant", "placeholder", "", Look("weight", "constant"), [id]).role = "constant"
+    for saved in blob["xnodes"]:
+        label, fields = saved["xnode_union_type"].removeprefix("XNN"), saved["xnode_union"]
+        args: dict[str, Any] = {}
+        outputs = []
+        for key, value in {**fields, **saved.get("output_min_max", {})}.items():
+            if not key.endswith("_id"):
+                args[key] = float(value) if value in ("inf", "-inf", "nan", "-nan") else value
+            elif key.startswith("output"):
+                outputs.append(value)
+            elif value != _NO_VALUE and _in_use(label, key):
+                args[key.removesuffix("_id")] = made[value]
+        family = family_of("op", _LIKE.get(label, label.removeprefix("Static")))
+        stem = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", label).lower()
+        look = Look("op", label, caption_of(args), family)
+        node = add(stem, "call_function", f"xnnpack.{label}", look, outputs)
+        builder.set_arguments(node, args)
+        node.status, costs.flops[node.id] = "delegated", _flops(label, fields, tensors)
+        if saved["debug_handle"] != _NO_HANDLE:
+            node.meta = {"debug_handle": str(saved["debug_handle"])}
+    returned = {t["external_id"]: made[id] for id, t in tensors.items() if t["flags"] & _OUTPUT}
+    results = [returned.get(len(operands) + index) for index in range(len(call.outputs))]
+    output = add("output", "output", "output", Look("output", "output"), [])
+    builder.set_arguments(output, {"result": tuple(results)})
+    builder.bind_results()
+    inside = builder.close().nodes
+    # The blob does not say which of its sizes vary, so any of them may if one outside does.
+    if not costs.bounded.isdisjoint([call.id, *call.inputs]):
+        costs.bounded.update(node.id for node in inside if node.role != "constant")
+
+
+def _flops(label: str, fields: dict[str, Any], tensors: dict[int, dict[str, Any]]) -> int | None:
+    """XNNPACK lays its filters out in its own ways, so a convolution is counted from its fields."""
+
+    def sizes(field: str) -> list[int]:
+        return list(tensors[fields[f"{field}_id"]].get("dims", ()))
+
+    if label in ("FullyConnected", "BatchMatrixMultiply"):
+        return 2 * prod(sizes("output")) * prod(sizes("input1")[-1:])
+    if label not in ("Conv2d", "DepthwiseConv2d", "ConvTranspose2d"):
+        return None
+    window = int(fields["kernel_height"] * fields["kernel_width"])
+    if label == "ConvTranspose2d":
+        return 2 * prod(sizes("input1")) * window * int(fields["group_output_channels"])
+    return 2 * prod(sizes("output")) * window * int(fields["group_input_channels"])
+
+
+def _in_use(label: str, field: str) -> bool:
+    """Every concatenation has five inputs in the schema, and may leave the spare ones at 0."""
+    return not label.startswith("Concatenate") or field[len("input")] <= label[-1]
+
+
+def _value(tensor: dict[str, Any]) -> Value:
+    dtype = str(tensor["datatype"]).removeprefix("xnn_datatype_")
+    return Value("tensor", _DTYPES.get(dtype, dtype), tuple(tensor.get("dims", ())))

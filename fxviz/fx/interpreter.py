@@ -1,0 +1,297 @@
+"""Runs a stage as it was when it was captured. Whatever it may write to is a copy."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import fx
+
+from ..model.graph import Graph, Node
+from ..model.snapshot import Evaluate, NodeFailure, NodePlan, RunOutput, Written
+from .bodies import wraps_program
+from .compat import DIFFERENTIATING, GUARDS, outside_modes, transform_depth
+from .effects import plan
+from .isolation import storage_of
+from .modes import OutsideTransforms, same_modes, unwrapped
+from .nesting import Nest, cloned, copy_of, flatten
+from .rebuild import without_out
+from .snapshot import snapshot_of
+from .state import restored
+from .targets import is_observer
+from .values import leaves
+from .weights import map_module
+
+# The bodies of other control flow run many times or under vmap, so a node has no one value.
+_RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation_checkpoint")
+# What these leave in memory would show as NaNs, and as errors between stages.
+_UNSET = re.compile(r"_?(new_)?empty(_like|_strided|_permuted|_dim_order)?")
+
+
+def run_stage(
+    graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
+) -> RunOutput:
+    """Raises NodeFailure, or FxvizError if the inputs do not fit. Every stage gets one seed."""
+    with outside_modes(), restored(args, kwargs) as state, same_modes() as note_mode:
+        run = _Run(graph, note_mode)
+        for node in graph.walk():
+            for value in run.stateful(node):
+                state.keep(value)
+        torch.default_generator.manual_seed(0)
+        # Dynamo writes no call to turn autograd on for `grad` if it was on already.
+        torch.set_grad_enabled(any(n.target.endswith(DIFFERENTIATING) for n in graph.walk()))
+        given, nest = flatten((tuple(args), dict(kwargs)))
+        copies = list(map(copy_of, given))
+        inputs = run.snapshot.levels[""].signature.bind(*nest.fill(copies))
+        holders = {id(inputs[node.live]): node.id for node in graph.nodes if node.live in inputs}
+        for number, (tensor, copy) in enumerate(zip(given, copies, strict=True), 1):
+            run.state[f"input {number}"] = Written(tensor, copy, holders.get(id(copy)))
+        results = run.graph(graph, inputs, evaluate)
+        makers = leaves(fx.map_arg(run.returned, lambda live: graph.find(live).id))
+        keys = _keys(results, run.snapshot.levels[""].signature.results)
+        return RunOutput(_flat(makers, leaves(results)), run.state, keys=keys)
+
+
+def _keys(results: Any, nest: Nest | None) -> tuple[str, ...]:
+    """`nest` is how the caller gets them, where the graph returns a flat list."""
+    if nest is None:
+        return tuple(flatten(results)[1].keys)
+    pairs = zip(nest.keys, leaves(results), strict=False)
+    return tuple(key for key, value in pairs if isinstance(value, torch.Tensor))
+
+
+def _flat(makers: list[Any], values: list[Any]) -> list[tuple[str | None, Any]]:
+    """One node may return several tensors, or an object that holds some."""
+    ids = makers if len(makers) == len(values) else [None] * len(values)
+    return [
+        (id if isinstance(id, str) else None, part)
+        for id, value in zip(ids, values, strict=True)
+        for part in ([value] if isinstance(value, int | float) else flatten(value)[0])
+    ]
+
+
+def _shares_memory(made: Any, inputs: Sequence[Any]) -> bool:
+    if transform_depth():  # Its tensors have no storage to ask.
+        return False
+    mine, theirs = (
+        {id(storage_of(each)) for each in leaves(values) if isinstance(each, torch.Tensor)}
+        for values in (made, inputs)
+    )
+    return bool(mine & theirs)
+
+
+def _just_compute(node: Node, step: NodePlan, inputs: list[Any], compute: Any) -> Any:
+    return compute(inputs)
+
+
+class _OnlyOnce(Exception):
+    """A call cannot be made aside, so its node gets no error of its own."""
+
+
+class _Run:
+    def __init__(self, root: Graph, note_mode: Callable[[Any], None]) -> None:
+        self.note_mode = note_mode
+        self.snapshot, self.steps = snapshot_of(root), plan(root)
+        self.state: dict[str, Written] = {}
+        # A lifted weight's name in the model, which is the same in every stage.
+        self.names = {
+            prefix + spec.arg.name: str(spec.target)
+            for prefix, level in self.snapshot.levels.items()
+            for spec in (level.program.graph_signature.input_specs if level.program else ())
+        }
+        # A module that is called twice sees what its first call did to its buffers.
+        self.modules: dict[str, Any] = {}
+        # The arguments of the outermost `output` that are the user's results.
+        self.returned: Any = ()
+
+    def stateful(self, node: Node) -> list[Any]:
+        """The user's own objects that a node may change, such as a module or a generator."""
+        if node.subgraphs or self.steps[node.id][1].key:
+            return []
+        call = self.snapshot.calls[node.id]
+        arguments = leaves((call.args, call.kwargs))
+        found: list[Any] = [each for each in arguments if type(each) is torch.Generator]
+        if isinstance(call.target, FunctionType):
+            found.append(call.target)
+        held = self.snapshot.attributes.get(node.id)
+        if not (held is None or isinstance(held, torch.Tensor | fx.GraphModule)):
+            found += [] if wraps_program(held) else [held]
+        return found
+
+    def graph(self, graph: Graph, given: dict[Any, Any], evaluate: Evaluate) -> Any:
+        env: dict[str, Any] = {}
+        steps = self.steps
+        last_user = {id: node for node in graph.nodes for id in steps[node.id][0].inputs}
+        for node in graph.nodes:
+            step = steps[node.id][0]
+            try:
+                inputs = [env[id] for id in step.inputs]
+                if node.op == "output":
+                    return self._results(node, inputs)
+                if node.look.form == "scratch":
+                    env[node.id] = None
+                elif transform_depth() and evaluate is not _just_compute:
+                    env[node.id] = self._under_transform(node, inputs, given, evaluate)
+                else:
+                    compute = self._computer(node, given, evaluate)
+                    env[node.id] = evaluate(node, step, inputs, compute)
+            except NodeFailure:
+                raise
+            except Exception as error:
+                # Control flow wraps what its bodies raise.
+                inner = error.__cause__ or error.__context__
+                failure = inner if isinstance(inner, NodeFailure) else NodeFailure(node, error)
+                raise failure from None
+            for id in step.inputs:
+                if last_user[id] is node:
+                    env.pop(id, None)
+        return None
+
+    def _computer(self, node: Node, given: dict[Any, Any], evaluate: Evaluate) -> Any:
+        if node.op not in ("placeholder", "get_attr"):
+            return functools.partial(self._compute, node, evaluate)
+        value = given[node.live] if node.live in given else self._held(node, self.steps[node.id][0])
+        return lambda *_: value
+
+    def _under_transform(
+        self, node: Node, inputs: list[Any], given: dict[Any, Any], evaluate: Evaluate
+    ) -> Any:
+        """Computes a node once under `vmap` or the like, while `evaluate` works outside that."""
+        step = self.steps[node.id][0]._replace(key=None, transforms=transform_depth())
+        made = seen = None
+        with OutsideTransforms() as outside:
+            compute = self._computer(node, given, evaluate)
+
+            def once(_: Sequence[Any], aside: bool = False) -> Any:
+                nonlocal made, seen
+                if aside:
+                    raise _OnlyOnce
+                made = outside.inside(lambda: compute(inputs))
+                seen = unwrapped(made)
+                return seen
+
+            value = evaluate(node, step, list(map(unwrapped, inputs)), once)
+        return value if seen is made else made
+
+    def _held(self, node: Node, step: NodePlan) -> Any:
+        value = self.snapshot.attributes[node.id]
+        if not isinstance(value, torch.Tensor | torch.Generator):
+            return value
+        name = self.names.get(node.id, node.target)
+        known = self.state.get(name)  # Several nodes may name one buffer.
+        if known is None or known.after is known.before:
+            known = self.state[name] = Written(
+                value, cloned(value) if step.exposed else value, node.id
+            )
+        return known.after
+
+    def _results(self, output: Node, inputs: list[Any]) -> Any:
+        """A functional program returns the new values of its state before the user's results."""
+        graph, returned = output.graph, self.snapshot.calls[output.id].args[0]
+        values = dict(zip(self.steps[output.id][1].reads, inputs, strict=True))
+        program = self.snapshot.levels[graph.prefix].program
+        specs = program.graph_signature.output_specs if program else []
+        if specs and len(specs) == len(returned):
+            for spec, live in zip(specs, returned, strict=True):
+                if spec.kind.name.endswith("MUTATION"):
+                    self._write(graph, program, spec.target, values[live], graph.find(live).id)
+            pairs = zip(specs, returned, strict=True)
+            returned = [live for spec, live in pairs if spec.kind.name.endswith("OUTPUT")]
+        if graph.caller is None:
+            self.returned = returned
+        return fx.map_arg(returned, values.__getitem__)
+
+    def _write(self, graph: Graph, program: Any, target: str, value: Any, maker: str) -> None:
+        specs = program.graph_signature.input_specs
+        holder = graph[next(s.arg.name for s in specs if target in (s.target, s.arg.name))]
+        if holder.id in self.snapshot.attributes:
+            self.state[target] = Written(
+                self.snapshot.attributes[holder.id], value, holder.id, maker
+            )
+        for name, written in self.state.items():
+            if written.holder == holder.id:
+                self.state[name] = written._replace(after=value, maker=maker)
+
+    def _compute(
+        self, node: Node, evaluate: Evaluate, inputs: Sequence[Any], aside: bool = False
+    ) -> Any:
+        """`aside` makes the call so that it leaves no trace: on copies, and unobserved."""
+        call, (step, effects) = self.snapshot.calls[node.id], self.steps[node.id]
+        if not aside or effects.key:
+            made = self._call(node, call, dict(zip(effects.reads, inputs, strict=True)), evaluate)
+            self.note_mode(made)
+            # An op may return its input unannounced, and no later write may reach that input.
+            unannounced = step.exposed and effects.key and not effects.aliases
+            return cloned(made) if unannounced and _shares_memory(made, inputs) else made
+        # A call that takes no tensor may enter or leave a mode.
+        if not flatten(inputs)[0] and torch.Generator not in map(type, inputs):
+            raise _OnlyOnce
+        kept = self.state, self.modules
+        self.state, self.modules = {}, {}
+        try:
+            with restored(*self.stateful(node)):
+                values = dict(zip(effects.reads, map(cloned, inputs), strict=True))
+                return self._call(node, call, values, _just_compute)
+        finally:
+            self.state, self.modules = kept
+
+    def _call(self, node: Node, call: Any, values: dict[Any, Any], evaluate: Evaluate) -> Any:
+        target, kwargs = call.target, call.kwargs
+        if self.snapshot.is_planned and node.op == "call_function":
+            target, kwargs = without_out(node, target, kwargs)
+        args, kwargs = fx.map_arg((call.args, kwargs), values.__getitem__)
+        if node.subgraphs:
+            return self._with_bodies(node, target, args, kwargs, evaluate)
+        if node.op == "call_method":
+            return getattr(args[0], target)(*args[1:], **kwargs)
+        if node.op == "call_module":
+            return self._module(node).forward(*args, **kwargs)
+        made = target(*args, **kwargs)
+        if "empty" in node.target and _UNSET.fullmatch(node.look.label):
+            with contextlib.suppress(AttributeError):
+                made.zero_()
+        return made
+
+    def _module(self, node: Node) -> Any:
+        key, original = node.graph.prefix + node.target, self.snapshot.attributes[node.id]
+        if node.target == GUARDS:
+            return original
+        module = self.modules.get(key) or map_module(original, copy_of)
+        if is_observer(original):  # What it keeps is the quantiser's, and no state of the model.
+            return module
+        for (name, before), after in zip(original.named_buffers(), module.buffers(), strict=True):
+            self.modules[key] = module
+            self.state[f"{node.target}.{name}"] = Written(before, after, node.id)
+        return module
+
+    def _with_bodies(
+        self, node: Node, target: Any, args: Any, kwargs: Any, evaluate: Evaluate
+    ) -> Any:
+        def runner(body: Graph, inner: Evaluate) -> Callable[..., Any]:
+            signature = self.snapshot.levels[body.prefix].signature
+            return lambda *a, **k: self.graph(body, signature.bind(a, k), inner)
+
+        first = node.subgraphs[0]
+        if first.kind == "module":
+            return runner(first, evaluate)(*args, **kwargs)
+        if first.kind == "partition":
+            return runner(first, evaluate)(*args[1:])
+        inner = evaluate if node.look.label.startswith(_RUN_ONCE) else _just_compute
+        bodies = iter(node.subgraphs)
+        args, kwargs = fx.node.map_aggregate(
+            (args, kwargs),
+            lambda a: runner(next(bodies), inner) if isinstance(a, fx.GraphModule) else a,
+        )
+        if node.look.label == "cond":
+            return args[1 if args[0] else 2](*args[3])
+        # These two only tell autograd what to do, and take nothing but a real module.
+        if node.look.label == "tag_activation_checkpoint":
+            return args[0](*args[1:])
+        if node.look.label == "autograd_function_apply":
+            return args[0](*args[2:])[0]
+        return target(*args, **kwargs)

@@ -1,0 +1,151 @@
+"""Keeps fxviz's own runs from changing the user's tensors, random generators and logs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .compat import TRACER_LOGGERS, TorchDispatchMode, handle_of, set_version, version_of
+from .targets import schema_of
+
+
+def accelerator_in_use() -> str | None:
+    """The type of the accelerator, if it has been started. To read its state would start it."""
+    if (device := torch.accelerator.current_accelerator()) is None:
+        return None
+    module = torch.get_device_module(device.type)
+    return device.type if getattr(module, "is_initialized", module.is_available)() else None
+
+
+@contextlib.contextmanager
+def same_random_state() -> Iterator[None]:
+    """Puts back the global generators of torch, its accelerator, NumPy and Python."""
+    numpy = sys.modules.get("numpy")
+    python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
+    kind = accelerator_in_use()
+    devices = range(torch.get_device_module(kind).device_count() if kind else 0)
+    try:
+        with torch.random.fork_rng(devices=devices, device_type=kind or "cpu"):
+            yield
+    finally:
+        random.setstate(python_state)
+        if numpy:
+            numpy.random.set_state(numpy_state)
+        if not kind and (started := accelerator_in_use()):  # Nothing had been drawn on it before.
+            module = torch.get_device_module(started)
+            module.manual_seed_all(module.initial_seed())
+
+
+@contextlib.contextmanager
+def quiet_failures() -> Iterator[None]:
+    """Fake tensors log a traceback before they raise. Our warning says it in a line."""
+
+    def is_routine(record: logging.LogRecord) -> bool:
+        return record.levelno < logging.WARNING
+
+    with contextlib.ExitStack() as stack:
+        for logger in map(logging.getLogger, TRACER_LOGGERS):
+            logger.addFilter(is_routine)
+            stack.callback(logger.removeFilter, is_routine)
+        yield
+
+
+# Batch norm and instance norm update these, and their schemas do not say so.
+_STATISTICS = ("running_mean", "running_var")
+_UPDATES = ("training", "use_input_stats")
+
+
+@functools.cache
+def _writable(op: Any) -> tuple[list[tuple[int, str]], tuple[int, str] | None]:
+    """The arguments that an op writes, and the flag that turns its writing on, if it has one."""
+    schema = schema_of(op)
+    arguments = list(enumerate(schema.arguments)) if schema else []
+    declared = [(i, a.name) for i, a in arguments if a.alias_info and a.alias_info.is_write]
+    hidden = [(i, a.name) for i, a in arguments if a.name in _STATISTICS]
+    if declared or not hidden or schema.name.endswith(("backward", "no_training", "functional")):
+        return declared, None
+    return hidden, next(((i, a.name) for i, a in arguments if a.name in _UPDATES), None)
+
+
+def written_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that this call of an op writes into, with lists taken apart."""
+    places, flag = _writable(op)
+    if not places:
+        return []
+
+    def given(index: int, name: str) -> Any:
+        return args[index] if index < len(args) else kwargs.get(name)
+
+    if flag and not given(*flag):
+        return []
+    values = (given(*place) for place in places)
+    lists = (value if isinstance(value, list | tuple) else [value] for value in values)
+    return [item for items in lists for item in items if item is not None]
+
+
+def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """None for a tensor whose numbers are not in one block of its own, such as a sparse one."""
+    wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return None if wrapper or tensor.layout is not torch.strided else tensor.untyped_storage()
+
+
+def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+class Backups:
+    """The earlier contents of tensors and generators."""
+
+    def __init__(self) -> None:
+        self._contents: dict[int, tuple[Any, Any]] = {}
+        self._versions: list[tuple[torch.Tensor, int]] = []
+
+    def save(self, value: Any) -> None:
+        """Only the first call for a storage or a generator copies it."""
+        if isinstance(value, torch.Generator):
+            self._contents.setdefault(handle_of(value), (value, value.get_state()))
+        elif isinstance(value, torch.Tensor) and not value.is_meta:
+            if (version := version_of(value)) is not None:
+                self._versions.append((value, version))
+            storage = storage_of(value)
+            holder = value if storage is None else storage
+            if id(holder) not in self._contents:
+                copy = value.detach().clone() if storage is None else bytes_of(storage).clone()
+                self._contents[id(holder)] = (holder, copy)
+
+    @torch.no_grad()
+    def restore(self) -> None:
+        for holder, copy in self._contents.values():
+            if isinstance(holder, torch.Generator):
+                holder.set_state(copy)
+            elif isinstance(holder, torch.Tensor):
+                holder.copy_(copy)
+            # What was saved in case it would be written may be in read-only memory.
+            elif not torch.equal(bytes_of(holder), copy):
+                if holder.nbytes() != len(copy):
+                    holder.resize_(len(copy))
+                bytes_of(holder).copy_(copy)
+        # Autograd refuses a pending backward pass once a tensor that it needs has a new version.
+        for tensor, version in reversed(self._versions):
+            set_version(tensor, version)
+
+
+class SavingWrites(TorchDispatchMode):
+    """Backs up whatever real ops write, for a tracer that lets some of them run."""
+
+    def __init__(self, backups: Backups) -> None:
+        super().__init__()
+        self.backups = backups
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        for value in (*written_arguments(op, args, kwargs), kwargs.get("generator")):
+            self.backups.save(value)
+        return op(*args, **kwargs)

@@ -1,0 +1,62 @@
+"""Marks what a live graph's partitions hold, and what fell back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+
+from ..model.graph import Graph, Node
+from ..model.parts import Look, Table
+from ..model.privacy import public
+from ..ops.backends import backend_name, is_operator
+
+# What CapabilityBasedPartitioner and the FX splitter call the part that a backend takes.
+_TAKEN = re.compile(r"fused_\d+|_run_on_acc_\d+")
+_SPLIT = re.compile(r"submod_\w+")
+
+BACKEND_KEY = "fxviz_backend"
+REASON_KEY = "fxviz_reason"
+
+
+def mark_delegation(graph: Graph, backends: Mapping[str, str] | None = None) -> None:
+    """`backends` names the backend of each tag, for a graph that has only been tagged."""
+    lowered = backends is not None
+    for node in graph.by_id.values():  # Outer calls come first, so the innermost backend wins.
+        body = node.subgraphs[0] if node.subgraphs else None
+        if body and body.kind == "module":
+            taken = BACKEND_KEY in node.meta or bool(_TAKEN.fullmatch(body.name))
+            if taken or _SPLIT.fullmatch(body.name):
+                mark_call(node, body, node.meta.get(BACKEND_KEY), taken)
+                node.blocks += (border_table(node),)
+        elif node.partition is None and "delegation_tag" in node.meta and is_operator(node):
+            node.partition, node.status = node.meta["delegation_tag"], "delegated"
+            node.backend = (backends or {}).get(node.partition)
+        lowered = lowered or node.status == "delegated"
+    if lowered:
+        mark_fallbacks(graph.by_id.values())
+
+
+def mark_fallbacks(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.status is None and is_operator(node):
+            node.status, node.reason = "fallback", node.meta.get(REASON_KEY)
+
+
+def mark_call(call: Node, body: Graph, backend: str | None, taken: bool) -> None:
+    """Makes a call a partition. `taken` is whether a backend runs its ops."""
+    call.backend, call.partition, call.status = backend, call.id, None
+    if backend:
+        call.look = Look("op", backend_name(backend))
+    for node in body.walk():
+        node.backend, node.partition = backend, call.id
+        if taken and is_operator(node):
+            node.status = "delegated"
+
+
+def border_table(call: Node) -> Table:
+    by_id = call.graph.root.by_id
+    used = (by_id[id] for id in call.inputs if id in by_id)
+    rows = [("in", n.name, ", ".join(map(str, n.outputs))) for n in used if n.look.form != "body"]
+    for result, value in zip(call.subgraphs[0].results, call.outputs, strict=False):
+        rows.append(("out", by_id[result.node].name if result else "", str(value)))
+    return public(Table("Crosses its border", tuple(rows)))

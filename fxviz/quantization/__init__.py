@@ -1,0 +1,1 @@
+"""Says which layers are quantised, and which of them quantisation hurt."""

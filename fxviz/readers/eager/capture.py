@@ -1,0 +1,184 @@
+"""Chooses how to get a model's graph, and says what was done where it is not what was hoped.
+
+`auto` tries `torch.export`, then `symbolic_trace`, and then runs the model. The order keeps the
+graph and the ids of every model that a tracer takes.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from ...fx.bodies import has_graph
+from ...fx.compat import outside_modes
+from ...fx.nesting import Convention, flatten
+from ...fx.snapshot import snapshot_of
+from ...fx.sources import mark_failure, read_fx
+from ...model.errors import FxvizError, sentence
+from ...model.graph import Graph
+from ...model.privacy import joined, public
+from ...model.request import Request
+from .compat import uncompiled
+from .run import EagerRun, check_fit, name_of, run_once
+from .tracing import Cause, cause_of, export, mark_cause, trace_symbolically
+
+_ONE_RUN = "This graph shows the path of one run"
+_TRY_RUNNING = 'Pass capture="run" to record one real call instead.'
+
+
+def is_model(source: Any, request: Request) -> bool:
+    """Whether a source must be captured. A GraphModule is, only where `capture` asks for it."""
+    if has_graph(source):
+        return request.capture != "auto"
+    is_graph = isinstance(source, type | torch.export.ExportedProgram | tuple)
+    return callable(source) and not is_graph
+
+
+@outside_modes()
+def capture(source: Any, request: Request) -> Graph:
+    """The graph of a module, function or method."""
+    request.use("capture", "example_inputs", "example_kwargs")
+    model = _unwrapped(source)
+    if not request.has_examples:
+        _check_needs_no_examples(model, request)
+    if request.capture == "run":
+        return _read_run(model, run_once(model, request), None)
+    if request.capture == "auto":
+        return _auto(model, request, _refusal(source, model))
+    if request.capture == "export" and not isinstance(model, torch.nn.Module):
+        raise FxvizError(f"{_not_a_module(model)} {_TRY_RUNNING}")
+    try:
+        traced = (
+            _exported(model, request) if request.capture == "export" else trace_symbolically(model)
+        )
+    except Exception as error:
+        if request.has_examples:
+            check_fit(model, request)
+        tracer = "torch.export" if request.capture == "export" else "torch.fx.symbolic_trace"
+        cause = cause_of(error)
+        raise FxvizError(
+            f"{tracer} failed on {name_of(model)} with {cause.text}{cause.where} {_TRY_RUNNING}"
+        ) from error
+    if request.capture == "symbolic" and request.has_examples:
+        check_fit(model, request)
+    return _read_traced(traced, request)
+
+
+def _unwrapped(source: Any) -> Any:
+    """What `torch.compile` and DDP wrapped. DDP's own `forward` would wait for the other ranks."""
+    inner = uncompiled(source)
+    if isinstance(inner, torch.nn.parallel.DistributedDataParallel):
+        inner = inner.module
+    return source if inner is source else _unwrapped(inner)
+
+
+def _check_needs_no_examples(model: Any, request: Request) -> None:
+    if request.capture == "symbolic":
+        return
+    try:
+        if not isinstance(model, torch.nn.Module):
+            return check_fit(model, request)
+    except FxvizError:
+        pass
+    kind = "an nn.Module" if isinstance(model, torch.nn.Module) else "a function"
+    raise FxvizError(
+        f"{name_of(model)} is {kind}, which has no graph until it is traced. "
+        "Pass example_inputs=(x, ...), or trace it first with torch.fx.symbolic_trace()."
+    )
+
+
+def _not_a_module(model: Any) -> str:
+    return f"torch.export takes only an nn.Module, which {name_of(model)} is not."
+
+
+def _refusal(source: Any, model: Any) -> str | None:
+    """Why no tracer is worth trying."""
+    if not isinstance(model, torch.nn.Module):
+        return _not_a_module(model)
+    if isinstance(uncompiled(source), torch.nn.parallel.DistributedDataParallel):
+        return "torch.export cannot trace DistributedDataParallel, though it may take its `module`."
+    return None
+
+
+def _exported(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
+    program = export(model, request)
+    request.use("dynamic_shapes")
+    return program
+
+
+def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
+    run = functools.cache(lambda: run_once(model, request))
+    if refusal:
+        return _read_run(model, run(), Cause(refusal))
+    # Export finds that it cannot return a cache only once it has traced the whole model.
+    results = run().convention.results if _may_return_cache(model, request) else None
+    if results and results.records:
+        returned = results.records[0].__name__
+        cause = Cause(
+            f"torch.export cannot take {name_of(model)}, since it returns a {returned}, which is "
+            "not a pytree. Pass use_cache=False among its inputs to export it.",
+            in_results=True,
+        )
+    else:
+        try:
+            program = _exported(model, request)
+        except Exception as error:
+            cause = cause_of(error)
+            cause = cause._replace(
+                text=public(f"torch.export failed on {name_of(model)} with ") + cause.text
+            )
+        else:
+            return read_fx(program, request)
+    try:
+        graph = _read_traced(trace_symbolically(model), request)
+    except Exception:
+        return _read_run(model, run(), cause)
+    instead = "This graph is from torch.fx.symbolic_trace instead."
+    graph.warnings.insert(0, cause.text + cause.where + public(f" {instead}"))
+    mark_cause(graph, cause, {})
+    return graph
+
+
+def _may_return_cache(model: torch.nn.Module, request: Request) -> bool:
+    """`transformers` models say so in their config."""
+    configured = getattr(getattr(model, "config", None), "use_cache", False)
+    return request.kwargs.get("use_cache", configured) is True
+
+
+def _read_traced(traced: Any, request: Request) -> Graph:
+    graph = read_fx(traced, request)
+    if request.has_examples and isinstance(traced, torch.fx.GraphModule):
+        _, inputs = flatten((request.args, request.kwargs))
+        snapshot_of(graph).examples = Convention(inputs, tuple(request.kwargs))
+    return graph
+
+
+def _read_run(model: Any, run: EagerRun, cause: Cause | None) -> Graph:
+    graph = read_fx(run.graph, Request(), owner=run.owner, convention=run.convention)
+    for live, notes in run.notes.items():
+        graph.find(live).notes += tuple(notes)
+    parts = [cause.text + cause.where] if cause and not run.failure else []
+    if run.failure:
+        node = graph.find(run.failure[0])
+        text = mark_failure(node, sentence(run.failure[1]))
+        where = Cause("", node.source).where
+        raised = public(f"{name_of(model)} raised ") + text + where
+        parts.append(raised + public(f" It is drawn up to {node.id!r}."))
+    elif run.reads:
+        names = [repr(live.name) for live in run.reads]
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        parts.append(
+            public(
+                f"{_ONE_RUN}: Python read the value of {listed}, "
+                "so other inputs may take another path."
+            )
+        )
+    elif cause:
+        parts.append(public(f"{_ONE_RUN} instead."))
+    if cause and not run.failure:
+        mark_cause(graph, cause, run.reads)
+    if parts:
+        graph.warnings.insert(0, joined(" ", parts))
+    return graph

@@ -1,0 +1,170 @@
+"""Gets a graph from one of torch's tracers, or says why the tracer failed and at which node."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from ...fx.compat import BUFFERS, import_compiler, table
+from ...fx.isolation import quiet_failures
+from ...fx.origins import parse_frames
+from ...fx.state import restored, traced_safely
+from ...model.errors import one_line, sentence
+from ...model.graph import Graph, Node
+from ...model.parts import Frame, Note
+from ...model.privacy import public
+from ...model.request import Request
+from .places import is_users, stack_text
+
+_PATIENCE_SECONDS = 3.0
+# torch's tracers patch `nn.Module` for the whole process, and so does our hold on stderr.
+_TRACING = threading.RLock()
+
+
+class AssignsBuffer(Exception):
+    """`symbolic_trace` has no node for `self.steps = self.steps + 1`."""
+
+
+def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
+    """Raises what `torch.export` raises."""
+    import_compiler()  # Those seconds are not this model's.
+
+    args, kwargs = request.args, request.kwargs
+    progress = _progress(type(model).__name__)
+    with _TRACING, progress, _held_stderr(), quiet_failures(), restored(model) as state:
+        # Export stands in for parameters and buffers, but writes to other tensors for real.
+        for tensor in state.loose:
+            state.backups.save(tensor)
+        state.keep((args, kwargs))
+        return torch.export.export(model, args, kwargs, dynamic_shapes=request.dynamic_shapes)
+
+
+def trace_symbolically(model: Any) -> fx.GraphModule:
+    """Raises what `fx.Tracer` raises."""
+    tracer = fx.Tracer()
+    tracer.proxy_buffer_attributes = True
+    tracer.record_stack_traces = True
+    with _TRACING, traced_safely(model):
+        graph = tracer.trace(model)
+        for path, module in tracer.root.named_modules():
+            for name, buffer in table(module, BUFFERS).items():
+                if isinstance(buffer, fx.Proxy):
+                    dotted = f"{path}.{name}".lstrip(".")
+                    raise AssignsBuffer(f"it assigns to the buffer {dotted!r}.")
+        return fx.GraphModule(tracer.root, graph, getattr(model, "__name__", type(model).__name__))
+
+
+@contextlib.contextmanager
+def _held_stderr() -> Iterator[None]:
+    """A failing export prints its whole partial graph. What a sound one prints is passed on."""
+    with contextlib.redirect_stderr(held := io.StringIO()):
+        yield
+    print(held.getvalue(), end="", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _progress(name: str) -> Iterator[None]:
+    """After a few seconds, counts them on one line of stderr."""
+    done, start, stream = threading.Event(), time.monotonic(), sys.stderr
+
+    def count() -> None:
+        if done.wait(_PATIENCE_SECONDS):
+            return
+        while True:
+            seconds = time.monotonic() - start
+            line = f'fxviz: exporting {name}, {seconds:.0f} s. capture="run" needs no export.'
+            print(f"\r{line}", end="", file=stream, flush=True)
+            if done.wait(1 if stream.isatty() or "ipykernel" in sys.modules else 60):
+                print(file=stream, flush=True)
+                return
+
+    thread = threading.Thread(target=count, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
+# What export's commonest errors mean, by a phrase of their class or message.
+_MEANINGS = {
+    "DataDependent": "The code needs the value of a tensor, as a branch or a loop on data does.",
+    ".numpy()": "The code hands a tensor to NumPy.",
+    "in output, which is not a known type": "It returns an object that is not a pytree.",
+}
+
+
+class Cause(NamedTuple):
+    """Why export refuses a model."""
+
+    text: str
+    # The user's frames at the failure, outermost first.
+    frames: list[Frame] = []
+    # Whether it is what the model returns that export refuses.
+    in_results: bool = False
+
+    @property
+    def where(self) -> str:
+        """A sentence that gives the user's line, or nothing."""
+        if not self.frames:
+            return ""
+        frame = self.frames[-1]
+        code = f", `{frame.code}`" if frame.code else ""
+        return f" It stopped at {os.path.basename(frame.file)}:{frame.line}{code}."
+
+
+def cause_of(error: BaseException) -> Cause:
+    frames: list[Frame] = []
+    current: BaseException | None = error
+    for _ in range(8):  # Export wraps some errors in its own.
+        if current is None or frames:
+            break
+        steps = ((frame.f_code, line) for frame, line in traceback.walk_tb(current.__traceback__))
+        frames = parse_frames(stack_text(step for step in steps if is_users(step[0])))
+        current = current.__cause__ or current.__context__
+    text = sentence(one_line(error))
+    meaning = next((f" {words}" for phrase, words in _MEANINGS.items() if phrase in text), "")
+    return Cause(text + public(meaning), frames, "in output" in text)
+
+
+def mark_cause(graph: Graph, cause: Cause, reads: Mapping[Any, list[str]]) -> None:
+    """Puts a note on the node at the line where export stopped, or on the nearest before it."""
+    node = _node_at(graph, cause.frames, reads) if cause.frames else None
+    if node is None and cause.in_results:
+        node = graph.nodes[-1]
+    if node and all(note.severity != "error" for note in node.notes):
+        severity: Any = "info" if cause.in_results else "error"
+        node.notes += (Note("Export stopped here", cause.text + cause.where, severity),)
+
+
+def _node_at(graph: Graph, frames: list[Frame], reads: Mapping[Any, list[str]]) -> Node | None:
+    def at(frame: Frame, stack: Iterable[Frame]) -> bool:
+        return any((each.file, each.line) == (frame.file, frame.line) for each in stack)
+
+    calls = [node for node in graph.nodes if node.op.startswith("call_")]
+    for frame in reversed(frames):
+        # `if flag:` runs no op. It reads one that an earlier line made.
+        for live, traces in reads.items():
+            if any(at(frame, parse_frames(trace)) for trace in traces):
+                return graph.find(live)
+        if found := next((node for node in calls if at(frame, node.source)), None):
+            return found
+    last = frames[-1]
+    earlier = [
+        (each.line, position)
+        for position, node in enumerate(calls)
+        for each in node.source
+        if (each.file, each.function) == (last.file, last.function) and each.line < last.line
+    ]
+    return calls[max(earlier)[1]] if earlier else None

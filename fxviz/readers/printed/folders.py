@@ -1,0 +1,69 @@
+"""Reads the folder that `TORCH_COMPILE_DEBUG=1` writes.
+
+It has a folder for each graph that Inductor compiled, as in
+`run_<time>/torchinductor/model__0_forward_1.0`, with that graph from before and after the passes.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import partial
+from pathlib import Path
+
+from ...matching.linking import match
+from ...model.change import Change, Link
+from ...model.contents import Contents
+from ...model.graph import Graph
+from ...model.outline import Section
+from ..reader import File
+from .graph import fill_graph
+
+# Each stage, and the files that hold it. The runnable one has no annotations, so it comes second.
+_STAGES = (
+    ("fx_graph_readable.py", "fx_graph_runnable.py"),
+    ("fx_graph_transformed.py",),
+)
+_PLACES = ("", "*/", "torchinductor/*/", "*/torchinductor/*/", "*/*/torchinductor/*/")
+
+
+def debug_folders(root: Path) -> list[Path]:
+    """The folders of single graphs, from `torch_compile_debug` or from any folder on the way."""
+    for place in _PLACES:
+        if found := {file.parent for file in root.glob(f"{place}fx_graph_*.py") if _holds(file)}:
+            return sorted(found, key=_order)
+    return []
+
+
+def _holds(file: Path) -> bool:
+    return any(file.name in names for names in _STAGES) and file.is_file()
+
+
+def _order(folder: Path) -> tuple[Path, int, str]:
+    """Inductor numbers the folders of a run after a dot."""
+    number = re.search(r"\.([0-9]{1,9})$", folder.name)
+    return folder.parent, int(number[1]) if number else 0, folder.name
+
+
+def read_debug_folder(root: Path) -> Contents:
+    """The graphs are read now, and parsed when they are first used."""
+    folders = debug_folders(root.resolve())
+    several_runs = len({folder.parent for folder in folders}) > 1
+    graphs: list[Graph] = []
+    changes, outline = [], []
+    for folder in folders:
+        path = (folder.parent.parent.name, folder.name) if several_runs else (folder.name,)
+        outline.append(Section(path, ""))
+        stages = []
+        for names in _STAGES:
+            if file := next((folder / name for name in names if _holds(folder / name)), None):
+                graph = Graph(" ".join([*path, file.stem]), file.stem, path)
+                graph.defer(partial(fill_graph, text=File(file, str(file)).text()))
+                stages.append(graph)
+        graphs += stages
+        if len(stages) == 2:
+            changes.append(Change(stages[0], stages[1], linker=_link))
+    return Contents(graphs, changes, outline=outline)
+
+
+def _link(change: Change) -> list[Link]:
+    return match(change.before, change.after).links

@@ -1,0 +1,331 @@
+"""The fingerprint of a live graph: its calls and weights, taken before and after every pass.
+
+Most passes change nothing, though many say that they did, and return a retraced copy. A print tells
+them apart from the rest for a small part of what it costs to read a stage.
+
+A pass is given a GraphModule whose weights are placeholders. Only a program says which those are,
+and upstream brings the program up to date later, or edits it in place.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from ..fx.bodies import fetch, has_graph, wraps_program
+from ..fx.compat import FakeTensor, outside_modes, program_with
+from ..fx.snapshot import snapshot_of
+from ..fx.sources import is_fx, owning_module
+from ..fx.weights import Weight, program_weights
+from ..matching.ancestry import ancestors
+from ..model.contents import copy_graph
+from ..model.graph import Graph
+from ..model.released import Released, Releaser, id_of, resolved
+
+
+def frozen_program(module: fx.GraphModule, programs: Sequence[Any]) -> Any:
+    """A program of this module that later passes leave alone. None if none of `programs` fits."""
+    names = [node.name for node in module.graph.find_nodes(op="placeholder")]
+    signatures = [program.graph_signature for program in programs]
+    inputs = _input_specs(names, signatures)
+    if inputs is None:
+        return None
+    results = module.graph.output_node().args[0]
+    results = results if isinstance(results, list | tuple) else [results]
+    fitting = (each.output_specs for each in signatures if len(each.output_specs) == len(results))
+    outputs = next(fitting, None)
+    if outputs is None:
+        return None
+    held: dict[str, Any] = {}
+    for program in reversed(programs):
+        for target, value in (*program.constants.items(), *program.state_dict.items()):
+            # A partitioner is given fake weights, and its result gets the real ones back later.
+            if target not in held or not isinstance(value, FakeTensor):
+                held[target] = value
+    signature = copy.copy(signatures[0])
+    signature.input_specs = list(map(_renamed, inputs, names))
+    signature.output_specs = [
+        _renamed(spec, getattr(result, "name", spec.arg.name))
+        for spec, result in zip(outputs, results, strict=True)
+    ]
+    weights = {spec.target: held[spec.target] for spec in inputs if spec.target in held}
+    return program_with(programs[0], module, signature, weights)
+
+
+class ReleasedProgram:
+    """A frozen program's signature, without its module, its weights or its example inputs."""
+
+    def __init__(self, program: Any) -> None:
+        nothing: Any = None
+        self._bare = program_with(program, nothing, program.graph_signature, {})
+        self._bare.example_inputs = None
+        held = program.state_dict.items()
+        self._forms = {name: (t.shape, t.dtype) for name, t in held if isinstance(t, torch.Tensor)}
+
+    @outside_modes()
+    def restored(self, origin: Released | None) -> Any:
+        """Make a program with the weights of the user's own, or meta tensors if that is gone."""
+        own, nothing = origin.ref() if origin else None, self._bare.graph_module
+        held = {} if own is None else {**own.constants, **own.state_dict}
+        for name, (shape, dtype) in self._forms.items():
+            if name not in held:
+                held[name] = torch.empty(shape, dtype=dtype, device="meta")
+        return program_with(self._bare, nothing, self._bare.graph_signature, held)
+
+
+def _input_specs(names: list[str], signatures: Sequence[Any]) -> list[Any] | None:
+    """By name or, after a retrace that renamed them, by position."""
+    known = {spec.arg.name: spec for each in reversed(signatures) for spec in each.input_specs}
+    if signatures and all(name in known for name in names):
+        return [known[name] for name in names]
+    return next((s.input_specs for s in signatures if len(s.input_specs) == len(names)), None)
+
+
+def _renamed(spec: Any, name: str) -> Any:
+    twin = _shallow(spec)
+    twin.arg = _shallow(spec.arg)
+    twin.arg.name = name
+    return twin
+
+
+def _shallow(record: Any) -> Any:
+    """`copy.copy` is five times as slow, and this runs for each weight around each pass."""
+    twin = object.__new__(type(record))
+    vars(twin).update(vars(record))
+    return twin
+
+
+_SCALARS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.memory_format})
+_UPSTREAM = ("torch", "torchao", "executorch")
+# How many nodes are asked which graph they came from.
+_SAMPLE = 12
+
+
+class _Entry(NamedTuple):
+    live: fx.Node
+    name: str
+    from_node: Any
+
+
+def print_of(source: Any, near: FxFingerprint | None, hint: Any) -> FxFingerprint | None:
+    if not is_fx(source):
+        return None
+    owner, graph = owning_module(source), getattr(source, "graph", source)
+    # A backend's pass may hold the program, and add its new weights to that.
+    held = getattr(hint, "__dict__", {}).values()
+    own = [each for each in (source, *held) if isinstance(each, torch.export.ExportedProgram)]
+    programs = own[:1] if own and own[0] is source else own
+    if near and near.program:
+        is_released = isinstance(near.program, ReleasedProgram)
+        programs = [*programs, near.program.restored(near.origin) if is_released else near.program]
+    elif not (own and own[0] is source):
+        programs = []
+    program = frozen_program(owner, programs) if programs and owner is not None else None
+    with outside_modes():
+        found = FxFingerprint(graph, owner, program, program or source)
+    found.origin = Released(own[0]) if own else near.origin if near else None
+    for weight in found.weights if _is_users(hint) else ():
+        weight.read_checksum()
+    return found
+
+
+def _is_users(function: Any) -> bool:
+    """Whether a pass is not upstream's. Those are too many to read every weight round each."""
+    module = getattr(getattr(function, "func", function), "__module__", None)
+    return function is not None and str(module).partition(".")[0] not in _UPSTREAM
+
+
+class FxFingerprint:
+    """A `Print` of an FX graph and its subgraphs."""
+
+    def __init__(self, graph: fx.Graph, owner: Any, program: Any, source: Any) -> None:
+        self._graph, self.program, self.source = graph, program, source
+        self._owner = graph if owner is None else owner
+        # The user's own program, of which `program` is a copy.
+        self.origin: Released | None = None
+        self.modules: list[Any] = []
+        self.entries: list[_Entry] = []
+        self.calls: list[tuple[Any, ...]] = []
+        self.weights: list[Weight] = []
+        self._add(graph, owner, program)
+        self.has_history = any(entry.from_node for entry in self.entries)
+
+    @property
+    def graph(self) -> Any:
+        return resolved(self._graph)
+
+    @property
+    def owner(self) -> Any:
+        return resolved(self._owner)
+
+    def release(self, release: Releaser) -> None:
+        if isinstance(self._graph, Released):
+            return
+        self._graph, self._owner, self.source = release(self._graph), release(self._owner), None
+        self.program = self.program and ReleasedProgram(self.program)
+        self.modules = list(map(release, self.modules))
+        self.entries = [_Entry(release.node(live), *rest) for live, *rest in self.entries]
+        vars(self).pop("_ops", None)
+        for weight in self.weights:
+            weight.release()
+
+    def _add(self, graph: fx.Graph, owner: Any, program: Any) -> None:
+        lifted = program_weights(program) if program else {}
+        places: dict[Any, tuple[int]] = {}
+        self.modules += [] if owner is None else [owner]
+
+        def plain(value: Any) -> Any:
+            kind = type(value)
+            if kind is fx.Node:
+                return places.get(value, value)
+            if kind in _SCALARS:
+                return kind, value  # 1 and True are equal, and are not the same argument.
+            if isinstance(value, list | tuple):
+                return [plain(item) for item in value]
+            if isinstance(value, dict):
+                return {key: plain(item) for key, item in value.items()}
+            if kind is slice:
+                return kind, plain((value.start, value.stop, value.step))
+            # Comparing a symbolic size would add a guard, and NaN is not equal to itself.
+            return kind, id(value) if isinstance(value, torch.Tensor) else repr(value)
+
+        for node in graph.nodes:
+            places[node] = (len(places),)
+            self.entries.append(_Entry(node, node.name, node.meta.get("from_node")))
+            target: Any = node.target
+            if node.op == "placeholder":
+                target = self._held(lifted.get(node.name))
+            elif node.op in ("get_attr", "call_module"):
+                target = self._held(fetch(owner, target))
+            self.calls.append((node.op, target, plain(node.args), plain(node.kwargs)))
+
+    def _held(self, value: Any) -> Any:
+        """Notes the weights and the bodies behind a node, and gives what else it stands for."""
+        if isinstance(value, torch.Tensor):
+            if not torch.nn.parameter.is_lazy(value):
+                self.weights.append(Weight.of(value))
+        elif wraps_program(value):
+            program = value.original_module
+            self._add(program.graph, program.graph_module, program)
+            return value.backend_id
+        elif has_graph(value):
+            self._add(value.graph, value, None)
+        elif isinstance(value, torch.nn.Module):
+            for tensor in (*value.parameters(), *value.buffers()):
+                self._held(tensor)
+            return [(type(module), _settings(module)) for module in value.modules()]
+        return None
+
+    def same(self, other: FxFingerprint) -> bool:
+        return (
+            self.calls == other.calls
+            and len(self.weights) == len(other.weights)
+            and all(map(Weight.equals, self.weights, other.weights))
+        )
+
+    @cached_property
+    def _ops(self) -> list[_Entry]:
+        return [entry for entry in self.entries if entry.live.op.startswith("call")]
+
+    @cached_property
+    def _marks(self) -> set[Hashable]:
+        """What a copy of a node has in common with it."""
+        return {
+            (name, _key(origins[0]) if origins else live.meta.get("stack_trace"))
+            for live, name, origins in self._ops
+        }
+
+    @cached_property
+    def _keys(self) -> set[tuple[int, str]]:
+        """Its nodes, as `from_node` would name them."""
+        return {(id_of(entry.live.graph), entry.name) for entry in self.entries}
+
+    @cached_property
+    def _chains(self) -> list[list[tuple[int, str]]]:
+        traced = [entry.from_node for entry in self._ops if entry.from_node]
+        sample = islice(traced, 0, None, len(traced) // _SAMPLE + 1)
+        return [list(map(_key, ancestors(origins))) for origins in sample]
+
+    @cached_property
+    def _firsts(self) -> set[tuple[int, str]]:
+        firsts = set()
+        for _, _, origins in self._ops:
+            while origins and origins[0].from_node:
+                origins = origins[0].from_node
+            firsts |= {_key(origins[0])} if origins else set()
+        return firsts
+
+    def clues_left(self) -> Iterator[Hashable]:
+        yield from {("graph", graph_id) for graph_id, _ in self._keys}
+        yield from {("first", graph_id) for graph_id, _ in self._firsts}
+        yield from self._clues_of_copies()
+
+    def clues_sought(self) -> Iterator[Hashable]:
+        yield from {("graph", graph_id) for chain in self._chains for graph_id, _ in chain}
+        yield from {("first", chain[-1][0]) for chain in self._chains}
+        yield from self._clues_of_copies()
+
+    def _clues_of_copies(self) -> Iterator[Hashable]:
+        yield from self._marks
+        if not self.has_history:
+            for weight in self.weights:
+                yield from [("weight", weight.digest), weight.place] if weight.is_real else ()
+
+    def kinship(self, earlier: FxFingerprint) -> float:
+        """A copy is nearest, then what was traced from it, and then what has an ancestor of its."""
+        shared = len(self._marks & earlier._marks) / max(len(self._marks), 1)
+        # The id() in a freed graph's marks may be that of a graph of another model by now.
+        if shared and isinstance(earlier.graph, Released) and not self._shares_weights(earlier):
+            shared = 0
+        if shared and self.has_history and earlier.has_history:
+            return 1 + shared + (self.calls == earlier.calls)
+        # With no history, names and lines are all that two models of one class have in common.
+        if shared >= 0.5 and not self.has_history and self._shares_weights(earlier):
+            return 1 + shared + (self.calls == earlier.calls)
+        depths = [
+            n for chain in self._chains for n, key in enumerate(chain) if key in earlier._keys
+        ]
+        if depths:
+            return 0.5 + 0.5 / (1 + min(depths))
+        return 0.1 if any(chain[-1] in earlier._firsts for chain in self._chains) else 0.0
+
+    def _shares_weights(self, other: FxFingerprint) -> bool:
+        mine, theirs = ([w for w in each.weights if w.is_real] for each in (self, other))
+        places = {weight.place for weight in theirs}
+        if not mine or not theirs or any(weight.place in places for weight in mine):
+            return True
+        largest = max(mine, key=lambda weight: weight.tensor.numel())
+        return any(map(largest.equals, theirs))
+
+    def stand_in(self, stage: Graph, base: FxFingerprint) -> Graph:
+        if self is base and not isinstance(self._graph, Released):
+            return stage
+        now = {old.live: new for old, new in zip(base.entries, self.entries, strict=True)}
+        twin = copy_graph(stage)
+        twin.snapshot = snapshot = copy.copy(snapshot_of(stage))
+        snapshot.calls = calls = dict(snapshot.calls)
+        for node in twin.walk():
+            if (entry := now.get(node.live)) and node.id in calls:
+                node.live, node.name = resolved(entry.live), entry.name
+                calls[node.id] = calls[node.id]._replace(
+                    from_node=tuple(entry.from_node or ()),
+                    debug_handle=entry.live.meta.get("debug_handle"),
+                )
+        return twin
+
+
+def _key(source: Any) -> tuple[int, str]:
+    return source.graph_id, source.name
+
+
+def _settings(module: torch.nn.Module) -> dict[str, str]:
+    plain = (int, float, str, tuple)
+    return {
+        name: repr(value) for name, value in vars(module).items() if type(value) in (*plain, bool)
+    }

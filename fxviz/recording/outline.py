@@ -1,0 +1,166 @@
+"""The outline of a Document's passes as text: its phases, and what is directly in each.
+
+`js/state/passes.ts` draws the same outline.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from ..model.contents import Contents
+from ..model.errors import shortened
+from ..model.graph import Graph
+from ..model.privacy import printable
+
+_KINDS = ("replaced", "added", "modified", "removed")
+# More numbered groups in a row than this, as partitions are, go into one.
+_MOST_ALIKE = 3
+_MOST_LINES = 8
+_MOST_PHASES = 30
+_MOST_COMPILES = 5
+
+
+class _Pass(NamedTuple):
+    name: str
+    # The titles of the groups round it, outermost first.
+    place: tuple[str, ...]
+    seconds: float | None
+    # A pass that changed nothing has no stage.
+    stage: Graph | None = None
+
+
+class _Group(NamedTuple):
+    title: str
+    passes: list[_Pass]
+
+
+def outline_of(contents: Contents) -> list[str]:
+    """The outline's lines. There are none unless a pass was watched."""
+    parts: dict[str, list[Graph]] = defaultdict(list)
+    for graph in contents.graphs:
+        parts[" ".join(graph.path) if contents.outline else ""].append(graph)
+    watched = {path: part for path, part in parts.items() if any(g.made_by for g in part)}
+    lines: list[str] = []
+    for index, (path, graphs) in enumerate(watched.items()):
+        methods = {" ".join(graph.path) for graph in graphs} - {""}
+        passes = [each for graph in graphs for each in _passes(graph, len(methods) > 1, path)]
+        if index < _MOST_COMPILES or _failure(passes):
+            lines.append(_line(_Group(path or "Passes", passes)))
+            lines += _lines(passes, 0, methods)
+    if len(watched) > _MOST_COMPILES:
+        lines.append(f"{len(watched):,} compiles have passes, and the viewer has them all.")
+    return list(map(printable, lines))
+
+
+def _passes(graph: Graph, several_methods: bool, prefix: str) -> list[_Pass]:
+    made, method = graph.made_by, " ".join(graph.path) * several_methods
+    if made is None:
+        return [_Pass(graph.name.removeprefix(f"{prefix} "), (), graph.seconds, graph)]
+
+    def placed(phase: tuple[str, ...]) -> tuple[str, ...]:
+        return (phase[0], method, *phase[1:]) if method and phase else phase
+
+    name = f"{made.name} ({method})" if method and not made.phase else made.name
+    before, after = (
+        [_Pass(each.name, placed(each.phase), each.seconds) for each in idle]
+        for idle in (made.idle_before, made.idle_after)
+    )
+    return [*before, _Pass(name, placed(made.phase), graph.seconds, graph), *after]
+
+
+def _lines(passes: list[_Pass], depth: int, methods: set[str]) -> Iterator[str]:
+    items, indent = _items(passes, depth, methods), "  " * (depth + 1)
+    most = _MOST_LINES if depth else _MOST_PHASES
+    shown = [
+        item
+        for index, item in enumerate(items)
+        if index < most or len(items) == most + 1 or _failure(_members(item))
+    ]
+    for item in shown:
+        yield indent + _line(item)
+        # Phases that were gathered into one have a title that is not their own, and stay closed.
+        if isinstance(item, _Group) and not depth and item.title == item.passes[0].place[0]:
+            yield from _lines(item.passes, 1, methods)
+    if len(shown) < len(items):
+        yield f"{indent}and {len(items) - len(shown):,} more"
+
+
+def _items(passes: list[_Pass], depth: int, methods: set[str]) -> list[_Pass | _Group]:
+    items: list[_Pass | _Group] = []
+    for each in passes:
+        if len(each.place) == depth:
+            items += [each] if each.stage else []
+            continue
+        # A phase goes back and forth between its methods. Anything else that comes again is a new
+        # call.
+        title = each.place[depth]
+        candidates = items if depth == 1 and title in methods else items[-1:]
+        group = next((g for g in candidates if isinstance(g, _Group) and g.title == title), None)
+        if group is None:
+            items.append(group := _Group(title, []))
+        group.passes.append(each)
+    gathered: list[_Pass | _Group] = []
+    for stem, alike in groupby(items, _stem):
+        run = list(alike)
+        whole = _Group(f"{stem} ×{len(run)}", [each for item in run for each in _members(item)])
+        gathered += [whole] if stem and len(run) > _MOST_ALIKE else run
+    return gathered
+
+
+def _stem(item: _Pass | _Group) -> str:
+    numbered = isinstance(item, _Group) and re.fullmatch(r"(.+) \d+", item.title)
+    return numbered[1] if numbered else ""
+
+
+def _members(item: _Pass | _Group) -> list[_Pass]:
+    return item.passes if isinstance(item, _Group) else [item]
+
+
+def _failure(passes: list[_Pass]) -> str:
+    makers = (each.stage.made_by for each in passes if each.stage and each.stage.made_by)
+    failed = next((made for made in makers if made.error), None)
+    first = failed.error.strip().partition("\n")[0] if failed else ""
+    return f"{failed.name} failed with {shortened(first, 120)}" if failed else ""
+
+
+def _line(item: _Pass | _Group) -> str:
+    passes = _members(item)
+    timed = [each.seconds for each in passes if each.seconds is not None]
+    title, what = (
+        (item.title, _tally(passes)) if isinstance(item, _Group) else (item.name, _counts(item))
+    )
+    facts = ", ".join(filter(None, [what, _time(sum(timed)) if timed else "", _failure(passes)]))
+    return f"{title}: {facts}" if facts else title
+
+
+def _is_of_a_pass(stage: Graph) -> bool:
+    """A logged graph can have a place in the outline too, but it has no time."""
+    return bool(stage.made_by and (stage.seconds is not None or stage.made_by.error))
+
+
+def _tally(passes: list[_Pass]) -> str:
+    ran = [each for each in passes if each.stage is None or _is_of_a_pass(each.stage)]
+    idle = sum(each.stage is None for each in ran)
+    every = f"{len(ran):,} pass{'es' * (len(ran) != 1)}"
+    if not idle:
+        return every
+    return f"{every} changed nothing" if idle == len(ran) else f"{every}, {idle:,} changed nothing"
+
+
+def _counts(each: _Pass) -> str:
+    change = each.stage.incoming if each.stage else None
+    # Linking a trace's graphs would read them, and printing should cost nothing.
+    counts = change.node_counts() if change and change.linked else {}
+    return ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS if kind in counts)
+
+
+def _time(seconds: float) -> str:
+    if seconds < 1e-4:
+        return "<0.1 ms"
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.3g} ms"
+    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"

@@ -1,0 +1,197 @@
+"""Measures how far one value of a run is from another, and keeps what was worked out about each."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+# In these, a difference of two close numbers is exact, so they need no wider copy.
+_EXACT_ENOUGH = (torch.float32, torch.float64)
+# These have more digits than a double.
+_LONG = (torch.int64, torch.uint64)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The dense tensors in a node's value, with quantised ones as the numbers that they mean."""
+    if type(value) is torch.Tensor and value.dtype in _EXACT_ENOUGH:  # Nearly every value is.
+        plain = value.layout is torch.strided and not value.is_meta and not value.is_nested
+        return [value] if plain else []
+    if isinstance(value, list | tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return [tensor for part in parts for tensor in tensors_in(part)]
+    if not isinstance(value, torch.Tensor) or value.is_nested or value.is_meta:
+        return []
+    if value.is_quantized or is_packed(value):
+        return [value.dequantize()]
+    return [value] if value.layout is torch.strided else []
+
+
+def is_dense(value: Any) -> bool:
+    """Whether a value is an ordinary tensor, whose memory holds just its numbers."""
+    return (
+        type(value) is torch.Tensor
+        and value.layout is torch.strided
+        and not (value.is_meta or value.is_nested or value.is_quantized)
+    )
+
+
+def is_packed(tensor: torch.Tensor) -> bool:
+    """Whether it is a subclass that holds a quantised weight, and knows how to unpack it."""
+    return type(tensor).dequantize is not torch.Tensor.dequantize
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.cpu().double()
+
+
+def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
+    """The difference at each place of two comparable values, as `widened` lays them out."""
+    a, b = widened(actual), widened(expected)
+    found = (a - b).abs().nan_to_num(math.inf, math.inf)
+    found[(a == b) | (a.isnan() & b.isnan())] = 0
+    if actual.dtype == expected.dtype and actual.dtype in _LONG:
+        exact = actual.cpu().view(torch.int64) - expected.cpu().view(torch.int64)
+        return torch.where(found < 2**53, exact.abs().double(), found)  # Far ones may wrap round.
+    return found
+
+
+def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """Equal infinities and NaNs in the same place agree. Another shape is infinitely wrong."""
+    alike = actual.dtype == expected.dtype and actual.dtype in _EXACT_ENOUGH
+    if alike and actual.shape == expected.shape and actual.numel():
+        quick = float((actual - expected).abs_().max())
+        if math.isfinite(quick):
+            return quick
+    if not is_comparable(actual, expected):
+        return math.inf
+    return float(gaps(actual, expected).max()) if actual.numel() else 0.0
+
+
+def is_comparable(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    return (actual.shape, actual.is_complex()) == (expected.shape, expected.is_complex())
+
+
+def statistics(tensors: list[torch.Tensor]) -> dict[str, float]:
+    """`nan_count`, and the `min` and `max` of what is not NaN."""
+    result: dict[str, float] = {"nan_count": 0}
+    for tensor in tensors:
+        numbers = tensor if tensor.dtype in _EXACT_ENOUGH else widened(tensor)
+        low, high = map(float, torch.aminmax(numbers)) if numbers.numel() else (math.nan, math.nan)
+        if math.isnan(low):
+            numbers = numbers[~numbers.isnan()]
+            result["nan_count"] += tensor.numel() * (1 + tensor.is_complex()) - numbers.numel()
+            if not numbers.numel():
+                continue
+            low, high = map(float, torch.aminmax(numbers))
+        result["min"] = min(result.get("min", math.inf), low)
+        result["max"] = max(result.get("max", -math.inf), high)
+    return result
+
+
+def weight_statistics(tensor: torch.Tensor) -> dict[str, float]:
+    """`statistics`, with the `count` of elements and their root mean square, `rms`."""
+    tensors = tensors_in(tensor)
+    found = statistics(tensors)
+    if "min" in found:
+        numbers = tensors[0] if tensors[0].dtype in _EXACT_ENOUGH else widened(tensors[0])
+        found["count"] = numbers.numel()
+        found["rms"] = float(torch.linalg.vector_norm(numbers)) / math.sqrt(numbers.numel())
+    return found
+
+
+def sqnr_db(actual: torch.Tensor, expected: torch.Tensor) -> float:
+    """The ratio of the expected signal's power to that of the difference, in decibels."""
+    if not is_comparable(actual, expected):
+        return -math.inf
+    signal = widened(expected)
+    noise = (widened(actual) - signal).square().sum()
+    return math.inf if noise == 0 else float(10 * torch.log10(signal.square().sum() / noise))
+
+
+# Differences up to this many roundings of a value's largest element are taken for noise.
+_ROUNDINGS = 32
+_SCALARS = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.Size)
+
+
+class Sample:
+    """Equal values of two stages are one Sample, so identity says that an input is unchanged."""
+
+    __slots__ = ("_errors", "_statistics", "data", "form", "strides", "tensors")
+
+    def __init__(self, data: Any, copy: bool = False) -> None:
+        """`copy` is for a value that the running stage may still write to."""
+        self.tensors = tensors_in(data)
+        self.form = [(tensor.shape, tensor.dtype) for tensor in self.tensors]
+        self.strides = [tensor.stride() for tensor in self.tensors]
+        self.data = _copied(data) if copy else data
+        if copy:
+            self.tensors = tensors_in(self.data)
+        self._statistics: dict[str, float] | None = None
+        self._errors: dict[Sample, float] = {}
+
+    @property
+    def statistics(self) -> dict[str, float]:
+        if self._statistics is None:
+            self._statistics = statistics(self.tensors)
+        return self._statistics
+
+    @property
+    def shapes(self) -> list[torch.Size]:
+        return [shape for shape, _ in self.form]
+
+    @property
+    def scale(self) -> float:
+        """The size of its largest finite extreme. A mask's huge fill value does not count."""
+        ends = (abs(self.statistics.get(name, 0)) for name in ("min", "max"))
+        return max((end for end in ends if end < 1e30), default=0) or 1.0
+
+    @property
+    def noise(self) -> float:
+        """The difference that rounding alone can explain."""
+        floats = (dtype for _, dtype in self.form if dtype.is_floating_point or dtype.is_complex)
+        epsilon = max((torch.finfo(dtype).eps for dtype in floats), default=0)
+        return min(_ROUNDINGS * epsilon, 0.01) * self.scale
+
+    def error(self, expected: Sample) -> float:
+        """The largest difference from a value of the reference. It is infinite for other shapes."""
+        if expected is self:
+            return 0.0
+        found = self._errors.get(expected)
+        if found is None:
+            fits = len(self.tensors) == len(expected.tensors)
+            errors = map(max_abs_error, self.tensors, expected.tensors) if fits else [math.inf]
+            found = self._errors[expected] = max(errors, default=0.0)
+        return found
+
+    def holds(self, data: Any) -> bool:
+        """Whether a value is this one, to the bit and with the same strides."""
+        if isinstance(data, torch.Tensor):
+            return is_dense(data) and self.strides == [data.stride()] and _same(data, self.data)
+        return _same(data, self.data)
+
+
+def _copied(data: Any) -> Any:
+    if isinstance(data, torch.Tensor):
+        # An opaque tensor is not compared, and a copy of one that MKL has packed is invalid.
+        return data if data.is_mkldnn else data.clone()
+    return [_copied(part) for part in data] if type(data) in (list, tuple) else data
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        alike = (first.shape, first.dtype, first.device) == (
+            second.shape,
+            second.dtype,
+            second.device,
+        )
+        if not (alike and is_dense(first) and is_dense(second) and torch.equal(first, second)):
+            return False
+        # Zeros of two signs are equal, and yet divide differently.
+        signed = first.dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+        return not signed or torch.equal(first.signbit(), second.signbit())
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return type(first) is type(second) and isinstance(first, _SCALARS) and first == second

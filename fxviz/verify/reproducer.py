@@ -1,0 +1,385 @@
+"""Writes some of a graph's nodes as a script that needs only torch, for `Graph.extract`.
+
+`pieces` decides which nodes the script has, on one side of a rewrite or on both, and which of
+their inputs the sides share. `script` writes them out, with `spelling` for each call and literal.
+It all works from the nodes' records, so a graph from a file can be extracted too. Such a file may
+be anyone's: its names become plain identifiers, its strings literals, and its calls operators.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import keyword
+import os
+import re
+import zipfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..matching.side import Side, is_call
+from ..model.errors import FxvizError
+from ..model.graph import Graph, Node
+from ..model.parts import Ref, Value
+from ..model.snapshot import Compute, NodeFailure, NodePlan
+from ..readers.files import AnyPath, write
+from . import spelling
+
+
+class Piece:
+    """Some calls of one stage, in its order."""
+
+    def __init__(self, graph: Graph, ids: Iterable[str]) -> None:
+        self.graph, self.side = graph, Side(graph)
+        chosen = {id for id in ids if is_call(graph[id]) and graph[id].look.form != "scratch"}
+        # A call brings its bodies along, so their nodes are not calls of the piece too.
+        self.calls = [
+            node
+            for node in sorted(map(graph.__getitem__, chosen), key=lambda n: graph.positions[n.id])
+            if not any(caller.id in chosen for caller in _callers(node))
+        ]
+        self.own = {node.id for node in self.calls}
+        read = (self.maker(ref.node) for node in self.calls for _, ref in node.refs)
+        outside = (graph[id] for id in dict.fromkeys(read) if id not in self.own)
+        self.inputs = [node for node in outside if node.look.form != "body"]
+        exits = self.side.exits([node.id for node in self.calls])
+        last = [
+            n for n in self.calls if not self.own.intersection(n.users) and n.look.form != "check"
+        ]
+        self.results = exits or last
+
+    def maker(self, id: str) -> str:
+        """The node behind a value. It looks through a partition's border to a call that it has."""
+        node = self.graph[id]
+        is_pick_of_own = node.look.form == "pick" and node.refs[0][1].node in self.own
+        return id if id in self.own or is_pick_of_own else self.side.maker(id)
+
+
+def _callers(node: Node) -> list[Node]:
+    caller = node.graph.caller
+    return [caller, *_callers(caller)] if caller else []
+
+
+def pieces_of(graph: Graph, which: Any) -> tuple[Piece | None, Piece]:
+    """The chosen nodes and, where they replaced others, the whole of that rewrite and those."""
+    several = isinstance(which, Iterable) and not isinstance(which, str)
+    ids = [graph.find(each).id for each in (which if several else [which])]
+    root, change = graph.root, graph.root.incoming
+    links = [change.by_after[id] for id in ids] if change else []
+    before = None
+    if change and any(link.before and link.kind != "kept" for link in links):
+        ids = [id for link in links for id in link.after]
+        before = Piece(change.before, (id for link in links for id in link.before))
+    after = Piece(root, ids)
+    if not after.calls:
+        raise FxvizError(
+            "extract() needs the id of at least one op. Inputs and weights come along."
+        )
+    return before if before and before.calls else None, after
+
+
+def shared_inputs(before: Piece, after: Piece) -> dict[str, str]:
+    """For each input of `before` that `after` reads too, the id that it has there."""
+    change = after.graph.incoming
+    assert change is not None
+    found: dict[str, str] = {}
+    for old in before.inputs:
+        heirs = set(change.by_before[old.id].after)
+        alike = (n for n in after.inputs if n.id in heirs and _form(n) == _form(old))
+        if new := next((n for n in alike if n.id not in found.values()), None):
+            found[old.id] = new.id
+    return found
+
+
+def _form(node: Node) -> list[Any]:
+    return [(value.dtype, len(value.shape or ())) for value in node.outputs]
+
+
+_RESERVED = {"torch", "operator", "math", "pathlib", "real", "before", "after", "copies", "report"}
+_RESERVED |= {"getattr", "slice", "float", "print", "zip", "enumerate", "len", "isinstance", "list"}
+_NEEDS_POSITIVE = re.compile(r"r?sqrt|log.*|pow|reciprocal")
+_LOAD = 'real = torch.load(pathlib.Path(__file__).with_suffix(".pt"), weights_only=True)'
+# The zip comment of a `.pt` file that `extract` wrote, and may therefore replace.
+_OURS = b"The inputs of a script that fxviz extracted."
+_COPIES = """
+def copies(*values):
+    return [each.clone() if torch.is_tensor(each) else each for each in values]
+"""
+_ONE_SIDE = """
+with torch.no_grad():
+    for number, result in enumerate(after({after}), 1):
+        print(f"result {{number}}:", result)
+"""
+_BOTH_SIDES = """
+def report(old, new):
+    if isinstance(old, (tuple, list)) and isinstance(new, (tuple, list)):
+        if len(old) != len(new):
+            print(f"before gives {{len(old)}} results, and after gives {{len(new)}}")
+        for pair in zip(old, new):
+            report(*pair)
+        return
+    old, new = (each[0] if isinstance(each, (tuple, list)) else each for each in (old, new))
+    old, new = torch.as_tensor(old), torch.as_tensor(new)
+    if (old.shape, old.dtype) != (new.shape, new.dtype):
+        print("before:", old.dtype, list(old.shape), "after:", new.dtype, list(new.shape))
+    if old.shape == new.shape and old.numel():
+        same = (old == new) | (old.isnan() & new.isnan())
+        gaps = (old.double() - new.double()).abs().masked_fill(same, 0)
+        print("max abs difference:", gaps.max().item())
+
+
+with torch.no_grad():
+    report(before(*copies({before})), after(*copies({after})))
+"""
+
+
+def extract(
+    graph: Graph,
+    ids: Any,
+    path: Any,
+    inputs: Sequence[Any] | None,
+    kwargs: Mapping[str, Any] | None,
+) -> None:
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".py":
+        raise FxvizError(f"extract() writes a script, and {path!r} is not a path that ends in .py.")
+    target, (before, after) = Path(os.path.expanduser(path)), pieces_of(graph, ids)
+    is_real = inputs is not None or kwargs is not None
+    args = (
+        tuple(inputs) if isinstance(inputs, list | tuple) else () if inputs is None else (inputs,)
+    )
+    script = _Script((args, kwargs or {}) if is_real else None)
+    text = script.write(before, after)
+    files: dict[AnyPath, bytes] = {}
+    if is_real:
+        values = target.with_suffix(".pt")
+        if os.path.lexists(values) and not _is_ours(values):
+            raise FxvizError(
+                f"{values} exists, and the inputs of {target.name} would replace it. Give the "
+                "script another name, or move that file."
+            )
+        files[values] = _packed(script.saved)
+    # Paths that a file names are not looked up, so only a live graph's source files count.
+    sources = {f.file for node in graph.root.walk() for f in node.source if graph.root.snapshot}
+    write({**files, path: text.encode()}, [*graph.root.read_from, *sources])
+
+
+def _packed(values: dict[str, Any]) -> bytes:
+    torch.save(values, buffer := io.BytesIO())
+    with zipfile.ZipFile(buffer, "a") as archive:
+        archive.comment = _OURS
+    return buffer.getvalue()
+
+
+def _is_ours(path: Path) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile):
+        if path.is_file():
+            with zipfile.ZipFile(path) as archive:
+                return archive.comment == _OURS
+    return False
+
+
+def _real_values(graph: Graph, call: Any) -> dict[str, Any]:
+    """Every node's value as it was made, in one run of the stage."""
+    if graph.snapshot is None:
+        raise FxvizError(
+            f"{graph.name!r} is from a file, which holds no values. Leave out inputs=."
+        )
+    values = {}
+
+    def keep(node: Node, step: NodePlan, inputs: list[Any], compute: Compute) -> Any:
+        value = compute(inputs)
+        values[node.id] = value.clone() if step.exposed and torch.is_tensor(value) else value
+        return value
+
+    with contextlib.suppress(NodeFailure):  # The failing node may be what a report is about.
+        graph.snapshot.run(graph, call[0], call[1], keep)
+    return values
+
+
+class _Script:
+    def __init__(self, call: Any) -> None:
+        self.call = call
+        self.imports: set[str] = set()
+        # The lines that make inputs and layers, and the real values that they load.
+        self.setup: list[str] = []
+        self.saved: dict[str, Any] = {}
+        self.taken = set(_RESERVED)
+        self.real: dict[Graph, dict[str, Any]] = {}
+        self.layers: dict[tuple[str, str], tuple[str, Any]] = {}
+
+    def write(self, before: Piece | None, after: Piece) -> str:
+        new = {node.id: self.value(node) for node in after.inputs}
+        functions, given = (
+            [_Function(self, after, "after", new).text()],
+            {"after": ", ".join(new.values())},
+        )
+        if before:
+            shared, old = shared_inputs(before, after), {}
+            for node in before.inputs:
+                heir = shared.get(node.id)
+                same = heir and not self._has_new_values(node, after.graph[heir])
+                old[node.id] = new[heir] if heir and same else self.value(node)
+            if self.call is None and set(old.values()) != set(new.values()):
+                self.setup.append('print("The sides have inputs of their own, which are random.")')
+            functions.insert(0, _Function(self, before, "before", old).text())
+            given["before"] = ", ".join(old.values())
+        what = "Some ops before and after a rewrite" if before else "Some ops of a graph"
+        if self.call is not None:
+            self.imports.add("pathlib")
+            self.setup.insert(0, _LOAD)
+        head = [
+            f'"""{what}, written out by fxviz."""',
+            "",
+            *(f"import {m}" for m in sorted({"torch", *self.imports})),
+        ]
+        end = (_COPIES + "\n" + _BOTH_SIDES if before else _ONE_SIDE).format(**given)
+        return "\n".join([*head, "", "torch.manual_seed(0)", *self.setup, *functions, "", end])
+
+    def name(self, wanted: str, taken: set[str]) -> str:
+        base = re.sub(r"[^A-Za-z0-9_]", "_", wanted)[:60].strip("_") or "value"
+        base = f"v_{base}" if base[0].isdigit() or keyword.iskeyword(base) else base
+        name, count = base, 1
+        while name in taken or name in self.taken:
+            name = f"{base}_{(count := count + 1)}"
+        taken.add(name)
+        return name
+
+    def _real(self, node: Node) -> Any:
+        root = node.graph.root
+        if root not in self.real:
+            self.real[root] = _real_values(root, self.call)
+        if node.id not in self.real[root] and node.look.form != "scratch":
+            raise spelling.refusal(node, "it was given no value by that run")
+        return self.real[root].get(node.id)
+
+    def _has_new_values(self, old: Node, new: Node) -> bool:
+        """A fold keeps a weight's name and changes its numbers."""
+        if self.call is None or old.look.form != "weight":
+            return False
+        return not torch.equal(self._real(old), self._real(new))
+
+    def value(self, node: Node) -> str:
+        """Makes a variable for an input or a weight, and gives its name."""
+        name = self.name(node.name, self.taken)
+        if self.call is not None and (real := self._real(node)) is not None:
+            # A view would take its whole storage into the file.
+            self.saved[name] = real.detach().clone() if torch.is_tensor(real) else real
+            self.setup.append(f'{name} = real["{name}"]')
+            return name
+        users = (node.graph[id].look.label for id in node.users)
+        is_positive = any(map(_NEEDS_POSITIVE.fullmatch, users)) or bool(
+            re.search("var|scale", node.name)
+        )
+        made = [
+            spelling.random_value(value, node, is_positive)
+            for value in node.outputs or [Value("tensor")]
+        ]
+        self.setup.append(f"{name} = {made[0] if len(made) == 1 else '[' + ', '.join(made) + ']'}")
+        return name
+
+    def layer(self, node: Node) -> str:
+        """Makes a variable for a called module. Both sides share one that a pass left alone."""
+        snapshot = node.graph.root.snapshot
+        module: Any = snapshot.called_module(node.id) if snapshot else None
+        code = spelling.constructor(module, node)
+        other: Any
+        name, other = self.layers.get((node.target, code), (None, None))
+        if name is None or not all(
+            map(torch.equal, *(m.state_dict().values() for m in (module, other)))
+        ):
+            name = self.name(node.target, self.taken)
+            self.layers[node.target, code] = name, module
+            self.setup.append(f"{name} = {code}")
+            if self.call is not None and (state := dict(module.state_dict())):
+                self.saved[name] = state
+                self.setup.append(f'{name}.load_state_dict(real["{name}"])')
+        return name
+
+
+class _Function:
+    """One side's calls, as a function of its inputs."""
+
+    def __init__(self, script: _Script, piece: Piece, name: str, inputs: dict[str, str]) -> None:
+        self.script, self.piece, self.names, self.taken = script, piece, dict(inputs), set[str]()
+        self.lines = ["", "", f"def {name}({', '.join(inputs.values())}):"]
+
+    def text(self) -> str:
+        for node in self.piece.calls:
+            self._add(node, "    ")
+        results = ", ".join(self.names[node.id] for node in self.piece.results)
+        return "\n".join([*self.lines, f"    return [{results}]"])
+
+    def _variable(self, node: Node) -> str:
+        name = self.names[node.id] = self.script.name(node.name, self.taken)
+        return name
+
+    def _reference(self, ref: Ref) -> str:
+        return self.names.get(ref.node) or self.names[self.piece.maker(ref.node)]
+
+    def _add(self, node: Node, indent: str) -> None:
+        if node.look.form == "check":
+            self.names[node.id] = "None"
+            return
+        bodies = [self._body(body, indent) for body in node.subgraphs]
+        holders = [
+            ref.node for _, ref in node.refs if node.graph.root[ref.node].look.form == "body"
+        ]
+        self.names.update(zip(holders, bodies, strict=False))
+        call = self._call(node, bodies)
+        self.lines.append(f"{indent}{self._variable(node)} = {call}")
+
+    def _body(self, body: Graph, indent: str) -> str:
+        name = self.script.name(body.name, self.taken)
+        inputs = [self._variable(node) for node in body.nodes if node.role == "input"]
+        self.lines.append(f"{indent}def {name}({', '.join(inputs)}):")
+        for node in body.nodes:
+            if node.op == "output":
+                result = spelling.literal(next(iter(node.args.values())), node, self._reference)
+                self.lines.append(f"{indent}    return {result}")
+            elif node.look.form in ("weight", "scratch"):
+                self.names[node.id] = self.script.value(node)
+            elif node.op.startswith("call"):
+                self._add(node, indent + "    ")
+        return name
+
+    def _call(self, node: Node, bodies: list[str]) -> str:
+        parts = [(k, spelling.literal(v, node, self._reference)) for k, v in node.args.items()]
+        values = [text for _, text in parts]
+        if node.look.form == "pick":
+            whole = node.refs[0][1]
+            return f"{values[0]}[{int(whole.output or 0)}]"
+        if bodies and node.subgraphs[0].kind in ("partition", "module"):
+            return f"{bodies[0]}({', '.join(text for text in values if text != bodies[0])})"
+        if bodies and node.look.label == "cond":
+            return f"({bodies[0]} if {values[0]} else {bodies[1]})(*{values[3]})"
+        count = _positional(node)
+        named = [
+            f"{name}={text}" if spelling.is_keyword(name) else f"**{{{name!a}: {text}}}"
+            for name, text in parts[count:]
+        ]
+        arguments = values[:count] + named
+        if node.op == "call_method":
+            if not spelling.is_method(node.target) or not isinstance(
+                next(iter(node.args.values()), None), Ref
+            ):
+                raise spelling.refusal(node, f"{node.target!r} is not one of a tensor's operators")
+            return f"{arguments[0]}.{node.target}({', '.join(arguments[1:])})"
+        is_module = node.op == "call_module"
+        callee = (
+            self.script.layer(node) if is_module else spelling.callee(node, self.script.imports)
+        )
+        return f"{callee}({', '.join(arguments)})"
+
+
+def _positional(node: Node) -> int:
+    """How many arguments were passed by position. A file names all that have a name."""
+    snapshot = node.graph.root.snapshot
+    if snapshot and node.id in snapshot.calls:
+        return len(snapshot.calls[node.id].args)
+    if node.subgraphs or node.target.startswith(("operator.", "math.", "getattr")):
+        return len(node.args)
+    numbered = (i for i, name in enumerate(node.args, 1) if re.fullmatch(r"arg\d+|.*\[\d+\]", name))
+    return max(numbered, default=min(len(node.args), 1))
