@@ -98,7 +98,7 @@ def test_each_link_of_the_summary_finds_as_many_as_its_row_counts(open_page, sta
     more = viewer.inspector.get_by_role("button", name=re.compile(r"^\d+ more"))
     rows = viewer.inspector.locator(".row, tr").filter(has=viewer.page.get_by_role("link"))
     # The largest result and a symbol's range are no counts, and the later layers are all alike.
-    rows = rows.filter(has_not_text=re.compile(r"Largest result|\d to \d|layers\.[2-9]"))
+    rows = rows.filter(has_not_text=re.compile(r"Largest (known )?result|\d to \d|layers\.[2-9]"))
 
     def unfold():
         expect(viewer.inspector).to_contain_text("Delegation by module")
