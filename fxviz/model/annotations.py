@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, get_args
 from msgspec.structs import replace
 
 from .errors import FxvizError
+from .finding import Finding
 from .graph import Graph
 from .parts import Block, Combine, Note, Overlay
 from .privacy import public
@@ -22,12 +23,11 @@ from .verdict import StageVerdict
 
 if TYPE_CHECKING:
     from .contents import Contents
-    from .graph import Graph
 
 
 @dataclass
 class Annotations:
-    """Notes and blocks are paired with the id of their node."""
+    """What one analysis adds to one graph. Each note and block is paired with its node's id."""
 
     author: str
     overlays: list[Overlay] = field(default_factory=list)
@@ -40,13 +40,19 @@ class Annotations:
     ruling: StageVerdict | None = None
     # Whether its blocks stand before a node's others.
     leads: bool = False
-    # A saved file keeps no authors. This knows the author's notes and blocks in one.
+    # Tells this author's notes and blocks from others in a saved file, which stores no authors.
     recognises: Callable[[Note | Block], bool] | None = None
 
+    def add(self, finding: Finding) -> None:
+        """Add a finding's note to each of its nodes, and its line to the warnings."""
+        self.notes += [(node.id, finding.note) for node in finding.nodes]
+        if finding.in_warnings:
+            self.warnings.append(finding.text)
 
-def annotate(contents: Contents, findings: Iterable[tuple[Graph, Annotations]]) -> None:
-    """Applies all the findings or, if one names a node that its graph lacks, none of them."""
-    pairs = list(findings)
+
+def annotate(contents: Contents, annotations: Iterable[tuple[Graph, Annotations]]) -> None:
+    """Apply all the annotations or, if one names a node that its graph lacks, none of them."""
+    pairs = list(annotations)
     for graph, found in pairs:
         ids = {id for id, _ in (*found.notes, *found.blocks)}
         for id in ids.union(*(overlay.values for overlay in found.overlays)).difference(
@@ -59,6 +65,7 @@ def annotate(contents: Contents, findings: Iterable[tuple[Graph, Annotations]]) 
 
 
 def _withdraw(contents: Contents, graph: Graph, found: Annotations) -> None:
+    """Remove what the same author added to this graph before."""
     earlier = graph.annotations.pop(found.author, None)
     if earlier is None:
         if stale := found.recognises:
@@ -118,6 +125,7 @@ COLOURINGS = ("none", "delegation", "changes", "kind", "dtype")
 def custom_overlay(
     name: str, values: Mapping[Any, Any], graph: Graph, unit: str, combine: Combine | None
 ) -> Overlay:
+    """Check the values that a user passed to `add_overlay`, and make an Overlay of them."""
     if not isinstance(name, str) or not name or name in COLOURINGS:
         raise FxvizError(f"{name!r} cannot name an overlay. Use text other than {COLOURINGS}.")
     if not hasattr(values, "items"):
