@@ -11,10 +11,11 @@ from . import plugins as plugins
 from .api import Recorder, compare, load, record, show
 from .document import Document
 from .explanation import explain
+from .graph import Graph
 from .magic import register_magic as _register_magic
 from .model.change import Change, Link
 from .model.errors import FxvizError
-from .model.graph import Graph, Node
+from .model.graph import Node
 from .model.parts import Frame, Ref, Value
 from .model.verdict import Verdict
 

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import registry
+from .compile.collectives import first_difference
 from .document import Document
 from .matching.pipeline import Pipeline
+from .model.change import Change
 from .model.errors import FxvizError, guarded
+from .model.graph import Graph
 from .model.privacy import public
 from .model.request import Request
 from .readers.files import is_text
+from .recording.listener import Listener
 from .recording.recorder import StageKeeper
 from .views.options import ViewOptions
 
@@ -85,7 +89,7 @@ def _is_path(source: Any) -> bool:
 
 
 def _ignored(request: Request) -> list[str]:
-    """A warning for each option that was given, and that no reader acted on."""
+    """Warn about each option that the user gave and that no reader used."""
     given = {**vars(request), **request.options}
     given["capture"] = None if request.capture == "auto" else request.capture
     return [
@@ -182,7 +186,7 @@ def compare(
     if len(named) < 2:
         raise FxvizError("compare() needs two or more sources: compare(before, after).")
     request = Request(example_inputs, example_kwargs, dynamic_shapes, capture, {"dt": dt})
-    pipeline = Pipeline(registry.link)
+    pipeline = Pipeline(_link_with_nir)
     # How a model is traced can depend on what it is compared with, so the rest is read first.
     ready = {
         index: registry.read(source, request)
@@ -194,11 +198,20 @@ def compare(
         context = replace(request, earlier=pipeline.only_latest, beside=beside)
         pipeline.add(name, ready.get(index) or registry.read(source, context))
     for change in pipeline.changes:
-        for system in registry.systems().values() if change.linked else ():
-            with guarded(pipeline.warnings, "warnings about the comparison"):
-                pipeline.warnings += system.check(change)
+        with guarded(pipeline.warnings, "warnings about the comparison"):
+            if change.linked and (mismatch := first_difference(change.before, change.after)):
+                pipeline.warnings.append(mismatch)
     pipeline.warnings += _ignored(request)
     return Document(pipeline)
+
+
+def _link_with_nir(before: Graph, after: Graph) -> tuple[Change, list[str]] | None:
+    """Link two graphs if either is NIR, which the general matcher cannot do. Give warnings too."""
+    if "nir" not in (before.kind, after.kind):
+        return None
+    from .nir.conversion import link_nir
+
+    return link_nir(before, after)
 
 
 class Recorder(StageKeeper):
@@ -267,11 +280,9 @@ def record(
 
 
 def recorder_for(name: str, source: Any, request: Request) -> Recorder:
-    systems = registry.systems().values()
-    listeners = [
-        each for system in systems for each in system.listeners(request, source is not None)
-    ]
-    pipeline = Pipeline(registry.link)
+    """Make the Recorder for `record`, or for a script that the command line runs."""
+    listeners = _listeners(request, source is not None)
+    pipeline = Pipeline(_link_with_nir)
     if request.options.get("provenance") and "provenance" not in request.used:
         pipeline.warnings.append(
             public(
@@ -280,3 +291,27 @@ def recorder_for(name: str, source: Any, request: Request) -> Recorder:
             )
         )
     return Recorder((name, source), request, registry.read, pipeline, listeners)
+
+
+def _listeners(request: Request, has_source: bool) -> list[Listener]:
+    """Make the listeners of one recording, in the order in which they start."""
+    from .executorch.partitioners import ReasonListener
+    from .recording.hooks import HookListener
+
+    passes = bool(request.options.get("passes"))
+    listeners: list[Listener]
+    if passes:
+        from .executorch.passes import LoweringPasses
+        from .recording.torch_passes import TorchPasses
+
+        # A partitioner's reasons must be known by the time that its stage is kept.
+        listeners = [ReasonListener(), LoweringPasses(), HookListener(), TorchPasses()]
+    else:
+        listeners = [ReasonListener(), HookListener()]
+    # While its log has a listener, torch prints every graph that it traces, which is slow.
+    if not has_source:
+        from .compile.listener import TraceListener
+
+        provenance = bool(request.option("provenance"))
+        listeners.append(TraceListener(provenance, passes, request.options.get("journal")))
+    return listeners

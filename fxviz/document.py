@@ -1,4 +1,4 @@
-"""The Document that users hold: a thin face over the layers below."""
+"""The Document that users hold. Each method hands its work to one of the packages below."""
 
 from __future__ import annotations
 
@@ -10,47 +10,21 @@ from .compile.report import Compiles, compiles_of, difference
 from .cost.flops import add_costs
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
+from .graph import Graph, for_users
 from .matching.outcome import is_lowered, spread_outcome
+from .model import graph as records
 from .model.annotations import annotate, custom_overlay
+from .model.change import Change
 from .model.contents import Contents, copy_contents, picked
 from .model.errors import FxvizError, guarded
-from .model.graph import Graph, Node
 from .model.parts import Combine
 from .model.privacy import public
-from .model.services import services
 from .model.verdict import Verdict
 from .quantization.layers import Layers, layers_of
 from .quantization.precision import precision_of
 from .readers.files import real_path
 from .recording.outline import outline_of
-from .registry import systems
 from .views.options import ViewOptions
-
-
-def _search(graph: Graph, query: str) -> list[Node]:
-    from .search.nodes import search
-
-    return search(graph, query)
-
-
-def _to_dataframe(graph: Graph) -> Any:
-    from .search.nodes import to_dataframe
-
-    return to_dataframe(graph)
-
-
-def _extract(*arguments: Any) -> None:
-    from .verify.reproducer import extract
-
-    extract(*arguments)
-
-
-services.search, services.to_dataframe, services.extract = _search, _to_dataframe, _extract
-services.difference = difference
-
-
-def _system(name: str) -> Any:
-    return systems()[name]
 
 
 class Document(Contents):
@@ -73,8 +47,11 @@ class Document(Contents):
         ```
     """
 
+    graphs: list[Graph]  # type: ignore[assignment]
+
     def __init__(self, contents: Contents) -> None:
-        super().__init__(contents.graphs, contents.changes, contents.warnings, contents.outline)
+        graphs = map(for_users, contents.graphs)
+        super().__init__(graphs, contents.changes, contents.warnings, contents.outline)
         with guarded(self.warnings, "statuses of earlier stages"):
             spread_outcome([change for change in self.changes if change.linked])
         for graph in self.graphs:
@@ -88,7 +65,7 @@ class Document(Contents):
                 if "quantization" not in graph.overlays and (found := precision_of(graph)):
                     annotate(self, [(graph, found)])
 
-    def _add_costs(self, graph: Graph) -> None:
+    def _add_costs(self, graph: records.Graph) -> None:
         with guarded(self.warnings, "costs"):
             add_costs(graph)
 
@@ -98,7 +75,7 @@ class Document(Contents):
         Raises:
             FxvizError: If there is none. It is a `LookupError` too, and offers the nearest names.
         """
-        return self.find_graph(graph)
+        return for_users(self.find_graph(graph))
 
     def __iter__(self) -> Iterator[Graph]:
         return iter(self.graphs)
@@ -123,7 +100,10 @@ class Document(Contents):
         """
         return compiles_of(self)
 
-    def _take_warnings(self, graph: Graph) -> None:
+    def difference(self, before: records.Graph, after: records.Graph) -> Change:
+        return difference(before, after)
+
+    def _take_warnings(self, graph: records.Graph) -> None:
         self.warnings += [public(f"{graph.name}: ") + warning for warning in graph.warnings]
 
     def _keep_inputs(self, *sources: Any) -> None:
@@ -165,7 +145,7 @@ class Document(Contents):
         name: str,
         values: Mapping[Any, Any],
         *,
-        graph: Graph | str | int | None = None,
+        graph: records.Graph | str | int | None = None,
         unit: str = "",
         combine: Combine | None = None,
     ) -> None:
@@ -199,7 +179,7 @@ class Document(Contents):
         tolerance: float = 1e-4,
         rtol: float = 0.0,
         batches: Iterable[Any] | None = None,
-        baseline: Graph | str | int | None = None,
+        baseline: records.Graph | str | int | None = None,
     ) -> Verdict:
         """Run each stage as it was captured, and say whether the pipeline kept the numbers.
 
@@ -231,6 +211,7 @@ class Document(Contents):
             assert verdict.ok, verdict
             ```
         """
+        from .executorch.etdump.attach import compare_outputs
         from .verify.results import Tolerance
         from .verify.run import run
         from .verify.selection import batches_of, select
@@ -238,17 +219,20 @@ class Document(Contents):
         allowed, given = Tolerance(tolerance, rtol), batches_of(inputs, kwargs or {}, batches)
         verdict: Verdict
         if any(graph.kind == "nir" for graph in self.graphs):
-            verdict = _system("nir").run(self, given, allowed, method, baseline)
+            from .nir.simulation.run import run as simulate
+
+            if method not in (None, "forward"):
+                raise FxvizError(f"A NIR graph has no method {method!r}. Leave method= out.")
+            verdict = simulate(self, given, allowed, baseline)
         else:
             stages = select(self, method, baseline)
             with next(graph.snapshot for graph in self.graphs if graph.snapshot).apart():
                 verdict = run(self, stages, given, allowed)
-        for system in systems().values():
-            system.after_run(self)
+        compare_outputs(self)
         self.notify()
         return verdict
 
-    def quantization(self, graph: Graph | str | int | None = None) -> Layers:
+    def quantization(self, graph: records.Graph | str | int | None = None) -> Layers:
         """Rank the quantised layers by their own noise in the last `run`.
 
         Args:
@@ -270,7 +254,7 @@ class Document(Contents):
         """
         return layers_of(self, graph)
 
-    def delegation(self, graph: Graph | str | int | None = None) -> Delegation:
+    def delegation(self, graph: records.Graph | str | int | None = None) -> Delegation:
         """Count what was delegated, and rank what fell back.
 
         Args:
@@ -303,7 +287,7 @@ class Document(Contents):
         path: str | os.PathLike[str],
         debug_buffer: str | os.PathLike[str] | None = None,
         *,
-        graph: Graph | str | int | None = None,
+        graph: records.Graph | str | int | None = None,
         ticks_per_ms: float = 1e6,
     ) -> None:
         """Attach the times and logged outputs of an ExecuTorch run. On an error nothing changes.
@@ -322,7 +306,9 @@ class Document(Contents):
             doc.add_etdump("run.etdp", "run.bin")
             ```
         """
-        _system("executorch").add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
+        from .executorch.etdump.attach import add_etdump
+
+        add_etdump(self, path, debug_buffer, graph, ticks_per_ms)
         self._keep_inputs(path, debug_buffer)
         self.notify()
 
@@ -350,15 +336,17 @@ class Document(Contents):
             doc.profile(x)
             ```
         """
+        from .executorch.etdump.attach import profile
+
         # The new dump must not be checked against the inputs of an earlier run.
         earlier, self.examples = self.examples, {}
         try:
-            _system("executorch").profile(self, inputs, kwargs or {}, method, runs)
+            profile(self, inputs, kwargs or {}, method, runs)
             self.run(*inputs, kwargs=kwargs, method=method)
         finally:
             self.examples = earlier | self.examples
 
-    def add_profile(self, profile: Any, *, graph: Graph | str | int | None = None) -> None:
+    def add_profile(self, profile: Any, *, graph: records.Graph | str | int | None = None) -> None:
         """Put a profile's times on the kernels of `torch.compile`, in place of any earlier ones.
 
         Each kernel's total time is in `time_ms`, on one of its ops in the graph that Inductor
@@ -379,12 +367,14 @@ class Document(Contents):
             doc.add_profile(profile)
             ```
         """
-        _system("compile").add_profile(self, profile, graph)
+        from .compile.kernels.times import add_profile
+
+        add_profile(self, profile, graph)
         self._keep_inputs(profile)
         self.notify()
 
     def add_recording(
-        self, data: Any, *, graph: Graph | str | int | None = None, dt: float | None = None
+        self, data: Any, *, graph: records.Graph | str | int | None = None, dt: float | None = None
     ) -> None:
         """Attach a simulator's spikes and voltages to a NIR graph, in place of any earlier ones.
 
@@ -403,7 +393,9 @@ class Document(Contents):
             doc.add_recording({"lif1": torch.stack(spikes)}, dt=1e-4)
             ```
         """
-        _system("nir").add_recording(self, data, graph, dt)
+        from .nir.recordings import add_recording
+
+        add_recording(self, data, graph, dt)
         self._keep_inputs(data)
         self.notify()
 

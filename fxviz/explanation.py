@@ -1,4 +1,4 @@
-"""`explain`, and what it returns: a thin face over `sources/patterns/` and `query/near_misses`."""
+"""`explain`, and what it returns. The search itself is in `patterns/`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from typing import Any
 
 from .api import load
 from .document import Document
+from .graph import Graph, for_users
+from .model.bulk import in_bulk
 from .model.errors import FxvizError
-from .model.graph import Graph, Node
+from .model.graph import Node
 from .model.privacy import printable
 from .patterns.report import Cause, PatternResults, report, side_by_side
-from .registry import systems
 from .views.options import ViewOptions
 
 
@@ -44,12 +45,12 @@ class Explanation:
     It describes the graph as it was when `explain` was called, whatever a pass does to it later.
     """
 
-    def __init__(self, findings: PatternResults) -> None:
-        self._findings = findings
+    def __init__(self, results: PatternResults) -> None:
+        self._results = results
 
     @cached_property
     def _graph(self) -> Graph:
-        return self._findings.read()
+        return for_users(self._results.read())
 
     def _nodes(self, places: Iterable[int]) -> tuple[Node, ...]:
         return tuple(self._graph.nodes[place] for place in places)
@@ -57,19 +58,19 @@ class Explanation:
     @cached_property
     def matches(self) -> list[tuple[Node, ...]]:
         """The Nodes of each match, without its inputs, in the graph's order."""
-        return [self._nodes(hit.nodes) for hit in self._findings.hits]
+        return [self._nodes(hit.nodes) for hit in self._results.hits]
 
     @cached_property
     def misses(self) -> list[Miss]:
         """The near misses, nearest first."""
         return [
             Miss(self._nodes(near.nodes), self._graph.nodes[near.node], near.cause, near.text)
-            for near in self._findings.misses
+            for near in self._results.misses
         ]
 
     @cached_property
     def _picture(self) -> tuple[Document, ViewOptions]:
-        contents, stage, selected, fragment = side_by_side(self._findings, self._graph)
+        contents, stage, selected, fragment = side_by_side(self._results, self._graph)
         return Document(contents), ViewOptions(stage, selected=selected, fragment=fragment)
 
     def save(self, path: str | os.PathLike[str], *, source: bool = True) -> None:
@@ -100,7 +101,7 @@ class Explanation:
         Viewer(*self._picture)._display()
 
     def __repr__(self) -> str:
-        return report(self._findings)
+        return report(self._results)
 
 
 def _only_graph(source: Any) -> Graph:
@@ -156,5 +157,8 @@ def explain(
         raise FxvizError(
             "match_filters must be a list of functions, each taking (match, graph, pattern_graph)."
         )
-    system: Any = systems()["patterns"]
-    return Explanation(system.explain(pattern, source, _only_graph, filters, ignore_literals))
+    from .patterns.search import search, subject_of
+
+    with in_bulk():
+        subject = subject_of(source, _only_graph)
+        return Explanation(search(pattern, subject, filters, ignore_literals))

@@ -1,44 +1,51 @@
-"""Which systems and readers there are, and which of them reads a source.
-
-This is the only module that imports `sources/`. A system's `system.py` is small, and imports the
-rest of its folder only once it has work to do.
-"""
+"""The list of readers, and the choice of the one that reads a source."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
 import os
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from .model.change import Change
+from .compile.readers import TraceLog
+from .executorch import readers as executorch
 from .model.contents import Contents
 from .model.errors import FxvizError, guarded, one_line, sentence
 from .model.graph import Graph
 from .model.request import Request
-from .readers import System
+from .nir import readers as nir
+from .readers import builtin
 from .readers.files import is_text, opened, real_path, refuse_known, refuse_unknown
+from .readers.networkx import DiGraph
 from .readers.reader import File, Reader
 
-# In the order in which their readers are asked. Text is sniffed last.
-_SYSTEMS = (
-    "readers.saved",
-    "executorch.system",
-    "readers.pt2.system",
-    "nir.system",
-    "readers.networkx",
-    "readers.eager.system",
-    "readers.live",
-    "compile.system",
-    "readers.printed.system",
-    "patterns.system",
-)
 ENTRY_POINTS = "fxviz.readers"
 
-# Later ones are asked first, so a plug-in can take a source that a built-in reader would.
+# The first that takes a source reads it. Text comes last, because it takes longest to recognise.
+_BUILT_IN = (
+    builtin.SavedFile(),
+    builtin.AlreadyRead(),
+    executorch.PteFile(),
+    executorch.BundleFile(),
+    executorch.DumpFile(),
+    executorch.Record(),
+    executorch.PackageFile(),
+    executorch.LiveProgram(),
+    builtin.Pt2File(),
+    nir.NirFile(),
+    nir.LiveNir(),
+    nir.ModelForNir(),
+    DiGraph(),
+    builtin.Model(),
+    builtin.LiveGraph(),
+    builtin.Methods(),
+    TraceLog(),
+    builtin.PrintedFile(),
+    builtin.DebugFolder(),
+)
+# Plug-ins' readers, the latest first. They are asked before the built-in ones.
 _readers: list[Reader] = []
 
 
@@ -76,18 +83,10 @@ def _add(reader: Any) -> None:
 
 
 @functools.cache
-def systems() -> dict[str, System]:
-    """The built-in systems, by the name of their folder."""
-    modules = {n: importlib.import_module(f".{n}", __package__) for n in _SYSTEMS}
-    return {name.removesuffix(".system"): module.SYSTEM for name, module in modules.items()}
-
-
-@functools.cache
 def _discover() -> None:
+    """Add the readers that installed packages name in their entry points."""
     from importlib.metadata import entry_points
 
-    for reader in reversed([each for system in systems().values() for each in system.readers]):
-        _add(reader)
     for entry in entry_points(group=ENTRY_POINTS):
         try:
             _add(entry.load())
@@ -96,47 +95,42 @@ def _discover() -> None:
             warnings.warn(text, stacklevel=1)
 
 
-def _is_built_in(reader: Reader) -> bool:
-    return type(reader).__module__.startswith(f"{__package__}.")
-
-
-def _takers(source: Any) -> Iterator[Reader]:
+def _readers_for(source: Any) -> Iterator[Reader]:
+    """Yield each reader that takes a source, in the order in which they are tried."""
     _discover()
-    screened = not isinstance(source, File)
     for reader in _readers[:]:
-        if _is_built_in(reader):
-            if not screened:
-                refuse_known(source)
-            screened, takes = True, reader.takes(source)
-        else:
-            try:
-                takes = reader.takes(source)
-            except Exception as error:
-                name = type(reader).__name__
-                warnings.warn(f"The fxviz plug-in {name} failed: {one_line(error)}", stacklevel=1)
-                continue
+        try:
+            takes = reader.takes(source)
+        except Exception as error:
+            name = type(reader).__name__
+            warnings.warn(f"The fxviz plug-in {name} failed: {one_line(error)}", stacklevel=1)
+            continue
         if takes:
             yield reader
+    if isinstance(source, File):
+        refuse_known(source)
+    yield from (reader for reader in _BUILT_IN if reader.takes(source))
 
 
 def needs_context(source: Any) -> bool:
     """Whether reading a source depends on the graphs that it is compared with."""
     is_path = isinstance(source, str | os.PathLike)
-    return not is_path and any(reader.needs_context for reader in _takers(source))
+    return not is_path and any(reader.needs_context for reader in _readers_for(source))
 
 
 def read(source: Any, request: Request) -> Contents:
-    """New graphs, which nothing else holds. Raises FxvizError if no reader takes the source."""
+    """Read a source into new graphs. Raise FxvizError if no reader takes it."""
     is_path = isinstance(source, str | os.PathLike)
     with opened(source) if is_path else contextlib.nullcontext(source) as given:
-        for reader in _takers(given):
+        for reader in _readers_for(given):
             if (contents := _read_with(reader, given, request)) is not None:
                 if is_path and not is_text(source):
                     for graph in contents.graphs:
                         graph.read_from = (real_path(source),)
-                for system in systems().values():
-                    with guarded(contents.warnings, "marks on nodes", FxvizError):
-                        system.describe(contents, request)
+                with guarded(contents.warnings, "marks on nodes", FxvizError):
+                    executorch.mark_lowered_nodes(contents)
+                with guarded(contents.warnings, "marks on nodes", FxvizError):
+                    nir.mark_unconvertible_nodes(contents, request)
                 return contents
         if is_path:
             refuse_unknown(given)
@@ -155,15 +149,10 @@ def _read_with(reader: Reader, source: Any, request: Request) -> Contents | None
         graphs = [found] if isinstance(found, Graph) else list(found)
         return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
     except Exception as error:
-        if isinstance(error, FxvizError) or _is_built_in(reader):
+        if isinstance(error, FxvizError) or any(reader is each for each in _BUILT_IN):
             raise
         name = source.name if isinstance(source, File) else f"this {type(source).__name__}"
         raise FxvizError(
             f"The plug-in {type(reader).__name__} could not read {name}: "
             f"{sentence(one_line(error))} Check the source, or tell the plug-in's authors."
         ) from error
-
-
-def link(before: Graph, after: Graph) -> tuple[Change, list[str]] | None:
-    """The change between two graphs and its warnings, if a system links them in its own way."""
-    return next(filter(None, (each.link(before, after) for each in systems().values())), None)

@@ -20,12 +20,12 @@ from ..document import Document
 from ..format.archive import Archive
 from ..format.decode import decode_archive
 from ..format.encode import encode
+from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.privacy import printable, public
 from ..model.request import Request
 from ..readers.files import real_path, write
-from ..recording.journal import Journal, recover
-from ..registry import systems
+from ..recording.journal import Heard, Journal, recover
 from .scripts import once_torch_is_imported, prepare, print_as_python
 from .supervising import cause_of_death
 
@@ -75,11 +75,18 @@ class Recording(NamedTuple):
             archive = Archive.from_bytes(self.finished.read_bytes(), "The recording")
             contents, running = decode_archive(archive), ""
         else:
-            replays = [system.replay for system in systems().values()]
             error = public(f"The script {how or 'ended'}.")
-            contents, running = recover(self.journal, replays, error)
+            contents, running = recover(self.journal, [_add_compiles], error)
         during = f" while {running} was running" if running else ""
         return Document(contents), public(f"The script {how}{during}.") if how else ""
+
+
+def _add_compiles(contents: Contents, heard: Sequence[Heard]) -> Contents:
+    """Add the compiles that a journal holds to the stages that it holds."""
+    from ..compile.journaling import replayed
+    from ..compile.listener import with_compiles
+
+    return with_compiles(contents, replayed(heard))
 
 
 def main() -> None:

@@ -178,7 +178,7 @@ class _GraphDecoder:
             blocks=tables["blocks"][blocks],
         )
         for body in nesting.bodies:
-            subgraph = Graph(body.name, body.kind, graph.path, caller=node)
+            subgraph = type(graph)(body.name, body.kind, graph.path, caller=node)
             subgraph.results = [ref(use) if use else None for use in body.results]
             self.fill(subgraph, body.size)
             node.subgraphs.append(subgraph)

@@ -16,7 +16,6 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError, guarded
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
-from ..model.services import services
 from . import wire
 from .archive import Archive, Chunks, raw_json
 
@@ -67,8 +66,9 @@ def _differences(
     accounts = (each for section in contents.outline for each in section.accounts or ())
     for event in (event for each in accounts for event in each.events if event.guards):
         before, after = held.get(event.guards[0].graph), held.get(event.graph)
-        if before is not None and after is not None:
-            change = services.difference(contents.graphs[before], contents.graphs[after])
+        if before is None or after is None:
+            continue
+        if change := contents.difference(contents.graphs[before], contents.graphs[after]):
             yield wire.ChangeEntry(before, after, change.node_counts(), chunks.put(_links(change)))
 
 

@@ -150,7 +150,7 @@ class Assembler:
             count += 1
             free = f"{name} ({count})"
         inner = copy(self)
-        inner.graph = Graph(free, kind, self.graph.path, caller)
+        inner.graph = type(self.graph)(free, kind, self.graph.path, caller)
         inner._prefix, inner._depth = inner.graph.prefix, self._depth + 1
         return inner
 

@@ -43,6 +43,10 @@ class Contents:
         for watcher in self.watchers[:]:
             watcher()
 
+    def difference(self, before: Graph, after: Graph) -> Change | None:
+        """Link a compile's graph to its recompile's. That takes matching, so a Document does it."""
+        return None
+
     def find_graph(self, which: Graph | str | int | None) -> Graph:
         """The graph that a `graph=` argument means."""
         names = [graph.name for graph in self.graphs]

@@ -10,7 +10,6 @@ from ..model.graph import Graph, Node
 from ..model.parts import Form, Frame, Look, Ref, Value
 from ..model.request import Request
 from ..ops.builder import GraphBuilder
-from . import System
 from .reader import Reader
 
 _FORMS: dict[Any, Form] = {"input": "input", "output": "output"}
@@ -76,6 +75,3 @@ class DiGraph(Reader):
 
     def read(self, source: Any, request: Request) -> Graph:
         return read_networkx(source)
-
-
-SYSTEM = System(DiGraph())

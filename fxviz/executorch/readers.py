@@ -1,20 +1,17 @@
-"""ExecuTorch's readers, its listener for reasons, and its measurements of a run."""
+"""The readers of ExecuTorch's files and of its live programs."""
 
 from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph
 from ..model.request import Request
-from ..readers import System
-from ..readers.pt2.system import Pt2File
+from ..readers.builtin import Pt2File
 from ..readers.reader import File, Reader
-from ..recording.listener import Listener
 
 
 class PteFile(Reader):
@@ -93,40 +90,12 @@ class LiveProgram(Reader):
         return graphs
 
 
-class ExecuTorch(System):
-    def describe(self, contents: Contents, request: Request) -> None:
-        for graph in contents.graphs if "executorch.exir" in sys.modules else ():
-            if graph.snapshot:
-                from .instructions import mark_delegates
-                from .live import mark_planned
+def mark_lowered_nodes(contents: Contents) -> None:
+    """Mark the delegates and the planned memory of live graphs, whichever reader made them."""
+    for graph in contents.graphs if "executorch.exir" in sys.modules else ():
+        if graph.snapshot:
+            from .instructions import mark_delegates
+            from .live import mark_planned
 
-                mark_delegates(graph)
-                mark_planned(graph)
-
-    def listeners(self, request: Request, has_source: bool) -> Sequence[Listener]:
-        from .partitioners import ReasonListener
-
-        if not request.options.get("passes"):
-            return [ReasonListener()]
-        from .passes import LoweringPasses
-
-        # A partitioner's reasons must have been heard by the time that its stage is kept.
-        return [ReasonListener(), LoweringPasses()]
-
-    def after_run(self, contents: Contents) -> None:
-        from .etdump.attach import compare_outputs
-
-        compare_outputs(contents)
-
-    def add_etdump(self, *arguments: Any) -> None:
-        from .etdump.attach import add_etdump
-
-        add_etdump(*arguments)
-
-    def profile(self, *arguments: Any) -> None:
-        from .etdump.attach import profile
-
-        profile(*arguments)
-
-
-SYSTEM = ExecuTorch(PteFile(), BundleFile(), DumpFile(), Record(), PackageFile(), LiveProgram())
+            mark_delegates(graph)
+            mark_planned(graph)

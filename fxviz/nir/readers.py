@@ -1,23 +1,16 @@
-"""The readers of NIR graphs, and NIR's part in comparing a model with its export."""
+"""The readers of NIR graphs, and of a model that is compared with its NIR export."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection
+from typing import Any
 
-from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph
 from ..model.request import Request
-from ..model.verdict import Verdict
-from ..readers import System
 from ..readers.reader import File, Reader
-
-if TYPE_CHECKING:
-    from ..verify.results import Tolerance
-    from ..verify.selection import Batch
 
 
 def _module_map(request: Request) -> Any:
@@ -67,7 +60,7 @@ class LiveNir(Reader):
 
 
 class ModelForNir(Reader):
-    """A plain module that is held against NIR is traced as nirtorch traces it, and not exported."""
+    """Traces a module as nirtorch does, in place of exporting it, to compare it with NIR."""
 
     needs_context = True
 
@@ -89,42 +82,11 @@ class ModelForNir(Reader):
         return graph
 
 
-class Nir(System):
-    def describe(self, contents: Contents, request: Request) -> None:
-        if (module_map := _module_map(request)) is not None:
-            from .conversion import mark_unconvertible
+def mark_unconvertible_nodes(contents: Contents, request: Request) -> None:
+    """Mark the nodes that nirtorch could not convert, if the user gave a `nir_module_map`."""
+    if (module_map := _module_map(request)) is not None:
+        from .conversion import mark_unconvertible
 
-            for graph in contents.graphs:
-                mark_unconvertible(graph, module_map)
-            contents.warnings = [text for graph in contents.graphs for text in graph.warnings]
-
-    def link(self, before: Graph, after: Graph) -> tuple[Change, list[str]] | None:
-        if "nir" not in (before.kind, after.kind):
-            return None
-        from .conversion import link_nir
-
-        return link_nir(before, after)
-
-    def add_recording(
-        self, contents: Contents, data: Any, which: Graph | str | int | None, dt: float | None
-    ) -> None:
-        from .recordings import add_recording
-
-        add_recording(contents, data, which, dt)
-
-    def run(
-        self,
-        contents: Contents,
-        batches: Iterable[Batch],
-        tolerance: Tolerance,
-        method: str | None,
-        baseline: Graph | str | int | None,
-    ) -> Verdict:
-        from .simulation.run import run
-
-        if method not in (None, "forward"):
-            raise FxvizError(f"A NIR graph has no method {method!r}. Leave method= out.")
-        return run(contents, batches, tolerance, baseline)
-
-
-SYSTEM = Nir(NirFile(), LiveNir(), ModelForNir())
+        for graph in contents.graphs:
+            mark_unconvertible(graph, module_map)
+        contents.warnings = [text for graph in contents.graphs for text in graph.warnings]
