@@ -1,6 +1,16 @@
-"""Reads `TORCH_TRACE` logs: every graph of `torch.compile`, and what happened to each compile.
+"""Reads what `torch.compile` did: the graphs of each compile, its kernels, breaks and recompiles.
 
-`lines` and `scan` cut a log into records, `builder` sorts them into compiles, and `stages` joins
-each compile's graphs. No graph is parsed until it is used. `listener` hears the same records from
-this process, and `live/` then reads the real graphs. Reading a log imports no torch.
+torch's structured trace records go in, from a `TORCH_TRACE` log or from this process. Graphs, the
+changes between them and a summary of each compile come out:
+
+    doc = fxviz.load("trace_folder")
+    doc.compiles
+
+`logs` and `scan` split a log into records, and `listener` receives the same records from a running
+compile. `builder` groups them by compile, `stages` orders each compile's graphs, and `assemble`
+makes the Document's contents. A logged graph is parsed when it is first used, and reading a log
+does not import torch.
+
+`reasons/` explains graph breaks, recompiles and failures, `kernels/` maps ops to Inductor's
+kernels, and `live/` reads the real GraphModules of a running compile.
 """

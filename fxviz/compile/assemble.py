@@ -128,7 +128,7 @@ def _graph(
 
 
 def _made_by(stage: CompileStage, name: str) -> MadeBy | None:
-    """A stage's place in the outline. Forward and backward each have a post-grad phase."""
+    """Return a stage's place in the outline. Forward and backward each have a post-grad phase."""
 
     def sided(phase: tuple[str, ...]) -> tuple[str, ...]:
         apart = ", ".join(filter(None, [stage.piece, stage.side]))
@@ -160,7 +160,8 @@ def _load(stage: CompileStage, graphs: dict[CompileStage, Graph], graph: Graph) 
     fill_graph(graph, unpack(stage.logged.text))
     with guarded(graph.warnings, "modules"):
         infer_modules(stage, graphs)
-    if graph.kind in PARTIAL:  # Such a graph has no end, and its failure is told already.
+    # A partial graph has no `return`, and its failure is already reported.
+    if graph.kind in PARTIAL:
         graph.warnings = [text for text in graph.warnings if "`return`" not in text]
     with guarded(graph.warnings, "notes and kernels"):
         add_findings(stage, graphs)

@@ -1,4 +1,4 @@
-"""Sorts decoded records into compiles."""
+"""Groups decoded trace records by the compile that they belong to."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _OF_DRAFTS = records.UNSOUND | {"exported_program"}
 
 
 def is_another_call(compile: CompileAttempt, kind: str, entry: list[Frame]) -> bool:
-    """Whether a record is of a later call than `compile`. `entry` is where it was made from."""
+    """Return whether a record with no compile id starts a new export or trace after `compile`.
+
+    `entry` is the stack of the call that logged the record.
+    """
     story = compile.story
     if not story.findings and kind not in _FINDINGS:
         return False
@@ -35,12 +38,15 @@ def is_another_call(compile: CompileAttempt, kind: str, entry: list[Frame]) -> b
         return kind not in records.PARTIAL or entry != story.entry or not story.nested
     if entry and story.entry:
         return entry != story.entry
-    # A draft's records have no whole stack.
+    # The records of `draft_export` do not hold the whole stack.
     return kind in _OF_DRAFTS and bool(story.entry) and "draft" not in story.entry[-1].function
 
 
 def is_a_trial(stack: list[Frame]) -> bool:
-    """Whether a library ran an interpreter or a tracer, as passes do that go on from its error."""
+    """Return whether a library started this tracer or interpreter.
+
+    Passes try one and catch its error, so that error is no failure of the user's call.
+    """
     entry = [frame.file.replace("\\", "/") for frame in entry_of(stack)[-2:]]
     return len(entry) == 2 and "-packages/" in entry[0] and "torch/fx/" in entry[1]
 
@@ -70,12 +76,12 @@ class TraceBuilder:
         self.on_graph: Callable[[CompileAttempt, Logged, str], None] = lambda *_: None
 
     def next_log(self) -> None:
-        """What follows is from another process, which counts compiles and strings from 0."""
+        """Start reading another process's log, which numbers its compiles and strings from 0."""
         self._latest.clear()
         self._strings.clear()
 
     def add(self, metadata: dict[str, Any], payload: str | None, *, cut: bool = False) -> None:
-        """Takes one record. `cut` says that the end of its payload may be missing."""
+        """Add one record. `cut` says that the end of its payload may be missing."""
         kind, body = records.identify(metadata)
         if kind in records.KEYED and payload:
             self._keyed(metadata, payload)
@@ -103,9 +109,9 @@ class TraceBuilder:
             self.on_graph(compile, graph, payload)
 
     def export_failed(self, heard: int) -> None:
-        """Takes the exception that is being handled, as torch logs only some ways to fail.
+        """Record the exception being handled as the export's failure, since torch logs only some.
 
-        `heard` is what `export_began` gave.
+        `start` is the result of `export_began`.
         """
         told = [each for each in self._compiles[heard:] if each.id == "-"]
         if not told:
@@ -115,26 +121,26 @@ class TraceBuilder:
             self.hearing.fail_with_error(told[-1])
 
     def awaits(self, kind: str) -> bool:
-        """Whether a kind of record that is mostly passed over is of use now."""
+        """Return whether a kind of record that is usually skipped is needed now."""
         return kind == _GUARDS or self.hearing.awaits_values
 
     def export_began(self) -> int:
-        """Keeps what follows apart from earlier exports, and gives the count of compiles."""
+        """Separate the next records from earlier exports, and return the number of compiles."""
         self._latest = {key: each for key, each in self._latest.items() if each.id != "-"}
         return len(self._compiles)
 
     def export_ended(self, heard: int) -> None:
-        """The export worked, so whatever failed on the way was caught."""
+        """Drop the failures logged during an export that succeeded, since torch caught them."""
         self._compiles[heard:] = [each for each in self._compiles[heard:] if not each.story.failed]
         for compile in self._compiles[heard:]:
             compile.title = compile.title or "torch.export"
 
     def contents(self, wanted: Callable[[CompileAttempt], bool] = lambda compile: True) -> Contents:
-        """All that was added so far, as new graphs. Text is parsed when it is first used."""
+        """Build new graphs from the records so far. Their text is parsed when it is first used."""
         return assemble(filter(wanted, self._compiles))
 
     def _repeats(self, kind: str, payload: str) -> bool:
-        """A draft export logs its program twice, and only its own log drops the second."""
+        """Return whether this is the second copy of the program that `draft_export` logs twice."""
         last = self._compiles[-1].graphs[-1:] if self._compiles else []
         return kind == "exported_program" and any(
             graph.text is self._payloads.pack(payload) for graph in last
@@ -212,7 +218,7 @@ class TraceBuilder:
             compile.where = place_of(frames[-1])
 
     def _keyed(self, metadata: dict[str, Any], payload: str) -> None:
-        """The cache's record follows the code of the graph that it is about."""
+        """Store a cache record's key on the graph whose code was logged just before it."""
         compile = self._latest.get((number(metadata, "rank"), _compile_id(metadata)))
         graph, key = compile and compile.lowering, _KEY.search(payload, 0, records.PROBE)
         if graph and key and not graph.cache_key:

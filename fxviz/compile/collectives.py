@@ -1,4 +1,4 @@
-"""Finds the first collective on which two ranks' graphs differ. That is where a job hangs."""
+"""Finds the first collective on which two ranks' graphs differ, which is where a job hangs."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _describe(node: Node | None) -> str:
 
 
 def first_difference(before: Graph, after: Graph) -> str | None:
-    """Marks the two nodes, and returns a warning about them."""
+    """Add a note to the first two collectives that differ, and return a warning about them."""
     for number, pair in enumerate(zip_longest(_collectives(before), _collectives(after)), 1):
         old, new = map(_describe, pair)
         if old != new:

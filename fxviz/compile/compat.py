@@ -1,4 +1,4 @@
-"""Every private name of torch that listening to `torch.compile` needs. Each has a test."""
+"""Holds the private torch names that recording `torch.compile` needs. Each has a test."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..recording.patching import Method
 
 # Its handlers get the records that `TORCH_TRACE` would write to a file.
 TRACE_LOGGER = "torch.__trace"
-# Each graph in those records is the text that this gave.
+# torch prints each graph in those records with this method.
 PRINT = Method("torch.fx.graph_module", "GraphModule", "print_readable")
 
 # Inductor runs most passes, and every custom one, through an observer.
@@ -23,7 +23,7 @@ OBSERVED_PASSES = tuple(
     Method("torch.fx.passes.graph_transform_observer", "GraphTransformObserver", name)
     for name in ("apply_gm_pass", "apply_graph_pass")
 )
-# It calls these itself, on a graph or its module.
+# Inductor calls these passes directly, on a graph or its module.
 DIRECT_PASSES = tuple(
     Method(f"torch._inductor.{module}", "", name)
     for module, name in (
@@ -48,10 +48,10 @@ CACHE_CANDIDATES = tuple(
         ("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache"),
     )
 )
-# It reads the settings that go into the keys of both.
+# This collects the settings that go into the keys of both caches.
 CACHE_KEY = Method("torch._inductor.codecache", "FxGraphHashDetails", "__init__")
 
-# The scheduler fuses as it is made, and calls this with each reason not to.
+# The scheduler fuses in its constructor, and calls `WhyNoFuse` with each reason not to fuse.
 SCHEDULER = Method("torch._inductor.scheduler", "Scheduler", "__init__")
 NOT_FUSED = Method("torch._inductor.scheduler", "WhyNoFuse", "__call__")
 # One of these is called for each kernel call that it writes, whether or not provenance is tracked.
@@ -67,7 +67,7 @@ _PROBES: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
 def interned_strings() -> dict[str, int]:
-    """The file names that records have already given a number, and will not spell out again."""
+    """Return the file names that torch has already numbered, and will not log in full again."""
     return dict(getattr(sys.modules.get("torch._logging.structured"), "INTERN_TABLE", {}))
 
 
@@ -84,13 +84,13 @@ def at_provenance_level(level: int) -> Any:
 
 
 def compiled_codes() -> list[CodeType]:
-    """The code that Dynamo has been given. Until it is imported, which is slow, there is none."""
+    """List the code objects that Dynamo has been given, without importing Dynamo."""
     frames = sys.modules.get("torch._dynamo.convert_frame")
     return [code for ref in frames.input_codes.seen if (code := ref())] if frames else []
 
 
 def entry_guards(code: CodeType) -> list[Any]:
-    """The guards of each of Dynamo's valid entries for some code. They `check` its variables."""
+    """List the guard managers of the valid entries in Dynamo's cache for a code object."""
     from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
 
     found = (entry.guard_manager for entry in _debug_get_cache_entry_list(code))
@@ -98,7 +98,7 @@ def entry_guards(code: CodeType) -> list[Any]:
 
 
 def drop_entry(guards: Any, reason: str) -> None:
-    """Invalidates an entry, as Dynamo does when an object that it guards is freed."""
+    """Invalidate a cache entry, as Dynamo does when an object that it guards is freed."""
     from torch._dynamo.guards import DeletedGuardManagerWrapper
 
     dropped = DeletedGuardManagerWrapper(reason)
@@ -108,7 +108,7 @@ def drop_entry(guards: Any, reason: str) -> None:
 
 
 def may_recompile(entries: int) -> bool:
-    """Whether a call whose entry is dropped would compile, and not raise or run eagerly."""
+    """Return whether a call whose entry is dropped would compile, and not raise or run eagerly."""
     from torch._dynamo import config, eval_frame
 
     is_refused = config.disable or (config.error_on_recompile and entries > 1)
@@ -116,7 +116,7 @@ def may_recompile(entries: int) -> bool:
 
 
 def allow_compiles(code: CodeType) -> None:
-    """Lifts the ban on code that reached `recompile_limit`. Dynamo renews it at the next excess."""
+    """Let Dynamo compile code that reached `recompile_limit`, until it exceeds the limit again."""
     from torch._C._dynamo import eval_frame
     from torch._dynamo import config
 
@@ -127,7 +127,7 @@ def allow_compiles(code: CodeType) -> None:
 
 @contextlib.contextmanager
 def before_lookup(code: CodeType, hear: Callable[[dict[str, Any]], None]) -> Iterator[None]:
-    """Gives `hear` a frame's variables just before Dynamo looks among the entries for its code.
+    """Call `callback` with a frame's variables just before Dynamo searches its cache for `code`.
 
     Dynamo first tries the precompiled entries, so this adds one whose guard always fails.
     """
@@ -162,7 +162,7 @@ def before_lookup(code: CodeType, hear: Callable[[dict[str, Any]], None]) -> Ite
 
 
 def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:
-    """The code that Dynamo is compiling in this thread, and its variables on entry."""
+    """Return the code that Dynamo is compiling in this thread, and its variables on entry."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         in_dynamo = frame.f_globals.get("__name__") == "torch._dynamo.convert_frame"
@@ -173,7 +173,7 @@ def compiled_frame() -> tuple[CodeType, dict[str, Any]] | None:
 
 
 def is_in_plain_export() -> bool:
-    """Whether this thread is in a non-strict export, and not in a compile that it started."""
+    """Return whether this thread is in a non-strict export, and not in a compile inside one."""
     if not sys.modules["torch"].compiler.is_exporting():
         return False
     for frame, _ in traceback.walk_stack(sys._getframe()):
@@ -186,7 +186,7 @@ def is_in_plain_export() -> bool:
 
 
 def without_compile_id(metadata: dict[str, Any]) -> dict[str, Any]:
-    """A plain export's record with this thread's stack. torch 2.16 puts an id in its place."""
+    """Replace a non-strict export record's compile id, which torch 2.16 adds, with the stack."""
     ids = ("frame_id", "frame_compile_id", "attempt")
     stack = [
         {"filename": frame.f_code.co_filename, "line": line, "name": frame.f_code.co_name}
@@ -198,13 +198,13 @@ def without_compile_id(metadata: dict[str, Any]) -> dict[str, Any]:
 
 
 def node_being_faked() -> Any:
-    """The node whose result Dynamo is working out in this thread, or None."""
+    """Return the node that Dynamo is running on fake tensors in this thread, or None."""
     utils = sys.modules.get("torch._dynamo.utils")
     return utils and utils.get_current_node()
 
 
 def graph_being_traced(error: BaseException) -> Any:
-    """The FX graph that a tracer was filling or checking when it raised, or None."""
+    """Return the FX graph that a tracer was building or checking when it raised, or None."""
     from torch import fx
 
     if dynamo := getattr(error, "_torch_dynamo_tracer_output", None):
@@ -226,43 +226,43 @@ def is_inductors_own(function: Any) -> bool:
 
 
 def is_lowering(target: Any) -> bool:
-    """Whether a node's target makes Inductor's own form of the op, and so takes no tensors."""
+    """Return whether a node's target is an Inductor lowering, which takes IR and not tensors."""
     return hasattr(target, "_inductor_lowering_function")
 
 
 def pattern_function(entry: Any) -> Any:
-    """The function that was registered for a pattern: its handler, or the one that it looks for."""
+    """Return the function registered for a pattern: its handler, or else its search function."""
     if hasattr(entry, "handler"):
         return entry.handler
     return inspect.getclosurevars(entry.extra_check).nonlocals.get("search_fn")
 
 
 def example_of(size: Any) -> int | None:
-    """What a size was when it was traced. `int()` would add a guard to the user's graph."""
+    """Return a size's value at trace time. `int()` would add a guard to the user's graph."""
     hint = size if isinstance(size, int) else size.node.hint
     return hint if isinstance(hint, int) else None
 
 
 def storage_facts(tensor: Any) -> tuple[int, Any]:
-    """What tells a fake tensor's storage from others, and its bytes, which may be symbolic."""
+    """Return the identity of a fake tensor's storage and its bytes, which may be symbolic."""
     storage = tensor.untyped_storage()
     return storage._cdata, storage.nbytes()
 
 
 def _origins(scheduler_node: Any) -> list[Any]:
-    """The FX nodes behind one loop. A schedule also holds markers, which have none."""
+    """List the FX nodes that one scheduler node computes. A marker in a schedule has none."""
     return list(getattr(getattr(scheduler_node, "node", None), "origins", ()))
 
 
 def generated_ops(node_schedule: Any, is_extern: bool) -> list[Any]:
-    """The FX nodes of a generated kernel, or of a Triton kernel that the user wrote."""
+    """List the FX nodes of a generated kernel, or of a Triton kernel that the user wrote."""
     if is_extern:
         return list(node_schedule.origins) if hasattr(node_schedule, "kernel_idx") else []
     return [op for each in node_schedule for op in _origins(each)]
 
 
 def library_call(scheduler_node: Any) -> tuple[str, list[Any], str, Any]:
-    """A call's name, its FX nodes, its buffer's name, and the node whose result that is."""
+    """Return a library call's name, FX nodes, output buffer, and the node whose result that is."""
     call = scheduler_node.get_nodes()[0].node
     # torch 2.9 has only the name in a Python wrapper.
     name = getattr(call, "try_get_kernel_name", lambda: call.python_kernel_name)() or ""
@@ -270,14 +270,14 @@ def library_call(scheduler_node: Any) -> tuple[str, list[Any], str, Any]:
 
 
 def refused_pair(why: Any) -> tuple[str, str]:
-    """The names of two fusions that were not joined. torch 2.16 holds the fusions themselves."""
+    """Name the two scheduler nodes that were not fused. torch 2.16 holds the nodes, not names."""
     if hasattr(why, "name1"):
         return why.name1, why.name2
     return why.node1.get_name(), why.node2.get_name()
 
 
 def edges_between_fusions(scheduler: Any) -> Iterator[tuple[tuple[str, str], list[Any], list[Any]]]:
-    """For each loop that reads another fusion's result: both fusions' names and both loops' ops."""
+    """Yield each edge between two fused groups: their names, and the ops at each end."""
     fusions = {each: fusion for fusion in scheduler.nodes for each in fusion.get_nodes()}
     for consumer, fusion in fusions.items():
         for dependency in consumer.read_writes.reads:

@@ -1,4 +1,4 @@
-"""What is kept of a trace: its compiles, and their graphs as compressed text or as read live."""
+"""Defines what is kept of a trace: each attempt at a compile, with its graphs and passes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Payloads:
-    """Packs texts. Ranks and recompiles repeat theirs, so equal ones share their bytes."""
+    """Compresses text. Ranks and recompiles repeat their text, so equal texts share their bytes."""
 
     def __init__(self) -> None:
         self._packed: dict[bytes, bytes] = {}
@@ -38,7 +38,7 @@ def unpack(packed: bytes) -> str:
 
 @dataclass(eq=False)
 class InductorPass:
-    """What one of Inductor's passes left. torch logs none of these."""
+    """The graph after one of Inductor's passes, which only a live compile can record."""
 
     graph: Graph
     made_by: MadeBy
@@ -51,7 +51,7 @@ class InductorPass:
 
 @dataclass(eq=False)
 class Logged:
-    """One graph of the log."""
+    """One graph that torch logged, with the generated code and passes that belong to it."""
 
     kind: str
     text: bytes
@@ -70,7 +70,7 @@ class Logged:
     # For a compile of this process: the graph as read from its module, and the user's call.
     live: Graph | None = None
     call: CompiledCall | None = None
-    # The passes that ran on it: those that changed nothing at first, and all from there on.
+    # `idle` has the leading passes that changed nothing, and `steps` starts at the first change.
     idle: list[IdlePass] = field(default_factory=list)
     steps: list[InductorPass] = field(default_factory=list)
 
@@ -91,7 +91,7 @@ class CompileAttempt:
     graphs: list[Logged] = field(default_factory=list)
     story: CompileEvents = field(default_factory=CompileEvents)
     earlier: CompileAttempt | None = None
-    # The attempt that took its place.
+    # The next attempt, if Dynamo restarted.
     later: CompileAttempt | None = None
     # The graph that the next code and maps belong to.
     lowering: Logged | None = None

@@ -25,7 +25,7 @@ def link_stages(change: Change) -> list[Link]:
 
 
 def link_piece(change: Change) -> list[Link]:
-    """Links a graph to one of the submodules that DDP's optimiser cut it into, in order.
+    """Link a graph to one of the consecutive submodules that DDP's optimiser split it into.
 
     A submodule's inputs have the names of the nodes that feed them. Its ops have new names, and
     are known by their target and inputs.
@@ -57,7 +57,7 @@ def link_piece(change: Change) -> list[Link]:
 
 
 def with_other_half(change: Change, links_of: Callable[[Change], list[Link]]) -> list[Link]:
-    """The joint graph splits in two, and what one half lacks may be in the other."""
+    """Link a change, and mark as "elsewhere" the joint graph's nodes that its other half has."""
     links = links_of(change)
     if "joint" not in change.before.kind:
         return links
@@ -81,7 +81,7 @@ def _links(change: Change) -> list[Link]:
 
 
 def infer_rest(matching: Matching, change: Change, by_line: bool = True) -> list[Link]:
-    """Links what no record accounts for, by structure and source lines."""
+    """Link the nodes that are still unmatched, by structure and by source line."""
     pair_signatures(matching)
     StructureMatcher(matching).run()
     for family in _by_source_line(matching) if by_line else ():
@@ -92,7 +92,7 @@ def infer_rest(matching: Matching, change: Change, by_line: bool = True) -> list
 
 
 def _retyped(link: Link, change: Change) -> Link:
-    """`torch.relu` that became `aten.relu.default` is another node, not an edited one."""
+    """Mark a link as "replaced" if its target changed, as from `torch.relu` to `aten.relu`."""
     if (
         link.kind == "modified"
         and change.before[link.before[0]].target != change.after[link.after[0]].target
@@ -102,9 +102,9 @@ def _retyped(link: Link, change: Change) -> Link:
 
 
 def _pair_inputs(matching: Matching) -> None:
-    """AOTAutograd renames a graph's inputs and keeps their order.
+    """Pair the two graphs' inputs by position, since AOTAutograd renames them and keeps the order.
 
-    It puts the weights that the graph held before them, and tangents after them.
+    It puts the graph's weights before those inputs, and the tangents after them.
     """
     sides = (matching.before, matching.after)
     olds, news = (
@@ -129,7 +129,7 @@ def _pair_inputs(matching: Matching) -> None:
 
 
 def _by_source_line(matching: Matching) -> list[ancestry.Family]:
-    """The nth stretch of ops from a line in one graph is the nth from that line in the other."""
+    """Group the nth run of ops from a source line in one graph with the nth run in the other."""
 
     def stretches(side: Side) -> dict[Hashable, list[list[int]]]:
         found: dict[Hashable, list[list[int]]] = defaultdict(list)
@@ -159,12 +159,12 @@ def node_pairs(maps: bytes, before: Graph, after: Graph) -> list[tuple[str, str]
 
 
 def kernel_pairs(maps: bytes) -> list[tuple[str, str]]:
-    """Each post-grad node's name, with that of a kernel that it is listed under."""
+    """Pair each post-grad node's name with the kernels that the provenance maps list it under."""
     return _pairs(maps, "postToCppCode", "cppCodeToPost")
 
 
 def _pairs(maps: bytes, forward: str, backward: str) -> list[tuple[str, str]]:
-    """The pairs of a map and of its inverse. Damaged maps have none."""
+    """List the pairs in a provenance map and in its inverse, or none if the maps are damaged."""
     try:
         decoded = json.loads(unpack(maps))
     except (ValueError, RecursionError):

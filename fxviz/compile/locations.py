@@ -12,7 +12,7 @@ from ..model.parts import Frame
 _FRAME = re.compile(
     r'^ *File "(.+)", line (\d{1,9}), in (.*)(?:\n {4,}(?!File ")(\S.*))?', re.MULTILINE
 )
-# A log is read far from where it was written, so a file is known by its path alone.
+# A log may be read on another machine, so library files are recognised by their paths alone.
 _LIBRARY = re.compile(
     r"-packages/(torch|functorch|sympy|typing_extensions\.py)\b(?![-_])"
     r"|(^|/)torch/((nn|fx|export|utils|autograd|ao|amp|distributed|_\w+)/|(_\w+|functional)\.py)"
@@ -38,7 +38,7 @@ def _is_library(file: str) -> bool:
 
 
 def users_frame(frames: Sequence[Frame]) -> Frame | None:
-    """The innermost frame that is not torch's, or else the innermost."""
+    """Return the innermost frame that is not torch's, or else the innermost frame."""
     return next(filter(is_users, reversed(frames)), frames[-1] if frames else None)
 
 
@@ -72,7 +72,10 @@ def place_of(frame: Frame | None) -> str:
 
 
 def entry_of(stack: Sequence[Frame]) -> list[Frame]:
-    """A stack up to the first function of `torch.export` or `make_fx`, or nothing."""
+    """Cut a stack after its first frame in `torch.export` or `torch.fx`.
+
+    Return [] if it has none.
+    """
     for index, frame in enumerate(stack):
         if re.search(r"torch[/\\](_?export[/\\]|fx[/\\])", frame.file):
             return [*stack[:index], Frame(frame.file, 0, frame.function, "")]
@@ -80,13 +83,13 @@ def entry_of(stack: Sequence[Frame]) -> list[Frame]:
 
 
 def traced_in(stack: Sequence[Frame]) -> list[Frame]:
-    """The user's frames that a tracer was running, and not those that called the tracer."""
+    """List the user's frames that a tracer was running, without those that called the tracer."""
     entry = entry_of(stack)
     return list(filter(is_users, stack[len(entry) :])) if entry else []
 
 
 def caller_in(stack: Sequence[Frame]) -> str:
-    """The user's line that made the call which Dynamo is compiling."""
+    """Return the file and line of the user's call that Dynamo is compiling."""
     for index, frame in enumerate(stack):
         if frame.file.endswith("convert_frame.py"):
             return place_of(next(filter(is_users, reversed(stack[:index])), None))
@@ -94,24 +97,24 @@ def caller_in(stack: Sequence[Frame]) -> str:
 
 
 _RESUMED = re.compile(r"(?:torch_dynamo_)?resume_in_(\w+?)(?:_at_(\d+))?")
-# What lies between a call of a module and its compiled `forward`, with any decorators on that.
+# The functions between a module's call and its compiled `forward`, or a decorator of that.
 _CALLS_FORWARD = (("_call_impl", "compile_wrapper"), ("_call_impl", "_fn"))
 _WRAPPER = re.compile(r"_?(inner|wrap|decorat)\w*")
-# The guard on the class of a frame's module, whose argument a wrapper names in its own way.
+# The guard on the module's class. A decorator's wrapper may call the module `fn` or `args[0]`.
 _OWNER = re.compile(
     r"source=L\[(?:'self'|'fn'|'args'\]\[0)\], [^\n]{0,200}?type=<class '([^'\n]+)'"
 )
 
 
 def split_resumed(name: str) -> tuple[str, str]:
-    """The user's name for a function, and for the rest of one after a graph break, a suffix."""
+    """Split the name of Dynamo's resume function into the user's name and a ", resumed" suffix."""
     if found := _RESUMED.fullmatch(name):
         return found[1], f", resumed at line {found[2]}" if found[2] else ", resumed"
     return name, ""
 
 
 def wraps_forward(names: Sequence[str]) -> bool:
-    """Whether a stack, given by its functions' names, ends in a wrapper of a module's `forward`."""
+    """Return whether a stack of function names ends in a decorator of a module's `forward`."""
     return tuple(names[-3:-1]) in _CALLS_FORWARD and bool(_WRAPPER.fullmatch(names[-1]))
 
 
@@ -124,6 +127,6 @@ def lacks_class(title: str) -> bool:
 
 
 def with_class(title: str, guards: str) -> str:
-    """A log names the class of a module only in its guards."""
+    """Put the module's class before a title of `forward`. A log names it only in the guards."""
     found = _OWNER.search(guards) if lacks_class(title) else None
     return f"{found[1].rpartition('.')[2]}.{title}" if found else title

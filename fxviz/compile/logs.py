@@ -1,4 +1,4 @@
-"""Finds trace logs, and reads them whatever their compression, encoding and line ends."""
+"""Finds `TORCH_TRACE` logs, plain or gzipped, and reads them block by block."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ _BLOCK = 2**18
 
 
 def blocks(file: BufferedReader, limit: float = math.inf) -> Iterator[bytes]:
-    """Blocks in which a newline stands before each line, up to about `limit` bytes.
+    """Yield blocks of whole lines, up to about `limit` bytes. A newline precedes each line.
 
-    What could be read of a damaged gzip is given before its error is raised.
+    The readable part of a damaged gzip file is yielded before its error is raised.
     """
     pending, size = [b"\n"], 0
     try:
@@ -80,7 +80,7 @@ _QUIET_SECONDS = 1.0
 
 
 def is_trace(path: Path) -> bool:
-    """Whether this is a file with a trace record in its first few megabytes."""
+    """Return whether a path is a file with a trace record in its first few megabytes."""
     with suppress(*_UNREADABLE, FxvizError):
         if path.is_file():
             with path.open("rb") as file:
@@ -96,7 +96,7 @@ def is_trace(path: Path) -> bool:
 
 
 def read_trace(path: Path) -> Contents:
-    """The graphs of a log, or of all the logs in a folder. None of them is parsed yet."""
+    """Read a log, or all the logs in a folder, without parsing their graphs yet."""
     folder = path.is_dir()
     logs = _logs_in(path) if folder else [path]
     builder, warnings = TraceBuilder(), _Warnings()
@@ -165,7 +165,7 @@ def _what_it_holds(path: Path, kinds: Counter[str], contents: Contents) -> str:
 
 
 class _Warnings:
-    """The first few of each sort, so that a noisy log cannot hide that it was cut short."""
+    """Keeps the first few warnings of each kind, so that a common one cannot hide a rare one."""
 
     def __init__(self) -> None:
         self._kept: list[str] = []
@@ -182,7 +182,7 @@ class _Warnings:
 
 
 class _Progress:
-    """A bar on stderr, which appears only once the read has proved slow."""
+    """A progress bar on stderr, which appears only if reading takes more than a second."""
 
     def __init__(self, name: str, total: int) -> None:
         self.done = 0

@@ -46,7 +46,7 @@ def is_view(node: Node) -> bool:
 
 
 def viewed(node: Node) -> Node:
-    """The node that made the memory that this one's result is in."""
+    """Follow a chain of views back to the node that allocated the memory."""
     while node.refs:
         source = node.graph.root.by_id.get(node.refs[0][1].node)
         if not source or not is_view(source if node.look.form == "pick" else node):
@@ -56,7 +56,7 @@ def viewed(node: Node) -> Node:
 
 
 def storage_of(node: Node) -> Storage | None:
-    """None for a result that is not one tensor."""
+    """Describe the storage of a node's result, or return None if it is not one tensor."""
     if len(node.outputs) > 1 or (node.outputs and node.outputs[0].kind != "tensor"):
         return None
     owner = viewed(node)
@@ -84,7 +84,7 @@ def _traced(node: Node) -> Any:
 
 
 def examples_of(graph: Graph) -> Mapping[str, int]:
-    """The value that each symbolic size had when a live graph was traced."""
+    """Map each symbolic size of a live graph to its value at trace time."""
     if not graph.snapshot:
         return {}
     from ..fx.snapshot import snapshot_of
@@ -127,7 +127,7 @@ _MOST_LISTED = 50
 
 @dataclass
 class _Life:
-    # The first node that has it, and the places of its first and last op.
+    # The first node that uses the storage. `start` and `end` are positions in the graph.
     node: Node
     bytes: int | None
     start: int
@@ -135,7 +135,7 @@ class _Life:
 
 
 def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
-    """`forward` is given for a backward graph."""
+    """Add the overlay `live_bytes` and a table of the peak. Pass `forward` for a backward graph."""
     lives = _lives(graph, forward)
     if unknown := sum(life.bytes is None for life in lives):
         text = f"unknown, as {unknown:,} of {len(lives):,} sizes are symbolic or not given"
@@ -196,7 +196,7 @@ def _lives(graph: Graph, forward: Graph | None) -> list[_Life]:
 
 
 def _given(node: Node, forward: Graph | None) -> Storage | None:
-    """The storage of an input that the graph may free."""
+    """Return the storage of an input that the backward graph may free, or None."""
     if forward is None:
         return None
     saved = forward.by_id.get(node.id)

@@ -35,9 +35,9 @@ class _Op:
     weight: Node | None
     # The deepest module that it is known to be in.
     path: Path = ()
-    # The module whose own code has its line. For one of torch's layers, that is the caller.
+    # The module whose source has this op's line. For a torch layer, that is the layer's caller.
     owner: Path | None = None
-    # Whether a neighbouring line has told that.
+    # Whether `owner` was inferred from a neighbouring line.
     is_settled: bool = False
 
 
@@ -66,7 +66,7 @@ def infer_modules(stage: CompileStage, graphs: Mapping[CompileStage, Graph]) -> 
 
 
 def _has_modules(stage: CompileStage) -> bool:
-    """Whether the first graph of its compile names a weight's module."""
+    """Return whether the first graph of a stage's compile names any weight's module."""
     while stage.parent:
         stage = stage.parent
     return stage.logged.live is not None or "_modules_" in unpack(stage.logged.text)
@@ -90,7 +90,10 @@ def _copy_weight(node: Node, old: Node) -> None:
 
 
 def _name_inputs(graph: Graph, parent: Graph) -> bool:
-    """AOTAutograd renames the inputs and keeps their order. False if they are other inputs."""
+    """Copy the parent's weight names to the inputs by position.
+
+    Return False if the shapes differ.
+    """
     olds, news = (
         [n for n in each.nodes if n.op == "placeholder" and not n.id.startswith("tangents_")]
         for each in (parent, graph)
@@ -103,8 +106,8 @@ def _name_inputs(graph: Graph, parent: Graph) -> bool:
 
 
 def _directions(graph: Graph) -> tuple[list[_Op], list[_Op]]:
-    """The ops before the first that reads a tangent, and the rest."""
-    # By node: the weight that it is, or is made from alone, as a transposed one is.
+    """Split the ops into forward and backward, at the first op that reads a tangent."""
+    # Maps each weight, and each node computed from one weight alone, to that weight.
     weights = {node.id: node for node in graph.nodes if node.look.form == "weight" and node.scope}
     forward: list[_Op] = []
     backward: list[_Op] = []
@@ -125,7 +128,7 @@ def _place(ops: list[_Op]) -> None:
     _bracket(ops)
     _spread(ops, 1)
     _spread(ops, -1)
-    # What is left is in code that reads no weight, as the sums round a layer's blocks are.
+    # The remaining ops are in code that reads no weight, such as a layer's residual sums.
     for op in ops:
         if op.weight is None and op.owner is None and op.path:
             op.owner = op.path
@@ -134,7 +137,7 @@ def _place(ops: list[_Op]) -> None:
 
 
 def _refine(ops: list[_Op], live: Graph) -> None:
-    """A live graph tells which modules ran each line, and only those inside an op's own can fit."""
+    """Narrow each op's module to those that ran the same source line in the live graph."""
     ran: dict[Frame, set[Path]] = {}
     for node in live.nodes:
         if node.op.startswith("call") and node.source:
@@ -154,7 +157,7 @@ def _frame(op: _Op) -> Frame | None:
 
 
 def _drop_tied(ops: list[_Op]) -> None:
-    """A weight that two modules share has one name, which says nothing of its later readers."""
+    """Ignore a tied weight where another line reads it, since it is named for one module only."""
     lines: dict[str, Frame | None] = {}
     for op in ops:
         if op.weight and lines.setdefault(op.weight.id, _frame(op)) != _frame(op):
@@ -201,7 +204,7 @@ def _common(first: Path, second: Path) -> Path:
 
 
 def _spread(ops: list[_Op], direction: int) -> None:
-    """An op goes on with the call of the last op from its function, if that call may be open."""
+    """Give each op the module of a nearby earlier line in its function, if that may be running."""
     # The modules that may be open, each with the latest line of its own code.
     running: dict[Path, Frame] = {}
     for op in ops[::direction]:

@@ -1,4 +1,4 @@
-"""Which records of a log matter, and how to read fields that may be null or of another type."""
+"""Names the kinds of trace record that fxviz reads, and reads fields that may be malformed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from ..readers.printed.listing import looks_like_graph
 
 PROBE = 2000
-"""How much of a payload's start tells whether it is a graph."""
+"""How many characters of a payload are read to tell whether it is a graph."""
 
 MAPS = "inductor_provenance_tracking_node_mappings"
 CODE = frozenset({"inductor_output_code", "inductor_aot_wrapper_code", "inductor_aot_kernel_code"})
@@ -33,7 +33,7 @@ UNSOUND = frozenset(
 # These hold the values that a recompile was made for, and are read only during one.
 VALUES = frozenset({"create_symbol", "dynamo_cpp_guards_str"})
 _TOLD = ERRORS | PARTIAL | {"dynamo_graph_break_reason", "recompile_reasons"}
-# All that explains a compile.
+# The kinds that `reasons/` reads.
 REASONS = METRICS | CACHES | UNSOUND | VALUES | _TOLD | {SPECIALISATION}
 PIECE = "optimize_ddp_split_child"
 
@@ -57,7 +57,7 @@ _KNOWN = WITH_PAYLOAD | WITHOUT_PAYLOAD | NEVER_GRAPHS | set(NAMED)
 
 
 def identify(metadata: dict[str, Any]) -> tuple[str, Any]:
-    """A record's kind, and the fields under its key."""
+    """Return a record's kind, and the fields under its key."""
     keys = [key for key, value in metadata.items() if key in _KNOWN and value is not None]
     keys = keys or [key for key in metadata if key in _KNOWN]
     keys = keys or [key for key, value in metadata.items() if isinstance(value, dict)]
@@ -74,7 +74,7 @@ def is_graph(kind: str, payload: str) -> bool:
 
 
 def printable(value: str) -> str:
-    """JSON can spell half a surrogate pair, which no output accepts."""
+    """Replace lone surrogates, which JSON can hold but no output accepts."""
     return value if value.isascii() else value.encode(errors="replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""What a forward graph saves for its backward graph, and what backward computes again instead.
+"""Reports what a forward graph saves for backward, and what backward recomputes.
 
 The partitioner copies nodes into the two graphs under their own names. So a saved value is a result
 of forward and an input of backward, and an op that is in both is computed twice.
@@ -64,7 +64,7 @@ def _kind(storage: Storage) -> str:
 
 
 def _text(storages: Iterable[Storage]) -> str:
-    """Their bytes in all. Sizes that have no number are added as formulas, or named as unknown."""
+    """Format the total bytes of some storages, with formulas for symbolic sizes."""
     total, unknown, terms = 0, 0, Counter[str]()
     for storage in storages:
         factor, _, symbols = storage.formula.partition(" × ")
@@ -80,7 +80,7 @@ def _text(storages: Iterable[Storage]) -> str:
 
 
 def _weight(storages: Iterable[Storage]) -> tuple[int, int]:
-    """For sorting. What is symbolic comes first, since it is what grows."""
+    """Return a sort key that puts symbolic sizes first, since they grow, and then the largest."""
     sizes = [storage.bytes for storage in storages]
     return -sizes.count(None), -sum(filter(None, sizes))
 
@@ -107,7 +107,7 @@ def _totals(graph: Graph, held: dict[Node, Storage]) -> Table:
 
 
 def _by_module(held: dict[Node, Storage]) -> Table:
-    """A module's row includes the modules inside it."""
+    """Tabulate the saved bytes by module. Each row includes the modules inside it."""
     modules: dict[str, list[Storage]] = defaultdict(list)
     for node, storage in held.items():
         parts = node.module.split(".") if node.module else []
@@ -138,7 +138,7 @@ def recomputed(forward: Graph, backward: Graph) -> list[Node]:
 
 
 def mark_recomputed(graph: Graph, ops: Iterable[Node]) -> None:
-    """`ops` are of the backward graph, and `graph` is that or one that Inductor made of it."""
+    """Mark the backward graph's recomputed `ops` in that graph, or in one Inductor made from it."""
     values: dict[str, int | float | str] = {}
     for op in ops:
         if (node := graph.by_id.get(op.id)) and is_op(node):

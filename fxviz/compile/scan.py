@@ -40,7 +40,7 @@ class _Record:
     size: int = 0
 
     def extend(self, lines: bytes) -> None:
-        """Adds lines, each with the newline and tab before it."""
+        """Append payload lines, each of which starts with a newline and a tab."""
         data = lines.replace(b"\n\t", b"\n")[0 if self.payload else 1 :]
         self.md5 = self.md5 or hashlib.md5(usedforsecurity=False)
         self.md5.update(data)
@@ -51,7 +51,7 @@ class _Record:
 
     @property
     def whole(self) -> bool:
-        """Whether the payload so far is the one that the record promises."""
+        """Whether the payload so far matches the record's checksum."""
         if b'"has_payload"' not in self.json:
             return True
         return self.md5 is not None and self.md5.hexdigest().encode() in self.json
@@ -101,7 +101,7 @@ class Scanner:
         record.extend(lines if record.kind in records.WITH_PAYLOAD else self._probe(record, lines))
 
     def _probe(self, record: _Record, lines: bytes) -> bytes:
-        """The lines, unless they show that a record of an unknown kind is of no use."""
+        """Return the lines, or drop a record of an unknown kind once it proves to be no graph."""
         if record.kind and record.size < records.PROBE <= record.size + len(lines) // 2:
             start = b"".join([*record.payload, lines[: 2 * records.PROBE].replace(b"\n\t", b"\n")])
             if not records.is_graph(record.kind, start.decode(errors="replace").lstrip("\n")):
@@ -188,5 +188,5 @@ def _keeps(kind: str, payload: str) -> bool:
 
 
 def _owner(prefix: bytes) -> bytes:
-    """The outermost prefix. A launcher's is on every line, but torch's only on a record's first."""
+    """Return the outermost prefix. A launcher prefixes every line, torch only a record's first."""
     return prefix[: prefix.find(b":") + 1]

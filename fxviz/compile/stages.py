@@ -1,4 +1,4 @@
-"""Which graph of a compile came from which, and whether it is forward or backward.
+"""Works out which graph of a compile came from which, and which are forward or backward.
 
 The log says neither. Forward and backward post-grad graphs share a name, a cache hit may leave
 either out, and DDP lowers several pieces under one compile id. So a post-grad graph is matched
@@ -46,7 +46,7 @@ class _Lane:
 
 
 def input_names(kind: str, text: str) -> str:
-    """The placeholders of a graph that will need matching, without parsing it."""
+    """Read the placeholders' names from an AOTAutograd or post-grad graph, without parsing it."""
     if kind not in _LOWERED and "post_grad" not in kind:
         return ""
     start = text.find("def forward(")
@@ -56,7 +56,7 @@ def input_names(kind: str, text: str) -> str:
 
 
 def arrange(graphs: list[Logged]) -> list[CompileStage]:
-    """The graphs of one compile, in order, each with the earlier one that it came from."""
+    """Turn the graphs of one compile into stages, each with the stage that it came from."""
     stages: list[CompileStage] = []
     lanes: list[_Lane] = []
     dynamo = front = joint = forward = None
@@ -105,7 +105,7 @@ def arrange(graphs: list[Logged]) -> list[CompileStage]:
 
 
 def _give_to_pieces(stages: list[CompileStage], pieces: list[CompileStage]) -> None:
-    """DDP's optimiser logs all its submodules, and then compiles each in turn."""
+    """Assign stages to DDP's submodules, which it logs first and then compiles in order."""
     if not pieces:
         return
     whole = pieces[0].parent
@@ -119,7 +119,7 @@ def _give_to_pieces(stages: list[CompileStage], pieces: list[CompileStage]) -> N
 
 
 def _with_steps(stages: list[CompileStage]) -> list[CompileStage]:
-    """Puts each graph's passes after it. What was made of that graph came from the last of them."""
+    """Insert a stage for each pass after its graph, and link later stages to the last pass."""
     result: list[CompileStage] = []
     tips: dict[CompileStage, CompileStage] = {}
     for stage in stages:
@@ -134,7 +134,7 @@ def _with_steps(stages: list[CompileStage]) -> list[CompileStage]:
 
 
 def _continues(kind: str, previous: str) -> bool:
-    """Whether a graph is the one before it, after some passes."""
+    """Return whether a graph of this kind is the previous graph after some passes."""
     if kind in ("before_joint_graph", "after_joint_graph"):
         return "joint" in previous or previous.startswith("aot_inference_graph")
     return kind.startswith(previous + "_") or previous.startswith(kind + "_pre")

@@ -40,13 +40,13 @@ class _Flow(NamedTuple):
 
 
 def calls_op(call: KernelCall, node: Node) -> bool:
-    """Whether a node is the op that a library call is named for."""
+    """Return whether a node is the op that a library call is named for."""
     return _are_alike(call.op, node.target) and is_op(node)
 
 
 @lru_cache(maxsize=4096)
 def _are_alike(op: str, target: str) -> bool:
-    """Inductor may call the form of an op that works in place."""
+    """Compare two op names, ignoring the `_` of the in-place form that Inductor may call."""
     names = op.partition("::")[2], target.partition(".")[2].partition(".")[0]
     return bool(op) and names[0].rstrip("_") == names[1].rstrip("_")
 
@@ -54,7 +54,7 @@ def _are_alike(op: str, target: str) -> bool:
 def infer(
     graph: Graph, program: Program, known: Mapping[KernelCall, list[Node]]
 ) -> dict[KernelCall, list[Node]]:
-    """The ops of the calls that `known` has none for. A library call gets only its own op."""
+    """Infer the ops of each call that is not in `known`. A library call gets only its own op."""
     if program.branches:
         return {}
     flow = _follow(graph, program)
@@ -128,14 +128,14 @@ def _returned(
 
 
 def _operands(node: Node, tensors_only: bool = True) -> list[Node]:
-    """The nodes that own the memory of its operands."""
+    """List the nodes that own the memory of a node's operands."""
     used = (node.graph[ref.node] for _, ref in node.refs)
     tensors = (n for n in used if not (tensors_only and n.outputs and n.outputs[0].shape is None))
     return [viewed(each) for each in tensors]
 
 
 def _passed(call: KernelCall, node: Node, flow: _Flow) -> list[Node]:
-    """The operands of an op that its call is given. A later kernel may add a convolution's bias."""
+    """List the operands that an op's library call takes. A later kernel may add a conv's bias."""
     count = len(flow.operands.get(call, ())) if call.op == "aten::convolution" else None
     return _operands(node)[:count]
 
@@ -155,7 +155,7 @@ def _library_ops(
     free: dict[str, list[Node]] = {}
 
     def misfits(call: KernelCall, node: Node) -> int | None:
-        """How many of its operands would have to be copies, or None if it cannot be the op."""
+        """Count the operands that would have to be copies, or return None if the op cannot fit."""
         operands, contents = _passed(call, node, flow), flow.operands[call]
         shape = node.outputs[0].shape if node.outputs else None
         if shape is not None and flow.shapes.get(call, shape) != shape:
@@ -191,7 +191,7 @@ def _library_ops(
 
 
 def _needed(results: list[Node], taken: set[Node]) -> list[Node]:
-    """The ops that these results need and that no kernel has yet. They are added to `taken`."""
+    """List the ops that these results need and that no kernel has yet, and add them to `taken`."""
     found, pending = [], results[:]
     while pending:
         node = pending.pop()

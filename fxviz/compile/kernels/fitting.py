@@ -1,11 +1,12 @@
-"""Finds the graph that a profiled run is of, and the event of each of its kernel calls.
+"""Matches each profiled run to a graph, and each event of the run to a kernel call.
 
-A run is named by its graph's cache key, which settles it. A graph that no cache holds has no key,
-so then the run's events must be the program's calls in order, with the same sizes where the profile
-has them. A graph with another key was compiled apart, and order alone is too little for that.
+A run's name holds its graph's cache key, which is proof of a match. An uncached graph has no key,
+so the run's events must be the program's calls in order, with the same sizes if the profile has
+them. A graph with a different key is from another compile, and needs matching names or sizes as
+well as order.
 
-In the replay of a CUDA graph, a library's kernels have the vendor's names. Those are given to the
-library calls that stand between the same two generated kernels.
+In the replay of a CUDA graph, a library's kernels have the vendor's names. They are assigned to the
+library calls that lie between the same two generated kernels.
 """
 
 from __future__ import annotations
@@ -89,7 +90,7 @@ def fit(run: ProfiledRun, graph: Graph) -> Fit | None:
 
 
 def compile_of(graph: Graph) -> str:
-    """Its compile's id without the attempt, as a profile gives it."""
+    """Return the id of a graph's compile without its attempt number, as a profile spells it."""
     return graph.path[-1].partition("_")[0] if graph.path else ""
 
 
@@ -110,7 +111,10 @@ def _is_known(event: Event, sites: list[Site]) -> bool:
 
 
 def _in_order(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] | None:
-    """By default a C++ kernel has no event, and a launch of a GPU's kernel may have none."""
+    """Match events to call sites in order, or return None if they do not fit.
+
+    Kernels may have no events: by default C++ kernels have none, and GPU launches can be missing.
+    """
     named = {event.name for event in events}
     kinds = {s.call.kind for s in sites if named & {*s.call.names} and not s.call.is_library}
     kinds |= {"library", "C++"} if ANY_CPP_KERNEL in named else {"library"}
@@ -131,7 +135,7 @@ def _in_order(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] 
 
 
 def _in_replay(events: list[Event], sites: list[Site]) -> tuple[int | None, ...] | None:
-    """Place the events that name a call, and share out the vendor's kernels between them."""
+    """Match a CUDA graph's events by name, and assign vendor kernels to the calls in between."""
     found: list[int | None] = [None] * len(events)
     generated = {name for site in sites if site.call.kind == "Triton" for name in site.call.names}
     start = 0
@@ -172,7 +176,7 @@ def _in_replay(events: list[Event], sites: list[Site]) -> tuple[int | None, ...]
 
 
 def _by_name(events: list[Event], sites: list[Site]) -> tuple[int | None, ...]:
-    """Where the order says nothing, only a kernel that is called from one place can be told."""
+    """Match events by name alone, which works only for kernels that are called from one place."""
     names = [
         (name, index)
         for index, site in enumerate(sites)
@@ -184,7 +188,7 @@ def _by_name(events: list[Event], sites: list[Site]) -> tuple[int | None, ...]:
 
 
 def _has_sizes(graph: Graph, call: KernelCall, shapes: list[Any]) -> bool | None:
-    """Whether the graph has this op on operands of these sizes, or None if that is unknown."""
+    """Return whether the graph has this op on operands of these sizes, or None if unknown."""
     count = _SIZED.get(call.op, 0)
     ops = [node for node in graph.walk() if calls_op(call, node)] if count else []
     for node in ops:

@@ -1,4 +1,4 @@
-"""Puts the ops of a lowered graph on the kernel calls of its program.
+"""Assigns the ops of a lowered graph to the kernel calls of its generated code.
 
 Inductor lists an op under every kernel that computes it, and often under those that only read its
 result. An op belongs to the library call that is named for it, or else to the first generated
@@ -29,24 +29,24 @@ _CONTROL_FLOW = ("cond", "while_loop", "invoke_subgraph")
 
 @dataclass
 class Site:
-    """A call, and the ids of its ops in the graph's order."""
+    """A kernel call, and the ids of its ops in graph order."""
 
     call: KernelCall
-    # Its label, with a number if that is not the call's alone.
+    # Its label, with a number if several calls share the label.
     name: str
     ops: list[str] = field(default_factory=list)
-    # Whether those ops are another kernel's, as with one that only lays out an operand.
+    # Whether its ops belong to another kernel, as when it only changes an operand's layout.
     serves: bool = False
 
 
 @dataclass
 class Lowered:
-    """What a graph keeps in its `extras`, so that a profile can be fitted to it."""
+    """The kernel calls that a graph keeps in `extras`, so that a profile can be matched to it."""
 
     sites: list[Site]
     branches: bool
     is_backward: bool
-    # What a profiler calls it. "None" is for a graph that no cache holds, and "" for unknown.
+    # The cache key, as a profiler prints it. It is "None" for an uncached graph, and "" if unknown.
     key: str
 
 
@@ -100,7 +100,7 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
 
 
 def _finder(graph: Graph) -> Callable[[Iterable[Any]], list[Node]]:
-    """Gives the graph's nodes for some FX nodes, in order."""
+    """Make a function that maps live FX nodes to this graph's nodes, in graph order."""
     by_live = {id(node.live): node for node in graph.walk() if node.live is not None}
 
     def find(ops: Iterable[Any]) -> list[Node]:
@@ -132,7 +132,10 @@ def _from_schedule(
 
 
 def _from_maps(graph: Graph, program: Program, maps: bytes) -> _Listed:
-    """A backward graph's maps may still hold forward's kernels, which its program does not call."""
+    """List each call's ops from the provenance maps.
+
+    A backward graph's maps may still hold forward's kernels, which are skipped.
+    """
     by_label: dict[str, list[KernelCall]] = defaultdict(list)
     for call in program.calls:
         by_label[call.label].append(call)
@@ -155,7 +158,7 @@ def _from_maps(graph: Graph, program: Program, maps: bytes) -> _Listed:
 
 
 def _from_fragments(graph: Graph, program: Program) -> _Listed:
-    """A kernel that is called again has only the first call's ops above it."""
+    """List each kernel's ops from the comment above it, which describes only its first call."""
     first = {call.name: call for call in reversed(program.calls)}
     listed = {
         call: [
@@ -169,7 +172,10 @@ def _from_fragments(graph: Graph, program: Program) -> _Listed:
 
 
 def _own_op(call: KernelCall, nodes: list[Node], is_exact: bool) -> list[Node]:
-    """Old maps have one entry for all calls of an op, which leaves each call's op unknown."""
+    """Pick a library call's own op among `nodes`.
+
+    Old maps have one entry for all calls of an op, and then the op is unknown.
+    """
     named = [node for node in nodes if calls_op(call, node)]
     if len(named) > 1:
         return [max(named, key=lambda n: n.graph.root.positions[n.id])] if call.handle else []
@@ -179,7 +185,10 @@ def _own_op(call: KernelCall, nodes: list[Node], is_exact: bool) -> list[Node]:
 def _sites(
     graph: Graph, program: Program, listed: Mapping[KernelCall, list[Node]], as_listed: bool
 ) -> list[Site]:
-    """`as_listed` says to trust the order of `listed`: a branch is written above its caller."""
+    """Make a Site for each call, and give each op to the first call that lists it.
+
+    `as_listed` uses the order of `listed`, since a branch's code is written above its caller.
+    """
     counts, seen = Counter(call.label for call in program.calls), Counter[str]()
     sites = []
     for call in program.calls:
@@ -199,7 +208,7 @@ def _sites(
 
 
 def _box_views(graph: Graph, calls: Mapping[str, KernelCall]) -> None:
-    """A view runs no kernel. It is drawn with the one that reads it, or else with its maker."""
+    """Group each view, which runs no kernel, with the kernel that reads or else writes it."""
     free = [n for n in graph.walk() if not n.kernel and (is_view(n) or n.look.form == "pick")]
     for node in reversed(free):
         kernels = {graph[id].kernel for id in node.users}
@@ -240,7 +249,7 @@ def _add_refusal(
 
 
 def _first_reader(node: Node, among: set[Node]) -> Node | None:
-    """The node, or the first op behind it if it only passes a value on, provided it is `among`."""
+    """Return the first node in `among`, starting at `node` and looking through views."""
     if is_view(node) or node.look.form == "pick":
         behind = (_first_reader(node.graph[id], among) for id in node.users)
         if found := next(filter(None, behind), None):

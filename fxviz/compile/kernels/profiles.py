@@ -31,13 +31,13 @@ _ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _ON_HOST = ("cpu_op", "user_annotation", "python_function", "cuda_runtime", "cuda_driver", "")
 _SAVE = "Pass a torch.profiler.profile, or the file that its export_chrome_trace() wrote."
 _GRAPH_LAUNCH = "GraphLaunch"
-# A trace's times are rounded to nanoseconds, so an event may seem to outlast the one round it.
+# A trace rounds times to nanoseconds, so an event may seem to outlast its parent.
 _ROUNDING = 0.002
 
 
 @dataclass(eq=False)
 class Event:
-    """Times are in microseconds."""
+    """One event of a profile. Times are in microseconds."""
 
     name: str
     thread: Hashable
@@ -66,7 +66,7 @@ class ProfiledRun:
 
     event: Event
     key: str
-    # The id of the compile that it is of, where the profile says.
+    # The id of its compile, if the profile has it.
     compile: str
     is_backward: bool
 
@@ -74,7 +74,7 @@ class ProfiledRun:
 @dataclass
 class Profile:
     runs: list[ProfiledRun] = field(default_factory=list)
-    # Kernels that are in no run, as in an old release's profile or one of the GPU alone.
+    # Kernels outside any run, as in an old release's profile or a GPU-only one.
     loose: list[Event] = field(default_factory=list)
     rank: int | None = None
 
@@ -107,7 +107,7 @@ def read_profile(source: Any) -> Profile:
         hung += [(Event(k.name, None, start, k.duration), event) for k in each.kernels]
         if _GRAPH_LAUNCH in each.name:
             launches[each.id] = event
-    # torch hangs a replay's kernels on the op round its launch, which may be outside the run.
+    # torch attaches a replay's kernels to the op around its launch, which may be outside the run.
     # Their own events have the launch's id.
     launched: list[tuple[Event, Event | None]]
     launched = [(work, launches[id]) for work, id in on_device if id in launches]
@@ -169,7 +169,10 @@ def _of_trace(path: Path) -> Profile:
 
 
 def _arranged(host: list[Event], launched: Sequence[tuple[Event, Event | None]]) -> Profile:
-    """Nests the host's events by their times. `launched` has each GPU event's launcher."""
+    """Nest the host's events by time, and collect the runs.
+
+    `launched` pairs each GPU event with the host event that launched it.
+    """
     profile = Profile()
     threads: dict[Hashable, list[Event]] = defaultdict(list)
     parents: dict[Event, Event] = {}
@@ -196,7 +199,8 @@ def _arranged(host: list[Event], launched: Sequence[tuple[Event, Event | None]])
             yield event
             event = parents.get(event)
 
-    # A kernel that is tied only to an op is of the one replay inside that op, if there is one.
+    # A kernel that is tied only to an op belongs to the replay inside that op, if there is just
+    # one.
     launchers = {launcher for _, launcher in launched}
     replays: dict[Event | None, list[Event]] = defaultdict(list)
     for launch in (e for e in host if _GRAPH_LAUNCH in e.name and e not in launchers):
@@ -217,7 +221,7 @@ def _arranged(host: list[Event], launched: Sequence[tuple[Event, Event | None]])
 
 
 def _caller(around: list[Event], compiles: dict[int | None, str]) -> tuple[str, bool]:
-    """The compile that an event inside these is of, and whether it is of its backward."""
+    """Return the compile id that these enclosing events give, and whether they are in backward."""
     for event in reversed(around):
         if event.name == _BACKWARD:
             return compiles.get(event.sequence, "") if event.sequence is not None else "", True

@@ -82,7 +82,7 @@ class KernelCall:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """All that a profile or a map may call it."""
+        """The names that a profile or a provenance map may use for this call."""
         return self.name, *self.choices
 
     @property
@@ -96,7 +96,7 @@ class KernelCall:
 
 @dataclass
 class Program:
-    # Its lines in order, without comments or definitions. One that calls a kernel is a Call.
+    # Its lines in order, without comments or definitions. A kernel's call is a KernelCall.
     steps: list[KernelCall | str] = field(default_factory=list)
     calls: list[KernelCall] = field(default_factory=list)
     # By a Triton kernel's name: the ops that the comment above it lists, with their targets.
@@ -149,7 +149,7 @@ def read_program(text: str) -> Program:
 
 
 def _definitions(text: str) -> Iterator[tuple[str, str, int, int]]:
-    """Each generated kernel's name and language, and where its text starts and ends."""
+    """Yield each generated kernel's name and language, and where its text starts and ends."""
     end = 0
     while found := _DEFINITION.search(text, end):
         if found["function"]:
@@ -178,7 +178,7 @@ def _call(line: str, callee: str, defined: dict[str, KernelCall]) -> KernelCall 
 
 @lru_cache(maxsize=256)
 def excerpt(code: str) -> tuple[str, ...]:
-    """The first few lines of a generated kernel that compute something, and how long it is."""
+    """Return a kernel's first few lines that compute something, and a line with its length."""
     lines: dict[str, None] = {}
     for found in _STEP.finditer(code):
         if not _PLUMBING.search(found[1]):

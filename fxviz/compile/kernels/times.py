@@ -1,4 +1,4 @@
-"""Puts a profile's times on the kernels of a Document's graphs.
+"""Adds a profile's times to the kernels of a Document's graphs.
 
 Each event counts once. A kernel's time is its total over the profile, stored on one of its ops and
 shared by the rest, so the values of `time_ms` add up to the profiler's own total for the kernels.
@@ -37,7 +37,7 @@ _MATCHED_BY = {
 
 @dataclass
 class _Tally:
-    """What a profile holds of one graph. Times are in microseconds, by the index of a site."""
+    """One graph's times in a profile, in microseconds, by the index of the call site."""
 
     times: dict[int, float] = field(default_factory=lambda: defaultdict(float))
     calls: Counter[int] = field(default_factory=Counter)
@@ -55,7 +55,7 @@ def add_profile(contents: Contents, source: Any, which: Graph | str | int | None
     profile = read_profile(source)
     graphs = _candidates(contents, profile, which)
     tallies: dict[Graph, _Tally] = defaultdict(_Tally)
-    # The time of each thing that is of no graph here, or of several alike.
+    # The times of the runs and kernels that match no graph, and of those that match several.
     foreign: list[float] = []
     unclear: list[float] = []
     known: dict[Any, list[tuple[Graph, Fit]]] = {}
@@ -94,7 +94,7 @@ def _candidates(
         graphs = [graph for graph in graphs if _root(graph) in (graph, _root(named))]
     elif ranked := [graph for graph in graphs if graph.path[:1] == (f"rank {profile.rank}",)]:
         graphs = ranked
-    # Only the last stage of a line has kernels, so the others need not be read.
+    # Only the last stages of a compile have kernels, so the others need not be read.
     graphs = [g for g in graphs if not g.outgoing and g.nodes and Lowered in g.extras]
     if not graphs:
         raise FxvizError(
@@ -153,7 +153,7 @@ def _count_loose(
     foreign: list[float],
     unclear: list[float],
 ) -> None:
-    """A generated kernel that is in no run is known by its name, and its calls by their order."""
+    """Match the kernels outside any run by name, and a kernel's several calls by order."""
     places: dict[str, list[tuple[Graph, int]]] = defaultdict(list)
     # A profile names the choice that won in a multi-kernel.
     callers: dict[str, set[str]] = defaultdict(set)
@@ -232,7 +232,7 @@ def _ms(microseconds: float) -> str:
 
 
 def _holder(graph: Graph, site: Site) -> str:
-    """The op that holds a kernel's time: its last that is more than a view."""
+    """Choose the op that stores a kernel's time: its last op that is not a view."""
     return max(reversed(site.ops), key=lambda id: not is_view(graph[id]), default="")
 
 

@@ -1,12 +1,17 @@
 """Reads the compiles of this process from their real GraphModules, and not from their text.
 
-The trace's records still say which graph is which, so a live compile has the names and paths of a
-logged one. While torch compiles, `capture` reads each module as it is logged, with what `frames`
-and `inputs` find of the call, and `inductor` and `patterns` add a stage for each pass, for which
-`caches` gets past torch's caches. When a Document is asked for, `finishing` makes its graphs of
-these: `gradients` ties backward ops to forward ones, `running` lets each stage take the user's
-inputs, and `links` joins the stages.
+A running `torch.compile` goes in, and stages that can be run again come out:
 
-An analysis that needs a live compile reads `Logged.live` and `Logged.call` while it runs, and adds
-to the finished graphs in `assemble`. Those that listen are imported before torch is.
+    with fxviz.record() as rec:
+        torch.compile(model)(x)
+
+The trace records still say which graph is which, so a live compile has the same names and paths as
+a logged one. While torch compiles, `capture` reads each module as it is logged and `inputs` records
+the user's call. `inductor` and `patterns` add a stage for each pass, and `caches` makes torch skip
+its caches so that the passes run.
+
+When the Document is built, `finishing` completes the graphs: `modules` gives backward ops their
+modules, and `running` lets each stage take the user's inputs. `links` links the stages.
+
+The modules that listen are imported before torch is, so they must not import it at the top.
 """

@@ -1,4 +1,4 @@
-"""Adds to the live stages of one compile what each can learn only from the others."""
+"""Completes the stages of a live compile with their inputs, weights' names and modules."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _LOWERING = "Its node {!r} stands for a kernel that only Inductor can make."
 
 
 def finish(stages: Sequence[CompileStage], graphs: Mapping[CompileStage, Graph]) -> None:
-    """`graphs` has the Document's own copy of each stage, which this changes."""
+    """Complete one compile's live stages in place. `graphs` has the Document's copy of each."""
     live = [stage for stage in stages if graphs[stage].snapshot]
     wirings: dict[CompileStage, Wiring] = {}
     latest: Wiring | None = None
@@ -63,7 +63,7 @@ def finish(stages: Sequence[CompileStage], graphs: Mapping[CompileStage, Graph])
 
 
 def _first(stage: CompileStage) -> CompileStage:
-    """The earliest live stage that it came from."""
+    """Return the earliest live stage that this one came from."""
     while stage.parent and stage.parent.logged.live:
         stage = stage.parent
     return stage
@@ -81,7 +81,7 @@ def _meta(node: Node) -> dict[str, Any]:
 
 
 def _is_aten(graph: Graph) -> bool:
-    """Whether AOTAutograd made it, or a stage before it."""
+    """Return whether AOTAutograd made this graph or one of the stages before it."""
     return any("desc" in _meta(node) for node in (*placeholders(graph)[:1], graph.nodes[-1]))
 
 
@@ -129,7 +129,7 @@ def _wire(
 
 
 def _start(stage: CompileStage, graph: Graph, latest: Wiring | None) -> Wiring:
-    """For a stage that came from no live one."""
+    """Make the wiring of a stage that has no live parent."""
     inputs = [n for n in placeholders(graph) if not n.id.startswith("tangents_")]
     call, obstacle = stage.logged.call, ""
     if (
@@ -165,7 +165,7 @@ def _kind(description: Any) -> str:
 
 
 def _is_traced_from(graph: Graph, before: Graph) -> bool:
-    """Whether AOTAutograd traced all of `before`. Of a DDP model it traces a piece at a time."""
+    """Return whether AOTAutograd traced all of `before`. It traces a DDP model piece by piece."""
     traced = {
         source.graph_id for call in snapshot_of(graph).calls.values() for source in call.from_node
     }
@@ -173,7 +173,7 @@ def _is_traced_from(graph: Graph, before: Graph) -> bool:
 
 
 def _lifted(graph: Graph, before: Graph, earlier: Wiring) -> dict[str, str]:
-    """What each input of AOTAutograd's first graph stands for."""
+    """Map each input of AOTAutograd's first graph to the input or weight that it came from."""
     olds, origins = placeholders(before), {}
     for node in placeholders(graph) if _is_traced_from(graph, before) else ():
         description = _meta(node).get("desc")
@@ -214,7 +214,7 @@ def _users_name(node: Node) -> str:
 
 
 def _name_weights(graph: Graph, wiring: Wiring, first: Graph) -> None:
-    """AOTAutograd calls every input `primals_n` or `argn`, and only Dynamo's graph has its name."""
+    """Copy weight names from Dynamo's graph to AOTAutograd's `primals_n` and `argn` inputs."""
     named = {node.target: node for node in first.nodes if node.op == "get_attr"} | first.by_id
     for node in placeholders(graph):
         origin = named.get(wiring.origins.get(node.id, ""))

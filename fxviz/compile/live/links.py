@@ -1,4 +1,4 @@
-"""Links the live stages of one compile, by what each step of the compiler leaves behind.
+"""Links the stages of a live compile, by node identity, `from_node` and names.
 
 Passes edit one graph, whose nodes keep their identity. AOTAutograd retraces, and names each op's
 source in `from_node`. The partitioner copies nodes into new graphs under the same names.
@@ -48,7 +48,7 @@ def _links(change: Change) -> list[Link]:
 
 
 def _is_saved(link: Link, change: Change) -> bool:
-    """Backward takes a saved value as an input, which is no rewrite of the op that made it."""
+    """Return whether a link joins an op to the backward graph's input for its saved value."""
     is_same = len(link.after) == 1 and link.before == link.after
     is_backward = change.after.kind == "aot_backward_graph"
     return is_same and is_backward and change.after[link.after[0]].op == "placeholder"
@@ -65,7 +65,10 @@ def _is_retraced(change: Change) -> bool:
 
 
 def _pair_copies(matching: Matching) -> None:
-    """A copy has its node's name and metadata. In backward, a saved value is an input."""
+    """Pair the nodes that the partitioner copied, by name and `seq_nr`.
+
+    In backward, the copy of a saved value is an input.
+    """
     before, after = matching.before, matching.after
     for a in matching.unmatched()[1]:
         new = after.nodes[a]

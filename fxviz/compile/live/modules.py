@@ -22,7 +22,7 @@ from ...model.graph import Graph, Node
 from ...model.parts import Overlay, Ref, Scope, Table
 from ...model.privacy import public
 
-# The viewer lights the nodes that share a value of it.
+# The viewer highlights the nodes that share a value in this overlay.
 OVERLAY = "forward_op"
 
 
@@ -45,7 +45,8 @@ def _origin(node: Node) -> str:
 
 
 def tie_gradients(joint: Graph, later: Sequence[Graph], forward: Graph | None) -> None:
-    """Gives both kinds of op the overlay `forward_op`, in a joint graph and all that came of it.
+    """Add the overlay `forward_op` to a joint graph and its later stages, to pair ops and
+    gradients.
 
     Its value is the forward op's id. `forward` is the partitioner's forward graph.
     """
@@ -70,7 +71,7 @@ def tie_gradients(joint: Graph, later: Sequence[Graph], forward: Graph | None) -
 
 
 def _parts(graph: Graph, ops: Mapping[str, Node]) -> dict[str, list[Node]]:
-    """The nodes of each forward op. Later ops that need no gradient have its number too."""
+    """Map each `seq_nr` to its forward op's nodes, without the later ops that share the number."""
     found = (
         (number, [node for node in nodes if _origin(node) == _origin(ops[number])])
         for number, nodes in _numbered(graph, backward=False).items()
@@ -80,14 +81,17 @@ def _parts(graph: Graph, ops: Mapping[str, Node]) -> dict[str, list[Node]]:
 
 
 def place_sums(graph: Graph) -> None:
-    """Autograd adds a gradient to its sum as soon as it is made, so the sum goes with that op."""
+    """Put each sum of gradients in the module of its last input, which autograd adds at once."""
     for node in graph.walk():
         if "is_gradient_acc" in node.meta and node.scope is None and node.inputs:
             node.scope = graph.by_id[max(node.inputs, key=graph.positions.__getitem__)].scope
 
 
 def place_shared(joint: Graph, halves: Sequence[Graph], later: Sequence[Graph]) -> None:
-    """`halves` is what the partitioner made of `joint`. `later` is those and all made of them."""
+    """Move each call that the partitioner merged into the common parent of its callers' modules.
+
+    `halves` are the forward and backward graphs, and `later` is those and all stages after them.
+    """
     for first, *others in _equal_calls(joint):
         scope = first.scope
         for node in others:
@@ -120,7 +124,7 @@ def common_scope(first: Scope | None, second: Scope | None) -> Scope | None:
 
 
 def place_roots_own(graph: Graph, root_class: str) -> None:
-    """Dynamo names only the modules that the compiled frame calls, and not the frame's own."""
+    """Put the ops that have no module in the root module, which Dynamo does not name."""
     root = Scope(None, "", root_class)
     for node in graph.nodes:
         if node.scope is None and node.source and node.op.startswith("call"):
@@ -128,7 +132,7 @@ def place_roots_own(graph: Graph, root_class: str) -> None:
 
 
 def adopt_orphans(graph: Graph, parent: Graph, moves: Sequence[Move]) -> None:
-    """An op that a pass made with no metadata takes the place of those that it replaced."""
+    """Give each op that a pass made without metadata the module of the ops that it replaced."""
     fresh = set()
     for node in graph.walk():
         if node.op.startswith("call") and not node.source and not node.scope:

@@ -1,7 +1,12 @@
-"""Why each compile went as it did: breaks, recompiles, specialised sizes, failures, caches, time.
+"""Explains each compile: its graph breaks, recompiles, specialised sizes, failures and times.
 
-`hearing` gives each record to the module that understands it, and what that finds is kept in the
-compile's `Story`. `accounts` joins the attempts of a compile into what a Document stores, and
-`marks` puts each finding on its node once the graph is read. A log and a live compile give the
-same records. Only a `Witness`, which a live compile has, knows more.
+Trace records go in. A `CompileSummary` for `doc.compiles` comes out, with notes on the nodes
+concerned. For example, a `recompile_reasons` record becomes this note on the input `x`:
+
+    x.size()[0]: 8 → 16
+
+`reading` passes each record to `failures` or `guards`, and keeps the results in the compile's
+`CompileEvents`. `nearest` ranks the earlier compiles that a recompile missed. `summary` joins the
+attempts at a compile, and `notes` puts each event on its node once the graph is parsed. A log and a
+live compile give the same records, but a live compile adds a `LiveContext`.
 """

@@ -1,4 +1,4 @@
-"""What is kept of the records that explain one attempt at a compile."""
+"""Defines the events that explain one attempt at a compile, and the records they are read from."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class FailedGuard:
 
     guard: Guard
     earlier: CompileAttempt | None
-    # Its place in torch's list, which has the last used compile in front.
+    # Its index in torch's list, which starts with the most recently used compile.
     logged_at: int
     # The stack that made the guard. A range has one for its lower bound, and one for its upper.
     stacks: list[list[Frame]]
@@ -36,7 +36,7 @@ class FailedGuard:
 
 @dataclass(eq=False)
 class NodeEvent:
-    """An event, with the clues that lead to its node."""
+    """An event of a compile, with the details that identify its node."""
 
     kind: EventKind
     text: str
@@ -52,12 +52,12 @@ class NodeEvent:
     # For a size: its value or expression, and torch's functions under the op that needed it.
     value: str = ""
     inside: tuple[str, ...] = ()
-    # For a size that had to stay symbolic: the finding that fixed it.
+    # For a violated constraint: the specialisation that fixed the size.
     cause: NodeEvent | None = None
     # For a recompile: a guard for each earlier compile, the nearest first.
     guards: list[FailedGuard] = field(default_factory=list)
     caller: str = ""
-    # What the recompile's own records have told of each subject so far.
+    # The new value of each guard's subject, as far as the recompile's records have given it.
     values: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -99,27 +99,27 @@ class Record:
     kind: str
     body: Any
     payload: str
-    # Gives the frames of a stack in its body, whose files are numbers.
+    # Converts a logged stack, whose file names are numbers, to frames.
     frames: Callable[[Any], list[Frame]]
     # The stack that logged it, which torch gives only outside `torch.compile`.
     stack: list[Any]
 
 
 class LiveContext:
-    """What only the compiling process knows, at the moment of a record. A log knows none of it."""
+    """Gives facts that only the compiling process has. This base class, used for logs, has none."""
 
     def caller(self) -> list[Frame]:
-        """The stack of the call that is being compiled."""
+        """Return the stack of the call that is being compiled."""
         return []
 
     def running(self) -> str:
-        """The name of the node whose result Dynamo is working out."""
+        """Return the name of the node that Dynamo is running on fake tensors."""
         return ""
 
     def error(self) -> tuple[str, list[Frame]]:
-        """The exception that is being handled, and its frames."""
+        """Return the message and frames of the exception that is being handled."""
         return "", []
 
     def partial_graph(self) -> Logged | None:
-        """What had been traced when that exception was raised."""
+        """Return the graph that had been traced when that exception was raised."""
         return None

@@ -42,7 +42,7 @@ def read_break(payload: str) -> NodeEvent:
 
 
 def without_debugging(reason: str) -> str:
-    """A message of Dynamo's, up to the part that is for its own developers."""
+    """Cut a Dynamo message before the part that is meant for torch's developers."""
     return _AFTER_REASON.split(reason)[0]
 
 
@@ -62,7 +62,7 @@ _UNFINISHED = re.compile(r" +\w+ = (?:torch\.ops\.)?([\w.]+)\(")
 
 
 def without_message(listing: str) -> NodeEvent:
-    """For a partial graph in a log, which is all that torch writes of the failure."""
+    """Make a failure from a logged partial graph, since torch does not log the error itself."""
     found = _UNFINISHED.match(listing.rstrip().rpartition("\n")[2])
     at = f" at {found[1]}" if found else ""
     return NodeEvent(
@@ -71,7 +71,7 @@ def without_message(listing: str) -> NodeEvent:
 
 
 def read_error(payload: str) -> NodeEvent:
-    """From a traceback, or from just its message."""
+    """Make a failure from a traceback, or from an error's message alone."""
     stack, _, rest = payload.rpartition(TRACEBACK)
     start = _UNINDENTED.search(rest) if _ else None
     stack, message = (rest[: start.start()], rest[start.start() :]) if start else ("", rest)
@@ -94,7 +94,7 @@ def read_error(payload: str) -> NodeEvent:
 
 
 def why_skipped(payload: str) -> str:
-    """The obstacle that kept Dynamo from going on after a graph break."""
+    """Explain why Dynamo could not resume after a graph break."""
     _, found, second = payload.rpartition(_SECOND_BREAK)
     obstacle = without_debugging(second).strip() if found else ""
     obstacle = obstacle.partition("Explanation: ")[2] or obstacle
@@ -102,7 +102,7 @@ def why_skipped(payload: str) -> str:
 
 
 def read_unsound(record: Record) -> NodeEvent:
-    """What `draft_export` assumed in order to go on, or the question that stopped an export."""
+    """Make a failure from an assumption that `draft_export` made in order to continue."""
     body = record.body
     stack = record.frames(items(body, "stack"))
     frames = record.frames(items(body, "user_stack")) or traced_in(stack)

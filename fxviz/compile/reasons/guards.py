@@ -54,7 +54,7 @@ _MOST_GUARD_TEXT = 2000
 
 
 def read_recompile(payload: str, find: Callable[[str], CompileAttempt | None]) -> NodeEvent:
-    """`find` gives the compile that has an id."""
+    """Read the failed guards of a recompile. `find` looks up an earlier compile by its id."""
     reasons = [payload]
     # One reason is logged as it is, and several as a JSON list.
     with suppress(ValueError, RecursionError):
@@ -115,12 +115,12 @@ def _stack(failed: FailedGuard) -> list[Frame]:
 
 
 def plain(guard: str) -> str:
-    """Without its comment, and with `x` for `L['x']`."""
+    """Strip a guard's comment, and shorten `L['x']` to `x`."""
     return _LOCAL.sub(r"\1", _COMMENT.split(guard[:_MOST_GUARD_TEXT], maxsplit=1)[0]).strip()
 
 
 def read_condition(text: str) -> tuple[str, str, str]:
-    """A guard's subject, with its old and new value as far as the guard itself tells."""
+    """Return a guard's subject, old value and new value, with "" for what the guard omits."""
     if found := _TENSOR.match(text):
         name, part, index, old, new = found.groups("")
         if part == "requires_grad":
@@ -147,7 +147,7 @@ def read_condition(text: str) -> tuple[str, str, str]:
 
 
 def as_written(subject: str) -> str:
-    """`self.head.bias` for `self._modules['head']._parameters['bias']`."""
+    """Shorten `self._modules['head']._parameters['bias']` to `self.head.bias`."""
     return _MEMBER.sub(lambda name: f"[{name[1]}]" if name[1].isdigit() else f".{name[1]}", subject)
 
 
@@ -161,7 +161,7 @@ def learn_symbol(finding: NodeEvent, source: str, value: str) -> None:
 
 
 def learn_guards(finding: NodeEvent, tree: str) -> None:
-    """`tree` is the text of the recompile's own guards."""
+    """Fill in the failed guards' new values from `tree`, the text of the recompile's own guards."""
     known = finding.values
     state: Any = None
     # Most guards of a large model are about something else, and need not be parsed.
@@ -214,7 +214,10 @@ def _fill(finding: NodeEvent) -> None:
 
 
 def _with_state(guard: Guard, state: Any) -> Guard:
-    """A switch that changed was the opposite of what it is now."""
+    """Fill in a global-state guard's values.
+
+    A flag that changed was the opposite of its new value.
+    """
     state = state if isinstance(state, dict) else {}
     with suppress(LookupError, TypeError):
         enabled = state["autocast_state"]["enabled"]
@@ -260,7 +263,7 @@ def read_specialisation(record: Record, witness: LiveContext, is_compile: bool) 
 
 
 def _later_phase(stack: list[Frame]) -> str:
-    """The compiler that was at work, if Dynamo had handed the graph on."""
+    """Name the compiler that was running, or return "" if that was still Dynamo."""
     if not any(frame.function.endswith("call_user_compiler") for frame in stack):
         return ""
     for frame in reversed(stack):

@@ -1,7 +1,7 @@
-"""Puts each finding on its node, as a note, when the node's graph is read.
+"""Puts each event of a compile on its node, as a note, when the node's graph is parsed.
 
-A record seldom names a node. It has the user's line, and the ops of that line are then told apart
-by what else it holds. Where several are left, the note says so.
+A record seldom names a node. It has the user's line, and its other fields narrow down the ops of
+that line. If several ops remain, the note says so.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _SIGNS = {
 
 
 def input_name(subject: str) -> str:
-    """The name that Dynamo gives the input that a guard is about: `l_x_` for `x.size()[0]`."""
+    """Return Dynamo's name for the input that a guard tests, such as `l_x_` for `x.size()[0]`."""
     source = _ROOT.sub(r"L['\1']", _TENSOR_PART.sub(lambda found: found[1] or "", subject))
     return re.sub(r"[^a-zA-Z0-9]+", "_", source).lower()
 
@@ -132,7 +132,7 @@ _FINDERS = {
 
 
 def _on_line(graph: Graph, frames: Sequence[Frame]) -> list[Node]:
-    """The ops of the innermost of these lines that has any."""
+    """List the ops of the innermost frame that has any."""
     ops = [node for node in graph.walk() if node.op.startswith("call_") and node.source]
     for frame in reversed(frames):
         place = frame.file, frame.line

@@ -29,7 +29,11 @@ _FILE_COMMENT = re.compile(r"# File: (.+?):(\d{1,9}) in (.+?), code: (.*)")
 
 
 class EventReader:
-    """`pack` compresses text, `find` gives a compile of a rank, and `files` are the log's paths."""
+    """Reads records into their compiles' events.
+
+    `pack` compresses text, `find` looks up a compile by rank and id, and `files` are the paths that
+    the log names.
+    """
 
     def __init__(
         self,
@@ -44,7 +48,7 @@ class EventReader:
 
     @property
     def awaits_values(self) -> bool:
-        """Whether the records of new symbols are of any use now. They are many and long."""
+        """Whether a recompile needs the `create_symbol` records, which are otherwise skipped."""
         return bool(self._open)
 
     def hear(self, compile: CompileAttempt, record: Record) -> None:
@@ -78,7 +82,7 @@ class EventReader:
             self.fail(compile, failures.read_error(payload))
 
     def hear_graph(self, compile: CompileAttempt, kind: str, text: str) -> None:
-        """Takes from a graph's comments the places that its compile's findings lack."""
+        """Fill in the missing files and lines of a compile's events from a graph's comments."""
         if kind == "exported_program":
             _name_files(compile.story.findings, text)
         finding = _first_attempt(compile).story.first("recompile")
@@ -94,7 +98,7 @@ class EventReader:
         guards.locate(finding, self._files, compile.where.rpartition(":")[0])
 
     def fail(self, compile: CompileAttempt, finding: NodeEvent) -> None:
-        """Takes the place of what a partial graph's record could only hint at."""
+        """Record a failure, in place of any that was inferred from a partial graph."""
         story = compile.story
         hints = [each for each in story.findings if each.kind == "failure" and each.graph]
         story.findings = [each for each in story.findings if each not in hints]
@@ -112,7 +116,7 @@ class EventReader:
         story.failed = True
 
     def fail_with_error(self, compile: CompileAttempt) -> None:
-        """For the exception that is being handled, which no record told of."""
+        """Record the exception that is being handled as a failure, where torch logged none."""
         message, stack = self.witness.error()
         compile.story.entry = compile.story.entry or entry_of([*self.witness.caller(), *stack])
         finding = failures.read_error(message)
@@ -170,7 +174,7 @@ class EventReader:
         compile.story.failed = compile.id == "-"
 
     def _metrics(self, compile: CompileAttempt, record: Record) -> None:
-        """Fills in what no other record told. In an old log, that is all that there is."""
+        """Read a compile's metrics for what no other record gave. An old log has nothing else."""
         metrics, story = record.body, compile.story
         if record.kind == "bwd_compilation_metrics":
             if seconds := duration(metrics):
@@ -228,7 +232,7 @@ def _first_use(subject: str, listing: str) -> Frame | None:
 
 
 def _name_files(findings: list[NodeEvent], listing: str) -> None:
-    """A draft has a log of its own, which lacks the file names that an earlier log spelled out."""
+    """Fill in the file names that a `draft_export` log omits, from the graph's comments."""
     unnamed = [each for each in findings if any(not frame.file for frame in each.frames)]
     comments = _FILE_COMMENT.findall(listing) if unnamed else []
     files = {(int(line), code.strip()): file for file, line, _, code in comments}
@@ -264,7 +268,7 @@ def _failure(error: str, metrics: Any) -> NodeEvent:
 
 
 def _forget_caught(compile: CompileAttempt) -> None:
-    """A compiler may try a trace and go on without it, as Inductor does with its patterns."""
+    """Drop the failed traces that the compiler recovered from, as Inductor does with patterns."""
     caught = [each for each in compile.story.findings if each.kind == "failure" and each.graph]
     for finding in caught:
         compile.story.findings.remove(finding)
@@ -282,7 +286,10 @@ _LONGEST = 300
 
 
 def read_lookup(kind: str, payload: str) -> Lookup | None:
-    """Old releases name every such record `..._cache_hash`, and put the outcome inside."""
+    """Read a cache hit, miss or bypass.
+
+    Old releases name each `..._cache_hash`, and put the outcome in the payload.
+    """
     state = _STATE.search(payload)
     outcome = _OUTCOMES.get(kind.rpartition("_")[2]) or (state and _OUTCOMES.get(state[1]))
     if not outcome:
@@ -294,7 +301,7 @@ def read_lookup(kind: str, payload: str) -> Lookup | None:
 
 
 def read_phases(metrics: Any, backend: str) -> dict[str, float]:
-    """Each phase's own seconds, which add up to the whole.
+    """Return each phase's own seconds, which add up to the whole compile.
 
     torch times phases that hold one another. Each is given here without those inside it.
     `backend` is the name for what the backend did outside Inductor.
@@ -331,7 +338,7 @@ def read_phases(metrics: Any, backend: str) -> dict[str, float]:
 
 
 def duration(metrics: Any) -> float:
-    """The seconds of a backward compile, or of one that Dynamo had no part in."""
+    """Return the seconds of a backward compile, or of a compile that did not involve Dynamo."""
     start, end = _number(metrics, "start_time_us"), _number(metrics, "end_time_us")
     micro = _number(metrics, "duration_us") or (end - start if 0 < start < end else 0)
     return micro / 1e6 or _number(metrics, "inductor_compile_time_s")

@@ -1,4 +1,4 @@
-"""Joins the attempts at a compile into the one account of it that a Document stores."""
+"""Joins the attempts at a compile into the CompileSummary that a Document stores."""
 
 from __future__ import annotations
 
@@ -29,7 +29,10 @@ def section_events(compile: CompileAttempt) -> list[Event]:
 def account_of(
     compile: CompileAttempt, graphs: Mapping[Logged, Graph], names: Sequence[str], order: int
 ) -> CompileSummary:
-    """`compile` is the last attempt, and `names` are its stages. Nodes get their notes too."""
+    """Summarise a compile, and add notes to its nodes.
+
+    `compile` is its last attempt, and `names` are the names of its stages.
+    """
     events = []
     marks: dict[Graph, list[tuple[NodeEvent, Event]]] = {}
     for finding in _findings(compile):
@@ -75,7 +78,7 @@ def account_of(
 
 
 def failure_warnings(outline: Sequence[Section]) -> list[str]:
-    """A failure must not be missed by one who reads only the graphs."""
+    """Make a warning for each of the first few failures, for users who look only at the graphs."""
     said = [
         public(f"{account.title or 'A trace'}{'' if account.id == '-' else f' ({account.id})'}")
         + (f" at {ntpath.basename(event.where)}" if event.where else "")
