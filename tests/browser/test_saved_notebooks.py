@@ -3,6 +3,7 @@
 The tests of JupyterLab share one server, one kernel and one notebook, and each adds its own cells.
 """
 
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ import networkx
 import pytest
 from driving import Notebook, Viewer, jupyter, write_notebook
 from playwright.sync_api import expect
+from release_views import CHECKS
 
 import fxviz
 from fxviz.model.contents import Contents
@@ -186,6 +188,12 @@ def test_a_notebook_of_the_first_release_opens(lab):
     copy.choose("Colour", "latency")
     copy.click("op", "relu")
     expect(copy.inspector).to_contain_text("0.25")
+
+
+def test_a_notebook_of_the_first_release_keeps_its_verdict_passes_compiles_and_spikes(lab):
+    notebook = json.loads((SAMPLES / "0.1" / "all.ipynb").read_text("utf-8"))
+    for cell, check in zip(notebook["cells"], CHECKS.values(), strict=True):
+        check(lab.open_copy(json.dumps(notebook | {"cells": [cell]}), trusted=True))
 
 
 def test_the_notebooks_keys_work_after_a_click(lab):
