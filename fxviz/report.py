@@ -142,7 +142,7 @@ def _text_table(table: Rows) -> list[str]:
 
 def _markdown(report: Report) -> Iterator[str]:
     if report.title:
-        yield from ("", f"### {_markdown_cell(report.title)}", "")
+        yield from ("", f"### {_markdown_cell(report.title).removesuffix(':')}", "")
     for part in report.parts:
         if isinstance(part, Report):
             yield from _markdown(part)

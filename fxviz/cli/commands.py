@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import io
-import json
 import os
 import sys
 import tempfile
@@ -15,16 +14,14 @@ from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 import typer
+from msgspec.structs import asdict
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
 
 from .. import __version__
 from ..api import compare, load
-from ..compile.report import as_json as compile_as_json
+from ..compile.report import plain_data
 from ..delegation.gate import WORDS, checked_words, difference
 from ..delegation.report import delegation_of
 from ..document import Document
@@ -35,9 +32,9 @@ from ..model.graph import Graph
 from ..model.order import in_flow
 from ..model.privacy import printable
 from ..readers.files import real_path
+from ..report import Report, Rows, as_json, counted
 from ..views.files import save, writable
 from ..views.options import ViewOptions
-from .diffs import as_markdown, as_text
 from .recorded import Recording, remove_older
 from .supervising import end_with, supervise
 
@@ -88,8 +85,10 @@ def show(
     """Open a file's graphs in the browser, or write them."""
     if output:
         writable(output, filter(None, (file, etdump, debug_buffer)))
-    _deliver(
-        _working("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms)), output, source
+    _write_or_open(
+        _with_progress("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms)),
+        output,
+        source,
     )
 
 
@@ -103,66 +102,54 @@ def diff(
         list[str] | None,
         typer.Option(help=f"Exit with {_FAILED} if any got worse: {', '.join(WORDS)}."),
     ] = None,
-    as_json: Json = False,
+    json: Json = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown.")] = False,
 ) -> int:
     """Show what changed between two files, and fail a build on a regression."""
     words = checked_words(fail_on or ())
-    if as_json and markdown:
+    if json and markdown:
         raise FxvizError("Pass either --json or --markdown.")
     if output:
         writable(output, (before, after))
-    sides = _working("Reading", lambda: [load(before), load(after)])
+    sides = _with_progress("Reading", lambda: [load(before), load(after)])
     old, new = (Path(name).name for name in (before, after))
-    doc = _working("Comparing", lambda: compare({old: sides[0], unique_name(new, [old]): sides[1]}))
+    doc = _with_progress(
+        "Comparing", lambda: compare({old: sides[0], unique_name(new, [old]): sides[1]})
+    )
     olds = set(doc.graphs[: len(sides[0].graphs)])
     across = [c for c in doc.changes if c.before in olds and c.after not in olds]
     found = difference(sides[0], sides[1], across, words)
-    if as_json:
-        print(json.dumps({**msgspec.to_builtins(found), "warnings": doc.warnings}, indent=1))
+    if json:
+        print(as_json({**asdict(found), "warnings": doc.warnings}))
     else:
-        print(as_markdown(found) if markdown else as_text(found))
-    if output or not (as_json or markdown):
+        print(found.report(failure_first=True).markdown() if markdown else found.report().text())
+    if output or not (json or markdown):
         # The page opens on the pair that the text compared first.
         pairs = (ViewOptions(each.after.name, baseline=each.before.name) for each in across)
-        _deliver(doc, output, source, next(pairs, None))
+        _write_or_open(doc, output, source, next(pairs, None))
     return _FAILED if found.failed else 0
 
 
 @app.command()
 def summary(
     file: File,
-    as_json: Json = False,
+    json: Json = False,
     etdump: Dump = None,
     debug_buffer: Buffer = None,
     ticks_per_ms: Ticks = 1e6,
 ) -> None:
     """Print each graph's ops, delegation and times, and what happened to each compile."""
-    doc = _working("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms))
-    graphs = _working("Counting", lambda: [_facts(graph) for graph in doc.graphs])
-    if as_json:
-        compiles = list(map(compile_as_json, doc.compiles))
-        told = {"graphs": graphs, "compiles": compiles, "warnings": doc.warnings}
-        print(json.dumps(told, indent=1))
+    doc = _with_progress("Reading", lambda: _read(file, etdump, debug_buffer, ticks_per_ms))
+    graphs = _with_progress("Counting", lambda: [_facts(graph) for graph in doc.graphs])
+    if json:
+        compiles = list(map(plain_data, doc.compiles))
+        print(as_json({"graphs": graphs, "compiles": compiles, "warnings": doc.warnings}))
         return
-    console = Console()
     for facts in graphs:
-        console.print(Text(printable(f"{facts['name']}: {facts['nodes']:,} nodes"), "bold"))
-        ops = {"title": "Ops", "header": ["op", "count"], "rows": facts["ops"].items()}
-        why = [(" + ".join(fix["ops"]), text) for fix in facts["fixes"] for text in fix["reasons"]]
-        reasons = [{"title": "Reasons", "header": ["op", "reason"], "rows": why}] * bool(why)
-        each: Any
-        for each in (ops, *facts["tables"], *reasons):
-            headers = (Text(printable(text)) for text in each["header"])
-            table = Table(title=Text(printable(each["title"])), show_header=bool(each["header"]))
-            for header in headers:
-                table.add_column(header, overflow="fold")
-            for row in each["rows"]:
-                table.add_row(*(Text(printable(str(cell))) for cell in row))
-            console.print(table)
+        print(_graph_report(facts).text())
     # Last, since a trace has many graphs and this is what must stay on the screen.
-    if report := doc.compiles:
-        print(f"\n{report.report()}")
+    if found := doc.compiles:
+        print(f"\n{found.report().text()}")
     _warn(doc)
 
 
@@ -180,10 +167,7 @@ def run(
 ) -> None:
     """Run a Python script, and record every pass, fallback and compile in it."""
     if not command:
-        if module or not os.path.exists("run"):
-            raise FxvizError("Name what to run: fxviz run -o out.html script.py, or -m module.")
-        show("run", output, source)
-        return
+        raise FxvizError("Name what to run: fxviz run -o out.html script.py, or -m module.")
     # Any of the script's arguments may name a file that it reads.
     named = [*command, *(word.partition("=")[2] for word in command if "=" in word)]
     path = None if output is None else writable(output, named)
@@ -194,11 +178,11 @@ def run(
         status = supervise(recording.command(command, module, path))
         if path and status < 0:
             remove_older(path)
-        # Nobody may be reading by now, and stdout is the script's alone.
+        # The pipe may be closed by now, and only the script writes to stdout.
         with suppress(OSError), redirect_stdout(sys.stderr):
             try:
                 if recording.journal.exists():
-                    _deliver_recording(recording, status, command[0], path, source)
+                    _write_recording(recording, status, command[0], path, source)
             except Exception as error:
                 status = status or int(not (path and path.exists()))
                 print(f"fxviz: Nothing was written. {_message(error)}")
@@ -207,21 +191,30 @@ def run(
     end_with(status)
 
 
-def _deliver_recording(
+def _write_recording(
     recording: Recording, status: int, name: str, path: Path | None, source: bool
 ) -> None:
     doc, ending = recording.read(status)
-    # Python has told of an exception or an exit in its own way.
+    # If the script raised or exited, Python has said so already.
     if not recording.ending.exists():
         with suppress(OSError):
             print(f"fxviz: {printable(ending)}")
     if not doc.graphs:
         print(f"fxviz: {no_graph(name, doc.warnings)}")
         return
-    _deliver(doc, str(path) if path else None, source, ending=ending)
+    _write_or_open(doc, str(path) if path else None, source, ending=ending)
+
+
+def _graph_report(facts: dict[str, Any]) -> Report:
+    tables = [Rows(list(facts["ops"].items()), ("op", "count"), "Ops")]
+    tables += [Rows(**table) for table in facts["tables"]]
+    if why := [(" + ".join(f["ops"]), text) for f in facts["fixes"] for text in f["reasons"]]:
+        tables.append(Rows(why, ("op", "reason"), "Reasons"))
+    return Report(f"{facts['name']}: {counted(facts['nodes'], 'node')}", tables)
 
 
 def _facts(graph: Graph) -> dict[str, Any]:
+    """Collect what `fxviz summary` says about one graph, under the keys of its JSON."""
     nodes = list(in_flow(graph))
     calls = (n.target for n in nodes if n.op not in ("placeholder", "get_attr", "output"))
     tables: list[Any] = [block for block in graph.summary.values() if hasattr(block, "header")]
@@ -257,7 +250,8 @@ def _read(file: str, etdump: str | None, debug_buffer: str | None, ticks: float)
     return doc
 
 
-def _working(verb: str, work: Callable[[], Any]) -> Any:
+def _with_progress(verb: str, work: Callable[[], Any]) -> Any:
+    """Call `work`, with a progress bar if stderr is a terminal."""
     console = Console(stderr=True)
     columns = (TextColumn(verb), BarColumn(), TimeElapsedColumn())
     with Progress(
@@ -272,7 +266,7 @@ def _warn(doc: Document) -> None:
         print(f"warning: {printable(warning)}", file=sys.stderr)
 
 
-def _deliver(
+def _write_or_open(
     doc: Document,
     output: str | None,
     source: bool,
@@ -282,7 +276,7 @@ def _deliver(
     path = Path(output) if output else Path(tempfile.mkdtemp(prefix="fxviz-"), "graph.html")
     page = copy.copy(doc)
     page.warnings = [*filter(None, [ending]), *doc.warnings]
-    _working("Writing", lambda: save(page, path, view or ViewOptions(), source))
+    _with_progress("Writing", lambda: save(page, path, view or ViewOptions(), source))
     _warn(doc)
     # Without a display, `webbrowser` would start a text browser in the user's terminal.
     screen = (

@@ -1,11 +1,10 @@
-"""What happened to each compile of a trace, as records, as a report and as a table.
+"""Says what happened to each compile of a trace: the records and report of `doc.compiles`.
 
 All of it comes from the outline, so no graph is read until a node or a difference is asked for.
 """
 
 from __future__ import annotations
 
-import html
 import ntpath
 import re
 from collections import Counter
@@ -19,7 +18,7 @@ from ..model.contents import Contents
 from ..model.errors import shortened
 from ..model.graph import Graph, Node
 from ..model.outline import CompileSummary, Event, Guard, Lookup, Section, compile_id
-from ..model.privacy import printable
+from ..report import Cell, Quantity, Report, Rows, counted
 
 _MOST_COMPILES = 40
 _MOST_REASONS = 6
@@ -28,11 +27,11 @@ _LONGEST_GUARD = 100
 
 
 class _Differences(dict[str, Change]):
-    """Kept on the later graph, by the earlier one's name."""
+    """Caches a graph's differences from earlier graphs, by their names."""
 
 
 def difference(before: Graph, after: Graph) -> Change:
-    """The change between two compiles' graphs. It is in no node's history."""
+    """Match the graphs of two compiles. The Change is not part of any node's history."""
     known = after.extras.setdefault(_Differences, _Differences())
     change: Change | None = known.get(before.name)
     if change is None or change.before is not before or change.after is not after:
@@ -131,33 +130,42 @@ class Compile:
     phases: dict[str, float]
     seconds: float | None
 
-    def __repr__(self) -> str:
-        figures = [_count(len(self.graphs), "graph"), *filter(None, [_time(self.seconds)])]
+    def _report(self) -> Report:
         named = " ".join(filter(None, [_label(self), self.function, _bracketed(self.where)]))
-        lines = [f"{named}: {', '.join(figures)}"]
-        lines += [f"  {title}: {text}" for title, text in _details(self)]
-        return "\n".join(map(printable, lines))
+        time = () if self.seconds is None else (", ", Quantity(self.seconds, "s"))
+        return Report((named, ": ", counted(len(self.graphs), "graph"), time), _details(self))
+
+    def __repr__(self) -> str:
+        return self._report().text()
 
     def _repr_html_(self) -> str:
-        return _table([self])
+        return Report("", [_table([self])]).html()
 
 
 class Compiles(list[Compile]):
-    """In the order of the log. It prints as a report, and displays as a table."""
+    """The compiles, in the order of the log. It prints as a report, and displays as a table."""
 
-    def report(self, most: int | None = None) -> str:
+    def report(self, most: int | None = None, as_table: bool = False) -> Report:
+        """Describe the compiles. Past `most`, those with failures or reasons are kept first."""
         if not self:
-            return "No compiles. Load a TORCH_TRACE log, or use record() round torch.compile."
-        shown = self._shown(most)
-        return "\n".join([self._totals(), *map(repr, shown), *self._more(shown)])
+            advice = "Load a TORCH_TRACE log, or use record() round torch.compile."
+            return Report(f"No compiles. {advice}")
+
+        def rank(index: int) -> tuple[bool, bool]:
+            each = self[index]
+            explained = each.breaks or each.recompile_reasons or each.specialisations
+            return not each.failures, not explained
+
+        kept = [self[index] for index in sorted(sorted(range(len(self)), key=rank)[:most])]
+        body: Sequence[Rows | Report] = [_table(kept)] if as_table else [c._report() for c in kept]
+        more = [f"and {counted(len(self) - len(kept), 'more compile')}"] * (len(kept) < len(self))
+        return Report("", [self._totals(), *body, *more])
 
     def __repr__(self) -> str:
-        return self.report(_MOST_COMPILES)
+        return self.report(_MOST_COMPILES).text()
 
-    def _repr_html_(self) -> str | None:
-        shown = self._shown(_MOST_COMPILES)
-        parts = [f"<p>{self._totals()}</p>", _table(shown), *self._more(shown)]
-        return "".join(parts) if self else None
+    def _repr_html_(self) -> str:
+        return self.report(_MOST_COMPILES, as_table=True).html()
 
     def _totals(self) -> str:
         counts = {
@@ -166,24 +174,10 @@ class Compiles(list[Compile]):
             "specialisation": sum(len(each.specialisations) for each in self),
             "failure": sum(len(each.failures) for each in self),
         }
-        seconds = _time(sum(each.seconds or 0 for each in self) or None)
-        found = ", ".join(_count(count, noun) for noun, count in counts.items() if count)
-        total = _count(len(self), "compile") + (seconds and f" in {seconds}")
+        seconds = sum(each.seconds or 0 for each in self)
+        found = ", ".join(counted(count, noun) for noun, count in counts.items() if count)
+        total = counted(len(self), "compile") + f" in {Quantity(seconds, 's')}" * bool(seconds)
         return f"{total}: {found}" if found else total
-
-    def _shown(self, most: int | None) -> list[Compile]:
-        """Where there are too many, those that have most to explain."""
-
-        def need(index: int) -> tuple[bool, bool, int]:
-            each = self[index]
-            explained = each.breaks or each.recompile_reasons or each.specialisations
-            return not each.failures, not explained, index
-
-        return [self[index] for index in sorted(sorted(range(len(self)), key=need)[:most])]
-
-    def _more(self, shown: Sequence[Compile]) -> list[str]:
-        more = len(self) - len(shown)
-        return [f"and {_count(more, 'more compile')}"] if more else []
 
 
 def compiles_of(contents: Contents) -> Compiles:
@@ -192,7 +186,9 @@ def compiles_of(contents: Contents) -> Compiles:
     return Compiles(_compile(section, account, graphs) for section, account in ordered)
 
 
-def as_json(compile: Compile) -> dict[str, Any]:
+def plain_data(compile: Compile) -> dict[str, Any]:
+    """Convert a compile for `fxviz summary --json`, with its graphs by name."""
+
     def plain(reason: Reason) -> dict[str, Any]:
         fields = {name: value for name, value in vars(reason).items() if name[0] != "_"}
         named = {name: value.name for name, value in fields.items() if isinstance(value, Graph)}
@@ -203,10 +199,6 @@ def as_json(compile: Compile) -> dict[str, Any]:
         **vars(compile),
         **{name: list(map(plain, getattr(compile, name))) for name in lists},
         "graphs": [graph.name for graph in compile.graphs],
-        "caches": [
-            {"cache": each.cache, "outcome": each.outcome, "reason": each.reason}
-            for each in compile.caches
-        ],
     }
 
 
@@ -290,14 +282,14 @@ def _recompile(
     return reason
 
 
-def _details(compile: Compile) -> list[tuple[str, str]]:
-    """A title and a line for each thing to say. The guards of older compiles are only counted."""
+def _details(compile: Compile) -> list[Cell]:
+    """Give a line for each reason. Only the first failed guard is spelled out."""
     guards = compile.recompile_reasons
     details = [("recompile", str(each)) for each in guards[:1]]
     if len(guards) > 1:
         details.append(("also failed", f"the guards of {', '.join(g.against for g in guards[1:])}"))
-    told = ("cache hit", "no graph") if compile.failures else ("cache hit",)
-    notes = [each for each in compile.notes if each.kind not in told]
+    implied = ("cache hit", "no graph") if compile.failures else ("cache hit",)
+    notes = [each for each in compile.notes if each.kind not in implied]
     for reasons in (compile.breaks, compile.specialisations, compile.failures, notes):
         details += [(each.kind, str(each)) for each in reasons[:_MOST_REASONS]]
         if len(reasons) > _MOST_REASONS:
@@ -310,27 +302,18 @@ def _details(compile: Compile) -> list[tuple[str, str]]:
         said = (text + (f" ×{count}" if count > 1 else "") for text, count in lookups.items())
         details.append(("caches", ", ".join(said)))
     if len(compile.phases) > 1:
-        times = (f"{name} {_time(seconds)}" for name, seconds in compile.phases.items())
+        times = (f"{name} {Quantity(seconds, 's')}" for name, seconds in compile.phases.items())
         details.append(("time", ", ".join(times)))
-    return details
+    return [f"{title}: {text}" for title, text in details]
 
 
-def _table(compiles: Sequence[Compile]) -> str:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        style = 'style="text-align:left;vertical-align:top"'
-        return f"<tr>{''.join(f'<{tag} {style}>{cell}</{tag}>' for cell in cells)}</tr>"
-
-    def safe(text: str) -> str:
-        # A notebook would typeset what stands between two dollar signs.
-        return html.escape(printable(text)).replace("$", "<span>$</span>")
-
-    rows = [row("th", ["compile", "function", "graphs", "time", "why"])]
+def _table(compiles: Sequence[Compile]) -> Rows:
+    rows: list[list[Cell]] = []
     for each in compiles:
-        why = "<br>".join(f"<b>{safe(title)}</b> {safe(text)}" for title, text in _details(each))
-        function = f"{safe(each.function)}<br><small>{safe(_short(each.where))}</small>"
-        seconds = _time(each.seconds).replace(" ", "&nbsp;")
-        rows.append(row("td", [safe(_label(each)), function, str(len(each.graphs)), seconds, why]))
-    return f"<table>{''.join(rows)}</table>"
+        time = "" if each.seconds is None else Quantity(each.seconds, "s")
+        function: Cell = [each.function, _short(each.where)]
+        rows.append([_label(each), function, len(each.graphs), time, _details(each)])
+    return Rows(rows, ("compile", "function", "graphs", "time", "why"))
 
 
 def _label(compile: Compile) -> str:
@@ -347,13 +330,3 @@ def _bracketed(where: str) -> str:
 
 def _at(where: str, code: str) -> str:
     return f" [{_short(where)}{f': {code}' if code else ''}]" if where else ""
-
-
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds:,.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"

@@ -1,6 +1,14 @@
-"""What was delegated, what fell back, and which fix would pay most.
+"""Says which ops a backend took, which fell back, and which fix would save the most partitions.
 
-`report` counts and ranks. It asks `merging` how many partitions there would be if a backend took
-more ops, and `origins` which op of the user's each fallback came from. `summary` puts the same
-figures in the Summary tab, and `gate` compares two lowerings for a build to fail on.
+It reads the `status`, `partition` and `reason` that a reader put on each node, so it works for a
+live lowering and for a saved file alike.
+
+    delegation = delegation_of(doc[-1])
+    delegation.total.fallback               # 12
+    delegation.fixes[0].name                # "softplus"
+    delegation.fixes[0].partitions_saved    # 3
+
+`report` counts the ops and ranks the fixes. `fixes` finds the user's op behind each fallback, and
+predicts the partitions that would be left if the backend took it. `summary` puts these figures in
+the Summary tab, and `gate` compares two lowerings for `fxviz diff --fail-on`.
 """

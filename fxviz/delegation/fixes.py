@@ -27,14 +27,14 @@ Levels = tuple[int, ...]
 class Merge(NamedTuple):
     """What would follow if a backend took some nodes."""
 
-    # None is unknown.
+    # How many fewer partitions there would be, or None if that is unknown.
     saved: int | None
     # Sets of today's partitions that would become one.
     partitions: list[list[str]]
 
 
-class Merger:
-    """For the backend that has most of a lowered graph's ops. Any other counts as outside it."""
+class PartitionCounter:
+    """Predicts the partitions of the backend with the most ops. Any other counts as outside it."""
 
     def __init__(self, graph: Graph) -> None:
         side = Side(graph)
@@ -56,7 +56,7 @@ class Merger:
         self.regions = [_region(node.graph) for node in self.nodes]
 
     def _sweep(self, taken: Sequence[Collection[str]]) -> list[Levels]:
-        """Each node's level as it is today, and then with each set of ids inside the backend."""
+        """Compute each node's level as it is today, and then with each set of ids delegated."""
         asked: dict[str, set[int]] = defaultdict(set)
         for column, ids in enumerate(taken, 1):
             for name in ids:
@@ -80,7 +80,7 @@ class Merger:
         return levels
 
     def merges(self, taken: Sequence[Collection[str]]) -> list[Merge]:
-        """One for each set of ids."""
+        """Predict what would follow if the backend took each set of node ids."""
         if not taken:
             return []
         by_region: dict[Graph, dict[int, Levels]] = defaultdict(dict)
@@ -105,7 +105,7 @@ class Merger:
         return found
 
     def gaps(self) -> list[list[Node]]:
-        """For each gap between two partitions, the fallbacks that stand in it."""
+        """List the fallbacks that stand in each gap between two partitions."""
         found: dict[tuple[Graph, int], list[Node]] = defaultdict(list)
         for index, (level,) in enumerate(self._sweep([])):
             if self.nodes[index].status == "fallback" and level:
@@ -144,27 +144,27 @@ _OPERATOR = re.compile(r"(?:<\w+: )?\w+\.(\w+)\.\w+(?:>.*)?", re.DOTALL)
 
 
 def origin_of(node: Node) -> str:
-    """Such as `softplus`, for the `log1p` that it became. An op that a pass fused is its own."""
+    """Name the user's op behind a node: `softplus` for its `log1p`. A fused op names itself."""
     while (change := node.graph.root.incoming) and change.linked:
         olds = (change.before.by_id[id] for id in change.by_after[node.id].before)
         calls = [old for old in olds if is_call(old) and old.look.form in ("op", node.look.form)]
-        # The other side of a comparison of two lowerings is no earlier form of this one.
-        is_rival = not change.before.inherits_status and not change.after.keeps_decisions
-        if is_rival and any(old.status for old in calls):
+        # When two lowerings are compared, the first is not an earlier stage of the second.
+        is_other_lowering = not change.before.inherits_status and not change.after.keeps_decisions
+        if is_other_lowering and any(old.status for old in calls):
             break
         # An observer is a module, and no op.
         if len(calls) != 1 or calls[0].op == "call_module":
-            return node.look.label if len(calls) > 1 else _recorded(node)
+            return node.look.label if len(calls) > 1 else _origin_from_metadata(node)
         node = calls[0]
-    return _recorded(node)
+    return _origin_from_metadata(node)
 
 
-def _recorded(node: Node) -> str:
-    """Where no earlier stage is at hand, a decomposed node still knows its ancestors."""
+def _origin_from_metadata(node: Node) -> str:
+    """Name a node's origin with no earlier stage, from the ancestors in torch's `from_node`."""
     snapshot = node.graph.root.snapshot
     if snapshot and node.id in snapshot.calls:
         return _first_op(snapshot.calls[node.id].from_node) or node.look.label
-    return _saved(node) or node.look.label
+    return _origin_from_file(node) or node.look.label
 
 
 def _first_op(sources: Sequence[Any]) -> str:
@@ -179,8 +179,8 @@ def _first_op(sources: Sequence[Any]) -> str:
     return op
 
 
-def _saved(node: Node) -> str:
-    """A file keeps only the ancestors' names, so one counts if the user called that function."""
+def _origin_from_file(node: Node) -> str:
+    """Name a saved node's origin. A file has only its ancestors' names, so check `torch_fn` too."""
     chain = node.meta.get("from_node", "").partition(",")[0].split(" ← ")
     called = re.search(r"\.(\w+)\W*$", node.meta.get("torch_fn", ""))
     if called and called[1] in (_NUMBER.sub("", name) for name in chain):

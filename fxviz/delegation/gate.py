@@ -11,13 +11,15 @@ from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import FxvizError, suggest
 from ..model.graph import Graph
+from ..report import Cell, Name, Quantity, Report, Rows, Verbatim
 from .report import Delegation, delegation_of
 
 WORDS = ("fallbacks", "partitions", "memory", "changes")
+_UNPLACED = "ops that cannot be placed in or outside a delegate"
 
 
 class Figures(Struct):
-    """One side's. Each is None where its file cannot say."""
+    """The figures of one lowered method. Each is None where its file does not record it."""
 
     partitions: int | None = None
     delegated_share: float | None = None
@@ -26,7 +28,7 @@ class Figures(Struct):
     planned_bytes: int | None = None
 
 
-class Moved(Struct):
+class FallbackChange(Struct):
     """An op that falls back more often than it did, or less."""
 
     op: str
@@ -36,22 +38,58 @@ class Moved(Struct):
     reasons: list[str]
 
 
-class Method(Struct):
-    """A side is None where it lacks this method."""
+class MethodDifference(Struct):
+    """One method in both files. `old` or `new` is None if that file lacks it."""
 
     name: str
     old: Figures | None
     new: Figures | None
-    new_fallbacks: list[Moved]
-    fixed_fallbacks: list[Moved]
+    new_fallbacks: list[FallbackChange]
+    fixed_fallbacks: list[FallbackChange]
 
 
 class LoweringDifference(Struct):
-    methods: list[Method]
+    methods: list[MethodDifference]
     # For each pair of graphs that differ: what `print(change)` gives.
     changes: list[str]
     # The words of `--fail-on` that got worse.
     failed: list[str]
+
+    def report(self, failure_first: bool = False) -> Report:
+        """Describe it. A terminal shows the end of a long report, and a pull request its start."""
+        methods = [report for report in map(_method_report, self.methods) if report]
+        changes = Verbatim("\n".join(self.changes)) if self.changes else "no change"
+        failed = [f"failed on: {', '.join(self.failed)}"] * bool(self.failed)
+        body: list[Report | Verbatim | str] = [*methods, changes]
+        return Report("", [*failed, *body] if failure_first else [*body, *failed])
+
+
+def _method_report(method: MethodDifference) -> Report | None:
+    def cells(side: Figures) -> dict[str, Cell]:
+        share, size = side.delegated_share, side.planned_bytes
+        return {
+            "partitions": side.partitions,
+            "ops delegated": None if share is None else Quantity(share, "share"),
+            "fallbacks": side.fallbacks,
+            _UNPLACED: side.unknown,
+            "planned memory": None if size is None else Quantity(size, "B"),
+        }
+
+    def line(what: str, each: FallbackChange) -> Cell:
+        origin = (", from ", Name(each.origin)) if each.origin != each.op else ()
+        why = tuple((" ", Name(reason)) for reason in each.reasons)
+        return what, Name(each.op), origin, ", ", each.old, " -> ", each.new, ".", why
+
+    old, new = (cells(side) if side else {} for side in (method.old, method.new))
+    rows = [
+        (label, old.get(label, "absent"), new.get(label, "absent"))
+        for label in old or new
+        if {old.get(label), new.get(label)} - {None, 0 if label == _UNPLACED else None}
+    ]
+    moves = [line("new fallback: ", each) for each in method.new_fallbacks]
+    moves += [line("fixed: ", each) for each in method.fixed_fallbacks]
+    table = Rows(rows, ("", "old", "new"), line="{}: {} -> {}")
+    return Report((Name(method.name), ":"), [table, *moves]) if rows else None
 
 
 def checked_words(given: Iterable[str]) -> list[str]:
@@ -67,7 +105,7 @@ def checked_words(given: Iterable[str]) -> list[str]:
 def difference(
     old: Contents, new: Contents, changes: list[Change], fail_on: list[str]
 ) -> LoweringDifference:
-    """`changes` join the two sides. Raises FxvizError for a word that the files cannot answer."""
+    """Compare two files, which `changes` link. Refuse a `fail_on` that they cannot answer."""
     olds, news = _last_stages(old), _last_stages(new)
     if len(olds) == len(news) == 1:
         olds = dict(zip(news, olds.values(), strict=True))
@@ -83,27 +121,27 @@ def difference(
 
 
 def _last_stages(contents: Contents) -> dict[str, Graph]:
-    """A trace has no last stage, and no lowering."""
+    """Map each method's name to its last stage. A torch.compile trace has none."""
     leaves = (graph for graph in contents.graphs if not graph.outgoing and not contents.outline)
     by_status = sorted(leaves, key=lambda graph: any(n.status for n in graph.by_id.values()))
     return {"/".join(graph.path): graph for graph in by_status}
 
 
-def _method(name: str, old: Graph | None, new: Graph | None) -> Method:
+def _method(name: str, old: Graph | None, new: Graph | None) -> MethodDifference:
     reports = [delegation_of(graph) if graph else None for graph in (old, new)]
     before, after = (_figures(report) if report else None for report in reports)
     if any(side and side.fallbacks is None for side in (before, after)):
-        return Method(name, before, after, [], [])
+        return MethodDifference(name, before, after, [], [])
     # By name and not by overload, since emitting turns each op into its `out` form.
     fallen = [[(f.nodes[0].look.label, f) for f in r.fallbacks] if r else [] for r in reports]
     was, now = (Counter(op for op, f in side for _ in f.nodes) for side in fallen)
 
-    def moved(op: str, side: int) -> Moved:
+    def moved(op: str, side: int) -> FallbackChange:
         own = [each for label, each in fallen[side] if label == op]
         reasons = list(dict.fromkeys(reason for each in own for reason in each.reasons))
-        return Moved(op, own[0].origin, was[op], now[op], reasons)
+        return FallbackChange(op, own[0].origin, was[op], now[op], reasons)
 
-    return Method(
+    return MethodDifference(
         name, before, after, [moved(op, 1) for op in now - was], [moved(op, 0) for op in was - now]
     )
 
@@ -119,7 +157,7 @@ def _figures(report: Delegation) -> Figures:
     return Figures(report.partitions, share, total.fallback + total.partial, total.unknown, planned)
 
 
-def _got_worse(word: str, methods: list[Method]) -> bool:
+def _got_worse(word: str, methods: list[MethodDifference]) -> bool:
     field = "planned_bytes" if word == "memory" else word
     need = (
         "a memory plan, which a .pte has, and a stage from after to_executorch()"
@@ -144,7 +182,7 @@ def _got_worse(word: str, methods: list[Method]) -> bool:
                 f"It needs {need}."
             )
         if word == "fallbacks":
-            # An op whose fate the new file does not record may have fallen back.
+            # An op whose status the new file does not record may have fallen back.
             unknown = [side.unknown or 0 if side else 0 for side in (method.old, method.new)]
             worse |= bool(method.new_fallbacks) or unknown[1] > unknown[0]
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -12,12 +11,12 @@ from ..matching.side import Side
 from ..model.graph import Graph, Node
 from ..model.history import follow
 from ..model.parts import Value, bytes_per_element
-from ..model.privacy import printable
 from ..model.sizes import largest_size
 from ..ops.backends import is_closed_delegate
-from .fixes import Merge, Merger, origin_of
+from ..report import Cell, Quantity, Report, Rows, counted
+from .fixes import Merge, PartitionCounter, origin_of
 
-# Of the sets of ops that fill a gap between partitions, how many of the commonest are tried.
+# Only this many sets of ops that stand between partitions are tried together, commonest first.
 _MOST_GAPS = 24
 
 
@@ -110,7 +109,7 @@ class Delegation(NamedTuple):
 
     @property
     def _headline(self) -> str:
-        where = f" in {self.partitions} partitions" if self.partitions else ""
+        where = f" in {counted(self.partitions, 'partition')}" if self.partitions else ""
         closed, total = self.closed, self.total
         delegated = str(total.delegated)
         if closed:
@@ -121,34 +120,27 @@ class Delegation(NamedTuple):
             [f"{self.graph.name}: {text}", *(f"{n} {what}" for n, what in others if n)]
         )
 
-    def _rows(self) -> list[tuple[str, str, str]]:
-        rows = []
+    def _report(self) -> Report:
+        rows: list[list[Cell]] = []
         for fix in self.fixes:
             gain = "effect on partitions unknown" if self.partitions else "not delegated"
             if (saved := fix.partitions_saved) is not None:
-                verb = "adds" if saved < 0 else "saves"
-                gain = f"{verb} {abs(saved)} partition{'s' * (abs(saved) != 1)}"
-            gain += "" if fix.time_ms is None else f", {fix.time_ms:.3g} ms"
-            rows.append((f"{fix.name} (x{len(fix.nodes)})", gain, " ".join(fix.reasons)))
-        return rows
+                gain = f"{'adds' if saved < 0 else 'saves'} {counted(abs(saved), 'partition')}"
+            time = () if fix.time_ms is None else (", ", Quantity(fix.time_ms, "ms"))
+            rows.append([f"{fix.name} (x{len(fix.nodes)})", (gain, *time), " ".join(fix.reasons)])
+        return Report(self._headline, [Rows(rows, line="{}: {}. {}")])
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {gain}. {why}".rstrip() for name, gain, why in self._rows()]
-        return "\n".join(map(printable, [self._headline, *lines]))
+        return self._report().text()
 
     def _repr_html_(self) -> str:
-        cells = (
-            "".join(f'<td style="text-align: left">{html.escape(c)}</td>' for c in row)
-            for row in self._rows()
-        )
-        body = "".join(f"<tr>{row}</tr>" for row in cells)
-        return f"<p><b>{html.escape(self._headline)}</b></p><table>{body}</table>"
+        return self._report().html()
 
 
 def delegation_of(graph: Graph) -> Delegation:
     ops = [node for node in graph.by_id.values() if node.status]
 
-    def counted(key: Callable[[Node], str]) -> dict[str, Counts]:
+    def counts_by(key: Callable[[Node], str]) -> dict[str, Counts]:
         tallies: dict[str, Counter[str | None]] = defaultdict(Counter)
         for node in ops:
             tallies[key(node)][node.status] += 1
@@ -156,8 +148,8 @@ def delegation_of(graph: Graph) -> Delegation:
             name: Counts(*(tally[f] for f in Counts._fields)) for name, tally in tallies.items()
         }
 
-    total = counted(lambda _: "").get("", Counts(0, 0, 0, 0))
-    by_op, by_module = counted(lambda n: n.target), counted(lambda n: n.module)
+    total = counts_by(lambda _: "").get("", Counts(0, 0, 0, 0))
+    by_op, by_module = counts_by(lambda n: n.target), counts_by(lambda n: n.module)
     ranking = _Ranking(graph, [node for node in ops if node.status in ("fallback", "partial")])
     placed = (node.partition for node in ranking.lowered.by_id.values() if node.partition)
     partitions = {name for names in placed for name in names.split(", ")}
@@ -172,7 +164,7 @@ def _grouped(nodes: list[Node], key: Callable[[Node], str]) -> dict[str, list[No
 
 
 class _Ranking:
-    """An earlier stage's ops are judged by what they became in the stage that was lowered."""
+    """Ranks fallbacks. An op of an earlier stage is judged by what it became once lowered."""
 
     def __init__(self, graph: Graph, fallen: list[Node]) -> None:
         self.graph, self.fallen, self.lowered = graph, fallen, graph
@@ -181,16 +173,19 @@ class _Ranking:
         self.origins = {node.id: origin_of(node) for node in fallen}
         self.by_origin = _grouped(fallen, lambda node: self.origins[node.id])
 
-    def heirs(self, nodes: Iterable[Node]) -> list[str]:
+    def lowered_ids(self, nodes: Iterable[Node]) -> list[str]:
         ids = [node.id for node in nodes]
         return ids if self.lowered is self.graph else follow(ids, self.graph, self.lowered)
 
     def ranked(self) -> tuple[list[Fallback], list[Fix]]:
         if not self.fallen:
             return [], []
-        merger, by_op = Merger(self.lowered), _grouped(self.fallen, lambda node: node.target)
-        alone = {origin: self.heirs(nodes) for origin, nodes in self.by_origin.items()}
-        merges = merger.merges([*map(self.heirs, by_op.values()), *alone.values()])
+        counter, by_op = (
+            PartitionCounter(self.lowered),
+            _grouped(self.fallen, lambda node: node.target),
+        )
+        alone = {origin: self.lowered_ids(nodes) for origin, nodes in self.by_origin.items()}
+        merges = counter.merges([*map(self.lowered_ids, by_op.values()), *alone.values()])
         crossing = _crossings(self.graph)
         fallbacks = [
             self._fallback(op, nodes, crossing[op], merge)
@@ -206,7 +201,7 @@ class _Ranking:
             )
         )
         singles = dict(zip(alone, merges[len(by_op) :], strict=True))
-        joint = _joint(merger, alone, singles)
+        joint = _joint_fixes(counter, alone, singles)
         joined = {origin for ops in joint for origin in ops}
         kept = {(o,): m for o, m in singles.items() if o not in joined or _gain(m) > 0}
         fixes = [self._fix(ops, merge) for ops, merge in (kept | joint).items()]
@@ -216,7 +211,10 @@ class _Ranking:
         return fallbacks, fixes
 
     def _time(self, nodes: list[Node]) -> float | None:
-        for graph, ids in ((self.graph, [n.id for n in nodes]), (self.lowered, self.heirs(nodes))):
+        for graph, ids in (
+            (self.graph, [n.id for n in nodes]),
+            (self.lowered, self.lowered_ids(nodes)),
+        ):
             if times := graph.overlays.get("time_ms"):
                 own = (id for id in ids if graph.by_id[id].status != "delegated")
                 return sum(float(times.values.get(id, 0)) for id in own)
@@ -259,19 +257,19 @@ def _gain(merge: Merge) -> int:
     return merge.saved or 0
 
 
-def _joint(
-    merger: Merger, ids: dict[str, list[str]], singles: dict[str, Merge]
+def _joint_fixes(
+    counter: PartitionCounter, ids: dict[str, list[str]], singles: dict[str, Merge]
 ) -> dict[tuple[str, ...], Merge]:
-    """The sets of origins that save more together than apart, with no member that adds nothing."""
+    """Find the smallest sets of the user's ops that save more partitions together than apart."""
     origin = {id: name for name, own in ids.items() for id in own}
     gaps = Counter(
         tuple(name for name in ids if name in names)
-        for names in ({origin.get(node.id) for node in gap} for gap in merger.gaps())
+        for names in ({origin.get(node.id) for node in gap} for gap in counter.gaps())
     )
 
     def tried(sets: list[tuple[str, ...]]) -> dict[tuple[str, ...], Merge]:
         taken = [[id for name in ops for id in ids[name]] for ops in sets]
-        return dict(zip(sets, merger.merges(taken), strict=True))
+        return dict(zip(sets, counter.merges(taken), strict=True))
 
     def apart(ops: tuple[str, ...]) -> int:
         return sum(max(_gain(singles[name]), 0) for name in ops)
@@ -299,7 +297,7 @@ def _joint(
 
 
 def _crossings(graph: Graph) -> dict[str, list[Value | None]]:
-    """By the fallback's operator, the tensors that pass between it and a partition."""
+    """Map each operator that fell back to the tensors that pass between it and a partition."""
     side = Side(graph)
     found: dict[str, dict[tuple[object, ...], Value | None]] = defaultdict(dict)
     for index, user in enumerate(side.nodes):
@@ -316,7 +314,7 @@ def _crossings(graph: Graph) -> dict[str, list[Value | None]]:
 
 
 def _maker(graph: Graph, pick: Node) -> Node:
-    """Once memory is planned, a `getitem` reads the memory that its op wrote into."""
+    """Find the op behind a `getitem`, which in a planned graph reads that op's `alloc`."""
     source = graph.by_id[pick.refs[0][1].node]
     return graph.by_id[source.users[0]] if source.look.form == "scratch" else source
 

@@ -1,4 +1,4 @@
-"""A delegation report as tables for the Summary tab."""
+"""Turns the delegation of a graph into tables for the Summary tab."""
 
 from __future__ import annotations
 
@@ -10,15 +10,16 @@ from ..matching.outcome import partition_names
 from ..model.graph import Graph
 from ..model.parts import Overlay, Table
 from ..model.privacy import public
+from ..report import Cell, Quantity, Rows, counted
 from .fixes import origin_of
-from .report import Counts, Delegation, Fix, delegation_of
+from .report import Counts, Delegation, delegation_of
 
 _MOST_ROWS = 300
 _MOST_MERGES = 10
 
 
 def summarise_delegation(graph: Graph) -> None:
-    """Its tables lead the tab. The overlay `origin` lets a row find the nodes that it counts."""
+    """Put the tables first in the tab, and add the overlay `origin`, which their rows search."""
     if not any(node.status for node in graph.by_id.values()):
         return
     report = delegation_of(graph)
@@ -39,9 +40,9 @@ def _quoted(text: str) -> str:
 def _shares(report: Delegation) -> Table:
     graph = report.graph
     least = "at least " * bool(report.total.unknown)
-    by_ops = f"{least}{report.total.delegated / sum(report.total):.1%}"
+    by_ops = least, Quantity(report.total.delegated / sum(report.total), "share")
     # A delegate that cannot be opened has a time, but its ops and FLOPs are unknown.
-    rows = [("by ops", "unknown" if report.closed else by_ops)]
+    rows: list[tuple[Cell, Cell]] = [("by ops", None if report.closed else by_ops)]
     for name, label in [("flops", "by FLOPs")] * (not report.closed) + [("time_ms", "by time")]:
         values = graph.overlays[name].values if name in graph.overlays else {}
         nodes = [
@@ -52,26 +53,16 @@ def _shares(report: Delegation) -> Table:
         # A partition's time is on its call, which has no status.
         taken = sum(value for n, value in nodes if n.status == "delegated" or n.partition == n.id)
         if total := sum(value for _, value in nodes):
-            # Rounding must not say that all was taken.
-            share = "over 99.9%" if 0.999 < taken / total < 1 else f"{taken / total:.1%}"
-            if unknown := graph.overlays.get(f"{name}_unknown"):
-                count = len(unknown.values)
-                share += f", leaving out {count:,} op{'s' * (count > 1)}"
-            rows.append((label, share))
-    return public(Table("Share delegated", (*rows, ("partitions", f"{report.partitions:,}"))))
-
-
-def _saved(fix: Fix) -> str:
-    return "unknown" if fix.partitions_saved is None else f"{fix.partitions_saved:,}"
+            unknown = graph.overlays.get(f"{name}_unknown")
+            left_out = f", leaving out {counted(len(unknown.values), 'op')}" if unknown else ""
+            rows.append((label, (Quantity(taken / total, "share"), left_out)))
+    return Rows([*rows, ("partitions", report.partitions)], title="Share delegated").stored()
 
 
 def _fixes(report: Delegation) -> Table:
     fixes = report.fixes[:_MOST_ROWS]
     width = 2 + any(fix.time_ms is not None for fix in fixes)
-    rows = (
-        (f"{fix.name} ×{len(fix.nodes)}", _saved(fix), f"{fix.time_ms or 0:.3g}")[:width]
-        for fix in fixes
-    )
+    rows = [(f"{f.name} ×{len(f.nodes)}", f.partitions_saved, f.time_ms)[:width] for f in fixes]
     # There is no "or" in a search, so a fix of several ops leaves out all the others.
     origins = dict.fromkeys(op for fix in report.fixes for op in fix.ops)
     queries = (
@@ -83,11 +74,11 @@ def _fixes(report: Delegation) -> Table:
         for fix in fixes
     )
     header = ("op", "partitions saved", "ms")[:width]
-    return public(Table("Fallbacks to fix first", tuple(rows), header, tuple(queries)))
+    return Rows(rows, header, "Fallbacks to fix first").stored(queries)
 
 
 def _merges(report: Delegation) -> Table:
-    """A click on a row lights the calls of those partitions."""
+    """List the partitions that each fix would merge. A click on a row highlights their calls."""
     graph, rows, queries = report.graph, [], []
     # A partition that is only tagged has no call yet, and its ops stand for it.
     names, ops = partition_names(graph), defaultdict(list)
@@ -103,10 +94,9 @@ def _merges(report: Delegation) -> Table:
             # The backend is named once, as in "XNNPACK 3 + 4; 7 + 8".
             backend = names.get(merged[0], "").rstrip("0123456789")
             listed = backend + "; ".join(sets).replace(backend, "")
-            rows.append((f"{fix.name}: {listed}{more}", f"{len(merged):,}"))
+            rows.append((f"{fix.name}: {listed}{more}", len(merged)))
             queries.append(f"/^({'|'.join(re.escape(node.name) for node in lit)})$/")
-    header = ("fix", "partitions")
-    return public(Table("Partitions that a fix would merge", tuple(rows), header, tuple(queries)))
+    return Rows(rows, ("fix", "partitions"), "Partitions that a fix would merge").stored(queries)
 
 
 def _counts(report: Delegation) -> list[Table]:
@@ -116,16 +106,8 @@ def _counts(report: Delegation) -> list[Table]:
             continue
         worst = sorted(counts.items(), key=lambda item: -item[1].fallback - item[1].partial)
         worst, shown = worst[:_MOST_ROWS], [i for i in range(4) if i < 2 or report.total[i]]
-        tables.append(
-            public(
-                Table(
-                    f"Delegation by {what}",
-                    tuple(
-                        (name or "(root)", *(f"{row[i]:,}" for i in shown)) for name, row in worst
-                    ),
-                    ("", *(Counts._fields[i] for i in shown)),
-                    tuple(f"has:status {term}:{_quoted(name)}" for name, _ in worst),
-                )
-            )
-        )
+        rows: list[list[Cell]] = [[name or "(root)", *(n[i] for i in shown)] for name, n in worst]
+        header = ("", *(Counts._fields[i] for i in shown))
+        queries = (f"has:status {term}:{_quoted(name)}" for name, _ in worst)
+        tables.append(Rows(rows, header, f"Delegation by {what}").stored(queries))
     return tables

@@ -1,4 +1,4 @@
-"""What a search for a pattern found, as a short report and as graphs to draw side by side.
+"""Shows what a search for a pattern found, as a short report and as graphs to draw side by side.
 
 Reading a graph takes longer than matching it, so nodes are given by their place in `Graph.nodes`,
 and the graphs come from functions that are called only once someone wants a Node or a picture.
@@ -15,7 +15,8 @@ from ..model.annotations import Annotations, annotate
 from ..model.contents import Contents, copy_graph, unique_name
 from ..model.graph import Graph
 from ..model.parts import Note, Overlay, Table
-from ..model.privacy import printable, public
+from ..model.privacy import public
+from ..report import Report, counted
 
 Cause = Literal["op", "argument", "operand_order", "extra_user", "overlap", "check"]
 
@@ -28,14 +29,14 @@ class Pattern(NamedTuple):
 
 
 class Hit(NamedTuple):
-    """A match of the pattern with this index."""
+    """A match. `pattern` is an index into `PatternResults.patterns`."""
 
     pattern: int
     nodes: tuple[int, ...]
 
 
 class Near(NamedTuple):
-    """A near miss of the pattern with this index, and its first difference."""
+    """A near miss, with its first difference at `node`. `pattern` is an index, as for a Hit."""
 
     pattern: int
     nodes: tuple[int, ...]
@@ -68,15 +69,11 @@ _AGREES, _DIFFERS, _MATCHES = "agrees", "differs", "matches"
 
 
 def _groups(found: PatternResults) -> list[list[Near]]:
-    """Misses that are alike, nearest first."""
+    """Group the misses that one change to the pattern would mend, nearest first."""
     groups: dict[object, list[Near]] = {}
     for miss in found.misses:
         groups.setdefault(miss.kind, []).append(miss)
     return list(groups.values())
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 'es' if noun[-1] in 'hs' else 's'}"
 
 
 def _is_several(found: PatternResults) -> bool:
@@ -88,12 +85,12 @@ def _line(found: PatternResults, group: list[Near]) -> str:
     whose = f" of {found.patterns[first.pattern].name}" if _is_several(found) else ""
     alike = ", all alike" if len(group) > 1 else ""
     subject = "Each" if alike else "It"
-    more = f" {subject} has {_counted(first.more, 'more difference')}." if first.more else ""
-    return f"{_counted(len(group), 'near miss')}{whose}{alike}: {first.text}{more}"
+    more = f" {subject} has {counted(first.more, 'more difference')}." if first.more else ""
+    return f"{counted(len(group), 'near miss')}{whose}{alike}: {first.text}{more}"
 
 
 def report(found: PatternResults) -> str:
-    head = _counted(len(found.hits), "match") if found.hits else "No match"
+    head = counted(len(found.hits), "match") if found.hits else "No match"
     if found.hits and _is_several(found):
         names = Counter(found.patterns[hit.pattern].name for hit in found.hits)
         head += ": " + ", ".join(f"{count} of {name}" for name, count in names.most_common())
@@ -102,13 +99,17 @@ def report(found: PatternResults) -> str:
         head += ", and no near miss" if found.hits else ", and nothing in the graph comes near"
     lines = [f"{head}.", *(_line(found, group) for group in groups[:_MOST_LINES])]
     if rest := groups[_MOST_LINES:]:
-        count = _counted(sum(map(len, rest)), "more near miss")
-        lines.append(f"{count}, of {_counted(len(rest), 'kind')}, can be read in .misses.")
-    return "\n".join(map(printable, [*lines, *found.warnings]))
+        count = counted(sum(map(len, rest)), "more near miss")
+        lines.append(f"{count}, of {counted(len(rest), 'kind')}, can be read in .misses.")
+    return Report("", [*lines, *found.warnings]).text()
 
 
 def side_by_side(found: PatternResults, searched: Graph) -> tuple[Contents, str, list[str], str]:
-    """The patterns and a copy of the graph, marked. Then the stage, selection and view to open."""
+    """Mark the matches and misses on the patterns and on a copy of the graph.
+
+    Returns:
+        Those graphs, and the stage, the selected ids and the URL fragment to open them with.
+    """
     graph, groups = copy_graph(searched), _groups(found)
     ids = [node.id for node in graph.nodes]
     used = [*(group[0].pattern for group in groups), *(hit.pattern for hit in found.hits)] or [0]
@@ -139,12 +140,14 @@ def _graph_marks(found: PatternResults, groups: list[list[Near]], ids: list[str]
         for miss in group:
             numbers.setdefault(ids[miss.node], number)
             whose = f" of {found.patterns[miss.pattern].name}" if _is_several(found) else ""
-            marks.notes.append((ids[miss.node], Note(f"Near miss{whose}", _plain(miss.text))))
+            marks.notes.append(
+                (ids[miss.node], Note(f"Near miss{whose}", _without_backticks(miss.text)))
+            )
     marks.overlays = [
         public(Overlay(_COLOURING, parts, combine="count")),
         Overlay(_NUMBER, numbers, combine="min"),
     ]
-    rows = [(_plain(group[0].text), str(len(group))) for group in groups]
+    rows = [(_without_backticks(group[0].text), str(len(group))) for group in groups]
     queries = [f"{_NUMBER}={numbers[ids[group[0].node]]}" for group in groups]
     if found.hits or not groups:
         rows.append(
@@ -168,9 +171,12 @@ def _pattern_marks(
         parts.update((group[0].differing, _DIFFERS) for group in own)
     elif any(hit.pattern == number for hit in found.hits):
         parts = {node.id: _MATCHES for node in drawn if node.op not in ("placeholder", "output")}
-    notes = [(g[0].differing, Note(_counted(len(g), "near miss"), _plain(g[0].text))) for g in own]
+    notes = [
+        (g[0].differing, Note(counted(len(g), "near miss"), _without_backticks(g[0].text)))
+        for g in own
+    ]
     return Annotations("explain", [public(Overlay(_COLOURING, parts, combine="count"))], notes)
 
 
-def _plain(text: str) -> str:
+def _without_backticks(text: str) -> str:
     return text.replace("`", "")

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import html
 from typing import NamedTuple
 
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
-from ..model.privacy import printable
+from ..report import Cell, Quantity, Report, Rows, counted
 
 _MOST_LINES = 12
-# A layer's total is this many decibels below both its inputs' and its own before it is named.
+# A layer magnifies noise if its total SQNR is this many decibels below its inputs' and its own.
 _MAGNIFIED = 15
 _HEADER = ("node", "module", "own SQNR", "total SQNR", "clipped")
 
@@ -43,41 +42,25 @@ class Layer(NamedTuple):
 
 
 class Layers(list[Layer]):
-    """Worst first. It prints as a table."""
+    """The quantised layers, worst first. It prints as a table."""
 
-    def _rows(self) -> list[tuple[str, ...]]:
-        return [
-            (
-                x.node.id,
-                x.module,
-                f"{x.local_sqnr_db:.1f} dB",
-                f"{x.total_sqnr_db:.1f} dB",
-                f"{x.clipped:.1%}",
-            )
-            for x in self[:_MOST_LINES]
-        ]
-
-    @property
-    def _more(self) -> list[str]:
-        more = [f"and {len(self) - _MOST_LINES} more layers"] * (len(self) > _MOST_LINES)
-        return more + _magnified(self)
+    def _report(self) -> Report:
+        rows: list[list[Cell]] = []
+        for layer in self[:_MOST_LINES]:
+            own, total = Quantity(layer.local_sqnr_db, "dB"), Quantity(layer.total_sqnr_db, "dB")
+            rows.append([layer.node.id, layer.module, own, total, Quantity(layer.clipped, "share")])
+        more = [f"and {counted(len(self) - len(rows), 'more layer')}"] * (len(self) > len(rows))
+        return Report("", [Rows(rows, _HEADER), *more, *_magnified(self)])
 
     def __repr__(self) -> str:
-        rows = [_HEADER, *self._rows()]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join(map(printable, lines + self._more))
+        return self._report().text()
 
     def _repr_html_(self) -> str:
-        head = "".join(f"<th>{name}</th>" for name in _HEADER)
-        rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in self._rows())
-        body = "".join(f"<tr>{row}</tr>" for row in (head, *rows))
-        more = "".join(f"<p>{html.escape(line)}</p>" for line in self._more)
-        return f"<table>{body}</table>{more}"
+        return self._report().html()
 
 
 def _magnified(layers: Layers) -> list[str]:
-    """Names the place where noise that looked small became large, which the ranking cannot show.
+    """Name the layer where small noise grows most, which the ranking cannot show.
 
     One huge channel gives its layer a good SQNR, while it ruins the channels that matter later.
     """
@@ -104,6 +87,7 @@ def _magnified(layers: Layers) -> list[str]:
 
 
 def layers_of(contents: Contents, which: Graph | str | int | None) -> Layers:
+    """Rank the layers of one stage, which by default is the one with the most measured modules."""
     graphs = contents.graphs if which is None else [contents.find_graph(which)]
     # The first is nearest to the user's own ops, unless it is only half converted.
     ranked = (each for each in graphs if "local_sqnr_db" in each.overlays)

@@ -1,4 +1,4 @@
-"""Which ops of a quantised graph compute in integers, and which were left in float.
+"""Finds which ops of a quantised graph compute in integers, and which were left in float.
 
 A quantised graph is written in float ops, between dequantise and quantise nodes that a backend
 fuses with them. The dtypes of an op's outputs therefore say nothing about what it computes in.
@@ -44,11 +44,11 @@ def is_narrow(dtype: str | None) -> bool:
 
 
 def precision_of(graph: Graph) -> Annotations | None:
-    """The overlays `quantization` and `compute_dtype`, or None if the graph is not quantised."""
+    """Make the overlays `quantization` and `compute_dtype`, or None for a float graph."""
     nodes = graph.by_id
     unpacks = any(node.look.form == "dequantize" for node in nodes.values())
     labels = {node.look.label for node in nodes.values()}
-    has_integers = any(map(_holds_integers, nodes.values())) or any(map(_FOUR_BITS.search, labels))
+    has_integers = any(map(_integer_dtype, nodes.values())) or any(map(_FOUR_BITS.search, labels))
     if not (unpacks or has_integers):
         return None
     weights = _weights(graph)
@@ -56,7 +56,9 @@ def precision_of(graph: Graph) -> Annotations | None:
     annotated = _annotations(graph)
     for id, node in nodes.items():
         if node.look.form == "op" and id not in weights:
-            dtype = _read_by_layer(node, weights) or _between_pairs(node, dtypes, annotated.get(id))
+            dtype = _dtype_read_by_layer(node, weights) or _fused_dtype(
+                node, dtypes, annotated.get(id)
+            )
             dtypes.update({id: dtype} if dtype else {})
     if not (unpacks or dtypes):
         return None
@@ -87,7 +89,7 @@ def _quantised_dtype(value: Value) -> str | None:
     return value.dtype if is_narrow(value.dtype) else None
 
 
-def _holds_integers(node: Node) -> str | None:
+def _integer_dtype(node: Node) -> str | None:
     """Find the quantised dtype of a node's first output, or of the weights of its module."""
     values = (*node.outputs[:1], *(value for _, value in node.look.weights))
     return next(filter(None, map(_quantised_dtype, values)), None)
@@ -96,10 +98,10 @@ def _holds_integers(node: Node) -> str | None:
 def _weights(graph: Graph) -> dict[str, _Weight]:
     """Map each node that is made from weights and constants alone to its largest weight."""
     found: dict[str, _Weight] = {}
-    # Some graphs take their weights as plain inputs. Even there, a uint8 is likelier a pixel.
+    # Some graphs take their weights as plain inputs. A uint8 input is more likely an image.
     has_roles = any(node.look.form == "weight" for node in graph.by_id.values())
     for id, node in graph.by_id.items():
-        form, dtype = node.look.form, _holds_integers(node)
+        form, dtype = node.look.form, _integer_dtype(node)
         if node.outer:
             found.update({id: found[node.outer.node]} if node.outer.node in found else {})
         elif form == "weight" or (
@@ -124,7 +126,7 @@ def _elements(node: Node) -> int:
     return prod(shape) if shape is not None else 0
 
 
-def _read_by_layer(node: Node, weights: dict[str, _Weight]) -> str | None:
+def _dtype_read_by_layer(node: Node, weights: dict[str, _Weight]) -> str | None:
     """Find the dtype of the quantised weights or activations that a layer reads, if it does."""
     sources, family = _sources(node), node.look.family
     if family not in _LAYERS:
@@ -132,7 +134,7 @@ def _read_by_layer(node: Node, weights: dict[str, _Weight]) -> str | None:
         own = node.outputs[0].dtype or "" if node.outputs and sources else ""
         if own.startswith("q") and is_narrow(own):
             return own
-        return _holds_integers(sources[0]) if family == "attention" and sources else None
+        return _integer_dtype(sources[0]) if family == "attention" and sources else None
     if _FOUR_BITS.search(node.look.label):
         return "int4"
     # The largest weight decides, since a bias or a zero point may have another dtype.
@@ -140,20 +142,20 @@ def _read_by_layer(node: Node, weights: dict[str, _Weight]) -> str | None:
     found = (
         *(_quantised_dtype(value) for _, value in node.look.weights),
         *(weights[each.id].dtype for each in stored),
-        *map(_holds_integers, sources),
+        *map(_integer_dtype, sources),
     )
     return next(filter(None, found), None)
 
 
 def _sources(node: Node) -> list[Node]:
-    """What a node reads, looking out through the borders of partitions."""
+    """List the nodes that a node reads, also across the border of its partition."""
     nodes = node.graph.root.by_id
     found = (nodes[id] for id in node.inputs if id in nodes)
     return [nodes[each.outer.node] if each.outer else each for each in found]
 
 
 def _annotations(graph: Graph) -> dict[str, bool]:
-    """From the graph's own metadata or, where a retrace dropped that, from the stage before."""
+    """Say which nodes the quantiser annotated. If a retrace dropped that, ask the stage before."""
     if any(ANNOTATED in node.meta for node in graph.by_id.values()):
         return {id: "_annotated=True" in n.meta.get(ANNOTATED, "") for id, n in graph.by_id.items()}
     change = graph.incoming
@@ -167,7 +169,7 @@ def _annotations(graph: Graph) -> dict[str, bool]:
     }
 
 
-def _between_pairs(node: Node, known: dict[str, str], annotated: bool | None) -> str | None:
+def _fused_dtype(node: Node, known: dict[str, str], annotated: bool | None) -> str | None:
     """Find the dtype of an op that a backend would fuse with the dequantise nodes before it."""
     sources = _sources(node)
     unpacked = [each for each in sources if each.look.form == "dequantize"]
@@ -188,5 +190,5 @@ def _between_pairs(node: Node, known: dict[str, str], annotated: bool | None) ->
 
 def _stored_as(dequantize: Node) -> str:
     given = dequantize.args.get("dtype", dequantize.args.get("input_dtype"))
-    stored = next(filter(None, map(_holds_integers, _sources(dequantize)[:1])), "int8")
+    stored = next(filter(None, map(_integer_dtype, _sources(dequantize)[:1])), "int8")
     return str(given).removeprefix("torch.") if given else stored

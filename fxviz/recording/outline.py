@@ -1,4 +1,4 @@
-"""The outline of a Document's passes as text: its phases, and what is directly in each.
+"""Prints the outline of a Document's passes: its phases, and the passes directly in each.
 
 `js/state/passes.ts` draws the same outline.
 """
@@ -15,9 +15,10 @@ from ..model.contents import Contents
 from ..model.errors import shortened
 from ..model.graph import Graph
 from ..model.privacy import printable
+from ..report import Quantity, counted
 
 _KINDS = ("replaced", "added", "modified", "removed")
-# More numbered groups in a row than this, as partitions are, go into one.
+# A longer run of numbered groups, such as partitions, is printed as one line.
 _MOST_ALIKE = 3
 _MOST_LINES = 8
 _MOST_PHASES = 30
@@ -39,7 +40,7 @@ class _Group(NamedTuple):
 
 
 def outline_of(contents: Contents) -> list[str]:
-    """The outline's lines. There are none unless a pass was watched."""
+    """Give the outline's lines. There are none unless passes were recorded."""
     parts: dict[str, list[Graph]] = defaultdict(list)
     for graph in contents.graphs:
         parts[" ".join(graph.path) if contents.outline else ""].append(graph)
@@ -82,7 +83,7 @@ def _lines(passes: list[_Pass], depth: int, methods: set[str]) -> Iterator[str]:
     ]
     for item in shown:
         yield indent + _line(item)
-        # Phases that were gathered into one have a title that is not their own, and stay closed.
+        # A run of phases that is printed as one line has another title, and is not opened.
         if isinstance(item, _Group) and not depth and item.title == item.passes[0].place[0]:
             yield from _lines(item.passes, 1, methods)
     if len(shown) < len(items):
@@ -133,19 +134,20 @@ def _line(item: _Pass | _Group) -> str:
     title, what = (
         (item.title, _tally(passes)) if isinstance(item, _Group) else (item.name, _counts(item))
     )
-    facts = ", ".join(filter(None, [what, _time(sum(timed)) if timed else "", _failure(passes)]))
+    time = str(Quantity(sum(timed), "s")) if timed else ""
+    facts = ", ".join(filter(None, [what, time, _failure(passes)]))
     return f"{title}: {facts}" if facts else title
 
 
-def _is_of_a_pass(stage: Graph) -> bool:
-    """A logged graph can have a place in the outline too, but it has no time."""
+def _is_pass_result(stage: Graph) -> bool:
+    """Tell a pass's result from a logged graph, which is in the outline too but has no time."""
     return bool(stage.made_by and (stage.seconds is not None or stage.made_by.error))
 
 
 def _tally(passes: list[_Pass]) -> str:
-    ran = [each for each in passes if each.stage is None or _is_of_a_pass(each.stage)]
+    ran = [each for each in passes if each.stage is None or _is_pass_result(each.stage)]
     idle = sum(each.stage is None for each in ran)
-    every = f"{len(ran):,} pass{'es' * (len(ran) != 1)}"
+    every = counted(len(ran), "pass")
     if not idle:
         return every
     return f"{every} changed nothing" if idle == len(ran) else f"{every}, {idle:,} changed nothing"
@@ -156,11 +158,3 @@ def _counts(each: _Pass) -> str:
     # Linking a trace's graphs would read them, and printing should cost nothing.
     counts = change.node_counts() if change and change.linked else {}
     return ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS if kind in counts)
-
-
-def _time(seconds: float) -> str:
-    if seconds < 1e-4:
-        return "<0.1 ms"
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.3g} ms"
-    return f"{seconds:.3g} s" if seconds < 999.5 else f"{seconds:,.0f} s"

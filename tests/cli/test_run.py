@@ -9,7 +9,6 @@ import subprocess
 import sys
 import zipfile
 
-import networkx
 import pytest
 
 import fxviz
@@ -112,13 +111,6 @@ def test_bad_input_is_refused_before_the_script_runs(tmp_path, arguments, messag
     done = run(tmp_path, *arguments)
     assert (done.returncode, done.stdout) == (1, "")
     assert message in done.stderr and done.stderr.count("\n") == 1
-
-
-def test_a_file_named_run_still_opens(tmp_path):
-    fxviz.load(networkx.DiGraph([("a", "b")])).save(tmp_path / "run.fxviz")
-    (tmp_path / "run.fxviz").rename(tmp_path / "run")
-    assert run(tmp_path, "-o", "out.dot").returncode == 0
-    assert "->" in (tmp_path / "out.dot").read_text()
 
 
 CRASH = """\

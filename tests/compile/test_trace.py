@@ -305,5 +305,5 @@ def test_fuzzed_logs_give_contents_or_an_error_of_ours(write):
         read += 1
         repr([ops(doc), [list(change.provenance()) for change in doc.changes]])
         " ".join([*(g.name for g in doc.graphs), *(s.title for s in doc.outline)]).encode()
-        compiles_of(doc).report().encode()
+        compiles_of(doc).report().text().encode()
     assert read > 400

@@ -115,13 +115,12 @@ def test_each_of_qualcomms_figures_has_its_own_unit(closed):
 
 
 def test_a_delegate_that_cannot_be_opened_has_no_share(closed):
-    from fxviz.cli.diffs import as_text
     from fxviz.delegation.gate import difference
 
     doc = fxviz.load(closed)
     assert "an unknown number of ops delegated" in str(doc.delegation())
     assert dict(doc[0].summary["Share delegated"].rows) == {"by ops": "unknown", "partitions": "1"}
     gate = difference(doc, doc, [], [])
-    assert gate.methods[0].new.delegated_share is None and "%" not in as_text(gate)
+    assert gate.methods[0].new.delegated_share is None and "%" not in gate.report().text()
     (query,) = doc[0].summary["Delegates with an unknown number of ops"].queries
     assert [node.backend for node in doc[0].search(query)] == ["QnnBackend"]
