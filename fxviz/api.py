@@ -17,7 +17,7 @@ from .model.errors import FxvizError, guarded
 from .model.graph import Graph
 from .model.privacy import public
 from .model.request import Request
-from .readers.files import is_text
+from .readers.reader import is_text
 from .recording.listener import Listener
 from .recording.recorder import StageKeeper
 from .views.options import ViewOptions

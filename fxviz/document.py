@@ -10,6 +10,7 @@ from .compile.report import Compiles, compiles_of, difference
 from .cost.flops import add_costs
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
+from .files import real_path
 from .graph import Graph, for_users
 from .matching.outcome import is_lowered, spread_outcome
 from .model import graph as records
@@ -22,7 +23,6 @@ from .model.privacy import public
 from .model.verdict import Verdict
 from .quantization.layers import Layers, layers_of
 from .quantization.precision import precision_of
-from .readers.files import real_path
 from .recording.outline import outline_of
 from .views.options import ViewOptions
 

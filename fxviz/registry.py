@@ -11,15 +11,15 @@ from typing import Any
 
 from .compile.readers import TraceLog
 from .executorch import readers as executorch
+from .files import real_path
 from .model.contents import Contents
 from .model.errors import FxvizError, guarded, one_line, sentence
 from .model.graph import Graph
 from .model.request import Request
 from .nir import readers as nir
 from .readers import builtin
-from .readers.files import is_text, opened, real_path, refuse_known, refuse_unknown
 from .readers.networkx import DiGraph
-from .readers.reader import File, Reader
+from .readers.reader import File, Reader, is_text, opened, refuse_known, refuse_unknown
 
 ENTRY_POINTS = "fxviz.readers"
 

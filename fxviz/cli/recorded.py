@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from ..api import Recorder, recorder_for
 from ..document import Document
+from ..files import real_path, write
 from ..format.archive import Archive
 from ..format.decode import decode_archive
 from ..format.encode import encode
@@ -24,7 +25,6 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.privacy import printable, public
 from ..model.request import Request
-from ..readers.files import real_path, write
 from ..recording.journal import Heard, Journal, recover
 from .scripts import once_torch_is_imported, prepare, print_as_python
 from .supervising import cause_of_death

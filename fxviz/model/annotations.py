@@ -10,19 +10,17 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
+from .contents import Contents
 from .errors import FxvizError
 from .finding import Finding
 from .graph import Graph
 from .parts import Block, Combine, Note, Overlay
 from .privacy import public
 from .verdict import StageVerdict
-
-if TYPE_CHECKING:
-    from .contents import Contents
 
 
 @dataclass

@@ -5,49 +5,20 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Literal
 
-from msgspec import Struct
-
-from .graph import Graph, Node
+from .graph import Evidence, Graph, Link, LinkKind, Node, StageLinks, links_of
 from .order import flow_positions, in_flow
 from .privacy import printable
 
-LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
-Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
+__all__ = ["CHANGED", "UNCHECKED", "Change", "Evidence", "Link", "LinkKind", "follow", "ops_among"]
 
 # The kinds of link that count as a change to the later graph.
 CHANGED: tuple[LinkKind, ...] = ("modified", "replaced", "added", "removed")
 
 _OPS = ("op", "quantize", "dequantize")
-# The title of the note on a node that could not be held against its counterpart.
+# The title of the note on a node that could not be compared with its counterpart.
 UNCHECKED = "Unchecked"
 _MOST_LINES = 30
-
-
-class Link(Struct, frozen=True):
-    """Nodes of one graph, and the nodes of the next that they became.
-
-    Attributes:
-        kind: `"kept"`, `"modified"`, `"replaced"`, `"added"`, `"removed"`, or `"elsewhere"` for
-            a node that went to another graph, such as the other half of a joint graph.
-        before: The ids in the earlier graph. An added node has none.
-        after: The ids in the later graph. A node that was removed or went elsewhere has none.
-        evidence: How the link is known. `"structure"` means that it was inferred, and the viewer
-            marks it with `≈`. The others were recorded.
-
-    Example:
-        ```python
-        for link in change.links:
-            if link.kind == "replaced":
-                print(link.before, "became", link.after)
-        ```
-    """
-
-    kind: LinkKind
-    before: tuple[str, ...]
-    after: tuple[str, ...]
-    evidence: Evidence
 
 
 class Change:
@@ -240,14 +211,39 @@ class Change:
         return "\n  ".join(map(printable, [head, *lines]))
 
 
+def follow(ids: Iterable[str], start: Graph, end: Graph) -> list[str]:
+    """Find what nodes of `start` are in `end`. There are none if no changes join the graphs."""
+    ups, downs = _changes_to(start), _changes_to(end)
+    while ups and downs and ups[-1] is downs[-1]:
+        ups.pop()
+        downs.pop()
+    if (ups[-1].before if ups else start) is not (downs[-1].before if downs else end):
+        return []
+    current = list(ids)
+    for change in ups:
+        current = [id for link in links_of(change.by_after, current) for id in link.before]
+    for change in reversed(downs):
+        current = [id for link in links_of(change.by_before, current) for id in link.after]
+    return current
+
+
+def _changes_to(graph: Graph) -> list[StageLinks]:
+    """List the changes that lead to a graph, the latest first."""
+    changes = []
+    while graph.incoming:
+        changes.append(graph.incoming)
+        graph = graph.incoming.before
+    return changes
+
+
 def ops_among(graph: Graph, ids: Iterable[str]) -> list[Node]:
-    """The ops among some nodes, or all of the nodes if none is an op."""
+    """Pick the ops among some nodes. If none is an op, return all the nodes."""
     nodes = [graph.by_id[id] for id in ids]
     return [node for node in nodes if node.look.form in _OPS] or nodes
 
 
 def _is_out_form(olds: list[Node], news: list[Node]) -> bool:
-    """Whether an op only came to write into memory that it is given, or that memory was added."""
+    """Whether a link only turns an op into its `.out` form, or adds that form's allocation."""
     if len(news) != 1 or len(olds) > 1:
         return False
     (new,) = news

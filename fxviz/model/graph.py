@@ -1,28 +1,130 @@
-"""A graph: its nodes, what is known of them, and its place among a Document's stages."""
+"""The records of a node, of a graph, and of the links between the nodes of two stages.
+
+They are in one file because each refers to the others.
+"""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from .bulk import in_bulk, make_old
 from .errors import FxvizError, NotFoundError, suggest
-from .node import Node
-from .outline import MadeBy
-from .parts import Block, Overlay, Ref
+from .outline import PARTITION, MadeBy
+from .parts import Block, Frame, Kernel, Look, Note, Overlay, Ref, Role, Scope, Status, Value
 from .privacy import printable
 
 if TYPE_CHECKING:
     import torch
 
-    from .annotations import Annotations
-    from .change import Change
     from .snapshot import Snapshot
     from .verdict import StageVerdict
 
-__all__ = ["Graph", "Node"]
+LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
+Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
+
+# The members that a graph with a loader has only once they are first used.
+_DEFERRED = ("nodes", "ranges", "lines", "overlays", "summary")
+
+
+class Node(Struct, eq=False):
+    """One node, as it was when its graph was read.
+
+    Attributes:
+        id: Its name at the top level, and `caller id/subgraph name/name` inside a subgraph.
+        name: Its name in its own graph.
+        graph: The graph or subgraph that holds it.
+        op: FX's kind of node, such as `"call_function"`.
+        target: What it calls, as text, such as `"aten.linear.default"`.
+        role: `"input"`, `"parameter"`, `"buffer"`, `"constant"`, `"mutation"`, `"output"` or None.
+        args: Its arguments by name, with a `Ref` for each other node's output.
+        users: The ids of the nodes that read it.
+        outputs: A `Value` for each of its results, where they are known.
+        source: The user's frames that made it, outermost first.
+        meta: The rest of its metadata, each entry as bounded text.
+        subgraphs: The bodies that it calls, such as branches or a partition.
+        status: `"delegated"`, `"fallback"`, `"partial"`, `"unknown"`, or None before any lowering.
+        backend: The backend that runs it.
+        partition: The partition that holds it.
+        reason: Why it fell back, where that is known.
+        live: The source's own node, or None for a file.
+
+    Example:
+        ```python
+        node = graph["linear"]
+        node.module, node.outputs[0].shape, node.values["flops"]
+        ```
+    """
+
+    id: str
+    name: str
+    graph: Graph
+    op: str
+    target: str
+    look: Look
+    role: Role | None = None
+    args: dict[str, Any] = {}
+    # Each reference in `args`, in order, with the name of the argument that holds it.
+    refs: Sequence[tuple[str, Ref]] = ()
+    users: list[str] = []
+    outputs: list[Value] = []
+    scope: Scope | None = None
+    source: list[Frame] = []
+    meta: dict[str, str] = {}
+    subgraphs: list[Graph] = []
+    # For an input of a subgraph: the outer value that it stands for.
+    outer: Ref | None = None
+    status: Status | None = None
+    backend: str | None = None
+    partition: str | None = None
+    reason: str | None = None
+    notes: tuple[Note, ...] = ()
+    blocks: tuple[Block, ...] = ()
+    live: Any = None
+    kernel: Kernel | None = None
+
+    @property
+    def inputs(self) -> list[str]:
+        """The ids of the nodes that this one reads, each once, in the order of its arguments."""
+        return list(dict.fromkeys(ref.node for _, ref in self.refs))
+
+    @property
+    def module(self) -> str:
+        """The dotted path of the module that made this node. It is empty for the root."""
+        return self.scope.path if self.scope else ""
+
+    @property
+    def module_class(self) -> str | None:
+        """The name of that module's class, where the tracer kept it."""
+        return self.scope.type if self.scope else None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """This node's value in each overlay that has one for it."""
+        overlays = self.graph.root.overlays
+        return {name: o.values[self.id] for name, o in overlays.items() if self.id in o.values}
+
+    def history(self) -> list[Step]:
+        """Follow this node through the Document's stages.
+
+        Returns:
+            A step for each stage, in order, with what the node was there or became there. A step
+            has `graph`, `nodes`, `kind`, `evidence` and `source`.
+
+        Example:
+            ```python
+            doc.graphs[-1]["fused"].history()[0].source
+            ```
+        """
+        return _history(self)
+
+    def __repr__(self) -> str:
+        outputs = f" -> {', '.join(map(str, self.outputs))}" if self.outputs else ""
+        return printable(f"<Node {self.id}: {self.target}{outputs}>")
 
 
 class Graph:
@@ -41,7 +143,7 @@ class Graph:
         self.results: list[Ref | None] = []
         # The least and greatest value of each symbolic size. None is unbounded.
         self.ranges: dict[str, tuple[int | None, int | None]] = {}
-        # The lines round each frame of `Node.source`, by file and line number.
+        # The lines around each frame of `Node.source`, by file and line number.
         self.lines: dict[str, dict[int, str]] = {}
         self.overlays: dict[str, Overlay] = {}
         self.warnings: list[str] = []
@@ -52,10 +154,11 @@ class Graph:
         self.inherits_status = False
         # Whether it was made from the stage before with no new decisions about delegation.
         self.keeps_decisions = False
-        # What a source keeps for its own later use, under the class of that record. Never saved.
+        # Records that a reader or an analysis keeps for itself, by their class. Never saved.
         self.extras: dict[type, Any] = {}
-        # What each analysis has added, by its name, and the names of the user's own overlays.
-        self.annotations: dict[str, Annotations] = {}
+        # The `Annotations` that each analysis added, which only `annotations.py` looks into.
+        self.annotations: dict[str, Any] = {}
+        # The names of the overlays that the user added.
         self.user_overlays: set[str] = set()
         # What the last run found about this stage.
         self.ruling: StageVerdict | None = None
@@ -65,8 +168,8 @@ class Graph:
         self.made_by: MadeBy | None = None
         # Its index in its Document, and the changes there that lead to it and away from it.
         self.place = 0
-        self.incoming: Change | None = None
-        self.outgoing: list[Change] = []
+        self.incoming: StageLinks | None = None
+        self.outgoing: list[StageLinks] = []
         # What a reader keeps of a live source for later matching and running. Never saved.
         self.snapshot: Snapshot | None = None
         # The files and folders that it was read from, which no write may replace. Never saved.
@@ -86,7 +189,7 @@ class Graph:
                 for step in (loader, *self.on_load):
                     step(self)
                 make_old()
-        except BaseException:  # After Ctrl + C, a part must not pass for the whole.
+        except BaseException:  # After Ctrl + C, a half-read graph must not look complete.
             self.defer(loader)
             self.warnings = warnings
             raise
@@ -105,7 +208,7 @@ class Graph:
 
     @property
     def prefix(self) -> str:
-        """What stands before a node's name in its id."""
+        """The start of the id of each of its nodes. It is empty at the top level."""
         return f"{self.caller.id}/{self.name}/" if self.caller else ""
 
     def walk(self) -> Iterator[Node]:
@@ -156,7 +259,7 @@ class Graph:
         raise NotFoundError(f"The graph {self.name!r} has no node {id!r}.{hint}")
 
     def find(self, which: Any) -> Node:
-        """The node that an id, a Node or a live node means."""
+        """Find the node that an id, a Node or a live `fx.Node` refers to."""
         if isinstance(which, str | Node):
             return self[which if isinstance(which, str) else which.id]
         node = self._by_live.get(id(which))
@@ -200,4 +303,103 @@ class Graph:
         return printable(f"<Graph {self.name!r}: {size}>")
 
 
-_DEFERRED = ("nodes", "ranges", "lines", "overlays", "summary")
+class Link(Struct, frozen=True):
+    """Nodes of one graph, and the nodes of the next that they became.
+
+    Attributes:
+        kind: `"kept"`, `"modified"`, `"replaced"`, `"added"`, `"removed"`, or `"elsewhere"` for
+            a node that went to another graph, such as the other half of a joint graph.
+        before: The ids in the earlier graph. An added node has none.
+        after: The ids in the later graph. A node that was removed or went elsewhere has none.
+        evidence: How the link is known. `"structure"` means that it was inferred, and the viewer
+            marks it with `≈`. The others were recorded.
+
+    Example:
+        ```python
+        for link in change.links:
+            if link.kind == "replaced":
+                print(link.before, "became", link.after)
+        ```
+    """
+
+    kind: LinkKind
+    before: tuple[str, ...]
+    after: tuple[str, ...]
+    evidence: Evidence
+
+
+class StageLinks(Protocol):
+    """What a graph needs of the `Change` that leads to it, or away from it."""
+
+    before: Graph
+    after: Graph
+
+    @property
+    def linked(self) -> bool: ...
+    @property
+    def links(self) -> list[Link]: ...
+    @property
+    def by_before(self) -> dict[str, Link]: ...
+    @property
+    def by_after(self) -> dict[str, Link]: ...
+
+
+class Step(NamedTuple):
+    """A node's counterparts in one stage, and how they came from the stage before.
+
+    Attributes:
+        graph: The stage.
+        nodes: What the node was there, or became there.
+        kind: The kind of the link that leads to them. It is None in a Document's first stage.
+        evidence: How that link is known, or None likewise.
+    """
+
+    graph: Graph
+    nodes: list[Node]
+    kind: LinkKind | None
+    evidence: Evidence | None
+
+    @property
+    def source(self) -> list[Frame]:
+        """The frames of the first of these nodes that has any."""
+        return next((node.source for node in self.nodes if node.source), [])
+
+    def __repr__(self) -> str:
+        return printable(self._text())
+
+    def _text(self) -> str:
+        names = ", ".join(node.id for node in self.nodes) or "nothing"
+        if self.kind:
+            return f"<{self.graph.name}: {names} ({self.kind}, by {self.evidence})>"
+        where = "".join(f" at {frame.file}:{frame.line}" for frame in self.source[-1:])
+        return f"<{self.graph.name}: {names}{where}>"
+
+
+def _history(node: Node) -> list[Step]:
+    steps: list[Step] = []
+    graph, ids = node.graph.root, [node.id]
+    while ids:
+        change = graph.incoming
+        links = links_of(change.by_after, ids) if change else []
+        steps.insert(0, _step(graph, ids, links))
+        graph, ids = change.before if change else graph, [id for k in links for id in k.before]
+    pending = [(change, [node.id]) for change in node.graph.root.outgoing]
+    for change, ids in pending:
+        links = links_of(change.by_before, ids)
+        later = [id for link in links for id in link.after]
+        if not later and change.before.kind != change.after.kind == PARTITION:
+            continue  # It is in some other partition, or in none.
+        steps.append(_step(change.after, later, links))
+        pending += [(following, later) for following in change.after.outgoing if later]
+    return sorted(steps, key=lambda step: step.graph.place)
+
+
+def links_of(index: dict[str, Link], ids: Iterable[str]) -> list[Link]:
+    """Look up the links of some nodes in `by_before` or `by_after`. Each link is listed once."""
+    return list({id(index[name]): index[name] for name in ids if name in index}.values())
+
+
+def _step(graph: Graph, ids: list[str], links: list[Link]) -> Step:
+    changed = next((link for link in links if link.kind != "kept"), links[0] if links else None)
+    kind, evidence = (changed.kind, changed.evidence) if changed else (None, None)
+    return Step(graph, [graph[id] for id in ids], kind, evidence)

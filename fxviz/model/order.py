@@ -7,10 +7,8 @@ order, such as by name, so their nodes are sorted by the flow of their edges. So
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .graph import Graph, Node
+from .graph import Graph, Node
 
 _FX_OPS = ("placeholder", "get_attr", "call_function", "call_method", "call_module", "output")
 
@@ -34,12 +32,12 @@ def flow_positions(graph: Graph) -> dict[str, int]:
 
 
 def _is_program(graph: Graph) -> bool:
-    """One node tells, which spares each stage of a long recording a pass over its edges."""
+    """Whether a graph is FX, and so in order already. Its first node is enough to tell."""
     return not graph.nodes or graph.nodes[0].op in _FX_OPS
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:
-    """Depth first from the nodes with no inputs, in reverse order of finishing."""
+    """Sort nodes topologically, by a depth-first search that also copes with cycles."""
     # An edge to or from a node of a nested graph counts for the node that holds it.
     inside = [[node, *(n for graph in node.subgraphs for n in graph.walk())] for node in nodes]
     place = {node.id: index for index, members in enumerate(inside) for node in members}

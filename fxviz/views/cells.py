@@ -12,15 +12,24 @@ from __future__ import annotations
 
 import os
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from IPython.core.getipython import get_ipython
 from ipywidgets.widgets.widget import _instances
 
-if TYPE_CHECKING:
-    from .widget import Viewer
-
 _leases: list[Lease] = []
+
+
+class LeasedViewer(Protocol):
+    """What a Lease needs of a Viewer."""
+
+    _id: Any
+    comm: Any
+    layout: Any
+
+    def _handle_msg(self, msg: dict[str, Any]) -> None: ...
+    def _refresh_outputs(self) -> None: ...
+    def _disconnect(self) -> None: ...
 
 
 def _request() -> dict[str, Any]:
@@ -45,10 +54,10 @@ def is_unattended() -> bool:
 class Lease:
     """The ties of one Viewer to the kernel. It outlives a Viewer that nobody holds."""
 
-    def __init__(self, viewer: Viewer) -> None:
+    def __init__(self, viewer: LeasedViewer) -> None:
         self._viewer = weakref.ref(viewer)
         self._id = viewer._id
-        self._kept: Viewer | None = None
+        self._kept: LeasedViewer | None = None
         self._comm: Any = None
         # A widget's layout is a widget too, which ipywidgets does not close with it.
         self._layout: Any = None
@@ -68,7 +77,7 @@ class Lease:
         if keep:
             self._kept = self._viewer()
 
-    def take_over(self, viewer: Viewer, archive: bytes) -> None:
+    def take_over(self, viewer: LeasedViewer, archive: bytes) -> None:
         """Stand between ipywidgets and the viewer, whose comm has just been opened."""
         self._comm, self._layout, self._archive = viewer.comm, viewer.layout, archive
         _instances[self._id] = weakref.proxy(viewer)
@@ -110,7 +119,7 @@ class Lease:
             viewer._disconnect()
 
 
-def _is_in_a_box(viewer: Viewer) -> bool:
+def _is_in_a_box(viewer: LeasedViewer) -> bool:
     children = (getattr(widget, "children", None) for widget in list(_instances.values()))
     return any(isinstance(each, list | tuple) and viewer in each for each in children)
 

@@ -19,10 +19,10 @@ from IPython.display import publish_display_data
 
 from ..format.archive import Archive, Chunks
 from ..format.encode import encode
+from ..model.change import follow
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
-from ..model.history import follow
 from . import messages
 from .cells import Lease, is_unattended
 from .files import save

@@ -170,7 +170,7 @@ def test_a_wrapped_pass_finds_each_of_many_graphs_again_at_the_same_cost():
         "fxviz.document.precision_of",
         "fxviz.matching.pipeline.flag_problems",
         "fxviz.matching.linking.Matching",
-        "fxviz.executorch.system.ExecuTorch.describe",
+        "fxviz.executorch.readers.mark_lowered_nodes",
         "fxviz.format.encode._links",
     ],
 )
