@@ -13,8 +13,9 @@ from functools import lru_cache
 from typing import Any, TypeVar
 
 from .errors import FxvizError, check_limit, limit, one_line
+from .finding import Finding
 from .graph import Graph, Node
-from .parts import Look, Note, Ref, Role, Scope
+from .parts import Look, Ref, Role, Scope
 from .privacy import public
 
 _Self = TypeVar("_Self", bound="Assembler")
@@ -126,10 +127,11 @@ class Assembler:
         self._scopes.setdefault(path, scope)
         return scope
 
-    def warn(self, node: Node, title: str, text: str) -> None:
-        """Put a note on a node, and a warning on its graph. `text` follows "This node"."""
-        node.notes += (Note(title, public("This node ") + text + public(".")),)
-        self.graph.root.warnings.append(public(f"Node {node.id!r} ") + text + public("."))
+    def warn(self, node: Node, label: str, text: str) -> None:
+        """Add a finding about a node that was read in part. `text` follows the node's name."""
+        root, title = self.graph.root, public(f"Node {node.id!r} ") + text + public(".")
+        finding = Finding("unchecked", "warning", title, graph=root, nodes=[node], label=label)
+        finding.add_to(root.warnings)
 
     def degrade(self, node: Node, error: Exception, text: str = "") -> None:
         """Keep a node whose reading failed, with a warning. A refusal is raised again."""

@@ -76,11 +76,11 @@ class Finding:
             self.label or self.kind.replace("_", " ").capitalize(), self.text, self.severity
         )
 
-    def add_to(self, warnings: list[str]) -> None:
+    def add_to(self, warnings: list[str], first: bool = False) -> None:
         """Put its note on each of its nodes that lacks it, and its line in `warnings`."""
         note = self.note
         for node in self.nodes:
             if note not in node.notes:
                 node.notes += (note,)
         if self.in_warnings:
-            warnings.append(note.text)
+            warnings.insert(0 if first else len(warnings), note.text)
