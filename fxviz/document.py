@@ -24,6 +24,7 @@ from .model.verdict import Verdict
 from .quantization.layers import Layers, layers_of
 from .quantization.precision import precision_of
 from .recording.outline import outline_of
+from .report import counted
 from .views.options import ViewOptions
 
 
@@ -414,7 +415,7 @@ class Document(Contents):
 
     def __repr__(self) -> str:
         if outline := outline_of(self):
-            stages = f"{len(self.graphs):,} stage{'s' * (len(self.graphs) > 1)}"
+            stages = counted(len(self.graphs), "stage")
             return "\n".join([f"<Document: {stages}>", *outline])
         shown = ", ".join(repr(graph)[7:-1] for graph in self.graphs[:8])
         return f"<Document: {shown}{', ...' if len(self.graphs) > 8 else ''}>"
