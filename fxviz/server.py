@@ -1,4 +1,4 @@
-"""The Jupyter server's route: the path of a file in, its Document out.
+"""Adds the Jupyter server route that takes a file's path and returns its Document.
 
 It serves only what the server's contents manager serves. A file on disk is read where it lies, as
 it may hold gigabytes of weights that are never needed. Any other is copied from the manager.
@@ -44,7 +44,10 @@ class DocumentHandler(APIHandler):
         await self.finish(data, set_content_type="application/octet-stream")
 
     async def _look_up(self, name: str) -> dict[str, Any]:
-        """The manager's entry. What may not be read is reported as missing, as Jupyter does."""
+        """Return the contents manager's entry.
+
+        As in Jupyter, a forbidden file is called missing.
+        """
         manager = self.contents_manager
         try:
             if ".." in PurePath(name).parts:
@@ -59,7 +62,7 @@ class DocumentHandler(APIHandler):
         return entry
 
     def _on_disk(self, name: str, entry: dict[str, Any]) -> Path | None:
-        """The file that the manager serves under this name, if it is one of this machine's."""
+        """Return the local file that the manager serves under this name, if there is one."""
         manager = self.contents_manager
         # Every manager has a `root_dir`, but only this kind means a folder by it.
         if not isinstance(manager, FileContentsManager):
@@ -79,7 +82,7 @@ class DocumentHandler(APIHandler):
         return path if same and entry.get("size") == stat.st_size else None
 
     async def _fetch(self, name: str, entry: dict[str, Any]) -> dict[str, Any]:
-        """The entry with its content, which the server has to hold in memory."""
+        """Fetch the entry with its content, after checking its size, since it is held in memory."""
         try:
             check_limit("BYTES", entry.get("size") or 0, f"{name} has")
         except FxvizError as error:
@@ -102,7 +105,7 @@ def _convert_copy(name: str, entry: dict[str, Any]) -> bytes:
 
 
 def _convert(path: Path) -> bytes:
-    """In a process of its own, since a thread that parses would hold the server's GIL."""
+    """Convert a file to `.fxviz` in a subprocess, since parsing would hold the GIL."""
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "fxviz", "show", str(path), "--output", "out.fxviz"]
         try:

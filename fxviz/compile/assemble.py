@@ -22,15 +22,14 @@ from ..readers.printed.graph import fill_graph
 from .compiles import CompileAttempt, unpack
 from .kernels.placing import add_kernels
 from .links import link_piece, link_stages, node_pairs
-from .memory import add_live_bytes
+from .memory import add_live_bytes, add_saved, mark_recomputed, recomputed
 from .modules import infer_modules
-from .reasons.summary import account_of, failure_warnings, section_events
+from .reasons.summary import failure_warnings, section_events, summarize
 from .records import PARTIAL
-from .saved_tensors import add_saved, mark_recomputed, recomputed
 from .stages import CompileStage, arrange
 
 
-def add_findings(stage: CompileStage, graphs: Mapping[CompileStage, Graph]) -> None:
+def _annotate(stage: CompileStage, graphs: Mapping[CompileStage, Graph]) -> None:
     graph, logged = graphs[stage], stage.logged
     if logged.code or logged.maps:
         add_kernels(graph, logged, stage.side == "backward")
@@ -38,9 +37,7 @@ def add_findings(stage: CompileStage, graphs: Mapping[CompileStage, Graph]) -> N
         add_saved(graph, set(stage.backward.inputs.split()))
     if logged.kind in ("aot_forward_graph", "aot_inference_graph"):
         add_live_bytes(graph)
-    backward: CompileStage | None = stage
-    while backward and (backward.logged.kind != "aot_backward_graph" or backward.step):
-        backward = backward.parent
+    backward = stage.ancestor("aot_backward_graph")
     if backward and backward.forward and (stage is backward or logged.code):
         forward = graphs[backward.forward]
         mark_recomputed(graph, recomputed(forward, graphs[backward]))
@@ -71,7 +68,7 @@ def assemble(compiles: Iterable[CompileAttempt]) -> Contents:
                 for stage in stages:
                     if stage.logged.live and not stage.step:
                         with guarded(warnings, "notes and kernels"):
-                            add_findings(stage, graphs)
+                            _annotate(stage, graphs)
             changes += filter(None, (_change(stage, graphs) for stage in stages))
             names[compile] = [graphs[stage].name for stage in stages]
     logged = {stage.logged: graph for stage, graph in graphs.items() if not stage.step}
@@ -79,7 +76,7 @@ def assemble(compiles: Iterable[CompileAttempt]) -> Contents:
     for section, sharing in zip(outline, by_path.values(), strict=True):
         with guarded(warnings, "reports of compiles"):
             section.accounts = [
-                account_of(c, logged, names[c], order[c]) for c in sharing if not c.later
+                summarize(c, logged, names[c], order[c]) for c in sharing if not c.later
             ]
     return Contents(graphs.values(), changes, failure_warnings(outline) + warnings, outline)
 
@@ -164,4 +161,4 @@ def _load(stage: CompileStage, graphs: dict[CompileStage, Graph], graph: Graph) 
     if graph.kind in PARTIAL:
         graph.warnings = [text for text in graph.warnings if "`return`" not in text]
     with guarded(graph.warnings, "notes and kernels"):
-        add_findings(stage, graphs)
+        _annotate(stage, graphs)

@@ -9,18 +9,17 @@ from typing import Any
 
 from ..model.contents import Contents
 from ..model.parts import Frame
-from . import locations as titles
-from . import records
+from ..model.privacy import public
+from . import locations, records
 from .assemble import assemble
-from .compiles import CompileAttempt, Logged, Payloads
+from .compiles import CompileAttempt, LoggedGraph, NodeEvent, Payloads, Record
 from .locations import entry_of, place_of, users_frame
-from .reasons.events import NodeEvent, Record
 from .reasons.reading import EventReader
 from .records import items, number, text
 from .stages import input_names
 
-_FINDINGS = records.UNSOUND | records.PARTIAL | records.METRICS | {records.SPECIALISATION}
-_OF_DRAFTS = records.UNSOUND | {"exported_program"}
+_EVENT_KINDS = records.UNSOUND | records.PARTIAL | records.METRICS | {records.SPECIALISATION}
+_DRAFT_KINDS = records.UNSOUND | {"exported_program"}
 
 
 def is_another_call(compile: CompileAttempt, kind: str, entry: list[Frame]) -> bool:
@@ -28,21 +27,25 @@ def is_another_call(compile: CompileAttempt, kind: str, entry: list[Frame]) -> b
 
     `entry` is the stack of the call that logged the record.
     """
-    story = compile.story
-    if not story.findings and kind not in _FINDINGS:
+    diagnostics = compile.diagnostics
+    if not diagnostics.events and kind not in _EVENT_KINDS:
         return False
     if any(graph.kind == "exported_program" for graph in compile.graphs):
         return True
-    if story.failed:
+    if diagnostics.failed:
         # A tracer inside another logs its partial graph, and then the outer one does.
-        return kind not in records.PARTIAL or entry != story.entry or not story.nested
-    if entry and story.entry:
-        return entry != story.entry
+        return kind not in records.PARTIAL or entry != diagnostics.entry or not diagnostics.nested
+    if entry and diagnostics.entry:
+        return entry != diagnostics.entry
     # The records of `draft_export` do not hold the whole stack.
-    return kind in _OF_DRAFTS and bool(story.entry) and "draft" not in story.entry[-1].function
+    return (
+        kind in _DRAFT_KINDS
+        and bool(diagnostics.entry)
+        and "draft" not in diagnostics.entry[-1].function
+    )
 
 
-def is_a_trial(stack: list[Frame]) -> bool:
+def is_library_attempt(stack: list[Frame]) -> bool:
     """Return whether a library started this tracer or interpreter.
 
     Passes try one and catch its error, so that error is no failure of the user's call.
@@ -66,14 +69,14 @@ class TraceBuilder:
         self._latest: dict[tuple[int | None, str], CompileAttempt] = {}
         self._strings: dict[tuple[int | None, int | None], str] = {}
         self._payloads = Payloads()
-        self.hearing = EventReader(
+        self.event_reader = EventReader(
             self._payloads.pack,
             lambda rank, id: self._latest.get((rank, id)),
             self._strings.values(),
         )
         # A listener sets these, to add what only the running process knows.
         self.on_start: Callable[[CompileAttempt], None] = lambda compile: None
-        self.on_graph: Callable[[CompileAttempt, Logged, str], None] = lambda *_: None
+        self.on_graph: Callable[[CompileAttempt, LoggedGraph, str], None] = lambda *_: None
 
     def next_log(self) -> None:
         """Start reading another process's log, which numbers its compiles and strings from 0."""
@@ -100,39 +103,41 @@ class TraceBuilder:
             self._lowered(self._compile(metadata, kind), kind, payload)
         elif records.is_graph(kind, payload) and not self._repeats(kind, payload):
             compile = self._compile(metadata, kind)
-            graph = Logged(kind, self._payloads.pack(payload), input_names(kind, payload), cut)
+            graph = LoggedGraph(kind, self._payloads.pack(payload), input_names(kind, payload), cut)
             graph.piece = text(body, "name") if kind == records.PIECE else ""
             compile.graphs.append(graph)
-            self.hearing.hear_graph(compile, kind, payload)
+            self.event_reader.read_graph(compile, kind, payload)
             # An old log's cache hit has code, but no post-grad graph for it.
             compile.lowering = graph if "post_grad" in kind or kind == _INFERENCE else None
             self.on_graph(compile, graph, payload)
 
-    def export_failed(self, heard: int) -> None:
+    def export_failed(self, start: int) -> None:
         """Record the exception being handled as the export's failure, since torch logs only some.
 
         `start` is the result of `export_began`.
         """
-        told = [each for each in self._compiles[heard:] if each.id == "-"]
-        if not told:
-            told.append(CompileAttempt(None, "-"))
-            self._compiles += told
-        if not any(each.story.failed for each in self._compiles[heard:]):
-            self.hearing.fail_with_error(told[-1])
+        logged = [each for each in self._compiles[start:] if each.id == "-"]
+        if not logged:
+            logged.append(CompileAttempt(None, "-"))
+            self._compiles += logged
+        if not any(each.diagnostics.failed for each in self._compiles[start:]):
+            self.event_reader.fail_with_error(logged[-1])
 
     def awaits(self, kind: str) -> bool:
         """Return whether a kind of record that is usually skipped is needed now."""
-        return kind == _GUARDS or self.hearing.awaits_values
+        return kind == _GUARDS or self.event_reader.awaits_values
 
     def export_began(self) -> int:
         """Separate the next records from earlier exports, and return the number of compiles."""
         self._latest = {key: each for key, each in self._latest.items() if each.id != "-"}
         return len(self._compiles)
 
-    def export_ended(self, heard: int) -> None:
+    def export_ended(self, start: int) -> None:
         """Drop the failures logged during an export that succeeded, since torch caught them."""
-        self._compiles[heard:] = [each for each in self._compiles[heard:] if not each.story.failed]
-        for compile in self._compiles[heard:]:
+        self._compiles[start:] = [
+            each for each in self._compiles[start:] if not each.diagnostics.failed
+        ]
+        for compile in self._compiles[start:]:
             compile.title = compile.title or "torch.export"
 
     def contents(self, wanted: Callable[[CompileAttempt], bool] = lambda compile: True) -> Contents:
@@ -151,17 +156,19 @@ class TraceBuilder:
         is_known = (rank, id) in self._latest
         if kind == _GUARDS and is_known:
             compile = self._latest[rank, id]
-            compile.title = titles.with_class(compile.title, payload)
+            compile.title = locations.with_class(compile.title, payload)
         if kind in records.VALUES and not (is_known and self.awaits(kind)):
             return
         if kind in records.METRICS and number(metadata, "frame_id") is None:
             lowered = is_known and self._latest[rank, id].lowering
             if not lowered and not text(body, "fail_type"):
                 return
-        if kind in records.PARTIAL and is_a_trial(self._frames(rank, items(metadata, "stack"))):
+        if kind in records.PARTIAL and is_library_attempt(
+            self._frames(rank, items(metadata, "stack"))
+        ):
             return
         record = Record(kind, body, payload, partial(self._frames, rank), items(metadata, "stack"))
-        self.hearing.hear(self._compile(metadata, kind, body), record)
+        self.event_reader.read(self._compile(metadata, kind, body), record)
 
     def _frames(self, rank: int | None, stack: list[Any]) -> list[Frame]:
         def file(frame: Any) -> str:
@@ -184,20 +191,23 @@ class TraceBuilder:
             entry = entry_of(self._frames(rank, items(metadata, "stack") or whole))
         if (
             compile is None
-            or (kind in _OPENERS and (compile.started or compile.graphs or compile.story.finished))
+            or (
+                kind in _OPENERS
+                and (compile.started or compile.graphs or compile.diagnostics.finished)
+            )
             # A strict export has a compile's id, and no record that opens it.
-            or (kind == "dynamo_output_graph" and compile.story.finished)
+            or (kind == "dynamo_output_graph" and compile.diagnostics.finished)
             or (id == "-" and is_another_call(compile, kind, entry))
         ):
             compile = CompileAttempt(rank, id, attempt)
-            compile.story.entry = entry
+            compile.diagnostics.entry = entry
         elif attempt > compile.attempt:
             earlier = compile
             compile = CompileAttempt(
                 rank, id, attempt, True, earlier.title, earlier.where, earlier=earlier
             )
             reason = f"Dynamo gave up this attempt, and started again as {compile.path[-1]}."
-            earlier.story.findings.append(NodeEvent("abandoned", reason))
+            earlier.diagnostics.events.append(NodeEvent("abandoned", public(reason)))
             earlier.later = compile
         else:
             # Backward is compiled as attempt 0, whichever attempt made its forward.
@@ -209,12 +219,12 @@ class TraceBuilder:
     def _start(self, compile: CompileAttempt, stack: list[Any]) -> None:
         compile.started = True
         frames = self._frames(compile.rank, stack[-3:])
-        if titles.wraps_forward([frame.function for frame in frames]):
+        if locations.wraps_forward([frame.function for frame in frames]):
             # The log does not say where that is defined, only where it was called.
             caller = users_frame(self._frames(compile.rank, stack[:-1]))
             compile.title, compile.where = "forward", place_of(caller or frames[-1])
         elif frames:
-            compile.title = "".join(titles.split_resumed(frames[-1].function))
+            compile.title = "".join(locations.split_resumed(frames[-1].function))
             compile.where = place_of(frames[-1])
 
     def _keyed(self, metadata: dict[str, Any], payload: str) -> None:

@@ -126,7 +126,7 @@ def allow_compiles(code: CodeType) -> None:
 
 
 @contextlib.contextmanager
-def before_lookup(code: CodeType, hear: Callable[[dict[str, Any]], None]) -> Iterator[None]:
+def before_lookup(code: CodeType, callback: Callable[[dict[str, Any]], None]) -> Iterator[None]:
     """Call `callback` with a frame's variables just before Dynamo searches its cache for `code`.
 
     Dynamo first tries the precompiled entries, so this adds one whose guard always fails.
@@ -136,7 +136,7 @@ def before_lookup(code: CodeType, hear: Callable[[dict[str, Any]], None]) -> Ite
 
     def guard(variables: dict[str, Any]) -> bool:
         if is_open:
-            hear(variables)
+            callback(variables)
         return False
 
     def others() -> list[Any]:

@@ -15,7 +15,7 @@ from ..model.outline import MadeBy
 from ..recording.journal import Heard, Journal, Running, packed, unpacked
 from . import records
 from .builder import TraceBuilder
-from .compiles import CompileAttempt, InductorPass, Logged
+from .compiles import CompileAttempt, InductorPass, LoggedGraph
 
 _RECORD, _STEP = "trace record", "compile step"
 _COMPILING = MadeBy("torch.compile")
@@ -27,16 +27,16 @@ class TraceJournal:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         # The place of each graph among all that were logged, and how many of its steps are written.
-        self._numbers: dict[Logged, int] = {}
-        self._written: dict[Logged, int] = {}
+        self._numbers: dict[LoggedGraph, int] = {}
+        self._written: dict[LoggedGraph, int] = {}
         self._running = Running()
-        self._held: list[Logged] = []
+        self._held: list[LoggedGraph] = []
 
     def add_record(self, metadata: str, payload: str | None) -> None:
         data = None if payload is None else payload.encode(errors="replace")
         self._journal.write(Heard(_RECORD, metadata, data))
 
-    def add_graph(self, compile: CompileAttempt, logged: Logged) -> None:
+    def add_graph(self, compile: CompileAttempt, logged: LoggedGraph) -> None:
         self._numbers[logged] = len(self._numbers)
         self._held.append(logged)
         self.begin(compile)
@@ -47,7 +47,7 @@ class TraceJournal:
         if self._running.made_by:
             self._journal.write(self._running)
 
-    def on_pass(self, logged: Logged, made_by: MadeBy | None) -> None:
+    def on_pass(self, logged: LoggedGraph, made_by: MadeBy | None) -> None:
         """A pass is about to run on this graph or, with None, has ended."""
         for step in logged.steps[self._written.get(logged, 0) :]:
             step.graph.made_by, step.graph.seconds = step.made_by, step.seconds
@@ -73,7 +73,7 @@ class TraceJournal:
         return True
 
 
-def _weight_bytes(logged: Logged) -> int:
+def _weight_bytes(logged: LoggedGraph) -> int:
     from ..fx.snapshot import snapshot_of
 
     held = snapshot_of(logged.live).weights.values() if logged.live and logged.live.snapshot else ()
@@ -81,7 +81,7 @@ def _weight_bytes(logged: Logged) -> int:
     return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
 
-def _keep_as_text(logged: Logged) -> None:
+def _keep_as_text(logged: LoggedGraph) -> None:
     logged.live = logged.call = logged.schedule = None
     for step in logged.steps:
         step.graph, step.moves, step.firings = unpacked(packed(step.graph)), [], []
@@ -89,7 +89,7 @@ def _keep_as_text(logged: Logged) -> None:
 
 def replayed(heard: Sequence[Heard]) -> TraceBuilder:
     builder = TraceBuilder()
-    graphs: list[Logged] = []
+    graphs: list[LoggedGraph] = []
     builder.on_graph = lambda compile, logged, text: graphs.append(logged)
     for entry in heard:
         if entry.kind == _RECORD:

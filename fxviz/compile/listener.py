@@ -23,13 +23,12 @@ from ..recording.logs import tap
 from ..recording.patching import overhear, surround
 from . import compat
 from .builder import TraceBuilder
-from .compiles import CompileAttempt, Logged
+from .compiles import CompileAttempt, LiveContext, LoggedGraph
 from .journaling import TraceJournal
 from .kernels.scheduling import SchedulerWatcher
 from .live.caches import compiling_again, with_provenance
 from .live.capture import Capture
 from .live.inductor import PassWatcher
-from .reasons.events import LiveContext
 
 
 class LiveWitness(LiveContext):
@@ -48,7 +47,7 @@ class LiveWitness(LiveContext):
         frames = [Frame(f.filename, f.lineno or 0, f.name, f.line or "") for f in stack]
         return f"{type(error).__name__}: {error}", frames
 
-    def partial_graph(self) -> Logged | None:
+    def partial_graph(self) -> LoggedGraph | None:
         error = sys.exc_info()[1]
         traced = compat.graph_being_traced(error) if error else None
         if traced is None or not any(node.op.startswith("call_") for node in traced.nodes):
@@ -59,7 +58,7 @@ class LiveWitness(LiveContext):
         graph.snapshot = None  # It has no end, and so cannot be run.
         for node in graph.walk():
             node.scope = _unwrapped(node.scope)
-        return Logged("partial_graph", zlib.compress(b""), "", False, live=graph)
+        return LoggedGraph("partial_graph", zlib.compress(b""), "", False, live=graph)
 
 
 def _unwrapped(scope: Scope | None) -> Scope | None:
@@ -88,7 +87,7 @@ def _is_a_passes_own(metadata: dict[str, Any]) -> bool:
 def _adds(compile: CompileAttempt) -> bool:
     """Whether it holds what a recorder's own stages do not. Exports log graphs too."""
     is_lowered = any("_grad" in graph.kind for graph in compile.graphs)
-    return compile.id != "-" or compile.story.failed or is_lowered
+    return compile.id != "-" or compile.diagnostics.failed or is_lowered
 
 
 class TraceListener(Listener):
@@ -103,7 +102,7 @@ class TraceListener(Listener):
         self._capture = Capture(exports=not passes)
         self._passes = PassWatcher(self) if passes else None
         self._scheduler = SchedulerWatcher(self)
-        self._builder.hearing.witness = LiveWitness()
+        self._builder.event_reader.context = LiveWitness()
         self._builder.on_start, self._builder.on_graph = self._start, self._read
         self._journal = journal and TraceJournal(journal)
         if self._journal and self._passes:
@@ -114,7 +113,7 @@ class TraceListener(Listener):
             self._journal.begin(compile)
         self._capture.name(compile)
 
-    def _read(self, compile: CompileAttempt, logged: Logged, text: str) -> None:
+    def _read(self, compile: CompileAttempt, logged: LoggedGraph, text: str) -> None:
         if self._journal:
             self._journal.add_graph(compile, logged)
         module = self._capture.read(compile, logged, text)

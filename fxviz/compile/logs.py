@@ -18,6 +18,7 @@ from typing import Any
 
 from ..model.contents import Contents
 from ..model.errors import FxvizError, check_limit, one_line
+from ..model.privacy import public
 from ..model.text import as_utf8
 from .builder import TraceBuilder
 from .scan import HEADER, Scanner
@@ -117,7 +118,10 @@ def read_trace(path: Path) -> Contents:
                             scanner.feed(block)
                             progress.update(start + file.tell())
                     except _UNREADABLE as error:
-                        warn(scanner.line, f"the rest cannot be read ({one_line(error)})")
+                        warn(
+                            scanner.line,
+                            public("the rest cannot be read (") + one_line(error) + public(")"),
+                        )
                 scanner.finish()
     except FxvizError as error:
         raise FxvizError(f"{path} is refused: {error}") from None
@@ -126,7 +130,7 @@ def read_trace(path: Path) -> Contents:
     contents = builder.contents()
     if not contents.graphs:
         contents.warnings = warnings.all()
-        raise FxvizError(_what_it_holds(path, kinds, contents))
+        raise FxvizError(_no_graphs_error(path, kinds, contents))
     contents.warnings += warnings.all()
     return contents
 
@@ -145,7 +149,7 @@ def _logs_in(folder: Path) -> list[Path]:
     )
 
 
-def _what_it_holds(path: Path, kinds: Counter[str], contents: Contents) -> str:
+def _no_graphs_error(path: Path, kinds: Counter[str], contents: Contents) -> str:
     held = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(12))
     held += f" and {len(kinds) - 12} more kinds" if len(kinds) > 12 else ""
     lines = [
@@ -154,11 +158,11 @@ def _what_it_holds(path: Path, kinds: Counter[str], contents: Contents) -> str:
     ]
     verbs = {"failure": "failed", "graph break": "broke", "no graph": "made none"}
     reasons = [
-        f"{' '.join(section.path)} {account.title} {verbs[event.kind]}: {event.text}"
+        f"{' '.join(section.path)} {summary.title} {verbs[event.kind]}: {event.text}"
         + (f"\n  at {event.where}: {event.code}".removesuffix(": ") if event.where else "")
         for section in contents.outline
-        for account in section.accounts or ()
-        for event in [e for e in account.events if e.kind in verbs][:1]
+        for summary in section.accounts or ()
+        for event in [e for e in summary.events if e.kind in verbs][:1]
     ]
     lines += reasons[:5] or ["A graph is logged when a torch.compile function is first called."]
     return "\n".join([*lines, *contents.warnings[:3]])
@@ -174,11 +178,13 @@ class _Warnings:
     def add(self, file: str, line: int, text: str) -> None:
         self._counts[text] += 1
         if self._counts[text] <= 5 and len(self._kept) < _MOST_WARNINGS:
-            self._kept.append(f"{file}, line {line}: {text}.")
+            self._kept.append(file + public(f", line {line}: ") + text + public("."))
 
     def all(self) -> list[str]:
         more = self._counts.total() - len(self._kept)
-        return self._kept + ([f"{more:,} more problems in the log are not listed."] if more else [])
+        return self._kept + (
+            [public(f"{more:,} more problems in the log are not listed.")] if more else []
+        )
 
 
 class _Progress:

@@ -1,4 +1,4 @@
-"""Works out which memory each result is in, and how many bytes are alive at each op.
+"""Measures a graph's memory: the bytes alive at each op, and those saved for backward.
 
 A storage lives from the op that makes it to the last op that reads it or a view of it. The caller
 holds the weights and inputs throughout, so those are left out. Backward starts with the saved
@@ -10,7 +10,9 @@ op that made its memory, whose sizes and strides give the bytes.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
@@ -18,7 +20,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ..model.graph import Graph, Node
-from ..model.parts import Overlay, Table, Value, bytes_per_element
+from ..model.parts import Note, Overlay, Table, Value, bytes_per_element
 from ..model.privacy import public
 from ..model.sizes import size_of
 
@@ -121,12 +123,12 @@ def _bytes(value: Value) -> tuple[int | None, str]:
     return (None, " × ".join([f"{size:,}", *symbols])) if symbols else (size, "")
 
 
-_TITLE = "Alive at the peak"
+_PEAK = "Alive at the peak"
 _MOST_LISTED = 50
 
 
 @dataclass
-class _Life:
+class _Lifetime:
     # The first node that uses the storage. `start` and `end` are positions in the graph.
     node: Node
     bytes: int | None
@@ -136,10 +138,10 @@ class _Life:
 
 def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
     """Add the overlay `live_bytes` and a table of the peak. Pass `forward` for a backward graph."""
-    lives = _lives(graph, forward)
+    lives = _lifetimes(graph, forward)
     if unknown := sum(life.bytes is None for life in lives):
         text = f"unknown, as {unknown:,} of {len(lives):,} sizes are symbolic or not given"
-        graph.summary[_TITLE] = public(Table(_TITLE, (("peak", text),)))
+        graph.summary[_PEAK] = public(Table(_PEAK, (("peak", text),)))
         return
     changes = [0] * (len(graph.nodes) + 1)
     for life in lives:
@@ -160,14 +162,14 @@ def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
     rows += [(life.node.id, life.bytes or 0, life.node.id) for life in listed]
     rows += [(f"{len(rest):,} more", sum(life.bytes or 0 for life in rest), "")] if rest else []
     cells = tuple((name, f"{size:,}") for name, size, _ in rows)
-    graph.summary[_TITLE] = public(
-        Table(_TITLE, cells, ("Node", "Bytes"), tuple(row[2] for row in rows))
+    graph.summary[_PEAK] = public(
+        Table(_PEAK, cells, ("Node", "Bytes"), tuple(row[2] for row in rows))
     )
 
 
-def _lives(graph: Graph, forward: Graph | None) -> list[_Life]:
-    lives: dict[Hashable, _Life] = {}
-    of_node: dict[str, _Life] = {}
+def _lifetimes(graph: Graph, forward: Graph | None) -> list[_Lifetime]:
+    lives: dict[Hashable, _Lifetime] = {}
+    of_node: dict[str, _Lifetime] = {}
     places = {node.id: place for place, node in enumerate(graph.nodes)}
     for place, node in enumerate(graph.nodes):
         for _, ref in node.refs:
@@ -175,7 +177,7 @@ def _lives(graph: Graph, forward: Graph | None) -> list[_Life]:
                 life.end = place
         if node.op == "placeholder":
             if storage := _given(node, forward):
-                life = _Life(node, storage.bytes, 0, place)
+                life = _Lifetime(node, storage.bytes, 0, place)
                 of_node[node.id] = lives.setdefault(("given", storage.key), life)
         elif node.op.startswith("call") and (storage := storage_of(node)):
             if storage.owner is not node:
@@ -189,7 +191,7 @@ def _lives(graph: Graph, forward: Graph | None) -> list[_Life]:
                 life = (
                     of_node[node.inputs[0]]
                     if is_alias
-                    else _Life(node, storage.bytes, start, place)
+                    else _Lifetime(node, storage.bytes, start, place)
                 )
                 of_node[node.id] = lives.setdefault(life.node.id, life)
     return list(lives.values())
@@ -202,3 +204,150 @@ def _given(node: Node, forward: Graph | None) -> Storage | None:
     saved = forward.by_id.get(node.id)
     storage = storage_of(saved or node)
     return storage if not saved or (storage and storage.owner.op.startswith("call")) else None
+
+
+_SAVED = "Saved for backward"
+_BY_MODULE = "Saved by module"
+_TOTAL = "Saved in all"
+_RECOMPUTED = public(
+    Note(
+        "recomputed",
+        "Forward computes this too. Backward does it again, so that it need not be saved.",
+        "info",
+    )
+)
+
+
+def add_saved(graph: Graph, backward_inputs: set[str]) -> None:
+    """Add the overlay `saved_bytes`, and tables of what a forward graph saves for backward.
+
+    The partitioner keeps nodes' names, so a saved value is a result here and an input there.
+    """
+    returned = {id for node in graph.nodes if node.op == "output" for id in node.inputs}
+    sharing: dict[Hashable, list[Node]] = defaultdict(list)
+    held: dict[Node, Storage] = {}
+    for node in graph.nodes:
+        if node.id in returned and node.id in backward_inputs and (storage := storage_of(node)):
+            sharing[storage.key].append(node)
+            first = sharing[storage.key][0]
+            held.setdefault(first, storage)
+            rows = [("Value", str(node.outputs[0]) if node.outputs else "tensor")]
+            if node is not storage.owner:
+                rows.append(("A view of", storage.owner.id))
+            rows.append(
+                ("Bytes", _format_bytes([storage]) if node is first else f"counted on {first.id}")
+            )
+            node.blocks += (public(Table(_SAVED, tuple(rows))),)
+    if not held:
+        return
+    sizes: dict[str, int | float | str] = {
+        node.id: storage.bytes for node, storage in held.items() if storage.bytes is not None
+    }
+    shared = {
+        nodes[0].id: tuple(node.id for node in nodes)
+        for nodes in sharing.values()
+        if len(nodes) > 1 and nodes[0].id in sizes
+    }
+    if sizes:
+        graph.overlays["saved_bytes"] = Overlay("saved_bytes", sizes, "B", shared=shared)
+    tables = (_totals(graph, held), _by_module(held), _by_node(held))
+    graph.summary |= {table.title: table for table in tables if table.rows}
+
+
+def _storage_kind(storage: Storage) -> str:
+    if storage.owner.op.startswith("call"):
+        return "activations"
+    return "weights" if storage.owner.look.form == "weight" else "inputs"
+
+
+def _format_bytes(storages: Iterable[Storage]) -> str:
+    """Format the total bytes of some storages, with formulas for symbolic sizes."""
+    total, unknown, terms = 0, 0, Counter[str]()
+    for storage in storages:
+        factor, _, symbols = storage.formula.partition(" × ")
+        if storage.bytes is not None:
+            total += storage.bytes
+        elif symbols:
+            terms[symbols] += int(factor.replace(",", ""))
+        else:
+            unknown += 1
+    parts = [f"{total:,}"] if total or not (terms or unknown) else []
+    parts += [f"{factor:,} × {symbols}" for symbols, factor in terms.items()]
+    return " + ".join(parts + [f"{unknown:,} of unknown size"] * bool(unknown))
+
+
+def _largest_first(storages: Iterable[Storage]) -> tuple[int, int]:
+    """Return a sort key that puts symbolic sizes first, since they grow, and then the largest."""
+    sizes = [storage.bytes for storage in storages]
+    return -sizes.count(None), -sum(filter(None, sizes))
+
+
+def _totals(graph: Graph, held: dict[Node, Storage]) -> Table:
+    storages = list(held.values())
+    kinds: dict[str, list[Storage]] = {"activations": [], "inputs": [], "weights": []}
+    for storage in storages:
+        kinds[_storage_kind(storage)].append(storage)
+    # A printed graph does not say which of its inputs are weights.
+    names = {} if kinds["weights"] or graph.snapshot else {"inputs": "inputs and weights"}
+    rows = [
+        (names.get(kind, kind), f"{len(some):,}", _format_bytes(some))
+        for kind, some in kinds.items()
+        if some
+    ]
+    examples = examples_of(graph) if any(storage.formula for storage in storages) else {}
+    at = ", ".join(f"{symbol} = {value:,}" for symbol, value in examples.items())
+    rows.append(
+        (f"total, at {at}" if at else "total", f"{len(storages):,}", _format_bytes(storages))
+    )
+    if at:
+        general = (each._replace(bytes=None) if each.formula else each for each in storages)
+        rows.append(("total, at any size", f"{len(storages):,}", _format_bytes(general)))
+    return public(Table(_TOTAL, tuple(rows), ("Kind", "Storages", "Bytes")))
+
+
+def _by_module(held: dict[Node, Storage]) -> Table:
+    """Tabulate the saved bytes by module. Each row includes the modules inside it."""
+    modules: dict[str, list[Storage]] = defaultdict(list)
+    for node, storage in held.items():
+        parts = node.module.split(".") if node.module else []
+        for depth in range(len(parts)):
+            modules[".".join(parts[: depth + 1])].append(storage)
+    made = {
+        path: [s for s in some if _storage_kind(s) == "activations"]
+        for path, some in modules.items()
+    }
+    paths = sorted(
+        modules, key=lambda path: (_largest_first(made[path]), _largest_first(modules[path]))
+    )
+    rows = tuple((path, _format_bytes(made[path]), _format_bytes(modules[path])) for path in paths)
+    queries = tuple(rf"module:/^{re.escape(path)}(\.|$)/ has:saved_bytes" for path in paths)
+    return public(Table(_BY_MODULE, rows, ("Module", "Activations", "All bytes"), queries))
+
+
+def _by_node(held: dict[Node, Storage]) -> Table:
+    nodes = sorted(held, key=lambda node: _largest_first([held[node]]))
+    rows = tuple(
+        (node.id, str(node.outputs[0]) if node.outputs else "tensor", _format_bytes([held[node]]))
+        for node in nodes
+    )
+    return public(Table(_SAVED, rows, ("Node", "Value", "Bytes"), tuple(node.id for node in nodes)))
+
+
+def recomputed(forward: Graph, backward: Graph) -> list[Node]:
+    """List the ops that backward computes again, which are those in both graphs."""
+    return [
+        node
+        for node in backward.nodes
+        if is_op(node) and (twin := forward.by_id.get(node.id)) and twin.target == node.target
+    ]
+
+
+def mark_recomputed(graph: Graph, ops: Iterable[Node]) -> None:
+    """Mark the backward graph's recomputed `ops` in that graph, or in one Inductor made from it."""
+    values: dict[str, int | float | str] = {}
+    for op in ops:
+        if (node := graph.by_id.get(op.id)) and is_op(node):
+            node.notes += (_RECOMPUTED,)
+            values[node.id] = "recomputed"
+    if values:
+        graph.overlays["recomputed"] = public(Overlay("recomputed", values, combine="count"))

@@ -32,9 +32,9 @@ UNSOUND = frozenset(
 )
 # These hold the values that a recompile was made for, and are read only during one.
 VALUES = frozenset({"create_symbol", "dynamo_cpp_guards_str"})
-_TOLD = ERRORS | PARTIAL | {"dynamo_graph_break_reason", "recompile_reasons"}
+_MESSAGES = ERRORS | PARTIAL | {"dynamo_graph_break_reason", "recompile_reasons"}
 # The kinds that `reasons/` reads.
-REASONS = METRICS | CACHES | UNSOUND | VALUES | _TOLD | {SPECIALISATION}
+REASONS = METRICS | CACHES | UNSOUND | VALUES | _MESSAGES | {SPECIALISATION}
 PIECE = "optimize_ddp_split_child"
 
 # These are graphs even when their text is damaged. Any other is known by its payload.
@@ -44,7 +44,9 @@ GRAPHS = frozenset(
     | {f"{when}_{stage}_grad_graph" for when in ("before", "after") for stage in ("pre", "post")}
     | {"inductor_post_grad_graph", "inductor_pre_grad_graph"}
 )
-WITH_PAYLOAD = GRAPHS | CODE | _TOLD | (CACHES - HITS - MISSES) | {MAPS, "dynamo_cpp_guards_str"}
+WITH_PAYLOAD = (
+    GRAPHS | CODE | _MESSAGES | (CACHES - HITS - MISSES) | {MAPS, "dynamo_cpp_guards_str"}
+)
 # Only the start of these payloads is read, for the key that is there.
 KEYED = frozenset({"fx_graph_cache_hit", "fx_graph_cache_miss"})
 WITHOUT_PAYLOAD = (REASONS - WITH_PAYLOAD) | {"str", "dynamo_start"}
@@ -91,7 +93,3 @@ def number(fields: Any, key: str) -> int | None:
 def items(fields: Any, key: str) -> list[Any]:
     value = fields.get(key) if isinstance(fields, dict) else None
     return list(value) if isinstance(value, list | tuple | set) else []
-
-
-def place(file: str, line: int | None) -> str:
-    return f"{file}:{line}" if file and line is not None else file

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..model.errors import check_limit
+from ..model.privacy import public
 from . import records
 from .builder import TraceBuilder
 
@@ -123,7 +124,7 @@ class Scanner:
         elif _LIKE_A_RECORD.search(rest):
             self._prefix = _owner(prefix)
             self._close(self._prefix)
-            self._warn(self.line, "a damaged record was skipped")
+            self._warn(self.line, public("a damaged record was skipped"))
         else:
             record = self._open.get(self._prefix)
             if record and record.whole:
@@ -133,7 +134,7 @@ class Scanner:
                 self._extend(record, b"\n\t")
             if rest.strip():
                 if self._last_foreign != self.line - 1:
-                    self._warn(self.line, "text that is no part of the trace was skipped")
+                    self._warn(self.line, public("text that is no part of the trace was skipped"))
                 self._last_foreign = self.line
 
     def _start(self, data: bytes, rank: re.Match[bytes] | None) -> None:
@@ -146,7 +147,7 @@ class Scanner:
             self._kinds[kind] += 1
         wanted = not kind or kind in records.WITH_PAYLOAD or kind in records.WITHOUT_PAYLOAD
         if not data.endswith(b"}"):
-            self._warn(self.line, f"a damaged {kind or 'trace'} record was skipped")
+            self._warn(self.line, public(f"a damaged {kind or 'trace'} record was skipped"))
         elif kind in records.VALUES and not self._builder.awaits(kind):
             return
         elif wanted or (kind not in records.NEVER_GRAPHS and b'"has_payload"' in data):
@@ -163,7 +164,7 @@ class Scanner:
         try:
             metadata = json.loads(record.json.decode(errors="replace"))
         except (ValueError, RecursionError):
-            self._warn(record.line, f"a damaged {kind or 'trace'} record was skipped")
+            self._warn(record.line, public(f"a damaged {kind or 'trace'} record was skipped"))
             return
         if not kind:
             kind = records.identify(metadata)[0]
@@ -179,7 +180,7 @@ class Scanner:
             problem = f"the text of {kind} does not match its checksum"
             problem += ", and the log ends in it, so it may be cut short" if last else ""
         if problem:
-            self._warn(record.line, problem)
+            self._warn(record.line, public(problem))
         self._builder.add(metadata, payload or None, cut=last and bool(problem))
 
 

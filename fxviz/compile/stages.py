@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from .compiles import InductorPass, Logged
+from .compiles import InductorPass, LoggedGraph
 
 _SIDES = {"aot_forward_graph": "forward", "aot_backward_graph": "backward"}
 _LOWERED = (*_SIDES, "aot_inference_graph")
@@ -20,18 +20,25 @@ _NOT_NAMES = re.compile(r'"[^"\n]*"|#.*|: *[\w.]*')
 
 @dataclass(eq=False)
 class CompileStage:
-    logged: Logged
+    logged: LoggedGraph
     parent: CompileStage | None = None
     side: str = ""
     # The last pre-grad graph on the way here, which provenance maps name.
     pre_grad: CompileStage | None = None
     # The other half, on AOTAutograd's forward graph and on its backward graph.
-    backward: Logged | None = None
+    backward: LoggedGraph | None = None
     forward: CompileStage | None = None
     # The submodule of a DDP model that it is, or was made from.
     piece: str = ""
     # The pass that made it. `logged` is then the graph that its phase started from.
     step: InductorPass | None = None
+
+    def ancestor(self, kind: str) -> CompileStage | None:
+        """Return the logged graph of this kind that this stage is, or came from."""
+        found: CompileStage | None = self
+        while found and (found.logged.kind != kind or found.step):
+            found = found.parent
+        return found
 
 
 @dataclass
@@ -55,7 +62,7 @@ def input_names(kind: str, text: str) -> str:
     return " ".join(signature.replace(",", " ").partition("self")[2].split())
 
 
-def arrange(graphs: list[Logged]) -> list[CompileStage]:
+def arrange(graphs: list[LoggedGraph]) -> list[CompileStage]:
     """Turn the graphs of one compile into stages, each with the stage that it came from."""
     stages: list[CompileStage] = []
     lanes: list[_Lane] = []
@@ -140,7 +147,7 @@ def _continues(kind: str, previous: str) -> bool:
     return kind.startswith(previous + "_") or previous.startswith(kind + "_pre")
 
 
-def _lane_of(logged: Logged, lanes: list[_Lane], front: CompileStage | None) -> _Lane:
+def _lane_of(logged: LoggedGraph, lanes: list[_Lane], front: CompileStage | None) -> _Lane:
     backward = "tangents_" in logged.inputs
     # The latest first: backward runs through the pieces of a model in reverse.
     free = [lane for lane in reversed(lanes) if logged.kind not in lane.kinds]

@@ -1,4 +1,4 @@
-"""The built-in overlays `flops` and `bytes`, from shapes alone.
+"""Computes the built-in overlays `flops` and `bytes` from shapes alone.
 
 `flops` counts a multiply and an add for each term of a matrix product, `einsum`, convolution,
 recurrent layer or attention. Other ops get no value. That agrees with `torch.utils.flop_counter`
@@ -23,8 +23,7 @@ from ..model.bulk import in_bulk
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Text, Value, bytes_per_element
 from ..model.privacy import public
-from ..ops.formulas import NOT_KNOWN, OpCall, static_shape
-from ..ops.results import pieces
+from ..ops.formulas import NOT_KNOWN, OpCall, pieces, static_shape
 from ..ops.table import HEAVY, Operator, operator
 
 _MAKES_NOTHING = frozenset({"pick", "output", "check", "body", "scratch"})
@@ -42,7 +41,7 @@ _LOOPS = ("while_loop", "scan", "associative_scan", "map_impl")
 
 @dataclass
 class KnownCosts:
-    """What a reader leaves in `Graph.extras` where the nodes' own shapes would mislead."""
+    """Costs that a reader leaves in `Graph.extras` where the nodes' shapes would mislead."""
 
     # By node id, in place of the table's count. None is unknown.
     flops: dict[str, int | None] = field(default_factory=dict)
@@ -118,13 +117,13 @@ def _unwrapped(args: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_opaque(node: Node, target: str) -> bool:
-    """Whether a node is a closed delegate, a user's kernel or another library's operator."""
+    """Return whether a node is a closed delegate, a user's kernel or another library's op."""
     library, dot, _ = target.removeprefix("torch.ops.").partition(".")
     return node.op == "call_function" and bool(dot) and library not in _KNOWN_LIBRARIES
 
 
 def _bytes(node: Node, known: KnownCosts) -> int | str | None:
-    """Measure what a node makes, or say why that is unknown. None is for what is no tensor."""
+    """Measure a node's result, or say why its size is unknown. Return None for a non-tensor."""
     if node.id in known.bounded:
         return "dynamic sizes"
     facts = operator(node.look.label if node.look.form == "op" else "")
@@ -145,7 +144,7 @@ def _total(*outputs: Value) -> int | str | None:
 
 
 def size_in_bytes(value: Value) -> int | None:
-    """The size of a tensor whose shape and dtype are known."""
+    """Return a tensor's size in bytes, or None if its shape or dtype is unknown."""
     if value.stored_bytes is not None or value.stored_dtype:
         return value.stored_bytes
     shape = static_shape(value)
@@ -158,7 +157,7 @@ def size_in_bytes(value: Value) -> int | None:
 
 
 def count_flops(name: str, args: Mapping[str, Any], outputs: Sequence[Value]) -> int | None:
-    """The FLOPs of one call, whose `args` have a Value in place of each reference."""
+    """Count the FLOPs of one call, whose `args` have a Value in place of each reference."""
     facts = operator(name)
     try:
         return facts.flops(OpCall(facts.parameters, args, outputs)) if facts.flops else None
@@ -167,7 +166,7 @@ def count_flops(name: str, args: Mapping[str, Any], outputs: Sequence[Value]) ->
 
 
 def _described(node: Node) -> dict[str, Any]:
-    """A node's arguments as Values, and then the weights of the module that it calls."""
+    """Return a node's arguments as Values, followed by the weights of the module that it calls."""
     by_id = node.graph.root.by_id
 
     def value(ref: Ref) -> Value | None:
@@ -185,7 +184,7 @@ def _described(node: Node) -> dict[str, Any]:
 
 
 def _results(node: Node, facts: Operator) -> Sequence[Value]:
-    """A node's outputs, with those that its source left out where the table can tell them."""
+    """Return a node's outputs, with those that printed text omits if the table can infer them."""
     is_picked = any(node.graph.root.by_id[user].look.form == "pick" for user in node.users)
     is_whole = len(node.outputs) > 1 and all(value.kind != "unknown" for value in node.outputs)
     # Text does not say how long a list is, so one that looks whole may not be.

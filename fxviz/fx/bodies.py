@@ -33,7 +33,7 @@ _AOT_INPUTS: dict[str, Role] = {"ParamAOTInput": "parameter", "BufferAOTInput": 
 
 
 def signature_bindings(program: Any) -> dict[str, Binding]:
-    """By node name, for an ExportedProgram."""
+    """Map the node names in an ExportedProgram's signature to their roles and weight names."""
     signature = program.graph_signature
     bindings = {
         spec.arg.name: Binding("mutation", spec.target or "")
@@ -47,7 +47,7 @@ def signature_bindings(program: Any) -> dict[str, Binding]:
 
 
 def placeholder_binding(node: fx.Node) -> Binding:
-    """Without a signature, Dynamo and AOTAutograd still say where an input came from."""
+    """Find a placeholder's role from Dynamo's or AOTAutograd's metadata, with no signature."""
     description = node.meta.get("desc")
     if role := _AOT_INPUTS.get(type(description).__name__):
         return Binding(role, getattr(description, "target", ""))
@@ -60,7 +60,7 @@ def placeholder_binding(node: fx.Node) -> Binding:
 
 
 def fetch(owner: torch.nn.Module | None, target: Any) -> Any:
-    """The attribute that a `get_attr` or `call_module` node names, or None."""
+    """Return the attribute that a `get_attr` or `call_module` node names, or None."""
     found: Any = owner
     for part in str(target).split("."):
         found = getattr(found, part, None)
@@ -96,7 +96,7 @@ def has_graph(module: Any) -> bool:
 
 
 def wraps_program(module: Any) -> bool:
-    """Whether this is a partition that a backend has compiled, which keeps its own program."""
+    """Return whether a module is a partition that a backend compiled, with its own program."""
     return isinstance(module, torch.nn.Module) and all(
         hasattr(module, name) for name in ("backend_id", "original_module", "compile_specs")
     )
@@ -111,7 +111,7 @@ def called_module(node: fx.Node, module: Any) -> list[FxBody]:
 
 
 def passed_modules(node: fx.Node, owner: torch.nn.Module | None) -> list[FxBody]:
-    """The bodies among a call's arguments, at any depth of nesting."""
+    """Find the subgraphs among a call's arguments, at any depth of nesting."""
     flat = leaves(node.args)
     found = []
     for position, argument in enumerate(flat + leaves(node.kwargs)):

@@ -1,4 +1,4 @@
-"""Every private name of torch that reading live graphs needs. Each has a test of its own.
+"""Holds the private torch names that reading live graphs needs. Each has a test.
 
 When a release of torch moves one, this is the file to change.
 """
@@ -56,7 +56,7 @@ PUBLIC_MODULES = {
 # Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
 outside_modes = _disable_current_modes
 
-# What the node that enters inference mode returns. To leave it twice does no harm.
+# The result of the node that enters inference mode. Exiting it twice does no harm.
 InferenceMode = torch._C._InferenceMode
 # The stack of `vmap`, `grad` and `jvp`, and whether a tensor is one of their wrappers.
 transform_depth = _functorch.get_dynamic_layer_stack_depth
@@ -68,7 +68,7 @@ DIFFERENTIATING = ("_grad_increment_nesting", "autograd.grad")
 
 
 def saved_modes() -> Iterator[Callable[[], object]]:
-    """A function to put back each setting that a node may change. Call the last first."""
+    """Yield a function to restore each setting that a node may change. Call them in reverse."""
     c: Any = torch._C
     settings = [
         (c._set_fwd_grad_enabled, c._is_fwd_grad_enabled),
@@ -115,7 +115,7 @@ def _leave_autocasts(depth: int) -> None:
 
 
 def _leave_dual_levels(level: int) -> None:
-    """Some graphs enter one in C++, which Python's count misses. Only level 0 can exist."""
+    """Exit forward AD's level 0, the only one possible, even if a graph entered it in C++."""
     if level < 0:
         with contextlib.suppress(RuntimeError):  # None is open.
             torch._C._exit_dual_level(level=0)
@@ -123,22 +123,22 @@ def _leave_dual_levels(level: int) -> None:
 
 
 def table(module: torch.nn.Module, name: str) -> Any:
-    """The table called PARAMETERS, BUFFERS or MODULES, which can be written without `setattr`."""
+    """Return a module's PARAMETERS, BUFFERS or MODULES dict, to write to without `setattr`."""
     return getattr(module, name)
 
 
 def import_compiler() -> None:
-    """Export imports this when it is first called, which takes seconds."""
+    """Import Dynamo, which takes seconds, ahead of the first export."""
     import torch._dynamo  # noqa: F401
 
 
 def pytree_info(graph: fx.Graph) -> Any:
-    """How a tracer flattened the graph's inputs and results, or None."""
+    """Return how a tracer flattened the graph's inputs and results, or None."""
     return getattr(graph._codegen, "pytree_info", None)
 
 
 def version_of(tensor: torch.Tensor) -> int | None:
-    """Counts in-place writes, though not those made through `.data` or NumPy."""
+    """Return a tensor's count of in-place writes, which misses those through `.data` or NumPy."""
     return None if tensor.is_inference() else tensor._version
 
 
@@ -147,27 +147,27 @@ def set_version(tensor: torch.Tensor, version: int) -> None:
 
 
 def handle_of(holder: Any) -> int:
-    """The same for every Python wrapper of one generator or storage."""
+    """Return an id that is the same for every Python wrapper of one generator or storage."""
     return int(holder._cdata)
 
 
 def own_schema(target: Any) -> Any:
-    """Where an ATen, custom or Edge operator keeps its schema. Most other things give None."""
+    """Return the schema of an ATen, custom or Edge operator. Most other targets give None."""
     return getattr(target, "_schema", None)
 
 
 def overload_schemas(packet: Any) -> list[Any]:
-    """The schema of each overload of an OpOverloadPacket."""
+    """List the schema of each overload of an OpOverloadPacket."""
     return list(packet._schemas.values())
 
 
 def is_annotated(annotation: Any) -> bool:
-    """Whether a quantiser has taken a node, by its `meta["quantization_annotation"]`."""
+    """Return whether a quantiser has claimed a node, given its `quantization_annotation`."""
     return bool(annotation._annotated)
 
 
 def program_with(program: Any, module: fx.GraphModule, signature: Any, weights: Any) -> Any:
-    """A program with other parts. Its constructor would check the graph, and edit it."""
+    """Copy a program with other parts, bypassing its constructor, which would edit the graph."""
     twin = object.__new__(type(program))
     vars(twin).update(vars(program))
     twin._graph_module, twin._graph_signature = module, signature
@@ -176,7 +176,7 @@ def program_with(program: Any, module: fx.GraphModule, signature: Any, weights: 
 
 
 def settle_order(manager: Any) -> None:
-    """Sorts or checks a manager's passes as its call would, while constraints still name them."""
+    """Sort or check a pass manager's passes now, while its constraints still refer to them."""
     if not manager._validated:
         (getattr(manager, "solve_constraints", None) or manager.validate)()
 

@@ -1,4 +1,4 @@
-"""Reads an `fx.Graph` into a Graph, one node for one, and reuses what a pass has left alone."""
+"""Reads an `fx.Graph` into a Graph, node for node, reusing the nodes that a pass left alone."""
 
 from __future__ import annotations
 
@@ -18,7 +18,6 @@ from ..model.privacy import public
 from ..ops.builder import GraphBuilder
 from ..ops.labels import family_of
 from . import bodies, targets
-from . import bodies as roles
 from .compat import GUARDS
 from .origins import ScopeReader, class_name, parse_frames, surrounding_lines
 from .snapshot import snapshot_of
@@ -46,7 +45,10 @@ class Reuse:
         return known | {file: known.get(file, {}) | text for file, text in lines.items()}
 
     def copy(self, live: fx.Node, name: str, graph: Graph, refs: dict[fx.Node, Ref]) -> Node | None:
-        """The copy shares its `args` with the original, which tells a matcher that it is kept."""
+        """Copy the earlier stage's Node if its live node is unchanged, or return None.
+
+        The copy shares `args` with the original, which tells the matcher that it is kept.
+        """
         if self.earlier is None or graph.caller or live.op not in ("call_function", "call_method"):
             return None
         old, call = self.earlier.by_id.get(name), snapshot_of(self.earlier).calls.get(name)
@@ -89,7 +91,7 @@ _CONSTANTS = frozenset({torch.dtype, torch.device, torch.layout, torch.memory_fo
 
 
 class GraphReader:
-    """Reads one graph with its subgraphs. It holds what they share."""
+    """Reads one graph with its subgraphs, and holds the caches that they share."""
 
     def __init__(
         self, root: Graph, source: fx.Graph, computed: Mapping[fx.Node, Any], earlier: Graph | None
@@ -111,7 +113,7 @@ class GraphReader:
         self.root.lines = self.reuse.with_lines(lines)
 
     def call(self, node: fx.Node, callee: Any) -> tuple[str, str, bool, list[str]]:
-        """A call's target as text, its short name, custom aliasing and arguments' names."""
+        """Return a call's target text, short name, custom-view flag and argument names."""
         known = callee if isinstance(callee, str) else id(callee)
         key = (node.op, known, len(node.args), *node.kwargs)
         found = self.calls.get(key)
@@ -135,11 +137,11 @@ class _FxGraphReader:
         program: Any,
         path: str = "",
     ) -> None:
-        """`path` is that of `owner` in the model, where its attributes are named from there."""
+        """`path` is the dotted path of `owner` in the model, which prefixes its attributes."""
         self.path, self.graph = path, builder.graph
         self.reader, self.builder, self.source, self.owner = reader, builder, source, owner
         self.prefix = self.graph.prefix
-        self.bindings = roles.signature_bindings(program) if program else {}
+        self.bindings = bodies.signature_bindings(program) if program else {}
         self.mutations = {name for name, (role, _) in self.bindings.items() if role == "mutation"}
         self.read: dict[fx.Node, Node] = {}
         self.whole: dict[fx.Node, Ref] = {}
@@ -186,7 +188,7 @@ class _FxGraphReader:
 
     def _outputs(self, node: Node, live: fx.Node) -> None:
         value = self._value(live)
-        attribute = roles.fetch(self.owner, live.target) if live.op == "get_attr" else None
+        attribute = bodies.fetch(self.owner, live.target) if live.op == "get_attr" else None
         if is_packed_object(attribute):
             node.outputs = [self.reader.values.packed_object(attribute)]
             return
@@ -208,20 +210,20 @@ class _FxGraphReader:
 
     def _call(self, node: Node, live: fx.Node) -> None:
         op, reader = live.op, self.reader
-        module = roles.fetch(self.owner, live.target) if op == "call_module" else None
+        module = bodies.fetch(self.owner, live.target) if op == "call_module" else None
         callee = live.target if module is None else type(module)
         text, label, view, names = reader.call(live, callee)
         node.target = text
         self._arguments(node, live, names)
         if op == "placeholder":
-            self._source(node, self.bindings.get(live.name) or roles.placeholder_binding(live))
+            self._source(node, self.bindings.get(live.name) or bodies.placeholder_binding(live))
         elif op == "get_attr":
-            attribute = roles.fetch(self.owner, live.target)
+            attribute = bodies.fetch(self.owner, live.target)
             if bodies.has_graph(attribute) or bodies.wraps_program(attribute):
                 self.has_bodies = True
                 node.look = Look("body", text)
             else:
-                self._source(node, roles.attribute_binding(self.owner, text, self.path))
+                self._source(node, bodies.attribute_binding(self.owner, text, self.path))
         elif op == "call_module":
             node.target = str(live.target)
             self._module(node, live, module)
@@ -234,9 +236,10 @@ class _FxGraphReader:
         if node.role is None and live.name in self.bindings:
             node.role = self.bindings[live.name].role
 
-    def _source(self, node: Node, binding: roles.Binding) -> None:
+    def _source(self, node: Node, binding: bodies.Binding) -> None:
         self.builder.set_role(node, binding.role, self.reader.scopes.path(binding.name))
-        if node.live.meta.get("nn_module_stack"):  # It knows the modules' classes too.
+        # The stack also gives the modules' classes, so let `_context` set the scope.
+        if node.live.meta.get("nn_module_stack"):
             node.scope = None
 
     def _module(self, node: Node, live: fx.Node, module: Any) -> None:
@@ -296,7 +299,7 @@ class _FxGraphReader:
         return self.whole.get(live) or Ref(self.prefix + live.name)
 
     def _pick(self, node: Node, live: fx.Node) -> bool:
-        """Point a `getitem` at the one output that it takes. False if it does anything else."""
+        """Point a `getitem` at the one output that it takes. Return False for any other use."""
         source, key = live.args
         if not isinstance(source, fx.Node) or source not in self.read:
             return False
@@ -334,5 +337,5 @@ class _FxGraphReader:
             builder.close()
 
 
-# Each may fail alone, and the node keeps what the others found.
+# Each step may fail alone, and the node keeps what the other steps found.
 _STEPS = (_FxGraphReader._outputs, _FxGraphReader._call, _FxGraphReader._context)

@@ -13,7 +13,10 @@ from .nesting import Convention, Nest, flatten
 
 
 class Signature:
-    """The inputs that a graph's caller gives. `lifted` names those that its program gives."""
+    """The inputs that a graph's caller must pass.
+
+    `lifted` names the weights among its placeholders.
+    """
 
     def __init__(
         self,
@@ -22,7 +25,7 @@ class Signature:
         lifted: Container[str] = (),
         convention: Convention | None = None,
     ) -> None:
-        """`convention` is that of the call which a graph was recorded from."""
+        """`convention` describes the call that the graph was recorded from, if any."""
         self.convention = convention
         self.nodes = [n for n in graph.find_nodes(op="placeholder") if n.name not in lifted]
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
@@ -39,7 +42,7 @@ class Signature:
                 _check_settings(nest, self.convention.inputs)
                 return self._by_keys(tensors, nest, self.convention.inputs)
         if self.flat:
-            # Asked for late, since `call_spec` makes a new class each time.
+            # Read late, since `call_spec` makes a new class each time.
             spec = (self.program.call_spec if self.program else self.info).in_spec
             order = _keywords(spec)
             if set(order) == set(kwargs):
@@ -73,7 +76,7 @@ class Signature:
 
     @property
     def results(self) -> Nest | None:
-        """How the caller's results are nested, where the graph gives them as a flat list."""
+        """How the caller's results are nested, if the graph returns them as a flat list."""
         if self.convention:
             return self.convention.results
         spec = (
@@ -82,7 +85,7 @@ class Signature:
         return Nest.of_spec(spec) if spec else None
 
     def _by_keys(self, values: list[Any], given: Nest, recorded: Nest) -> dict[fx.Node, Any]:
-        """A dict's items may come in any order, and may be given without their dict."""
+        """Match values to placeholders by dict key, or by position if they came with no keys."""
         keys = given.keys
         ordered = recorded.ordered(values, keys) if any(keys) else values
         if ordered is None and any(recorded.keys):
@@ -97,7 +100,7 @@ class Signature:
 
 
 def _keywords(spec: TreeSpec | None) -> list[str]:
-    """As in torch's generated code, only a tuple and a dict are read as `(args, kwargs)`."""
+    """List a spec's keyword names. As in torch, only a tuple and a dict mean `(args, kwargs)`."""
     if not spec or [spec.child(i).type for i in range(spec.num_children)] != [tuple, dict]:
         return []
     return list(spec.child(1).context)

@@ -1,4 +1,4 @@
-"""Keeps fxviz's own runs from changing the user's tensors, random generators and logs."""
+"""Keeps fxviz's own runs from changing the user's tensors, random generators, modes and logs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .targets import schema_of
 
 
 def accelerator_in_use() -> str | None:
-    """The type of the accelerator, if it has been started. To read its state would start it."""
+    """Return the accelerator's type if it is initialised. Reading its state would initialise it."""
     if (device := torch.accelerator.current_accelerator()) is None:
         return None
     module = torch.get_device_module(device.type)
@@ -26,7 +26,7 @@ def accelerator_in_use() -> str | None:
 
 @contextlib.contextmanager
 def same_random_state() -> Iterator[None]:
-    """Puts back the global generators of torch, its accelerator, NumPy and Python."""
+    """Restore the global random generators of torch, its accelerator, NumPy and Python on exit."""
     numpy = sys.modules.get("numpy")
     python_state, numpy_state = random.getstate(), numpy and numpy.random.get_state()
     kind = accelerator_in_use()
@@ -45,7 +45,7 @@ def same_random_state() -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet_failures() -> Iterator[None]:
-    """Fake tensors log a traceback before they raise. Our warning says it in a line."""
+    """Silence the traceback that fake tensors log before they raise, since fxviz reports it."""
 
     def is_routine(record: logging.LogRecord) -> bool:
         return record.levelno < logging.WARNING
@@ -64,7 +64,7 @@ _UPDATES = ("training", "use_input_stats")
 
 @functools.cache
 def _writable(op: Any) -> tuple[list[tuple[int, str]], tuple[int, str] | None]:
-    """The arguments that an op writes, and the flag that turns its writing on, if it has one."""
+    """Return the arguments that an op writes to, and any flag argument that enables the writes."""
     schema = schema_of(op)
     arguments = list(enumerate(schema.arguments)) if schema else []
     declared = [(i, a.name) for i, a in arguments if a.alias_info and a.alias_info.is_write]
@@ -75,7 +75,7 @@ def _writable(op: Any) -> tuple[list[tuple[int, str]], tuple[int, str] | None]:
 
 
 def written_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-    """The arguments that this call of an op writes into, with lists taken apart."""
+    """List the arguments that this call of an op writes to, with lists flattened."""
     places, flag = _writable(op)
     if not places:
         return []
@@ -91,7 +91,7 @@ def written_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -
 
 
 def storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
-    """None for a tensor whose numbers are not in one block of its own, such as a sparse one."""
+    """Return a tensor's storage, or None for a sparse tensor or a wrapper subclass."""
     wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     return None if wrapper or tensor.layout is not torch.strided else tensor.untyped_storage()
 
@@ -101,14 +101,14 @@ def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
 
 
 class Backups:
-    """The earlier contents of tensors and generators."""
+    """Saves the contents of tensors and generators, and restores them later."""
 
     def __init__(self) -> None:
         self._contents: dict[int, tuple[Any, Any]] = {}
         self._versions: list[tuple[torch.Tensor, int]] = []
 
     def save(self, value: Any) -> None:
-        """Only the first call for a storage or a generator copies it."""
+        """Back up a tensor or a generator. Each storage or generator is copied only once."""
         if isinstance(value, torch.Generator):
             self._contents.setdefault(handle_of(value), (value, value.get_state()))
         elif isinstance(value, torch.Tensor) and not value.is_meta:
@@ -127,7 +127,8 @@ class Backups:
                 holder.set_state(copy)
             elif isinstance(holder, torch.Tensor):
                 holder.copy_(copy)
-            # What was saved in case it would be written may be in read-only memory.
+            # Write only if it changed, since a storage that was saved as a precaution may be
+            # read-only.
             elif not torch.equal(bytes_of(holder), copy):
                 if holder.nbytes() != len(copy):
                     holder.resize_(len(copy))

@@ -18,7 +18,13 @@ from .isolation import accelerator_in_use
 
 @contextlib.contextmanager
 def same_modes() -> Iterator[Callable[[Any], None]]:
-    """Gives a function that must be told each node's result, since that may be an open mode."""
+    """Restore autocast, grad mode, `vmap` and torch's other modes on exit.
+
+    Dynamo and export write a `with` block as two plain calls. If a node between them raises, or a
+    pass has removed the second, nothing leaves the mode.
+
+    Call the yielded function with each node's result, since that may be an open inference mode.
+    """
     with contextlib.ExitStack() as stack:
 
         def note(result: Any) -> None:
@@ -50,7 +56,7 @@ class OutsideTransforms:
             compat.push_transform(self._layers.pop())
 
     def inside(self, call: Callable[[], Any]) -> Any:
-        """Makes a call under the transforms, which may itself enter or leave one."""
+        """Call a function under the transforms again. The call may enter or leave one."""
         self.__exit__()
         try:
             return call()
@@ -59,7 +65,7 @@ class OutsideTransforms:
 
 
 def unwrapped(value: Any) -> Any:
-    """A value with the plain tensors behind those of `vmap`, `grad` and `jvp`, or else itself."""
+    """Replace the `vmap`, `grad` and `jvp` wrappers in a value with their plain tensors."""
     tensors = (leaf for leaf in compat.tree_leaves(value) if isinstance(leaf, torch.Tensor))
     if not any(map(compat.is_transformed, tensors)):
         return value

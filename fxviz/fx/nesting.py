@@ -1,4 +1,4 @@
-"""Takes the tensors out of a nested value, such as a dict or a cache, and puts others back.
+"""Splits a nested value into its tensors and its structure, and joins them again.
 
 A graph's inputs and results are flat lists of tensors, while a model's are tuples, dicts and
 objects such as a cache. `flatten` gives the tensors and a `Nest`, which is all the rest.
@@ -33,7 +33,7 @@ def _by_class(function: Callable[[type], T]) -> Callable[[type], T]:
 
 @_by_class
 def is_record(kind: type) -> bool:
-    """Whether instances of a class keep a model's data in their attributes."""
+    """Return whether instances of a class keep a model's data in their attributes."""
     if issubclass(kind, torch.nn.Module):
         return True
     if issubclass(kind, type | enum.Enum | types.ModuleType | torch.Tensor):
@@ -46,14 +46,14 @@ def is_record(kind: type) -> bool:
 
 @_by_class
 def slots_of(kind: type) -> tuple[str, ...]:
-    """The attributes that a class stores in `__slots__`."""
+    """List the attributes that a class stores in `__slots__`."""
     slotted = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
     members = (item for names in slotted for item in names.items())
     return tuple(name for name, member in members if type(member) is types.MemberDescriptorType)
 
 
 def attributes_of(record: Any) -> dict[str, Any]:
-    """A new dict of an object's attributes, whether they are in `__dict__` or in slots."""
+    """Return a new dict of an object's attributes, from both `__dict__` and its slots."""
     slots = {
         name: getattr(record, name) for name in slots_of(type(record)) if hasattr(record, name)
     }
@@ -61,7 +61,7 @@ def attributes_of(record: Any) -> dict[str, Any]:
 
 
 def is_shared_with_threads(attributes: dict[str, Any]) -> bool:
-    """An object with a lock or a queue, such as a logger's client, may be in use elsewhere."""
+    """Return whether an object holds a lock or a queue, and so may be in use by another thread."""
     kinds = {type(value) for value in attributes.values()}
     return any(str(kind.__module__).partition(".")[0] in _CONCURRENT for kind in kinds)
 
@@ -70,12 +70,12 @@ _SETTINGS = (bool, int, float, str)
 
 
 class _Slot:
-    """Stands for the next tensor. The class itself is the marker, so that it survives a pickle."""
+    """Marks a tensor's place. The class itself is the marker, so that it survives pickling."""
 
 
 @dataclass(frozen=True)
 class Nest:
-    """A nested value without its tensors."""
+    """The structure of a nested value, without its tensors."""
 
     spec: TreeSpec
     # For each leaf: `_Slot`, the Nest of an object that holds tensors, or the leaf itself.
@@ -85,11 +85,11 @@ class Nest:
 
     @classmethod
     def of_spec(cls, spec: TreeSpec) -> Nest:
-        """For a pytree whose every leaf is given to `fill`."""
+        """Make a Nest in which every leaf of a pytree is a tensor's place."""
         return cls(spec, (_Slot,) * spec.num_leaves)
 
     def fill(self, tensors: Iterable[Any]) -> Any:
-        """A new value of this form, with these in the places of its tensors."""
+        """Build a new value of this structure from the given tensors."""
         return self._fill(iter(tensors))
 
     def _fill(self, tensors: Iterator[Any]) -> Any:
@@ -120,7 +120,7 @@ class Nest:
         return [key for key, leaf in pairs for _ in range(_count(leaf))]
 
     def ordered(self, values: Sequence[Any], keys: Sequence[str]) -> list[Any] | None:
-        """Values with those `keys`, in the order of this Nest's. None if its keys are others."""
+        """Reorder values, which have `keys`, to match this Nest. Return None if the keys differ."""
         if sorted(keys) != sorted(wanted := self.keys):
             return None
         by_key: dict[str, deque[Any]] = defaultdict(deque)
@@ -160,13 +160,13 @@ class Convention(NamedTuple):
 
 
 def flatten(value: Any) -> tuple[list[torch.Tensor], Nest]:
-    """The tensors in a value, in order. A module's own weights are not among them."""
+    """Split a value into its tensors, in order, and a Nest. Modules' weights are left in it."""
     tensors: list[torch.Tensor] = []
     return tensors, _flatten(value, tensors, set(), None)
 
 
 def cloned(value: Any) -> Any:
-    """A nested value with copies of its tensors, and of the objects that hold them."""
+    """Copy a nested value's tensors, and the objects that hold them."""
     if isinstance(value, torch.Generator):
         return value.clone_state()
     tensors, nest = flatten(value)
@@ -174,7 +174,7 @@ def cloned(value: Any) -> Any:
 
 
 def copy_of(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor that is safe to write to. A weight that MKL has packed is shared, and not copied.
+    """Copy a tensor so that it is safe to write to, but share a weight that MKL has packed.
 
     Such a weight is an opaque column whose layout depends on its address. A product with a copy of
     it gives random numbers or a segfault, and no op writes to one.
@@ -212,10 +212,10 @@ def _keys(spec: TreeSpec, before: str = "") -> Iterator[str]:
 
 
 def _count(leaf: Any) -> int:
-    """How many tensors a leaf of a Nest stands for."""
+    """Count the tensors that one leaf of a Nest stands for."""
     return sum(map(_count, leaf.leaves)) if type(leaf) is Nest else leaf is _Slot
 
 
 def _container(kind: type) -> Any:
-    """The built-in container that a class extends, or `object`."""
+    """Return the built-in container that a class extends, or `object`."""
     return next(base for base in (OrderedDict, dict, list, tuple, object) if issubclass(kind, base))

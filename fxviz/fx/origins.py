@@ -23,7 +23,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def parse_frames(stack_trace: str) -> list[Frame]:
-    """Outermost first. torch's own frames stay only where there are no others."""
+    """Parse a stack trace, outermost first. Keep torch's frames only if there are no others."""
     return list(_frames(stack_trace))
 
 
@@ -144,7 +144,7 @@ class ScopeReader:
         return scope
 
     def path(self, raw: str) -> str:
-        """Dynamo's `L['self']._modules['layers'][0]` as `layers.0`."""
+        """Turn Dynamo's `L['self']._modules['layers'][0]` into `layers.0`."""
         variable = _VARIABLE.search(raw) if "[" in raw else None
         if variable is None:
             return raw

@@ -1,4 +1,4 @@
-"""Marks what a live graph's partitions hold, and what fell back."""
+"""Marks each op as delegated or fallback, from the partitions of its graph."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ REASON_KEY = "fxviz_reason"
 
 
 def mark_delegation(graph: Graph, backends: Mapping[str, str] | None = None) -> None:
-    """`backends` names the backend of each tag, for a graph that has only been tagged."""
+    """Mark a graph's partitions and fallbacks.
+
+    For a graph that is only tagged so far, `backends` maps each tag to its backend.
+    """
     lowered = backends is not None
     for node in graph.by_id.values():  # Outer calls come first, so the innermost backend wins.
         body = node.subgraphs[0] if node.subgraphs else None
@@ -43,7 +46,7 @@ def mark_fallbacks(nodes: Iterable[Node]) -> None:
 
 
 def mark_call(call: Node, body: Graph, backend: str | None, taken: bool) -> None:
-    """Makes a call a partition. `taken` is whether a backend runs its ops."""
+    """Mark a call as a partition. `taken` says whether a backend runs its ops."""
     call.backend, call.partition, call.status = backend, call.id, None
     if backend:
         call.look = Look("op", backend_name(backend))

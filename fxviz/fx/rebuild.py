@@ -1,4 +1,4 @@
-"""A new, runnable GraphModule from what a stage kept of its live graph."""
+"""Builds a new, runnable GraphModule from a stage's snapshot."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MAY_ALIAS = {"to", "reshape", "flatten", "contiguous", "getattr", "getitem", "a
 
 @functools.cache
 def _functional_twin(target: Any) -> tuple[Any, tuple[str, ...]]:
-    """The twin of an out variant that returns its results, and the arguments that it lacks."""
+    """Find an out variant's functional overload, and the out arguments that it does not take."""
     schema = schema_of(target)
     outs = (
         tuple(argument.name for argument in schema.arguments if argument.is_out) if schema else ()
@@ -44,7 +44,7 @@ def _functional_twin(target: Any) -> tuple[Any, tuple[str, ...]]:
 
 
 def without_out(node: Node, target: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
-    """A call that writes into planned memory, as one that returns its results."""
+    """Turn a call that writes into planned memory into one that returns its results."""
     functional, outs = _functional_twin(target)
     rest = {name: value for name, value in kwargs.items() if name not in outs}
     if outs and any(a.name == "dtype" for a in schema_of(functional).arguments if a.kwarg_only):
@@ -54,7 +54,11 @@ def without_out(node: Node, target: Any, kwargs: Any) -> tuple[Any, dict[str, An
 
 
 def rebuild(graph: Graph) -> fx.GraphModule:
-    """Weights are attributes, writes to state are `copy_` nodes, and partitions are submodules."""
+    """Build a GraphModule from a stage.
+
+    Weights become attributes, writes to state become `copy_` nodes, and partitions become
+    submodules.
+    """
     return _Rebuilder(graph, outermost=True).build()
 
 
@@ -141,7 +145,10 @@ class _Rebuilder:
                 self.made[used.live] = self.made[node.live]
 
     def _attribute(self, node: Node) -> Any:
-        """Parameters share the model's memory. Whatever running the module may write is a copy."""
+        """Return a weight for the new module.
+
+        It is a copy if running the module may write to it.
+        """
         value = self.snapshot.attributes.get(node.id)
         if isinstance(value, torch.Generator):
             return value.clone_state()
@@ -154,7 +161,7 @@ class _Rebuilder:
         return _parameter(value, differentiable=self.snapshot.convention is None)
 
     def _written_weights(self) -> set[str]:
-        """The nodes that an in-place op reaches, directly or through views."""
+        """Find the nodes that an in-place op writes to, directly or through views."""
         by_live = {node.live: node for node in self.source.nodes}
         written = {spec.target for spec in self.outputs if spec.kind.name.endswith("MUTATION")}
         found = {name for name, spec in self.inputs.items() if spec.target in written}
@@ -200,7 +207,7 @@ def _parameter(tensor: torch.Tensor, differentiable: bool = True) -> torch.nn.Pa
 
 
 def _copied(module: torch.nn.Module) -> Any:
-    """A called module may write to any of its tensors, and the graph does not show it."""
+    """Copy a called module with all its tensors, since the graph does not show what it writes."""
     parameters = {id(tensor) for tensor in module.parameters()}
     copies: dict[int, torch.Tensor] = {}
 

@@ -14,6 +14,7 @@ from ..model.bulk import in_bulk
 from ..model.errors import one_line, sentence
 from ..model.graph import Graph, Node
 from ..model.parts import Note
+from ..model.privacy import public
 from ..model.request import Request
 from .bodies import fetch, has_graph
 from .compat import GUARDS, FakeTensorMode, outside_modes, tree_map_only
@@ -32,7 +33,7 @@ from .weights import map_module
 def infer_values(
     graph: fx.Graph, owner: torch.nn.Module | None, request: Request
 ) -> tuple[dict[fx.Node, Any], dict[fx.Node, str]]:
-    """A value for each node that could be run, and the error of each that failed."""
+    """Run a graph on fake tensors, and return each node's value and each failed node's error."""
     inputs = Signature(graph).bind(request.args, request.kwargs)
     with restored(request.args, request.kwargs) as state, quiet_failures():
         run = _FakeRun(state)
@@ -72,7 +73,7 @@ class _FakeRun:
         return MISSING
 
     def _keep(self, value: Any) -> None:
-        """The user's code may store a fake tensor in anything that it can reach."""
+        """Save a value's state, since the user's code may store a fake tensor in it."""
         with outside_modes():
             self.state.keep(value)
 
@@ -121,7 +122,10 @@ def read_fx(
     owner: torch.nn.Module | None = None,
     convention: Convention | None = None,
 ) -> Graph:
-    """`owner` and `convention` are for a bare graph that was recorded from a call."""
+    """Read a GraphModule, `fx.Graph` or ExportedProgram.
+
+    Pass `owner` and `convention` for a bare graph that was recorded from a call.
+    """
     program = source if isinstance(source, torch.export.ExportedProgram) else None
     live = source if isinstance(source, fx.Graph) else source.graph
     owner = owning_module(source) if owner is None else owner
@@ -141,8 +145,9 @@ def read_fx(
     for failed, error in failures.items():
         text = mark_failure(graph.find(failed), sentence(error))
         graph.warnings.append(
-            f"Node {failed.name!r} failed on example_inputs with {text} "
-            "Its shape, and those that depend on it, are unknown."
+            public(f"Node {failed.name!r} failed on example_inputs with ")
+            + text
+            + public(" Its shape, and those that depend on it, are unknown.")
         )
     if program:
         declared = program.range_constraints.items()
@@ -152,16 +157,18 @@ def read_fx(
 
 
 def mark_failure(node: Node, error: str) -> str:
-    """Notes on a node the error that it raised and its inputs' shapes, and returns that text."""
+    """Add a note with a node's error and its inputs' shapes, and return the note's text."""
     used = (node.graph[id] for id in node.inputs)
     shapes = [f"{each.name}: {', '.join(map(str, each.outputs))}" for each in used if each.outputs]
-    text = error + f" Its inputs were {'; '.join(shapes)}." if shapes else error
+    text = (
+        error + public(" Its inputs were ") + "; ".join(shapes) + public(".") if shapes else error
+    )
     node.notes += (Note("Failed", text, "error"),)
     return text
 
 
 def _inherited(program: Any, graph: fx.Graph) -> Any:
-    """An earlier stage's program, if this graph still takes just the inputs that it names."""
+    """Return an earlier stage's program if its signature still fits this graph, or else None."""
     if program is None:
         return None
     names = {node.name for node in graph.find_nodes(op="placeholder")}

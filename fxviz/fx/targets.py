@@ -1,4 +1,4 @@
-"""Says what a node calls: its name as users know it, its arguments' names, and any observer."""
+"""Describes a node's target: its public name, its arguments' names, and an observer's range."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .compat import HigherOrderOperator, OpOverload, OpOverloadPacket, is_annota
 
 
 def schema_of(target: Any) -> Any:
-    """The schema of an ATen, custom or Edge operator, or None."""
+    """Return the schema of an ATen, custom or Edge operator, or None."""
     if isinstance(target, str | OpOverloadPacket):
         return None
     schema = compat.own_schema(target)
@@ -48,7 +48,7 @@ def target_text(target: Any) -> str:
 
 
 def short_name(target: Any) -> str:
-    """`aten.linear.default` as `linear`."""
+    """Shorten a target such as `aten.linear.default` to `linear`."""
     schema = schema_of(target)
     return str(schema.name).rpartition("::")[2] if schema else target_text(target).split(".")[-1]
 
@@ -62,7 +62,7 @@ def returns_several(target: Any) -> bool:
 
 
 def is_custom_view(target: Any) -> bool:
-    """Whether another library's operator says that it returns an input's memory.
+    """Return whether a custom operator's schema says that it returns an input's memory.
 
     torch's own operators are left to the table in `ops/`, so that a file gives the same answer.
     """
@@ -74,7 +74,7 @@ def is_custom_view(target: Any) -> bool:
 
 
 def argument_names(op: str, target: Any, count: int, keywords: Sequence[str]) -> list[str]:
-    """Names for `count` positional arguments: `arg0`, `arg1` and so on where none is certain."""
+    """Name `count` positional arguments, using `arg0`, `arg1` and so on where unsure."""
     if op == "placeholder":
         names = ["default"]
     elif op == "output":
@@ -126,7 +126,7 @@ def _signature_names(target: Any, count: int) -> list[str]:
 
 
 def _overload_names(name: str, count: int, keywords: Sequence[str]) -> list[str]:
-    """Builtins and tensor methods have no signature, but the ATen operator of that name has."""
+    """Name the arguments of a builtin or a tensor method from the ATen operator of that name."""
     packet = getattr(torch.ops.aten, name, None) if name.isidentifier() else None
     return _agreed_names(packet, count, keywords) if isinstance(packet, OpOverloadPacket) else []
 
@@ -146,12 +146,12 @@ def _agreed_names(packet: Any, count: int, keywords: Sequence[str]) -> list[str]
 
 
 def is_observer(module: Any) -> bool:
-    """An observer or a fake quantiser passes its input on, and keeps the range that it has seen."""
+    """Return whether a module is an observer or a fake quantiser."""
     return isinstance(module, torch.nn.Module) and hasattr(module, "calculate_qparams")
 
 
 def observer_look(module: Any) -> Look:
-    """It is drawn on its edge, as the quantise node that it will become."""
+    """Label an observer with its range. It is drawn like the quantise node that it will become."""
     holder = getattr(module, "activation_post_process", module)  # A fake quantiser holds one.
     low, high = (getattr(holder, name, None) for name in ("min_val", "max_val"))
     if getattr(holder, "is_dynamic", False):
@@ -166,7 +166,7 @@ def observer_look(module: Any) -> Look:
 
 
 def annotation_text(annotation: Any) -> str:
-    """Its own repr is so long that the one fact that matters would be cut off."""
+    """Format a quantisation annotation briefly. Its repr would be cut off before `_annotated`."""
     inputs = ", ".join(str(node) for node in getattr(annotation, "input_qspec_map", ()))
     output = getattr(annotation, "output_qspec", None) is not None
     return f"_annotated={is_annotated(annotation)}, inputs=[{inputs}], output={output}"

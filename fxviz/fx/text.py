@@ -1,4 +1,4 @@
-"""Any Python object as bounded text that holds no tensor's data."""
+"""Formats node metadata and other Python objects as short text that holds no tensor's data."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ITEMS = 12
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TENSOR_DATA = re.compile(r"\b(tensor|array)\(|Parameter containing")
 
-# Kept on the Node in a better form.
+# These keys are stored in the Node's own fields.
 _READ_ELSEWHERE = {"val", "example_value", "tensor_meta", "stack_trace", "nn_module_stack"}
 _READ_ELSEWHERE |= {"fwd_nn_module_stack"}
 
@@ -42,7 +42,7 @@ def meta_text(meta: Mapping[Any, Any]) -> dict[str, str]:
 
 @lru_cache(maxsize=256)
 def constant_text(value: Any) -> Text:
-    """For a dtype, a device and the like, of which a graph has few."""
+    """Format a dtype, a device or the like, with a cache, since a graph has few distinct ones."""
     return Text(bounded_text(value))
 
 
@@ -104,7 +104,7 @@ def _collection(value: Any, depth: int) -> str:
 
 
 def _origins(sources: Any) -> str:
-    """`from_node` as a chain of names. Its own repr is slow, and full of memory addresses."""
+    """Format `from_node` as a chain of names. Its repr is slow, and full of memory addresses."""
     chains = []
     for source in sources[:_ITEMS]:
         names = [source.name]
@@ -123,7 +123,7 @@ def _pair(value: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def _shared(value: Any) -> str:
-    """For an operator or a named function, which many nodes and every stage of a compile repeat."""
+    """Format an operator or a function, with a cache, since many nodes repeat it."""
     return _text(value)
 
 
@@ -132,7 +132,7 @@ def _functions(stack: Any) -> str:
 
 
 def graph_argument(argument: Any) -> str:
-    """The expression by which Dynamo reached a graph's input, such as `L['x']`."""
+    """Return the source expression of a Dynamo graph's input, such as `L['x']`."""
     name = getattr(getattr(argument, "source", None), "name", "")
     return str(name() if callable(name) else name)
 

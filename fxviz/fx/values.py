@@ -25,7 +25,7 @@ _NONE = Value("none", text="None")
 
 
 def traced_value(meta: Mapping[str, Any]) -> Any:
-    """The value of a node, wherever its tracer put it, or MISSING."""
+    """Return a node's traced value from whichever meta key holds it, or MISSING."""
     if "val" in meta:
         return meta["val"]
     if "example_value" in meta:
@@ -35,14 +35,14 @@ def traced_value(meta: Mapping[str, Any]) -> Any:
 
 
 def is_packed(value: Any) -> bool:
-    """Whether a tensor stores other numbers than a plain one of its shape and dtype would."""
+    """Return whether a tensor is quantised, or is a subclass that holds inner tensors."""
     return isinstance(value, torch.Tensor) and (
         value.is_quantized or hasattr(value, "__tensor_flatten__")
     )
 
 
 def is_packed_object(value: Any) -> bool:
-    """Whether this is what `torch.ao` keeps a quantised linear layer or convolution in."""
+    """Return whether a value is the packed weight of a `torch.ao` linear layer or convolution."""
     return isinstance(value, torch.ScriptObject) and hasattr(value, "unpack")
 
 
@@ -53,7 +53,7 @@ def is_container(value: Any) -> bool:
 
 
 def leaves(value: Any) -> list[Any]:
-    """The parts of a nested value, in pytree order."""
+    """List the leaves of a nested value, in pytree order."""
     if not is_container(value):
         return [value]
     parts = value.values() if isinstance(value, dict) else value
@@ -61,7 +61,7 @@ def leaves(value: Any) -> list[Any]:
 
 
 def output_places(container: Any) -> dict[Any, int]:
-    """For each key whose item is exactly one of `leaves(container)`, which one it is."""
+    """Map each key or index whose item is a single leaf to its index in `leaves(container)`."""
     is_dict = isinstance(container, dict)
     places, place = {}, 0
     for key, item in container.items() if is_dict else enumerate(container):

@@ -1,4 +1,4 @@
-"""References to a stage's weights, and ways to tell whether they have changed since."""
+"""Refers to a stage's weights, and detects whether they have changed since."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .compat import (
     version_of,
 )
 
-# By storage and place, what `read_checksum` last found. It tells a stage that a weight is new.
+# The latest result of `read_checksum`, by storage and place. It reveals writes between stages.
 _LATEST: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictionary()
 # By storage, and then by a tensor's place and version.
 _DIGESTS: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictionary()
@@ -66,7 +66,7 @@ class Weight:
 
     @property
     def digest(self) -> int | None:
-        """A checksum that is worked out once for each version of a tensor, and holds no tensor."""
+        """A checksum of the values, computed once for each version of the tensor."""
         if self.former:
             return self.former[2]
         if not self.is_real or self.tensor.is_quantized:
@@ -96,7 +96,7 @@ class Weight:
             self.first_version = first.version
 
     def read_checksum(self) -> None:
-        """Reads the numbers anew, since the version misses a write through `.data` or NumPy."""
+        """Recompute the checksum, since the version misses a write through `.data` or NumPy."""
         if self.is_real and not self.tensor.is_quantized:
             self.checksum = checksum_of(self.tensor)
             _LATEST.setdefault(self.tensor.untyped_storage(), {})[self.place] = self.checksum
@@ -104,7 +104,7 @@ class Weight:
             known[self.place, version_of(self.tensor)] = self.checksum
 
     def was_written(self, checksums: dict[Any, int], last: bool) -> bool:
-        """Whether it is no longer what its stage had. `last` is whether no stage came later."""
+        """Return whether the weight changed after its stage. `last` says that no stage followed."""
         version = version_of(self.tensor)
         if self.checksum is None:
             return version != self.version
@@ -136,14 +136,14 @@ def checksum_of(tensor: torch.Tensor) -> int:
 
 
 def program_weights(program: Any) -> dict[str, Any]:
-    """What an ExportedProgram passes to its own placeholders, by their names."""
+    """Map an ExportedProgram's placeholder names to the weights that it passes to them."""
     held = {**program.constants, **program.state_dict}
     specs = program.graph_signature.input_specs
     return {spec.arg.name: held[spec.target] for spec in specs if spec.target in held}
 
 
 def map_module(module: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """A copy of a module with other tensors, and without the user's forward hooks."""
+    """Copy a module with `change` applied to each tensor, and without the user's forward hooks."""
     twin = object.__new__(type(module))
     state = vars(twin)
     for name, value in vars(module).items():
@@ -172,7 +172,7 @@ def alias_module(module: torch.nn.Module, weights: list[Weight]) -> Any:
 
 
 def free_target(target: str, for_code: bool = False) -> str:
-    """The name with `_` after each part that a member of a module would hide.
+    """Add `_` to each part of a dotted name that would clash with a member of `nn.Module`.
 
     `for_code` is for a GraphModule, which has more members, and prints its targets as Python.
     """
@@ -185,7 +185,7 @@ def free_target(target: str, for_code: bool = False) -> str:
 
 
 def hold(owner: torch.nn.Module, target: str, value: Any, is_buffer: bool = False) -> None:
-    """Makes empty modules along the way. It skips `setattr`, whose checks are slow."""
+    """Set a dotted attribute, making empty modules on the way. This skips the slow `setattr`."""
     *path, name = target.split(".")
     for part in path:
         inner = table(owner, MODULES).get(part)

@@ -1,8 +1,14 @@
-"""Finds which nodes of one graph became which of the next.
+"""Finds which nodes of one graph became which nodes of the next.
 
-`linking.match` tries evidence from the surest down, and collects what it finds in `pairs`: the same
-live node, a weight's name, a tracer's ancestry (`ancestry`), equal computations (`structure`), and
-then rewrites that are grown from the places where uses moved (`rewrites`). `side` indexes one graph
-for all of them. `checks` then flags what a pass broke, `outcome` carries delegation along the
-links, and `pipeline` joins successive stages.
+Two graphs go in. A Change comes out, whose links say what was kept, modified, replaced, removed or
+added:
+
+    change = match(before, after)
+
+`linking.match` tries evidence from the most to the least certain: the same live node, a weight's
+name, torch's `from_node` (`ancestry`), equal computations (`structure`), and then rewrites, found
+where uses moved (`rewrites`). `side` indexes each graph, and `pairs` holds the matches so far.
+
+`pipeline` links successive stages, `checks` flags what a pass broke, and `outcome` copies each op's
+delegation status along the links.
 """

@@ -1,4 +1,4 @@
-"""Evidence that nodes carry with them: `from_node` chains and debug handles."""
+"""Matches nodes by the history that torch records on them: `from_node` and debug handles."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _traceable(side: Side, index: int) -> bool:
 
 
 def ancestors(sources: Any) -> Iterator[Any]:
-    """All ancestors, nearest first."""
+    """Yield every ancestor in some `from_node` chains, nearest first."""
     queue = list(sources)
     for source in queue:
         yield source
@@ -50,7 +50,7 @@ def _head(sources: Any) -> Key | None:
 
 
 def descendants(matching: Matching) -> list[Descent]:
-    """Each (before, after) where the later node's chain names the earlier node, or its copy."""
+    """Find the pairs whose later node's `from_node` names the earlier node, or a copy of it."""
     before, after = matching.before, matching.after
     gone, fresh = matching.unmatched()
     fresh = [a for a in fresh if _traceable(after, a) and after.calls[a].from_node]
@@ -58,7 +58,7 @@ def descendants(matching: Matching) -> list[Descent]:
         return []
     gone = [b for b in gone if _traceable(before, b)]
     own = {(id_of(before.live_graph(b)), before.nodes[b].name): b for b in gone}
-    # A key that the earlier graph's own chains hold is from a freed graph whose id() it took.
+    # A key that the earlier graph's own chains hold is from a freed graph whose id() was reused.
     for b in gone:
         for source in ancestors(before.calls[b].from_node):
             own.pop(_key(source), None)
@@ -85,7 +85,7 @@ def descendants(matching: Matching) -> list[Descent]:
             elif copied is not None:
                 found.append((copied, a, "from_node"))
                 break
-    # A graph with no history cannot be told from its copy but by its nodes, nearly all of them.
+    # A graph with no history is taken for a copy only if nearly all of its nodes agree.
     for links in inferred.values():
         agreed = [(b, a) for b, a in links if b is not None]
         if len(agreed) >= 0.9 * len(links):
@@ -94,7 +94,7 @@ def descendants(matching: Matching) -> list[Descent]:
 
 
 def _with_picks(matching: Matching, found: list[Descent]) -> list[Descent]:
-    """A retrace makes each `getitem` along with its op, so nothing names the earlier ones.
+    """Add the earlier `getitem` nodes, which no `from_node` names since a retrace remakes them.
 
     Where the op became one op, they pair by index. Otherwise they are part of its rewrite.
     """
@@ -127,9 +127,10 @@ def _picks_from(side: Side, index: int, op: int) -> bool:
 
 
 def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
-    """Ops from the body of a `no_grad` region or of control flow name only its caller.
+    """Match the ops that were traced from a subgraph to that subgraph's nodes.
 
-    Each also bears a mark of the op whose run made it, so they line up with the body.
+    The `from_node` of an op from a `no_grad` region or from control flow names only the caller. Its
+    `torch_fn` and source line identify the op in the body.
     """
     old, new = matching.before.nodes, matching.after.nodes
     result: list[Descent] = []
@@ -147,22 +148,22 @@ def _into_bodies(matching: Matching, found: list[Descent]) -> list[Descent]:
         bodies = old[b].subgraphs[which : which + 1]
         waiting = [node for body in bodies for node in body.walk() if is_call(node)]
         start, origin = 0, None
-        for mark, run in groupby(made, lambda a: _mark(new[a])):
-            named = (i for i in range(start, len(waiting)) if _made_by(waiting[i], mark))
+        for label, run in groupby(made, lambda a: _trace_label(new[a])):
+            named = (i for i in range(start, len(waiting)) if _made_by(waiting[i], label))
             if (index := next(named, None)) is not None:
                 start, origin = index + 1, matching.before.graph.positions[waiting[index].id]
             result += [(origin, a, "structure") for a in run if origin is not None]
     return result
 
 
-def _mark(node: Node) -> tuple[str, str]:
-    """Its `torch_fn`. Out of `no_grad` or autocast that is the caller's, so also its line."""
+def _trace_label(node: Node) -> tuple[str, str]:
+    """Return a node's `torch_fn` and generated line. Under `no_grad` only the line is its own."""
     generated = node.source and node.source[-1].file.startswith("<eval_with_key>")
     return node.meta.get("torch_fn", ""), node.source[-1].code if generated else ""
 
 
-def _made_by(node: Node, mark: tuple[str, str]) -> bool:
-    torch_fn, line = mark
+def _made_by(node: Node, label: tuple[str, str]) -> bool:
+    torch_fn, line = label
     if line.startswith(f"{node.name} = "):
         return True
     return f".{node.target.partition('.')[2]}'" in torch_fn or node.meta.get("torch_fn") == torch_fn
@@ -186,11 +187,11 @@ def link_descendants(matching: Matching, found: list[Descent]) -> None:
 
 
 def families(matching: Matching) -> list[Family]:
-    """Unmatched nodes by their nearest common ancestor or, lacking one, by debug handle."""
+    """Group unmatched nodes by their nearest common ancestor, or else by debug handle."""
     sides = (matching.before, matching.after)
     lines: list[dict[int, list[Hashable]]] = []
     for side, free in zip(sides, matching.unmatched(), strict=True):
-        lines.append({i: _line(side, i) for i in free if _traceable(side, i)})
+        lines.append({i: _lineage(side, i) for i in free if _traceable(side, i)})
     known = [{key for line in side.values() for key in line} for side in lines]
     members: dict[Any, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
     for which in (0, 1):
@@ -205,11 +206,11 @@ def families(matching: Matching) -> list[Family]:
     ]
 
 
-def _line(side: Side, index: int) -> list[Hashable]:
+def _lineage(side: Side, index: int) -> list[Hashable]:
     call, node = side.calls[index], side.nodes[index]
     line: list[Hashable] = [(*_key(s), s.target) for s in ancestors(call.from_node)]
     if isinstance(call.debug_handle, int):
-        # Handles are small numbers, given out anew by later stages, so they need support.
+        # Later stages reuse handle numbers, so the module and source must agree too.
         line.append(("handle", call.debug_handle, node.module, tuple(node.source)))
     return line
 
@@ -217,12 +218,8 @@ def _line(side: Side, index: int) -> list[Hashable]:
 def pair_within(matching: Matching, family: Family) -> None:
     """Pair the members of a family that are plainly the same op."""
     old, new = matching.before.nodes, matching.after.nodes
-    by_op: dict[str, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for b in family.before:
-        by_op[old[b].look.label][0].append(b)
-    for a in family.after:
-        by_op[new[a].look.label][1].append(a)
-    for bs, as_ in by_op.values():
+    by_op = matching.by_key(family.before, family.after, lambda side, i: side.nodes[i].look.label)
+    for bs, as_ in by_op:
         if len(bs) != len(as_) or matching.in_place(bs[0], as_[0]):
             continue
         # A partitioner keeps names and changes the order. A retrace does the opposite.
@@ -234,7 +231,7 @@ def pair_within(matching: Matching, family: Family) -> None:
 
 
 def join_rest(matching: Matching, family: Family) -> None:
-    """What is left of a family on both sides is one rewrite."""
+    """Join a family's unmatched nodes into one rewrite, if both graphs have some."""
     bs = list(filter(matching.free_before, family.before))
     as_ = list(filter(matching.free_after, family.after))
     if bs and as_:

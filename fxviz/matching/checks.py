@@ -18,9 +18,10 @@ def flag_problems(change: Change) -> None:
     for link in change.links:
         kept = link.kind == "kept" and link.after[0] not in new_dead
         if kept and before.by_id[link.before[0]].args is after.by_id[link.after[0]].args:
-            continue  # The reader found it untouched.
+            # The reader shares `args` only with a node that it found unchanged.
+            continue
         olds = [before.by_id[id] for id in link.before]
-        had, was_dead = _Had.of(olds, has_values), not old_dead.isdisjoint(link.before)
+        had, was_dead = _EarlierMeta.of(olds, has_values), not old_dead.isdisjoint(link.before)
         for id in link.after:
             node = after.by_id[id]
             if node.look.form == "op" and not node.subgraphs and not sides[1].as_printed:
@@ -44,7 +45,7 @@ def _has_values(graph: Graph) -> bool:
     return 2 * sum(ops) > len(ops)
 
 
-class _Had(NamedTuple):
+class _EarlierMeta(NamedTuple):
     """The metadata that the earlier nodes of a link had, which the later ones should keep."""
 
     value: bool
@@ -53,7 +54,7 @@ class _Had(NamedTuple):
     is_added: bool
 
     @classmethod
-    def of(cls, olds: list[Node], graph_has_values: bool) -> _Had:
+    def of(cls, olds: list[Node], graph_has_values: bool) -> _EarlierMeta:
         snapshot = olds[0].graph.root.snapshot if olds else None
         kept = (snapshot.calls.get(old.id) for old in olds) if snapshot else ()
         value = any(call and call.has_value for call in kept) if olds else graph_has_values
@@ -62,7 +63,7 @@ class _Had(NamedTuple):
         return cls(value, any(old.source for old in olds), module, not olds)
 
 
-def _flag_losses(node: Node, had: _Had) -> None:
+def _flag_losses(node: Node, had: _EarlierMeta) -> None:
     advice = "Copy it from the node that this one replaced."
     snapshot = node.graph.root.snapshot
     lacks_value = snapshot and node.id in snapshot.calls and not snapshot.calls[node.id].has_value
@@ -92,13 +93,17 @@ def _flag_outputs(link: Link, before: Side, after: Side) -> None:
 
 
 def _same_shape(old: Value, new: Value) -> bool:
-    """A retrace may give a symbolic size another name."""
+    """Compare two shapes, ignoring symbols' names, which a retrace may change."""
     first, second = ([s if isinstance(s, int) else None for s in v.shape or ()] for v in (old, new))
     return first == second
 
 
 def _dead(graph: Graph, or_unread: bool = False) -> set[str]:
-    """A file does not say which ops have effects. `or_unread` then takes it that none has."""
+    """Find the ids of dead nodes.
+
+    A file does not say which ops have side effects, so there `or_unread` counts every unused op as
+    dead.
+    """
     if graph.snapshot:
         dead = {id for id, call in graph.snapshot.calls.items() if call.unused}
     else:

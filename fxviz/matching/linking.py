@@ -1,4 +1,4 @@
-"""Links two graphs, trying each kind of evidence from the surest to the least sure."""
+"""Links two graphs, trying each kind of evidence from the most to the least certain."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .structure import StructureMatcher, pair_signatures
 
 
 def match(before: Graph, after: Graph, moves: Sequence[Move] = ()) -> Change:
-    """`moves` is what a replace hook saw between the two, if anyone was watching."""
+    """Link two graphs' nodes. `moves` is what a replace hook recorded between them."""
     matching = Matching(*sides_of(before, after))
     _pair_identical(matching)
     edited = bool(matching.forward)
@@ -40,7 +40,7 @@ def match(before: Graph, after: Graph, moves: Sequence[Move] = ()) -> Change:
 
 
 def match_part(whole: Graph, part: Graph) -> Change:
-    """For nodes that were copied out of a graph with their names, as a partition's are."""
+    """Link a graph to a part that was copied from it with the same names, such as a partition."""
 
     def key(node: Node) -> tuple[str | None, ...]:
         if node.look.form == "weight":
@@ -77,10 +77,10 @@ def _pair_identical(matching: Matching) -> None:
 
 
 def compose(first: Change, second: Change) -> Change:
-    """The change from the start of `first` to the end of `second`.
+    """Join two changes into one, from the start of `first` to the end of `second`.
 
-    Links that share a node of the graph in between merge, and are as sure as the least sure of
-    them. The page has the same rule, and `tests/samples/changes.json` holds the two together.
+    Links that share a node of the middle graph merge, and take the weakest evidence among them. The
+    viewer has the same rule, and both are tested against `tests/samples/changes.json`.
     """
     links = first.links + second.links
     made = {id: index for index, link in enumerate(first.links) for id in link.after}

@@ -1,4 +1,4 @@
-"""Carries what lowering did to each op along the links, to the stages before and after it."""
+"""Copies each op's delegation status along the links, to the stages before and after lowering."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def spread_outcome(changes: Sequence[Change]) -> None:
 
 
 def partition_names(graph: Graph) -> dict[str, str]:
-    """A backend's name and a number, by the id of the call. The viewer numbers them alike."""
+    """Name each partition by its backend and number, as the viewer does. Keys are call ids."""
     calls = [node for node in graph.by_id.values() if node.partition == node.id]
     return {
         call.id: f"{backend_name(call.backend)} {number}" if call.backend else call.look.label
@@ -33,8 +33,8 @@ def partition_names(graph: Graph) -> dict[str, str]:
     }
 
 
-def _status(heirs: list[Node]) -> Status | None:
-    found = {node.status for node in heirs}
+def _status(successors: list[Node]) -> Status | None:
+    found = {node.status for node in successors}
     if len(found) <= 1:
         return next(iter(found), None)
     certain = "partial" in found or {"delegated", "fallback"} <= found
@@ -45,28 +45,30 @@ def _inherit(change: Change) -> None:
     change.before.inherits_status = True
     names = partition_names(change.after)
     for link in change.links:
-        heirs = [node for id in link.after if (node := change.after.by_id[id]).status]
-        backends = dict.fromkeys(node.backend for node in heirs if node.backend)
-        places = dict.fromkeys(names.get(n.partition, n.partition) for n in heirs if n.partition)
+        successors = [node for id in link.after if (node := change.after.by_id[id]).status]
+        backends = dict.fromkeys(node.backend for node in successors if node.backend)
+        places = dict.fromkeys(
+            names.get(n.partition, n.partition) for n in successors if n.partition
+        )
         olds = [node for id in link.before if is_operator(node := change.before.by_id[id])]
-        reason = _inherited_reason(olds, heirs)
+        reason = _inherited_reason(olds, successors)
         for node in olds:
-            node.status = _status(heirs)
+            node.status = _status(successors)
             node.backend = ", ".join(backends) or None
             node.partition = ", ".join(places) or None
             node.reason = reason
 
 
-def _inherited_reason(olds: list[Node], heirs: list[Node]) -> str | None:
-    """A reason is about the op that was refused, so any other op's must say which that was."""
-    refused = [node for node in heirs if node.reason]
+def _inherited_reason(olds: list[Node], successors: list[Node]) -> str | None:
+    """Derive a fallback reason for earlier ops from the later ops that were refused."""
+    refused = [node for node in successors if node.reason]
     if not refused:
         return None
     if len({node.target for node in olds}) > 1:
         labels = ", ".join(dict.fromkeys(node.look.label for node in refused))
         return f"It was rewritten, with other ops, into {labels}, which fell back."
-    if len(heirs) == 1 and all(_name(node) == _name(heirs[0]) for node in olds):
-        return heirs[0].reason
+    if len(successors) == 1 and all(_name(node) == _name(successors[0]) for node in olds):
+        return successors[0].reason
     return "\n".join(dict.fromkeys(f"{node.look.label}: {node.reason}" for node in refused))
 
 
@@ -75,7 +77,7 @@ def _name(node: Node) -> str:
 
 
 def _compare_lowerings(change: Change) -> None:
-    """An op that stays a fallback keeps its reason. One that changed sides is marked."""
+    """Mark the ops that gained or lost delegation, and keep the reasons of lasting fallbacks."""
     moved: dict[str, int | float | str] = {}
     for link in change.links:
         olds = [node for id in link.before if (node := change.before.by_id[id]).status]

@@ -1,9 +1,9 @@
-"""What is known so far about two graphs: nodes paired one for one, and rewritten groups."""
+"""Holds the matches found so far between two graphs: one-to-one pairs, and rewritten groups."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from ..model.change import Evidence, Link, LinkKind
 from .side import Side
@@ -48,7 +48,7 @@ class Groups:
 
 
 class Matching:
-    """In `groups`, a node of the later graph is `~index`, so the two sides never collide."""
+    """The matches between two graphs. In `groups`, a node of the later graph is `~index`."""
 
     def __init__(self, before: Side, after: Side) -> None:
         self.before, self.after = before, after
@@ -70,6 +70,16 @@ class Matching:
         self.groups.join(b, ~a)
         self.evidence.setdefault(b, evidence)
 
+    def by_key(
+        self, bs: Iterable[int], as_: Iterable[int], key: Callable[[Side, int], Hashable]
+    ) -> list[tuple[list[int], list[int]]]:
+        """Group some nodes of both graphs by a key, without those whose key is None."""
+        classes: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for which, (side, indexes) in enumerate(((self.before, bs), (self.after, as_))):
+            for index in indexes:
+                classes[key(side, index)][which].append(index)
+        return [members for found, members in classes.items() if found is not None]
+
     def free_before(self, b: int) -> bool:
         return b not in self.forward and b not in self.groups.parent
 
@@ -83,12 +93,12 @@ class Matching:
         )
 
     def in_place(self, b: int, a: int) -> bool:
-        """Whether both nodes are of one live graph, so that two objects are two nodes."""
+        """Return whether both nodes are in one live graph, where a new object means a new node."""
         graph = self.before.live_graph(b)
         return graph is not None and graph is self.after.live_graph(a)
 
     def slots(self, b: int, a: int) -> Iterator[tuple[int, int]]:
-        """What two nodes read in the same place of the same argument."""
+        """Pair the inputs that two nodes have at the same position of the same argument."""
         old, new = self.before.inputs_of(b), self.after.inputs_of(a)
         if len(old) == len(new):
             yield from ((x.node, y.node) for x, y in zip(old, new, strict=True))
@@ -103,7 +113,8 @@ class Matching:
 
     def is_modified(self, b: int, a: int) -> bool:
         if self.before.nodes[b].args is self.after.nodes[a].args and self.before.nodes[b].refs:
-            return False  # The reader found it untouched.
+            # The reader shares `args` only with a node that it found unchanged.
+            return False
         old, new = self.before.checksums(b), self.after.checksums(a)
         return bool(old and new and old != new) or self._calls_differ(b, a)
 

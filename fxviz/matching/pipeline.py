@@ -24,8 +24,8 @@ _MOST_LATEST = 16
 _MOST_PER_KEY = 8
 
 
-def nearest_kin(graph: Graph, others: Sequence[Graph]) -> Graph | None:
-    """The first of the live graphs that share most ancestors with this one, if any shares one."""
+def closest_by_ancestry(graph: Graph, others: Sequence[Graph]) -> Graph | None:
+    """Return the first of `others` that shares the most ancestors with `graph`, if any does."""
     own = _ancestry(graph) if others else set()
     shared = [len(own & _ancestry(other)) for other in others] if own else []
     return others[shared.index(max(shared))] if any(shared) else None
@@ -36,7 +36,7 @@ def has_ancestors(graph: Graph) -> bool:
 
 
 def _ancestry(graph: Graph) -> set[tuple[int, str]]:
-    """Its nodes and all that they came from, each as `from_node` names it."""
+    """Collect the `from_node` keys of a graph's nodes and of all their ancestors."""
     if not graph.snapshot:
         return set()
     found = {(id(getattr(node.live, "graph", node)), node.name) for node in graph.nodes}
@@ -45,8 +45,8 @@ def _ancestry(graph: Graph) -> set[tuple[int, str]]:
     return found
 
 
-class _Aside:
-    """The last stages of methods that no pass has touched of late, by what may ask for them."""
+class _IdleMethods:
+    """Holds the last stages of methods that no recent pass touched, by path and graph id."""
 
     def __init__(self) -> None:
         self.graphs: dict[Graph, None] = {}
@@ -75,7 +75,7 @@ class Pipeline(Contents):
         super().__init__([])
         self.special = special
         self.latest: list[Graph] = []
-        self._aside = _Aside()
+        self._idle = _IdleMethods()
         # The name of the first stage of the last source, if that was a pipeline itself.
         self._start: str | None = None
         # Each name that is taken, with the last number that was put after it.
@@ -84,26 +84,26 @@ class Pipeline(Contents):
         self.stage_counts: Counter[tuple[str, ...]] = Counter()
 
     def copy(self) -> Pipeline:
-        twin = Pipeline(self.special)
-        twin.graphs, twin.changes = self.graphs[:], self.changes[:]
-        twin.warnings, twin.latest = self.warnings[:], self.latest
-        twin._names = dict(self._names)
-        return twin
+        copy = Pipeline(self.special)
+        copy.graphs, copy.changes = self.graphs[:], self.changes[:]
+        copy.warnings, copy.latest = self.warnings[:], self.latest
+        copy._names = dict(self._names)
+        return copy
 
     @property
     def method_count(self) -> int:
-        return len(self.latest) + len(self._aside.graphs)
+        return len(self.latest) + len(self._idle.graphs)
 
     def recall(self, path: tuple[str, ...], live: object) -> None:
         """Bring back into `latest` the stage on this path, or the one read from this live graph."""
-        self.latest = self.latest + self._aside.take([path, ("own", id(live))])
+        self.latest = self.latest + self._idle.take([path, ("own", id(live))])
 
-    def recall_kin(self, graphs: Iterable[Graph]) -> None:
+    def recall_ancestors(self, graphs: Iterable[Graph]) -> None:
         """Bring back into `latest` the stages that these graphs may have come from."""
-        for graph in graphs if self._aside.graphs else ():
+        for graph in graphs if self._idle.graphs else ():
             ids = sorted({graph_id for graph_id, _ in _ancestry(graph)})
             keys = [graph.path, *(("own", each) for each in ids), *ids]
-            self.latest = self.latest + self._aside.take(keys)
+            self.latest = self.latest + self._idle.take(keys)
 
     def _take(self, graph: Graph, wanted: str) -> None:
         """Append a graph as `wanted`, or as `wanted (2)` and so on if that name is taken."""
@@ -123,9 +123,13 @@ class Pipeline(Contents):
     def add(
         self, name: str, stage: Contents, link: Callable[[Graph, Graph], Change] = match
     ) -> None:
-        """The stage's graphs become ours, and are renamed."""
-        if self._is_rival(stage):
-            # A graph has one stage before it, and a last stage's is now the other pipeline's last.
+        """Add a stage's graphs under `name`, and link each to the stage before.
+
+        They are renamed.
+        """
+        if self._is_alternative(stage):
+            # A graph has one parent, so link the two pipelines' last stages in place of these
+            # links.
             stage.changes = [change for change in stage.changes if change.after.outgoing]
             ends = [graph for graph in stage.graphs if not graph.outgoing]
         else:
@@ -139,10 +143,10 @@ class Pipeline(Contents):
             earlier = earlier or [old for old in self.latest if old.path[-1:] == graph.path[-1:]]
             if not earlier and len(self.latest) == len(firsts) == 1:
                 earlier = self.latest
-            elif len(self.latest) + len(firsts) > 2 and not nearest_kin(graph, earlier):
-                # A lone program does not know which method it will be.
-                kin = nearest_kin(graph, self.latest)
-                earlier = [kin] if kin else earlier
+            elif len(self.latest) + len(firsts) > 2 and not closest_by_ancestry(graph, earlier):
+                # A single program has no method name yet, so match it by its ancestors.
+                related = closest_by_ancestry(graph, self.latest)
+                earlier = [related] if related else earlier
             same_kind = [old for old in earlier if old.kind == graph.kind]
             if earlier:
                 self._link((same_kind or earlier)[0], graph, link)
@@ -153,7 +157,7 @@ class Pipeline(Contents):
         superseded = {id(change.before) for change in stage.changes}
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
-        self.latest, self._aside = firsts if stage.outline or ends else leaves, _Aside()
+        self.latest, self._idle = firsts if stage.outline or ends else leaves, _IdleMethods()
 
     @in_bulk()
     def advance(
@@ -163,17 +167,17 @@ class Pipeline(Contents):
         path: tuple[str, ...],
         link: Callable[[Graph, Graph], Change],
     ) -> None:
-        """Adds a stage of one graph to the method at `path`. The others stay where they are."""
+        """Add a stage of one graph to the method at `path`, and leave the other methods alone."""
         (graph,) = stage.graphs
-        graph.path, before, aside = path, self.latest, self._aside
+        graph.path, before, idle = path, self.latest, self._idle
         self.latest = [old for old in before if old.path == path]
         several = len(before) > len(self.latest)
         self.add(f"{name}: {path[-1]}" if several else name, stage, link)
         latest = list(({old.path: old for old in before} | {path: graph}).values())
         for old in latest[:-_MOST_LATEST]:
             if old is not graph:
-                aside.put(old)
-        self.latest, self._aside = [each for each in latest if each not in aside.graphs], aside
+                idle.put(old)
+        self.latest, self._idle = [each for each in latest if each not in idle.graphs], idle
 
     def branch(
         self,
@@ -182,7 +186,7 @@ class Pipeline(Contents):
         before: Graph | None,
         link: Callable[[Graph, Graph], Change],
     ) -> None:
-        """Adds a stage of one graph, made from any earlier stage or from none."""
+        """Add a stage of one graph that was made from any earlier stage, or from none."""
         (graph,) = stage.graphs
         self._take(graph, name)
         if before:
@@ -190,8 +194,8 @@ class Pipeline(Contents):
         self.warnings += [public(f"{graph.name}: ") + warning for warning in stage.warnings]
         self.latest = [graph]
 
-    def _is_rival(self, stage: Contents) -> bool:
-        """Whether a pipeline is another try at the one before it, and does not go on from it."""
+    def _is_alternative(self, stage: Contents) -> bool:
+        """Return whether a pipeline is an alternative to the previous one, not its continuation."""
         if not stage.changes or stage.outline or not self.latest:
             return False
         first = stage.graphs[0]

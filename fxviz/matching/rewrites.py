@@ -16,15 +16,15 @@ from typing import Any, NamedTuple
 from ..model.change import Evidence
 from .pairs import Matching
 from .side import Side, is_call
-from .structure import twins
+from .structure import first_duplicates
 
 
 class Move(NamedTuple):
-    """The uses of one live node went to another."""
+    """Records that the uses of one live node moved to another."""
 
     source: Any
     heir: Any
-    # Whether the heir was an input of the source, which was thus skipped and not replaced.
+    # Whether `heir` was an input of the source, which was thus skipped and not replaced.
     bypass: bool
 
 
@@ -33,7 +33,7 @@ class RewriteFinder:
         self.matching = matching
         self.before, self.after = matching.before, matching.after
         self.moves = moves
-        # Nodes whose change is their own: a bypassed no-op, and an insertion as `~index`.
+        # Nodes that belong to no rewrite: a bypassed no-op, and an insertion as `~index`.
         self.apart: set[int] = set()
         # Members of the rewrites that were found here, and so may grow.
         self.anchored: set[int] = set()
@@ -53,7 +53,7 @@ class RewriteFinder:
                 if matching.forward.get(x) != y and x not in hooked:
                     anchors.append((x, y, evidence))
         gone, fresh = map(set, matching.unmatched())
-        for b, a, evidence in anchors:  # Merging twins appends more.
+        for b, a, evidence in anchors:  # Merging duplicates appends more.
             if (b, a) in self.skips and a in fresh and not self._has_weights(b):
                 self.apart.add(b)
             elif b in gone and a in fresh:
@@ -71,36 +71,36 @@ class RewriteFinder:
             return []
         old = {node.live: b for b, node in enumerate(self.before.nodes)}
         new = {node.live: a for a, node in enumerate(self.after.nodes)}
-        # Walking back in time, so that a node which came and went leads on to its successor.
-        heirs: dict[Any, dict[int, bool]] = defaultdict(dict)
+        # Walk backwards, so that a node that was added and then replaced leads to its successor.
+        successors: dict[Any, dict[int, bool]] = defaultdict(dict)
         for source, heir, bypass in reversed(self.moves):
             if bypass and source in old:
                 self.apart.add(old[source])
                 self.skipped_to[old[source]] = old.get(heir)
-            later = {new[heir]: False} if heir in new else heirs.get(heir, {})
-            heirs[source].update({a: bypass or skipped for a, skipped in later.items()})
+            later = {new[heir]: False} if heir in new else successors.get(heir, {})
+            successors[source].update({a: bypass or skipped for a, skipped in later.items()})
         anchors: list[tuple[int, int, Evidence]] = []
-        for source, found in heirs.items():
+        for source, found in successors.items():
             if source in old:
                 anchors += [(old[source], a, "hook") for a in found]
                 self.skips.update((old[source], a) for a, bypass in found.items() if bypass)
             elif source in new:
                 self.apart.update(~a for a in found)
         # A node that still has other users was not replaced. One of its users was rewired.
-        survivors = (live for live in heirs if live in old and live in new)
+        survivors = (live for live in successors if live in old and live in new)
         in_use = {old[live] for live in survivors if self.after.nodes[new[live]].users}
         self.matching.moved.update((b, a) for b, a, _ in anchors if b not in in_use)
         return anchors
 
     @cached_property
-    def _twins(self) -> list[int]:
-        return twins(self.before)
+    def _duplicates(self) -> list[int]:
+        return first_duplicates(self.before)
 
     def _bypassed(self, b: int, a: int, evidence: Evidence) -> list[tuple[int, int, Evidence]]:
-        """The uses of `b` went to a node that was there before."""
+        """Handle a node `b` whose uses moved to an existing node, and return any new anchors."""
         matching = self.matching
         survivor = matching.backward.get(a)
-        if survivor is not None and self._twins[survivor] == self._twins[b]:
+        if survivor is not None and self._duplicates[survivor] == self._duplicates[b]:
             matching.join(b, a, evidence)
             return [(x, y, evidence) for x, y in matching.slots(b, a) if x not in matching.forward]
         # As when a batch norm is folded into the weights of the convolution before it.
@@ -127,7 +127,7 @@ class RewriteFinder:
         )
 
     def _users(self, side: Side, index: int) -> list[int]:
-        """A node's users, as they were without the bypassed nodes and the insertions."""
+        """List a node's users, looking through bypassed and inserted nodes."""
         found, pending = [], [(index, user) for user in side.users[index]]
         for source, user in pending:
             inserted = side is self.after and ~user in self.apart and self.matching.free_after(user)

@@ -1,4 +1,4 @@
-"""One graph of a comparison, indexed for matching. Nodes are numbered in `walk()` order."""
+"""Indexes one graph of a comparison for matching. Nodes are numbered in `walk()` order."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ class Input(NamedTuple):
 
 
 def runs_in_place(graph: Graph) -> bool:
-    """Whether a subgraph is just a piece of its caller's graph, as a partition is."""
+    """Return whether a subgraph is just a piece of its caller's graph, as a partition is."""
     return graph.caller is not None and graph.kind in ("partition", "module")
 
 
 class Side:
     def __init__(self, graph: Graph, as_printed: bool = False) -> None:
-        """`as_printed` leaves out of the matching what the graph's printed text would not say."""
+        """With `as_printed`, ignore whatever the graph's printed text would not show."""
         self.graph, self.as_printed = graph, as_printed
         self.nodes = list(graph.by_id.values())
         calls = graph.snapshot.calls if graph.snapshot else {}
@@ -54,19 +54,19 @@ class Side:
         return ref
 
     def maker(self, id: str) -> str:
-        """The node that makes a node's value, which may only be carried across a border."""
+        """Return the id of the node that computes a value, looking through partition borders."""
         ref = self.carried.get(id)
         return self._resolve(ref).node if ref else id
 
     def is_border(self, index: int) -> bool:
-        """Whether a node exists only because a partition does."""
+        """Return whether a node exists only because a partition does."""
         node = self.nodes[index]
         if node.subgraphs:
             return runs_in_place(node.subgraphs[0])
         return node.id in self.carried or (node.op == "output" and runs_in_place(node.graph))
 
     def inputs_of(self, index: int) -> list[Input]:
-        """What a node reads, looking through the borders of partitions."""
+        """List what a node reads, looking through partition borders."""
         positions, refs = self.graph.positions, self.nodes[index].refs
         if len(self.nodes) > len(self.graph.nodes) and not self.is_border(index):
             refs = [(arg, self._resolve(ref)) for arg, ref in refs]
@@ -89,7 +89,7 @@ class Side:
         return result
 
     def exits(self, ids: Sequence[str]) -> list[Node]:
-        """The ops among some nodes whose results others use, in order. A border is no user."""
+        """List the ops among `ids` whose results are used outside them, in order."""
         inside = sorted(self.graph.positions[id] for id in ids)
         members, nodes = set(inside), self.nodes
 
@@ -101,7 +101,7 @@ class Side:
         return [nodes[index] for index in inside if is_call(nodes[index]) and leaves(index)]
 
     def literals(self, index: int) -> str:
-        """A node's arguments without its references, or defaults that were spelled out."""
+        """Format a node's arguments for comparison, without references or default values."""
         if self.as_printed:
             return repr(_plain(list(self.nodes[index].args.values())))
         if index not in self._literals:
@@ -121,7 +121,7 @@ class Side:
         return tuple(node.source)
 
     def checksums(self, index: int) -> list[int]:
-        """Those of a node's own weights, which only a recorder takes."""
+        """Return the checksums of a node's own weights, which only a recording has."""
         snapshot = self.graph.snapshot
         return snapshot.checksums(self.nodes[index].id) if snapshot else []
 
@@ -130,13 +130,13 @@ class Side:
 
 
 def sides_of(before: Graph, after: Graph) -> tuple[Side, Side]:
-    """If just one of the two was read from text, both are taken as printed."""
+    """Index two graphs. If just one was read from text, both are compared as printed."""
     mixed = not (before.snapshot and after.snapshot) and _naming_differs(before, after)
     return Side(before, mixed), Side(after, mixed)
 
 
 def _naming_differs(*graphs: Graph) -> bool:
-    """Text has no schemas, so it numbers the arguments that other sources name."""
+    """Return whether one graph numbers arguments that the other names, as printed text does."""
     old, new = ({(n.target, "arg0" in n.args) for n in g.walk() if n.args} for g in graphs)
     only_new = new - old
     return any((target, not numbered) in only_new for target, numbered in old - new)

@@ -1,4 +1,4 @@
-"""Pairs nodes by what they compute and where they stand, for graphs that share no history.
+"""Pairs nodes by what they compute and by their neighbours, for graphs with no shared history.
 
 Names only break ties. After a decomposition, most shared names belong to another module.
 """
@@ -15,7 +15,7 @@ from .side import Side, is_call, runs_in_place
 
 
 def pair_signatures(matching: Matching) -> None:
-    """Weights by their names in the model; inputs and the output by name, else by position."""
+    """Pair weights by their names in the model, and inputs and the output by name or position."""
     old, new = matching.before.nodes, matching.after.nodes
     if _are_copies(matching.before, matching.after):
         for index in range(len(old)):
@@ -41,7 +41,7 @@ def pair_signatures(matching: Matching) -> None:
 
 
 def _are_copies(before: Side, after: Side) -> bool:
-    """Whether two files list the same nodes in the same order, which leaves nothing to infer."""
+    """Return whether two files list the same nodes in the same order."""
     if before.graph.snapshot or after.graph.snapshot or len(before.nodes) != len(after.nodes):
         return False
 
@@ -54,15 +54,15 @@ def _are_copies(before: Side, after: Side) -> bool:
 
 
 def _pair_weights(matching: Matching, gone: list[int], fresh: list[int]) -> None:
-    """Weights that look alike pair in order: copies in several partitions, or nameless ones."""
-    old, new = matching.before.nodes, matching.after.nodes
-    alike: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for which, (nodes, indexes) in enumerate(((old, gone), (new, fresh))):
-        for index in indexes:
-            if (node := nodes[index]).look.form == "weight":
-                shape = node.outputs[0].shape if node.outputs else None
-                alike[node.module, node.look.label, shape][which].append(index)
-    for bs, as_ in alike.values():
+    """Pair weights of the same name and shape in order. Copies and unnamed weights can repeat."""
+
+    def key(side: Side, index: int) -> Hashable:
+        node = side.nodes[index]
+        shape = node.outputs[0].shape if node.outputs else None
+        return (node.module, node.look.label, shape) if node.look.form == "weight" else None
+
+    new = matching.after.nodes
+    for bs, as_ in matching.by_key(gone, fresh, key):
         for b, a in zip(bs, as_, strict=False):
             matching.pair(b, a, "structure")
         for a in as_[len(bs) :] if bs else ():
@@ -73,7 +73,7 @@ def _pair_weights(matching: Matching, gone: list[int], fresh: list[int]) -> None
 
 
 def _pair_placeholders(matching: Matching) -> None:
-    """Text without a signature shows a weight as one more input, under the same name."""
+    """Pair placeholders by name, since text with no signature shows a weight as an input."""
     old, new = matching.before.nodes, matching.after.nodes
     gone, fresh = matching.unmatched()
     named = {new[a].id: a for a in fresh if new[a].op == "placeholder" and not new[a].graph.caller}
@@ -82,8 +82,8 @@ def _pair_placeholders(matching: Matching) -> None:
             matching.pair(b, named[old[b].id], "structure")
 
 
-def twins(side: Side) -> list[int]:
-    """For each node, the first node that computes the same from the same inputs."""
+def first_duplicates(side: Side) -> list[int]:
+    """Map each node to the first node that makes the same call on the same inputs."""
     first: dict[Hashable, int] = {}
     result = list(range(len(side.nodes)))
     for index, node in enumerate(side.nodes):
@@ -120,26 +120,26 @@ class StructureMatcher:
         return False
 
     def _pair_equal_computations(self) -> None:
-        """The same call on paired inputs. Program order makes one sweep enough."""
+        """Pair equal calls on paired inputs. One sweep in program order is enough."""
         before, after, matching = self.before, self.after, self.matching
-        twin = twins(before)
+        first_of = first_duplicates(before)
         gone, fresh = matching.unmatched()
         candidates: dict[Hashable, dict[str, int]] = defaultdict(dict)
         for b in gone:
             node = before.nodes[b]
             if is_call(node) and not _inside_control_flow(node):
-                inputs = tuple((twin[input.node], input.output) for input in before.inputs[b])
+                inputs = tuple((first_of[input.node], input.output) for input in before.inputs[b])
                 candidates[_call(before, b), inputs][node.name] = b
         for a in fresh:
             node, reads = after.nodes[a], after.inputs[a]
             if _inside_control_flow(node) or any(i.node not in matching.backward for i in reads):
                 continue
-            inputs = tuple((twin[matching.backward[i.node]], i.output) for i in reads)
+            inputs = tuple((first_of[matching.backward[i.node]], i.output) for i in reads)
             if named := candidates.get((_call(after, a), inputs)):
                 self._pair(named.pop(node.name if node.name in named else next(iter(named))), a)
 
     def _spread(self, queue: list[tuple[int, int]]) -> None:
-        """From each pair to its neighbours that agree. Inputs go first: they are unambiguous."""
+        """Extend each pair to its matching neighbours. Inputs go first, as they are unambiguous."""
         old, new = self.before.nodes, self.after.nodes
         upward, downward = queue, queue[:]
         while upward or downward:
@@ -158,11 +158,11 @@ class StructureMatcher:
     def _sole_users(self, b: int, a: int) -> list[tuple[int, int]]:
         bs = list(dict.fromkeys(filter(self.matching.free_before, self.before.users[b])))
         as_ = list(dict.fromkeys(filter(self.matching.free_after, self.after.users[a])))
-        classes = self._classes(bs, as_, _call)
+        classes = self.matching.by_key(bs, as_, _call)
         return [(xs[0], ys[0]) for xs, ys in classes if len(xs) == len(ys) == 1]
 
     def _bodies(self, old: Node, new: Node) -> list[tuple[int, int]]:
-        """The inputs and outputs of two paired calls' subgraphs, and the picks of their results."""
+        """Pair the inputs and outputs of two paired calls' subgraphs, and their `getitem` users."""
         found = []
         if old.subgraphs and len(old.subgraphs) == len(new.subgraphs):
             lists = [
@@ -180,20 +180,11 @@ class StructureMatcher:
                     ]
         return found
 
-    def _classes(
-        self, bs: list[int], as_: list[int], key: Callable[[Side, int], Hashable]
-    ) -> list[tuple[list[int], list[int]]]:
-        classes: dict[Hashable, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        for which, (side, indexes) in enumerate(((self.before, bs), (self.after, as_))):
-            for index in indexes:
-                classes[key(side, index)][which].append(index)
-        return [members for found, members in classes.items() if found is not None]
-
     def _pair_classes(self, key: Callable[[Side, int], Hashable]) -> list[tuple[int, int]]:
-        """Where both graphs have equally many of one call left, they pair in program order."""
+        """Pair the nodes that share a key in program order, if both graphs have equally many."""
         return [
             pair
-            for bs, as_ in self._classes(*self.matching.unmatched(), key)
+            for bs, as_ in self.matching.by_key(*self.matching.unmatched(), key)
             if len(bs) == len(as_)
             for pair in zip(bs, as_, strict=True)
             if self._pair(*pair)
@@ -214,7 +205,7 @@ class StructureMatcher:
         return node.name, _call(side, index), tuple(node.outputs)
 
     def _pair_partitions(self) -> list[tuple[int, int]]:
-        """Two partitions are the same one if each holds most of the other's ops."""
+        """Pair two partitions if each holds most of the other's ops."""
         shared: Counter[tuple[Any, Any]] = Counter()
         for b, a in self.matching.forward.items():
             old, new = self.before.nodes[b], self.after.nodes[a]

@@ -1,12 +1,14 @@
-"""What an operator is, told from its name alone. Nothing here imports torch.
+"""Describes operators from their names alone, without importing torch.
 
-A file holds only an operator's name, so every fact comes from that name, for live graphs too.
-That is why one model has the same kinds, FLOPs and bytes whatever it is read from.
+An operator's name goes in, and its kind, whether it is a view, and its FLOP formula come out:
 
-- `table.py` has the facts: an `Operator` for each canonical name. Add a new operator there.
-- `formulas.py` and `results.py` have the arithmetic that the table points to.
-- `looks.py` turns the facts into how a call is drawn, and `builder.py` gives that to GraphBuilder.
-- `costs.py` applies them to a whole graph, as the overlays `flops` and `bytes`.
-- `precision.py` says which ops of a quantised graph compute in integers.
-- `delegation.py` says which nodes a backend could take.
+    operator("addmm").kind  # "matrix product"
+
+A file holds only an operator's name, so live graphs use the name too. One model therefore has the
+same kinds, FLOPs and bytes whatever it is read from.
+
+- `table.py` has an `Operator` for each canonical name. Add a new operator there.
+- `formulas.py` has the arithmetic that the table refers to.
+- `labels.py` decides how a call is drawn, and `builder.py` applies that as a graph is built.
+- `backends.py` says which nodes a backend could take.
 """

@@ -1,4 +1,4 @@
-"""Joins the builder, which knows no operator, to the table of operators."""
+"""Extends the model's GraphBuilder with what the table knows about each operator."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class GraphBuilder(builder.GraphBuilder):
 
 
 def _mark_dynamic_scales(nodes: list[Node]) -> None:
-    """A scale that is a node may be a stored weight. It is dynamic if an input decides it."""
+    """Caption the quantise nodes whose scale is computed from an input as dynamic."""
     # The inputs with their views, and what is computed from either.
     given: set[str] = set()
     computed: set[str] = set()

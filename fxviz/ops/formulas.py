@@ -1,6 +1,6 @@
-"""The FLOPs of a call, from shapes alone.
+"""Computes a call's FLOPs and the shapes of its results, from its arguments' shapes alone.
 
-A formula counts a multiply and an add for each term of a product. It raises one of `NOT_KNOWN`
+A multiply and an add are counted for each term of a product. A formula raises one of `NOT_KNOWN`
 where a size is unknown or symbolic, or where another library's op only shares the name.
 """
 
@@ -19,7 +19,7 @@ _LONGEST_CHAIN = 100
 
 
 def static_shape(value: Any) -> Shape | None:
-    """The sizes of a tensor, if each is a number."""
+    """Return a tensor's shape, or None if any size is symbolic or unknown."""
     shape: Any = value.shape if isinstance(value, Value) else None
     return None if shape is None or str in map(type, shape) else shape
 
@@ -62,17 +62,17 @@ def known_shape(value: Any) -> Shape:
 
 
 def product(left: str | int) -> Callable[[OpCall], int]:
-    """A matrix product, in which each result sums over the last size of the argument `left`."""
+    """Make the formula of a matrix product that sums over the last size of argument `left`."""
     return lambda call: 2 * prod(call.result) * _terms(call[left])
 
 
 def _terms(left: Value) -> int:
-    """Each element of `float4_e2m1fn_x2` holds two numbers."""
+    """Count the terms of each sum. An element of `float4_e2m1fn_x2` holds two numbers."""
     return known_shape(left)[-1] * (2 if str(left.dtype).endswith("_x2") else 1)
 
 
 def grouped_product(call: OpCall) -> int:
-    """The groups of two plain matrices divide the summed size among them."""
+    """Count a grouped product. With two 2-D operands, the groups split the summed dimension."""
     divided = len(call.shape(0)) == len(call.shape(1)) == 2
     return 2 * prod(call.result[-2:] if divided else call.result) * _terms(call[0])
 
@@ -102,7 +102,7 @@ def tensordot(call: OpCall) -> int:
 
 
 def chain(call: OpCall) -> int:
-    """Matrices are multiplied in the cheapest order. A vector may stand at either end."""
+    """Count a chain of products in the cheapest order. Either end may be a vector."""
     shapes = [known_shape(value) for value in leaves(list(call.args.values())) if value is not None]
     if len(shapes) > _LONGEST_CHAIN:
         raise ValueError("the search for the order would take too long")
@@ -118,7 +118,7 @@ def chain(call: OpCall) -> int:
 
 
 def matrix_power(call: OpCall) -> int:
-    """A power is made by squaring, with one more product for each further bit that is set."""
+    """Count a power by repeated squaring, with one more product for each further set bit."""
     power = call["n"]
     if not isinstance(power, int) or power < 0:
         raise ValueError("an inverse has no count")
@@ -126,12 +126,12 @@ def matrix_power(call: OpCall) -> int:
 
 
 def bilinear(call: OpCall) -> int:
-    """The first input is multiplied by the weight, and then that result by the second input."""
+    """Count the product of the first input and the weight, and of that and the second input."""
     return 2 * prod(call.result) * (call.shape("input1")[-1] + 1) * call.shape("input2")[-1]
 
 
 def trilinear(call: OpCall) -> int:
-    """Each operand lacks the dimensions that its `expand` list names."""
+    """Count `_trilinear`, where each operand lacks the dimensions in its `expand` list."""
     rank = len(call.shape(0)) + len(call[3])
     operands: list[dict[str | int, int]] = []
     for index in range(3):
@@ -141,7 +141,7 @@ def trilinear(call: OpCall) -> int:
 
 
 def product_backward(gradient: int, left: int) -> Callable[[OpCall], int]:
-    """Each operand's gradient costs what the forward call does. The fourth argument is a mask."""
+    """Make a product's backward formula: one forward cost for each gradient in its mask."""
     return lambda call: (
         2 * sum(map(bool, call[3][:2])) * prod(call.shape(gradient)) * call.shape(left)[-1]
     )
@@ -164,7 +164,7 @@ def _filters(call: OpCall) -> Shape:
 
 
 def packed_convolution(transposed: bool) -> Callable[[OpCall], int]:
-    """A library's fused convolution, whose filters follow its input, scales and any addend.
+    """Make the formula of a fused convolution, whose filters follow its input, scales and addend.
 
     The library may reorder the filters' dimensions, so only their number of elements is used.
     """
@@ -183,14 +183,14 @@ def time_first_convolution(call: OpCall) -> int:
 
 
 def convolution_backward(call: OpCall) -> int:
-    """The input's gradient and the weight's each cost what the forward call does."""
+    """Count one forward cost each for the input's gradient and the weight's, if wanted."""
     wanted = sum(map(bool, call["output_mask"][:2]))
     positions = call.shape("input" if call["transposed"] else "grad_output")
     return 2 * wanted * prod(positions) * prod(call.shape("weight")[1:])
 
 
 def attention(call: OpCall, length: int = -2, keys: str = "key") -> int:
-    """`length` is the dimension that counts the keys. Positions that are masked count too."""
+    """Count attention, masked positions included. `length` is the keys' sequence dimension."""
     query, value = call.shape("query"), call.shape("value")
     return 2 * prod(query[:-1]) * call.shape(keys)[length] * (query[-1] + value[-1])
 
@@ -201,7 +201,7 @@ def attention_backward(call: OpCall, length: int = -2) -> int:
 
 
 def unpacked(formula: Callable[[OpCall, int], int], length: int) -> Callable[[OpCall], int]:
-    """For a kernel that also takes sequences laid end to end, whose lengths only a run knows."""
+    """Wrap an attention formula to reject packed sequences, whose lengths only a run knows."""
 
     def count(call: OpCall) -> int:
         if len(call.shape("query")) != 4 or call.get("cu_seqlens_q") is not None:
@@ -212,13 +212,13 @@ def unpacked(formula: Callable[[OpCall, int], int], length: int) -> Callable[[Op
 
 
 def cached_attention(call: OpCall) -> int:
-    """ExecuTorch's attention has the length before the heads, unless an argument says otherwise."""
+    """Count ExecuTorch's attention, which by default has the length before the heads."""
     keys = "key_cache" if call.get("key_cache") else "key"
     return attention(call, 2 if call.get("is_seq_at_dim_2") else 1, keys)
 
 
 def projected_attention(keys: Callable[[OpCall], int]) -> Callable[[OpCall], int]:
-    """Multi-head attention with its four projections. `keys` gives the number of keys."""
+    """Make the formula of multi-head attention and its four projections. `keys` counts the keys."""
 
     def count(call: OpCall) -> int:
         query, key, value = (prod(call.shape(name)) for name in ("query", "key", "value"))
@@ -228,24 +228,24 @@ def projected_attention(keys: Callable[[OpCall], int]) -> Callable[[OpCall], int
 
 
 def attended_keys(call: OpCall) -> int:
-    """A module's call does not say where its batch is, but the weights that it returns do."""
+    """Count the keys from the returned attention weights, since the batch dimension is unknown."""
     return known_shape(call.outputs[1])[-1]
 
 
 def encoder_layer(call: OpCall) -> int:
-    """Each token meets the layer's four matrices, and every token of its sequence."""
+    """Count a layer's four matrix products, and attention over each whole sequence."""
     source = call.shape(0)
     weights = sum(prod(call.shape(place)) for place in (3, 5, 14, 16))
     return 2 * prod(source[:-1]) * weights + 4 * prod(source) * source[-2]
 
 
 def twice(formula: Callable[[OpCall], int]) -> Callable[[OpCall], int]:
-    """A backward call that makes the gradients of both the inputs and the weights."""
+    """Double a formula, for a backward call that computes both input and weight gradients."""
     return lambda call: 2 * formula(call)
 
 
 def recurrent(*weights: str) -> Callable[[OpCall], int]:
-    """Each step of each sequence is multiplied once by every matrix among these arguments.
+    """Make a recurrent formula: each step is multiplied once by each matrix in these arguments.
 
     With no names, the matrices are the last list among the arguments, or a module's own weights.
     """
@@ -261,7 +261,7 @@ def recurrent(*weights: str) -> Callable[[OpCall], int]:
 
 
 def einsum(call: OpCall) -> int:
-    """Operands are contracted in pairs: from left to right, or as the argument `path` says."""
+    """Count pairwise contractions, from left to right or in the order of the argument `path`."""
     equation, *rest = leaves(list(call.args.values()))
     if not isinstance(equation, str):
         raise TypeError("the subscripts are given as lists")
@@ -291,8 +291,75 @@ def _contraction(
 
 
 def _subscripts(term: str, shape: Shape) -> dict[str | int, int]:
-    """Sizes by letter, without those that broadcast. An ellipsis is numbered from its end."""
+    """Map subscripts to sizes, without those that broadcast.
+
+    An ellipsis is numbered from its end.
+    """
     before, dots, after = term.partition("...")
     hidden = range(len(shape) - len(before) - len(after) if dots else 0, 0, -1)
     labels: list[str | int] = [*before, *hidden, *after]
     return {label: size for label, size in zip(labels, shape, strict=True) if size != 1}
+
+
+# The formulas below infer all the results of a call from the few that printed text describes.
+
+
+def _tensor(dtype: str | None, shape: Shape) -> Value:
+    return Value("tensor", dtype, shape)
+
+
+def with_indices(call: OpCall) -> list[Value]:
+    """Infer values and their indices, from either one."""
+    known = next((value for value in call.outputs if value.shape is not None), None)
+    dtype = getattr(call["input"], "dtype", None)
+    return [_tensor(dtype, known_shape(known)), _tensor("int64", known_shape(known))]
+
+
+def with_mask(call: OpCall) -> list[Value]:
+    return [call.outputs[0], _tensor("bool", call.result)]
+
+
+def with_statistics(sizes: Callable[[OpCall], Shape]) -> Callable[[OpCall], list[Value]]:
+    """Make the formula for a normalised tensor and two statistics of the given sizes."""
+
+    def results(call: OpCall) -> list[Value]:
+        if call.outputs[0].dtype not in ("float32", "float64"):
+            raise ValueError("the device decides how wide the statistics are")
+        return [call.outputs[0], *[_tensor(call.outputs[0].dtype, sizes(call))] * 2]
+
+    return results
+
+
+def with_log_sums(call: OpCall) -> list[Value]:
+    """Infer attention's output and its logsumexp, which is at least as wide as a float32."""
+    wide = call.outputs[0].dtype == "float64"
+    return [call.outputs[0], _tensor("float64" if wide else "float32", call.result[:-1])]
+
+
+def equal_pair(call: OpCall) -> list[Value]:
+    """Infer two results of the same shape and dtype, from either one."""
+    known = [value for value in call.outputs if value.shape is not None]
+    return [known[0]] * 2
+
+
+def with_weight(call: OpCall) -> list[Value]:
+    """Infer a loss and the total weight of its targets."""
+    return [call.outputs[0], _tensor(call.outputs[0].dtype, ())]
+
+
+def pieces(call: OpCall) -> list[Value]:
+    """Describe the copied pieces of a tensor as one result, as large as the input."""
+    return [_tensor(getattr(call["input"], "dtype", None), call.shape("input"))]
+
+
+def masked_gradients(call: OpCall) -> list[Value]:
+    """List the gradients that the last argument's mask asks for."""
+    mask = list(call.args.values())[-1]
+    return [call.outputs[index] for index, wanted in enumerate(mask) if wanted]
+
+
+def with_batch_statistics(call: OpCall) -> list[Value]:
+    """Infer batch norm's results in training. Otherwise its statistics depend on the device."""
+    if call["training"] is not True:
+        raise ValueError("the statistics may be empty")
+    return with_statistics(lambda call: call.result[1:2])(call)

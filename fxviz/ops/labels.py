@@ -1,4 +1,4 @@
-"""How a call is to be drawn: its form, and the few words beside its name."""
+"""Decides how a call is drawn: its form, and the short caption beside its name."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _PYTHON_OPERATOR = ("a", "b")
 
 
 def call_look(op: str, target: str, label: str | None, args: dict[str, Any]) -> Look:
-    """The look of a call. `label` is its short name, where the reader knows one."""
+    """Choose how to draw a call. `label` is its short name, if the reader knows one."""
     plain = _plain_look(op, target, label)
     if plain.form in ("quantize", "dequantize"):
         caption = quantization_caption(plain.label, args)
@@ -48,7 +48,7 @@ def _captioned(look: Look, caption: str) -> Look:
 
 
 def _named(args: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """Printed text only numbers its arguments."""
+    """Rename `arg0`, `arg1` and so on, since printed text only numbers its arguments."""
     known = {f"arg{index}": name for index, name in enumerate(names)}
     return {known.get(name, name): value for name, value in args.items()}
 
@@ -87,7 +87,7 @@ def caption_of(args: dict[str, Any]) -> str:
 
 
 def quantization_caption(label: str, args: dict[str, Any], is_dynamic: bool = False) -> str:
-    """Such as `i8 scale 0.0213 zp -3`. A dynamic scale is one that is computed from an input."""
+    """Make a caption such as `i8 scale 0.0213 zp -3`. A dynamic scale is computed from an input."""
     args = _named(args, operator(label).parameters)
     dtype = _literal(args.get("dtype", args.get("output_dtype", args.get("input_dtype"))))
     scale, zero = args.get("scale"), args.get("zero_point")

@@ -1,4 +1,4 @@
-"""The facts about each operator, under its canonical name.
+"""Lists the facts about each operator, under its canonical name.
 
 The canonical name is ATen's, without namespace or overload: `aten.addmm.default`, its `.out` form
 in a `.pte`, `torch.addmm` and the method `addmm` are all `addmm`. A module's class has the name of
@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 from ..model.parts import Value
 from . import formulas as f
-from . import results as r
 
 
 class Operator(NamedTuple):
@@ -25,7 +24,7 @@ class Operator(NamedTuple):
     # Its first parameters, as far as a formula or a caption needs them.
     parameters: tuple[str, ...] = ()
     flops: Callable[[f.OpCall], int] | None = None
-    # All of its results, from those that are used, which are all that printed text describes.
+    # Infers all of its results from the used ones, which are all that printed text describes.
     results: Callable[[f.OpCall], list[Value]] | None = None
 
 
@@ -227,35 +226,35 @@ _SEVERAL: list[tuple[str, str, Callable[[f.OpCall], list[Value]]]] = [
         "max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool1d adaptive_max_pool2d "
         "adaptive_max_pool3d",
         "input",
-        r.with_indices,
+        f.with_indices,
     ),
-    ("native_dropout", "", r.with_mask),
+    ("native_dropout", "", f.with_mask),
     (
         "native_layer_norm",
         "input normalized_shape",
-        r.with_statistics(lambda call: call.result[: -len(call["normalized_shape"])]),
+        f.with_statistics(lambda call: call.result[: -len(call["normalized_shape"])]),
     ),
     (
         "native_group_norm",
         "input weight bias N C HxW group",
-        r.with_statistics(lambda call: (call.result[0], call["group"])),
+        f.with_statistics(lambda call: (call.result[0], call["group"])),
     ),
-    ("_native_batch_norm_legit_no_training", "", r.with_statistics(lambda _: (0,))),
-    ("_native_batch_norm_legit", "", r.with_statistics(lambda call: call.result[1:2])),
-    ("_scaled_dot_product_flash_attention_for_cpu", "query key value", r.with_log_sums),
+    ("_native_batch_norm_legit_no_training", "", f.with_statistics(lambda _: (0,))),
+    ("_native_batch_norm_legit", "", f.with_statistics(lambda call: call.result[1:2])),
+    ("_scaled_dot_product_flash_attention_for_cpu", "query key value", f.with_log_sums),
     (
         "native_batch_norm",
         "input weight bias running_mean running_var training",
-        r.with_batch_statistics,
+        f.with_batch_statistics,
     ),
-    ("var_mean std_mean aminmax", "", r.alike),
-    ("nll_loss_forward nll_loss2d_forward", "", r.with_weight),
-    ("split_copy split_with_sizes_copy unbind_copy", "input", r.pieces),
+    ("var_mean std_mean aminmax", "", f.equal_pair),
+    ("nll_loss_forward nll_loss2d_forward", "", f.with_weight),
+    ("split_copy split_with_sizes_copy unbind_copy", "input", f.pieces),
     (
         "convolution_backward linear_backward native_batch_norm_backward "
         "native_group_norm_backward native_layer_norm_backward",
         "",
-        r.masked,
+        f.masked_gradients,
     ),
 ]
 
@@ -306,7 +305,7 @@ LISTED = _listed()
 
 @lru_cache(maxsize=4096)
 def operator(name: str) -> Operator:
-    """The facts for an operator's short name or a module's class. Any name has an answer."""
+    """Look up an operator's short name or a module's class. An unknown name gets defaults."""
     listed = LISTED.get(name)
     if listed is None:
         # An op that works in place returns its first argument.
@@ -319,14 +318,14 @@ def operator(name: str) -> Operator:
 
 
 def short_name(target: str) -> str:
-    """`aten.linear.default` and `torch.nn.functional.linear` as `linear`."""
+    """Shorten `aten.linear.default` or `torch.nn.functional.linear` to `linear`."""
     parts = target.split(".")
     overloaded = len(parts) == 3 and (parts[0] in ("aten", "prims") or parts[2] == "default")
     return (parts[1] if overloaded else parts[-1]) or target
 
 
 def is_view(op: str, target: str, name: str) -> bool:
-    """Whether a call returns an input's memory. `functional.unfold` only shares a view's name."""
+    """Return whether a call is a view. Its owner matters: `functional.unfold` is not one."""
     owner = target.rpartition(f".{name}")[0]
     return operator(name).view and (op == "call_method" or owner in _VIEW_OWNERS)
 

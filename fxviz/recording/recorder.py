@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from ..matching.linking import compose, match
-from ..matching.pipeline import Pipeline, has_ancestors, nearest_kin
+from ..matching.pipeline import Pipeline, closest_by_ancestry, has_ancestors
 from ..matching.rewrites import Move
 from ..model.change import Change
 from ..model.contents import Contents, copy_contents
@@ -208,10 +208,10 @@ class StageKeeper:
         if len(latest) == 1 and name not in self._passes_run and method is None:
             return latest[0]
         given = self._reader(graph, self._request).graphs[0]
-        self._pipeline.recall_kin([given])
+        self._pipeline.recall_ancestors([given])
         latest = sorted(self._pipeline.latest, key=lambda each: stages[each.path])
         may_be_a_copy = len(latest) == 1 and not has_ancestors(given)
-        return nearest_kin(given, latest) or (latest[0] if may_be_a_copy else None)
+        return closest_by_ancestry(given, latest) or (latest[0] if may_be_a_copy else None)
 
     def _read(self, source: Any, earlier: Graph | None = None) -> Contents:
         return self._read_after(source, earlier or self._pipeline.only_latest)
@@ -233,9 +233,9 @@ class StageKeeper:
         """`path` is given for a source that is one method, and leaves the others as they are."""
         stage, moves = self._read(source, self._latest_at(path)), self._moves()
         if path is None:
-            self._pipeline.recall_kin(stage.graphs)
+            self._pipeline.recall_ancestors(stage.graphs)
         if path is None and len(stage.graphs) == 1 < len(self._pipeline.latest):
-            kin = nearest_kin(stage.graphs[0], self._pipeline.latest)
+            kin = closest_by_ancestry(stage.graphs[0], self._pipeline.latest)
             path = kin.path if kin else None
         self._keep(name, stage, source, path, lambda old, new: self._link(old, new, source, moves))
         for graph in stage.graphs:

@@ -41,7 +41,7 @@ class SearchedStage(NamedTuple):
 
 
 def predicate(term: Term, subject: SearchedStage) -> Test:
-    """Text that finds nothing as it stands may be a regular expression without its slashes."""
+    """Make a term's test. Text that matches nothing is tried again as a regular expression."""
     if term.filter not in ("", "op", "module", "kind", "value", "rewrite"):
         return _exact_test(term, subject)
     test = _text_test(term, subject, _matcher(term.pattern))
@@ -55,7 +55,7 @@ def predicate(term: Term, subject: SearchedStage) -> Test:
 
 
 def _matcher(pattern: str) -> _Matcher:
-    """Quotes ask for the whole text, and slashes for a regular expression."""
+    """Make a text matcher: exact in quotes, a regular expression in slashes, or a substring."""
     if is_quoted(pattern):
         return unquoted(pattern).__eq__
     if not pattern.startswith("/"):
@@ -109,12 +109,12 @@ def _exact_test(term: Term, subject: SearchedStage) -> Test:
 
 
 def _path(file: str) -> str:
-    """A path that starts with a slash, so that its end is compared in whole names."""
+    """Normalise a path to start with a slash, so that `endswith` compares whole names."""
     return "/" + file.replace("\\", "/").removeprefix("./").removeprefix("/")
 
 
 def _overlay(graph: Graph, name: str) -> Overlay:
-    """The overlay of this name. A graph lacks a built-in one only if no node has a value in it."""
+    """Look up an overlay by name. A built-in one that the graph lacks is returned empty."""
     built_in = [Overlay(name, {}) for name in ("flops", "bytes")]
     built_in += [Overlay(f"{each.name}_unknown", {}, combine="count") for each in built_in]
     known = {each.name: each for each in built_in} | graph.overlays
@@ -135,7 +135,7 @@ def _comparison_test(term: Term, graph: Graph) -> Test:
 
 
 def _in_category(graph: Graph, matches: _Matcher) -> Test:
-    """Whether a node has a value that matches in any overlay of categories."""
+    """Test whether a node has a matching value in any overlay of categories."""
     overlays = (overlay for overlay in graph.overlays.values() if overlay.combine == "count")
     return _one_of(id for o in overlays for id, value in o.values.items() if matches(str(value)))
 
@@ -146,7 +146,7 @@ def _one_of(ids: Iterable[str]) -> Test:
 
 
 def _op_test(graph: Graph, pattern: str, matches: _Matcher) -> Test:
-    """An op's whole name comes first. Only where no op has that name does a part of one match."""
+    """Test an op's whole name, or a part of the name if no op has that whole name."""
     lower = pattern.lower()
 
     def is_named(node: Node) -> bool:
@@ -181,7 +181,7 @@ def _path_matcher(graph: Graph, pattern: str, matches: _Matcher) -> _Matcher:
 
 
 def _module_test(graph: Graph, pattern: str, matches: _Matcher) -> Test:
-    """A module's class counts too, but an index names no class: `2` does not find `Conv2d`."""
+    """Test a node's module paths and classes. A number is only an index: `2` misses `Conv2d`."""
     is_named = _path_matcher(graph, pattern, matches)
 
     @cache
@@ -196,7 +196,7 @@ def _module_test(graph: Graph, pattern: str, matches: _Matcher) -> Test:
 
 
 def _rewrite_test(subject: SearchedStage, matches: _Matcher) -> Test:
-    """One node stands for each rewrite, so that there are as many matches as rewrites."""
+    """Select one node of each matching rewrite, so that the matches count the rewrites."""
     graph, change = subject.graph, subject.since()
     if change is None:
         return _one_of(())
@@ -217,7 +217,7 @@ def _packed(size: int | str) -> str:
 
 
 def _shape_test(pattern: str) -> Test:
-    """`2x12x64` and `[2, 12, 64]` are whole shapes, in which `*` is any size. `64` is one size."""
+    """Test a whole shape, such as `2x12x64` or `[2, *, 64]`, or a single size, such as `64`."""
     text = _packed("[]" if pattern == "scalar" else pattern)
     bracketed = re.fullmatch(r"(\w*)\[(.*)\]|\((.*)\)", text)
     if not bracketed and re.search(r"[\[\]]|^\([^)]*$", text):
@@ -240,7 +240,7 @@ def _shape_test(pattern: str) -> Test:
 
 
 def _word_test(word: str, subject: SearchedStage) -> Test:
-    """A word of the language, or a value in any overlay of categories."""
+    """Make the test for `is:word`, where the word is built in or is a category of an overlay."""
     in_category = _in_category(subject.graph, lambda text: text.lower() == word)
     if word not in _WORDS and not any(map(in_category, subject.graph.walk())):
         raise FxvizError(
@@ -269,7 +269,7 @@ def _built_in_test(word: str, subject: SearchedStage) -> Test:
 
 
 def _assert_test(graph: Graph) -> Test:
-    """Checks, and the arithmetic on sizes that only checks read."""
+    """Select assertions, and the size arithmetic that only assertions read."""
     found: set[str] = set()
     for node in reversed(graph.by_id.values()):
         is_size = node.outputs and node.outputs[0].shape is None and not node.subgraphs

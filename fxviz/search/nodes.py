@@ -63,7 +63,7 @@ def _matches(graph: Graph, query: str) -> list[Node]:
 
 
 def _since_baseline(graph: Graph) -> Change | None:
-    """The change that the viewer shows for a stage until another baseline is chosen.
+    """Return the change that the viewer shows for a stage by default.
 
     That is the change from the stage before. A stage with partitions counts from the first stage,
     so that the user's own passes show too.
@@ -112,5 +112,5 @@ def to_dataframe(graph: Graph) -> Any:
 
 
 def _copy(member: Any) -> Any:
-    """Nodes share their lists, so an edit to a cell must not reach them."""
+    """Copy a list or dict, so that editing the data frame cannot change the nodes."""
     return member.copy() if isinstance(member, list | dict) else member

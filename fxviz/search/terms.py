@@ -78,7 +78,7 @@ def is_quoted(pattern: str) -> bool:
 
 
 def unquoted(pattern: str) -> str:
-    """Text in quotes is read as JSON where it can be. Otherwise a backslash keeps what follows."""
+    """Strip a pattern's quotes, and read its escapes as JSON does, or else literally."""
     if not is_quoted(pattern):
         return pattern
     try:
@@ -88,7 +88,7 @@ def unquoted(pattern: str) -> str:
 
 
 def number_of(term: Term) -> float:
-    """The number in a comparison. It may end in k, M, G or T, as the viewer prints it."""
+    """Read the number in a comparison. It may end in k, M, G or T, as the viewer prints it."""
     number = _NUMBER.fullmatch(term.pattern)
     if not number:
         raise FxvizError(

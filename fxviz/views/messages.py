@@ -1,7 +1,7 @@
-"""All that passes between a Viewer in the kernel and its page.
+"""Defines what passes between a Viewer in the kernel and its page.
 
-`make schema` generates `js/hosts/messages.ts` from these records. What lasts is a trait, so that a
-page that is reloaded gets it again. A message is for what happens once.
+`make schema` generates `js/hosts/messages.ts` from these records. Lasting state is a trait, so that
+a reloaded page gets it again. One-off events are messages.
 """
 
 from __future__ import annotations
@@ -90,5 +90,5 @@ class Protocol(Struct):
 
 
 def json_schema() -> dict[str, Any]:
-    """The JSON Schema of every record here."""
+    """Return the JSON Schema of every record here."""
     return msgspec.json.schema(tuple[Protocol])

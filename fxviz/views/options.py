@@ -1,4 +1,4 @@
-"""The view that a viewer opens with. `js/state/view.ts` reads the same fields."""
+"""Defines the options that a viewer opens with. `js/state/view.ts` reads the same fields."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _KEYWORDS = ("stage", "group", "depth", "color", "baseline", "height")
 
 
 def _without_search(fragment: str, _: ViewOptions) -> str:
-    """A search is the user's text, and may name a file."""
+    """Drop the search from a URL fragment, since it is the user's text and may name a file."""
     return "&".join(part for part in fragment.split("&") if not part.startswith("search"))
 
 
@@ -47,11 +47,11 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
             ) from None
 
     def opening(self, contents: Contents) -> ViewOptions:
-        """With the stage filled in, if it was left to us."""
+        """Return a copy whose `stage` is the default one, if none was chosen."""
         return msgspec.structs.replace(self, stage=self.stage or opening_graph(contents).name)
 
     def resolved(self, contents: Contents) -> ViewOptions:
-        """With graphs given by name, and checked against what the Document holds."""
+        """Check the options against the Document, and return a copy that gives graphs by name."""
         stage, baseline = (
             None if which is None else contents.find_graph(which).name
             for which in (self.stage, self.baseline)
@@ -68,7 +68,7 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
 
 
 def _first_with_kernels(contents: Contents) -> Graph:
-    # Only the last stage of a line has any, so the others need not be read.
+    # Only the last stages of a compile have kernels, so the others need not be read.
     for graph in contents.graphs:
         if not graph.outgoing and any(node.kernel for node in graph.walk()):
             return graph
@@ -79,10 +79,11 @@ def _first_with_kernels(contents: Contents) -> Graph:
 
 
 def opening_graph(contents: Contents) -> Graph:
-    """A pipeline opens at its last stage. With several methods, that of the first.
+    """Choose the graph that a viewer opens with.
 
-    A trace opens at the first graph that was not abandoned: the nearest to the user's code.
-    One whose last pass failed opens at that pass, and one whose compile failed at that graph.
+    A pipeline opens at the last stage of its first method. A trace opens at the first graph that
+    was not abandoned, which is the nearest to the user's code. A failed pass or compile comes
+    before either.
     """
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")

@@ -1,4 +1,4 @@
-"""A viewer's output in a cell: all that is saved with a notebook, and is shown with no kernel.
+"""Builds a viewer's cell output, which is saved with the notebook and shown with no kernel.
 
 Each host picks the richest form that it knows. Our JupyterLab extension draws the archive,
 nbconvert copies the HTML, and a host that runs nothing has a picture and a few lines of text.
@@ -18,10 +18,9 @@ from ..format.archive import Archive, to_json
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.masking import masked
-from .html import bundle
+from .files import bundle, draw
 from .messages import CallbackOutput, CellOutput
 from .options import ViewOptions
-from .svg import draw
 
 Paths = set[tuple[str, ...]]
 
@@ -37,7 +36,7 @@ _UNATTENDED_PICTURE_SECONDS = 20
 
 
 def paths_that_fit(contents: Contents, opened: Paths) -> Paths:
-    """The compiles that were opened, and then others in order until one passes `MOST_NODES`."""
+    """Choose the compiles to send: the opened ones, and then others in order up to `MOST_NODES`."""
     by_path = defaultdict(list)
     for graph in contents.graphs:
         by_path[graph.path].append(graph)
@@ -68,7 +67,10 @@ def left_out(contents: Contents, paths: Paths) -> str:
 def viewer_output(
     id: str, contents: Contents, archive: Archive, view: ViewOptions, note: str, unattended: bool
 ) -> dict[str, Any]:
-    """The output by MIME type. The HTML holds the whole viewer, so only nbconvert's kind get it."""
+    """Build the output by MIME type.
+
+    HTML holds the whole viewer, so only unattended runs get it.
+    """
     encoded = base64.b64encode(archive.to_bytes()).decode()
     record = CellOutput(id, msgspec.to_builtins(view), encoded, note)
     changes = [str(change) for change in contents.changes[:5] if change.linked]
@@ -87,7 +89,7 @@ def viewer_output(
 
 
 def callback_output(id: str, output_id: str) -> dict[str, Any]:
-    """An Output widget. Our renderer shows nothing, and no error, once its kernel has gone."""
+    """Build the output that callbacks print to. It shows nothing once its kernel has gone."""
     record = msgspec.to_builtins(CallbackOutput(id, output_id))
     return {_CALLBACKS_MIME: record, _WIDGET_MIME: _widget_view(output_id), "text/plain": ""}
 
@@ -97,7 +99,7 @@ def _widget_view(id: str) -> dict[str, Any]:
 
 
 def _embedded(record: CellOutput, svg: str | None, text: str) -> str:
-    """A picture, or else words, which the script replaces with the viewer if it is let run."""
+    """Make HTML with a still picture or text, which a script replaces with the live viewer."""
     still = f"<pre>{html.escape(text)}</pre>"
     if svg:
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"

@@ -25,8 +25,7 @@ from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
 from . import messages
 from .cells import Lease, is_unattended
-from .files import save
-from .html import bundle
+from .files import bundle, save
 from .options import ViewOptions, opening_graph
 from .output import callback_output, left_out, paths_that_fit, viewer_output
 

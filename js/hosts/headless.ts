@@ -1,4 +1,4 @@
-/** Paints an SVG in an engine that has no browser behind it. `fxviz/views/svg.py` calls this. */
+/** Paints an SVG in an engine that has no browser behind it. `fxviz/views/files.py` calls this. */
 
 import { sheetOf } from "../draw/sheet";
 import { toSvg } from "../draw/svg";

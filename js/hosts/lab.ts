@@ -35,8 +35,6 @@ const SUFFIXES = [".pt2", ".pte", ".bpte", ".nir", ".etrecord", ".fxviz"];
 const SUFFIX_PATTERN = "etrecord.*\\.bin$";
 const NO_SAVE_AS = "This tab only shows the file. To copy it, choose Duplicate in the file browser.";
 const POLL_MS = 2000;
-// The first release put a plain Output widget after each viewer. With no kernel it is a bare error.
-const HIDE_DEAD_WIDGET = `<style class="fxviz-old">.jp-OutputArea-child:has(.fxviz-old) + * .lm-Panel.jp-OutputArea-output:not(:has(*)) {display:none}</style>`;
 
 /** `need` gives one of the packages that JupyterLab shares with its extensions. */
 export async function lab(bundle: unknown, need: Need): Promise<Application.JupyterFrontEndPlugin<void>> {
@@ -69,7 +67,6 @@ export async function lab(bundle: unknown, need: Need): Promise<Application.Jupy
       this.viewer = new OutputViewer(this.node, record, bundle, (newer) =>
         this.output.setData({ data: { ...this.output.data, [MIME]: newer as unknown as MimeModel["data"] } }),
       );
-      if (record.note === undefined) this.node.insertAdjacentHTML("beforeend", HIDE_DEAD_WIDGET);
     }
 
     dispose(): void {

@@ -182,9 +182,6 @@ def test_past_the_limit_it_says_what_is_left_out_and_a_page_has_it_or_asks(
 
 def test_a_notebook_of_the_first_release_opens(lab):
     copy = lab.open_copy((SAMPLES / "format-1.ipynb").read_text(), trusted=True)
-    dead = copy.page.get_by_text(DEAD_WIDGET)
-    expect(dead).to_be_attached()
-    expect(dead).to_be_hidden()
     copy.choose("Colour", "latency")
     copy.click("op", "relu")
     expect(copy.inspector).to_contain_text("0.25")

@@ -15,7 +15,7 @@ from typing import Any
 from ...model.graph import Graph, Node
 from ...model.parts import Code, Kernel, Note, Overlay, Table
 from ...model.privacy import public
-from ..compiles import Logged, unpack
+from ..compiles import LoggedGraph, unpack
 from ..links import kernel_pairs
 from ..memory import is_op, is_view
 from .buffers import calls_op, infer
@@ -36,7 +36,7 @@ class Site:
     name: str
     ops: list[str] = field(default_factory=list)
     # Whether its ops belong to another kernel, as when it only changes an operand's layout.
-    serves: bool = False
+    is_auxiliary: bool = False
 
 
 @dataclass
@@ -50,23 +50,23 @@ class Lowered:
     key: str
 
 
-def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
+def add_kernels(graph: Graph, logged: LoggedGraph, is_backward: bool) -> None:
     program = read_program(without_constants("\n".join(map(unpack, logged.code.values())), graph))
     find = _finder(graph)
-    heard = logged.schedule if logged.schedule and logged.schedule.kernels else None
-    listed = _from_schedule(program, heard, find) if heard else {}
-    mapped = _from_maps(graph, program, logged.maps) if logged.maps and not heard else {}
+    schedule = logged.schedule if logged.schedule and logged.schedule.kernels else None
+    listed = _from_schedule(program, schedule, find) if schedule else {}
+    mapped = _from_maps(graph, program, logged.maps) if logged.maps and not schedule else {}
     if not program.calls:
         return
-    listed |= mapped or ({} if heard else _from_fragments(graph, program))
+    listed |= mapped or ({} if schedule else _from_fragments(graph, program))
     known = {
         call: own
         for call, nodes in listed.items()
-        if (own := _own_op(call, nodes, bool(heard)) if call.is_library else nodes)
+        if (own := _own_op(call, nodes, bool(schedule)) if call.is_library else nodes)
     }
     is_partial = len(known) < len(program.calls)
     inferred = infer(graph, program, known) if is_partial else {}
-    sites = _sites(graph, program, known | inferred, bool(heard) and program.branches)
+    sites = _sites(graph, program, known | inferred, bool(schedule) and program.branches)
 
     values: dict[str, int | float | str] = {}
     for site in sites:
@@ -78,7 +78,7 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
             if is_guess and call not in mapped
             else call.label
         )
-        for id in () if site.serves else site.ops:
+        for id in () if site.is_auxiliary else site.ops:
             graph[id].kernel, values[id] = kernel, call.label
         if call.code and not site.ops:
             graph.summary[site.name] = Code(site.name, call.code)
@@ -89,13 +89,13 @@ def add_kernels(graph: Graph, logged: Logged, is_backward: bool) -> None:
     for call, nodes in listed.items():
         for node in nodes:
             values.setdefault(node.id, call.label)
-    _box_views(graph, {site.name: site.call for site in sites})
+    _group_views(graph, {site.name: site.call for site in sites})
     if values:
         graph.overlays["kernel"] = public(Overlay("kernel", values, combine="count"))
     graph.summary["Kernels"] = _counts(sites, inferred)
-    for refusal in heard.refusals if heard else ():
+    for refusal in schedule.refusals if schedule else ():
         _add_refusal(graph, refusal, find)
-    key = logged.cache_key or ("None" if heard else "")
+    key = logged.cache_key or ("None" if schedule else "")
     graph.extras[Lowered] = Lowered(sites, program.branches, is_backward, key)
 
 
@@ -202,12 +202,12 @@ def _sites(
             {node.id for node in listed.get(site.call, ())}, key=graph.positions.__getitem__
         )
         own = [id for id in ids if id not in taken]
-        site.ops, site.serves = own or ids[-1:], not own
+        site.ops, site.is_auxiliary = own or ids[-1:], not own
         taken.update(own)
     return sites
 
 
-def _box_views(graph: Graph, calls: Mapping[str, KernelCall]) -> None:
+def _group_views(graph: Graph, calls: Mapping[str, KernelCall]) -> None:
     """Group each view, which runs no kernel, with the kernel that reads or else writes it."""
     free = [n for n in graph.walk() if not n.kernel and (is_view(n) or n.look.form == "pick")]
     for node in reversed(free):

@@ -75,7 +75,7 @@ class ProfiledRun:
 class Profile:
     runs: list[ProfiledRun] = field(default_factory=list)
     # Kernels outside any run, as in an old release's profile or a GPU-only one.
-    loose: list[Event] = field(default_factory=list)
+    outside_runs: list[Event] = field(default_factory=list)
     rank: int | None = None
 
 
@@ -92,7 +92,7 @@ def read_profile(source: Any) -> Profile:
         ) from error
     host: list[Event] = []
     launches: dict[int, Event] = {}
-    hung, on_device = [], []
+    attached, on_device = [], []
     for each in events or ():
         start, duration = each.time_range.start, each.time_range.elapsed_us()
         if each.device_type.name != "CPU":
@@ -104,7 +104,7 @@ def read_profile(source: Any) -> Profile:
         event = Event(each.name, each.thread, start, duration, shapes=each.input_shapes or [])
         event.sequence = each.sequence_nr
         host.append(event)
-        hung += [(Event(k.name, None, start, k.duration), event) for k in each.kernels]
+        attached += [(Event(k.name, None, start, k.duration), event) for k in each.kernels]
         if _GRAPH_LAUNCH in each.name:
             launches[each.id] = event
     # torch attaches a replay's kernels to the op around its launch, which may be outside the run.
@@ -112,7 +112,7 @@ def read_profile(source: Any) -> Profile:
     launched: list[tuple[Event, Event | None]]
     launched = [(work, launches[id]) for work, id in on_device if id in launches]
     moved = Counter((work.name, work.duration) for work, _ in launched)
-    for work, op in hung:
+    for work, op in attached:
         moved[work.name, work.duration] -= 1
         if moved[work.name, work.duration] < 0:
             launched.append((work, op))
@@ -190,7 +190,7 @@ def _arranged(host: list[Event], launched: Sequence[tuple[Event, Event | None]])
         if found := _RUN.fullmatch(event.name):
             profile.runs.append(ProfiledRun(event, found[1], *_caller(around, compiles)))
         elif event.name.startswith("cpp_") and not any(_RUN.match(e.name) for e in around):
-            profile.loose.append(event)
+            profile.outside_runs.append(event)
         around.append(event)
     runs = {run.event for run in profile.runs}
 
@@ -216,7 +216,7 @@ def _arranged(host: list[Event], launched: Sequence[tuple[Event, Event | None]])
             work.is_replayed, work.on_device = True, work.duration
             call.replayed.append(work)
         elif runs.isdisjoint(chain) and work.name.startswith("triton_"):
-            profile.loose.append(work)
+            profile.outside_runs.append(work)
     return profile
 
 

@@ -23,7 +23,7 @@ from .placing import Lowered, Site
 from .profiles import Event, Profile, ProfiledRun, read_profile
 
 _AUTHOR = "profile"
-_NAME_THEM = (
+_HOW_TO_TIME_CPP = (
     "Profile with with_stack=True, or compile with "
     "torch._inductor.config.cpp.enable_kernel_profile = True."
 )
@@ -36,7 +36,7 @@ _MATCHED_BY = {
 
 
 @dataclass
-class _Tally:
+class _GraphTimes:
     """One graph's times in a profile, in microseconds, by the index of the call site."""
 
     times: dict[int, float] = field(default_factory=lambda: defaultdict(float))
@@ -54,10 +54,10 @@ class _Tally:
 def add_profile(contents: Contents, source: Any, which: Graph | str | int | None) -> None:
     profile = read_profile(source)
     graphs = _candidates(contents, profile, which)
-    tallies: dict[Graph, _Tally] = defaultdict(_Tally)
+    tallies: dict[Graph, _GraphTimes] = defaultdict(_GraphTimes)
     # The times of the runs and kernels that match no graph, and of those that match several.
-    foreign: list[float] = []
-    unclear: list[float] = []
+    unmatched: list[float] = []
+    ambiguous: list[float] = []
     known: dict[Any, list[tuple[Graph, Fit]]] = {}
     for run in profile.runs:
         events = tuple((event.name, str(event.shapes)) for event in calls_in(run))
@@ -67,15 +67,15 @@ def add_profile(contents: Contents, source: Any, which: Graph | str | int | None
             ((graph, found),) = known[key]
             _count(run, found, _sites(graph), tallies[graph])
         else:
-            (unclear if known[key] else foreign).append(_time(run.event))
-    _count_loose(profile.loose, graphs, tallies, foreign, unclear)
+            (ambiguous if known[key] else unmatched).append(_time(run.event))
+    _count_outside_runs(profile.outside_runs, graphs, tallies, unmatched, ambiguous)
     if not tallies:
-        raise FxvizError(_refusal(profile, foreign, unclear))
-    findings = [
-        (g, _findings(g, tallies[g]) if g in tallies else Annotations(_AUTHOR)) for g in graphs
+        raise FxvizError(_mismatch_error(profile, unmatched, ambiguous))
+    annotated = [
+        (g, _annotations(g, tallies[g]) if g in tallies else Annotations(_AUTHOR)) for g in graphs
     ]
-    findings[0][1].warnings[:0] = _shortfalls(graphs, tallies, foreign, unclear)
-    annotate(contents, findings)
+    annotated[0][1].warnings[:0] = _coverage_warnings(graphs, tallies, unmatched, ambiguous)
+    annotate(contents, annotated)
 
 
 def _sites(graph: Graph) -> list[Site]:
@@ -124,7 +124,7 @@ def _replays(run: ProfiledRun) -> bool:
     return any(event.replayed for event in run.event.inside)
 
 
-def _count(run: ProfiledRun, found: Fit, sites: list[Site], tally: _Tally) -> None:
+def _count(run: ProfiledRun, found: Fit, sites: list[Site], tally: _GraphTimes) -> None:
     tally.runs.append(run)
     tally.evidence = min(found.evidence, tally.evidence or found.evidence)
     timed = [(i, e) for i, e in zip(found.sites, calls_in(run), strict=True) if i is not None]
@@ -146,12 +146,12 @@ def _count(run: ProfiledRun, found: Fit, sites: list[Site], tally: _Tally) -> No
             tally.bounds[before + 1] += end - start
 
 
-def _count_loose(
+def _count_outside_runs(
     events: list[Event],
     graphs: list[Graph],
-    tallies: dict[Graph, _Tally],
-    foreign: list[float],
-    unclear: list[float],
+    tallies: dict[Graph, _GraphTimes],
+    unmatched: list[float],
+    ambiguous: list[float],
 ) -> None:
     """Match the kernels outside any run by name, and a kernel's several calls by order."""
     places: dict[str, list[tuple[Graph, int]]] = defaultdict(list)
@@ -165,7 +165,7 @@ def _count_loose(
     by_name: dict[tuple[tuple[Graph, int], ...], list[Event]] = defaultdict(list)
     for event in sorted(events, key=lambda event: event.start):
         if len(callers[event.name]) > 1:
-            unclear.append(event.duration)
+            ambiguous.append(event.duration)
         else:
             by_name[tuple(places[event.name])].append(event)
     for sites, alike in by_name.items():
@@ -174,40 +174,43 @@ def _count_loose(
                 graph, index = sites[count % len(sites)]
                 tallies[graph].add(index, event.duration)
         else:
-            (unclear if sites else foreign).extend(event.duration for event in alike)
+            (ambiguous if sites else unmatched).extend(event.duration for event in alike)
 
 
-def _refusal(profile: Profile, foreign: list[float], unclear: list[float]) -> str:
-    if unclear:
-        return public(
-            "The profile fits several graphs here alike. Say which one it is of with graph=."
-        )
-    if not foreign:
+def _mismatch_error(profile: Profile, unmatched: list[float], ambiguous: list[float]) -> str:
+    if ambiguous:
+        return "The profile fits several graphs here alike. Say which one it is of with graph=."
+    if not unmatched:
         return (
             "The profile is of another program: no compiled graph ran in it. Profile a call of "
             "the compiled function."
         )
     what = "runs of compiled graphs" if profile.runs else "kernels"
     return (
-        f"The profile is of another program: none of its {len(foreign):,} {what} fits a graph "
+        f"The profile is of another program: none of its {len(unmatched):,} {what} fits a graph "
         "here. Profile the compile that was recorded. For another compile of the same model, "
         "profile with record_shapes=True, so that the two can be compared."
     )
 
 
-def _shortfalls(
-    graphs: list[Graph], tallies: Mapping[Graph, _Tally], foreign: list[float], unclear: list[float]
+def _coverage_warnings(
+    graphs: list[Graph],
+    tallies: Mapping[Graph, _GraphTimes],
+    unmatched: list[float],
+    ambiguous: list[float],
 ) -> list[str]:
     warnings = []
-    if foreign or unclear:
+    if unmatched or ambiguous:
         fitted = sum(
             sum(_time(run.event) for run in tally.runs) or sum(tally.times.values())
             for tally in tallies.values()
         )
-        total = fitted + sum(foreign) + sum(unclear)
-        rest = [f"{_ms(sum(foreign))} ms is of graphs or kernels that are not here"] * bool(foreign)
-        rest += [f"{_ms(sum(unclear))} ms fits several graphs alike, so pass graph="] * bool(
-            unclear
+        total = fitted + sum(unmatched) + sum(ambiguous)
+        rest = [f"{_ms(sum(unmatched))} ms is of graphs or kernels that are not here"] * bool(
+            unmatched
+        )
+        rest += [f"{_ms(sum(ambiguous))} ms fits several graphs alike, so pass graph="] * bool(
+            ambiguous
         )
         warnings.append(
             public(
@@ -239,7 +242,9 @@ def _holder(graph: Graph, site: Site) -> str:
 def _overlay(name: str, graph: Graph, times: Mapping[int, float]) -> Overlay:
     overlay = Overlay(name, {}, "ms")
     sites = _sites(graph)
-    holders = {id: _holder(graph, site) for site in sites if not site.serves for id in site.ops}
+    holders = {
+        id: _holder(graph, site) for site in sites if not site.is_auxiliary for id in site.ops
+    }
     for index, time in times.items():
         if site_ops := sites[index].ops:
             holder = holders.get(site_ops[-1], site_ops[-1])
@@ -249,7 +254,7 @@ def _overlay(name: str, graph: Graph, times: Mapping[int, float]) -> Overlay:
     return overlay
 
 
-def _findings(graph: Graph, tally: _Tally) -> Annotations:
+def _annotations(graph: Graph, tally: _GraphTimes) -> Annotations:
     sites, times = _sites(graph), tally.times
     bounds = {index: time for index, time in tally.bounds.items() if index not in times}
     found = Annotations(_AUTHOR, [_overlay("time_ms", graph, times)], leads=True)
@@ -287,7 +292,7 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
     found.tables.insert(0, public(Table("Time", tuple(totals))))
     if untimed := [site for index, site in enumerate(sites) if index not in times]:
         share = f"{len(untimed):,} of {len(sites):,}"
-        text = public(f"{graph.name}: the profile has no time for {share} kernel calls.")
+        text = f"{graph.name}: the profile has no time for {share} kernel calls."
         if graph.extras[Lowered].branches:
             text += " With branches or loops, a kernel is timed only if it has a name of its own."
         elif any(map(_replays, tally.runs)):
@@ -296,9 +301,9 @@ def _findings(graph: Graph, tally: _Tally) -> Annotations:
                 "kernel. Profile without CUDA graphs to time them."
             )
         elif any(site.call.kind == "C++" for site in untimed):
-            text += f" torch does not time C++ kernels by default. {_NAME_THEM}"
+            text += f" torch does not time C++ kernels by default. {_HOW_TO_TIME_CPP}"
         text += " Until then, time_at_most_ms has a bound for them." * bool(bounds)
-        found.warnings.append(text)
+        found.warnings.append(public(text))
     if tally.evidence in (Evidence.ORDER, Evidence.COMPILED_APART):
         doubt = "is of another compile, and " * (tally.evidence == Evidence.COMPILED_APART)
         found.warnings.append(

@@ -19,7 +19,7 @@ from ...model.graph import Graph
 from ...model.request import Request
 from ...recording.patching import defined_at
 from ..compat import compiled_frame
-from ..compiles import CompileAttempt, Logged
+from ..compiles import CompileAttempt, LoggedGraph
 from ..locations import split_resumed
 
 # The forward and the backward graph are both printed before either is logged.
@@ -55,7 +55,7 @@ class Capture:
         if frame := compiled_frame():
             compile.title, compile.where = title_of(*frame)
 
-    def read(self, compile: CompileAttempt, logged: Logged, payload: str) -> Any:
+    def read(self, compile: CompileAttempt, logged: LoggedGraph, payload: str) -> Any:
         """Gives a graph that has just been logged its live form. Returns its module, if any."""
         module = self._take(payload)
         is_compile = compile.id != "-" or any("_grad" in each.kind for each in compile.graphs)

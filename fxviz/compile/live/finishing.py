@@ -12,7 +12,7 @@ from ...model.graph import Graph, Node
 from ..compat import is_lowering
 from ..stages import CompileStage
 from .inputs import CompiledCall, Given
-from .modules import adopt_orphans, place_roots_own, place_shared, place_sums, tie_gradients
+from .modules import inherit_modules, place_in_root, place_shared, place_sums, tie_gradients
 from .patterns import name_patterns
 from .running import CompiledSnapshot, Wiring, placeholders, result_name
 
@@ -36,17 +36,17 @@ def finish(stages: Sequence[CompileStage], graphs: Mapping[CompileStage, Graph])
         _name_weights(graphs[stage], latest, graphs[_first(stage)])
         if stage.step and stage.step.firings and stage.parent:
             name_patterns(graphs[stage.parent], graphs[stage], stage.step.firings)
-    own_random = {_first(stage) for stage in live if _draws_its_own(graphs[stage])}
+    inductor_rng = {_first(stage) for stage in live if _uses_inductor_rng(graphs[stage])}
     for stage in live:
         graph, wiring = graphs[stage], wirings[stage]
-        if _first(stage) in own_random and _is_aten(graph):
+        if _first(stage) in inductor_rng and _is_aten(graph):
             wiring.obstacle = _RANDOM
         is_joint = stage.logged.kind == "aot_joint_graph" and not stage.step
         # One of Dynamo's ops may become many, and a fault among those needs a finer reference.
         is_reference = stage.logged.kind in _TRACED and not stage.step
         graph.snapshot = CompiledSnapshot(graph, wiring, is_reference)
         if is_joint:
-            later = [s for s in live if s is not stage and _ancestor(s, "aot_joint_graph") is stage]
+            later = [s for s in live if s is not stage and s.ancestor("aot_joint_graph") is stage]
             forward = (graphs[s] for s in later if s.logged.kind == "aot_forward_graph")
             tie_gradients(graph, [graphs[s] for s in later], next(forward, None))
             if halves := [s for s in later if s.logged.kind in _HALVES]:
@@ -56,10 +56,10 @@ def finish(stages: Sequence[CompileStage], graphs: Mapping[CompileStage, Graph])
     for stage in live:
         graph = graphs[stage]
         if stage.parent in wirings:
-            adopt_orphans(graph, graphs[stage.parent], stage.step.moves if stage.step else ())
+            inherit_modules(graph, graphs[stage.parent], stage.step.moves if stage.step else ())
         place_sums(graph)
         if root_class := wirings[stage].call.root_class:
-            place_roots_own(graph, root_class)
+            place_in_root(graph, root_class)
 
 
 def _first(stage: CompileStage) -> CompileStage:
@@ -67,13 +67,6 @@ def _first(stage: CompileStage) -> CompileStage:
     while stage.parent and stage.parent.logged.live:
         stage = stage.parent
     return stage
-
-
-def _ancestor(stage: CompileStage, kind: str) -> CompileStage | None:
-    found: CompileStage | None = stage
-    while found and (found.logged.kind != kind or found.step):
-        found = found.parent
-    return found
 
 
 def _meta(node: Node) -> dict[str, Any]:
@@ -85,7 +78,7 @@ def _is_aten(graph: Graph) -> bool:
     return any("desc" in _meta(node) for node in (*placeholders(graph)[:1], graph.nodes[-1]))
 
 
-def _draws_its_own(graph: Graph) -> bool:
+def _uses_inductor_rng(graph: Graph) -> bool:
     return any(node.target.startswith("prims.inductor_seed") for node in graph.walk())
 
 

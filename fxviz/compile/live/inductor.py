@@ -24,7 +24,7 @@ from ...model.outline import IdlePass, MadeBy
 from ...recording.listener import Listener
 from ...recording.patching import defined_at, surround
 from .. import compat
-from ..compiles import InductorPass, Logged
+from ..compiles import InductorPass, LoggedGraph
 from .capture import read_module
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ _UNOBSERVED = "between passes"
 class _Phase:
     """The module that Inductor's passes are working on, and the stages that they have left."""
 
-    def __init__(self, logged: Logged, module: Any) -> None:
+    def __init__(self, logged: LoggedGraph, module: Any) -> None:
         self.logged, self.module, self.name = logged, module, _PHASES[logged.kind]
         self._marks = _marks_of(module)
 
@@ -115,7 +115,7 @@ class PassWatcher:
         # Those of the pass that is running, or None between passes.
         self._firings: list[Firing] | None = None
         # Told of each pass before it runs, and of None after it.
-        self.on_pass: Callable[[Logged, MadeBy | None], None] = lambda logged, made_by: None
+        self.on_pass: Callable[[LoggedGraph, MadeBy | None], None] = lambda logged, made_by: None
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -131,7 +131,7 @@ class PassWatcher:
             finally:
                 self._phase = None
 
-    def follow(self, logged: Logged, module: Any) -> None:
+    def follow(self, logged: LoggedGraph, module: Any) -> None:
         """torch has logged a graph, which may start a phase or end one."""
         if threading.get_ident() != self._thread or self._firings is not None:
             return

@@ -123,7 +123,7 @@ def common_scope(first: Scope | None, second: Scope | None) -> Scope | None:
     return next((scope for scope in _chain(first) if scope in theirs), None)
 
 
-def place_roots_own(graph: Graph, root_class: str) -> None:
+def place_in_root(graph: Graph, root_class: str) -> None:
     """Put the ops that have no module in the root module, which Dynamo does not name."""
     root = Scope(None, "", root_class)
     for node in graph.nodes:
@@ -131,24 +131,24 @@ def place_roots_own(graph: Graph, root_class: str) -> None:
             node.scope = root
 
 
-def adopt_orphans(graph: Graph, parent: Graph, moves: Sequence[Move]) -> None:
+def inherit_modules(graph: Graph, parent: Graph, moves: Sequence[Move]) -> None:
     """Give each op that a pass made without metadata the module of the ops that it replaced."""
     fresh = set()
     for node in graph.walk():
         if node.op.startswith("call") and not node.source and not node.scope:
             old = parent.by_id.get(node.id)
             if old and old.op == node.op:
-                _adopt(node, [old])
+                _inherit(node, [old])
             else:
                 fresh.add(node.id)
     if fresh and snapshot_of(parent).shares_source(snapshot_of(graph)):
         for link in match(parent, graph, moves).links:
             olds = [old for id in link.before if (old := parent.by_id[id]).op.startswith("call")]
             for id in fresh.intersection(link.after) if olds else ():
-                _adopt(graph.by_id[id], olds)
+                _inherit(graph.by_id[id], olds)
 
 
-def _adopt(node: Node, olds: Sequence[Node]) -> None:
+def _inherit(node: Node, olds: Sequence[Node]) -> None:
     node.scope = reduce(common_scope, (old.scope for old in olds))
     mine, theirs = (each.graph.root.overlays.get(OVERLAY) for each in (node, olds[0]))
     ops = {theirs.values.get(old.id) for old in olds} if theirs else set()

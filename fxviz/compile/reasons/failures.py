@@ -6,9 +6,9 @@ import re
 
 from ...model.parts import Frame
 from ...model.privacy import public
+from ..compiles import NodeEvent, Record
 from ..locations import frames_in, is_users, place_of, traced_in
 from ..records import items, text
-from .events import NodeEvent, Record
 
 TRACEBACK = "Traceback (most recent call last):"
 _AT = re.compile(r"Graph break.* in user code at (.+):(\d{1,9})")
@@ -23,12 +23,12 @@ _PREAMBLES = ("Encountered graph break", "Failed to handle graph break")
 
 def read_break(payload: str) -> NodeEvent:
     # What follows is Dynamo's own stack.
-    told = payload.partition(TRACEBACK)[0] or payload
-    reason = without_debugging(_REASON.split(told, maxsplit=1)[-1])
+    logged = payload.partition(TRACEBACK)[0] or payload
+    reason = without_debugging(_REASON.split(logged, maxsplit=1)[-1])
     if reason.startswith(_PREAMBLES):
         reason = reason.partition("\n\n")[2] or reason
-    frames = frames_in(told)
-    if found := _AT.search(told):
+    frames = frames_in(logged)
+    if found := _AT.search(logged):
         places = [(frame.file, frame.line) for frame in frames]
         if (place := (found[1], int(found[2]))) not in places:
             frames.append(Frame(*place, "", ""))
@@ -75,22 +75,22 @@ def read_error(payload: str) -> NodeEvent:
     stack, _, rest = payload.rpartition(TRACEBACK)
     start = _UNINDENTED.search(rest) if _ else None
     stack, message = (rest[: start.start()], rest[start.start() :]) if start else ("", rest)
-    told, *user = _USER_CODE.split(message, maxsplit=1)
+    logged, *user = _USER_CODE.split(message, maxsplit=1)
     frames = frames_in("".join(user))
     if not frames:  # The error may be that of the user's own backend or pass.
         frames = list(filter(is_users, frames_in(stack)[-1:]))
-    reason = _CLASS_PATH.sub("", without_debugging(_OPERANDS.split(told)[0]).strip())
+    reason = _CLASS_PATH.sub("", without_debugging(_OPERANDS.split(logged)[0]).strip())
     if found := _OPS_OWN.search(reason):
         reason = f"{found[1]}: {found[3]}\n\n{reason}"
     reason = reason.replace(" raised:\n", " raised ", 1)
     if found := _CLASS.match(reason):
         reason = public(found[0]) + reason[found.end() :]
-    finding = NodeEvent("failure", reason, frames)
+    event = NodeEvent("failure", reason, frames)
     if found := _EXECUTING.search(message):
-        finding.name = found[1]
+        event.name = found[1]
     if found := _LOWERING.search(message):
-        finding.target = found[1]
-    return finding
+        event.target = found[1]
+    return event
 
 
 def why_skipped(payload: str) -> str:
@@ -98,7 +98,8 @@ def why_skipped(payload: str) -> str:
     _, found, second = payload.rpartition(_SECOND_BREAK)
     obstacle = without_debugging(second).strip() if found else ""
     obstacle = obstacle.partition("Explanation: ")[2] or obstacle
-    return f"Dynamo could not go on after the break, so this function runs eagerly.\n{obstacle}"
+    effect = "Dynamo could not go on after the break, so this function runs eagerly."
+    return public(effect) + f"\n{obstacle}".rstrip()
 
 
 def read_unsound(record: Record) -> NodeEvent:
@@ -108,14 +109,17 @@ def read_unsound(record: Record) -> NodeEvent:
     frames = record.frames(items(body, "user_stack")) or traced_in(stack)
     op, expression = text(body, "op"), text(body, "expr")
     if record.kind == "missing_fake_kernel":
-        said = f"{op} has no fake kernel.\nIts results' shapes were guessed from one real call."
+        problem = public(
+            f"{op} has no fake kernel.\nIts results' shapes were guessed from one real call."
+        )
     elif record.kind == "mismatched_fake_kernel":
-        said = f"the fake kernel of {op} disagrees with the real one.\n{text(body, 'reason')}"
+        problem = public(f"the fake kernel of {op} disagrees with the real one.\n")
+        problem += text(body, "reason")
     else:
-        said = (
-            f"it takes `{expression}` to be {text(body, 'result')}.\n"
-            "That depends on a tensor's values, and was read from the example inputs."
+        problem = public("it takes `") + expression + public("` to be ") + text(body, "result")
+        problem += public(
+            ".\nThat depends on a tensor's values, and was read from the example inputs."
         )
     return NodeEvent(
-        "failure", f"The export is unsound: {said}", frames, target=op, value=expression
+        "failure", public("The export is unsound: ") + problem, frames, target=op, value=expression
     )

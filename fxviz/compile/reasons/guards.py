@@ -11,7 +11,7 @@ import json
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,12 +19,9 @@ from ...model.errors import shortened
 from ...model.outline import Guard
 from ...model.parts import Frame
 from ...model.privacy import joined, public
+from ..compiles import CompileAttempt, FailedGuard, LiveContext, NodeEvent, Record
 from ..locations import frames_in, place_of, traced_in, users_frame, whole_path
 from ..records import items, printable, text
-from .events import FailedGuard, LiveContext, NodeEvent, Record
-
-if TYPE_CHECKING:
-    from ..compiles import CompileAttempt
 
 _LONGEST = 300
 _AGAINST = re.compile(r"(!?[\d/-]+): ")
@@ -60,14 +57,14 @@ def read_recompile(payload: str, find: Callable[[str], CompileAttempt | None]) -
     with suppress(ValueError, RecursionError):
         listed = json.loads(payload)
         reasons = [printable(str(each)) for each in (listed if type(listed) is list else [listed])]
-    finding = NodeEvent("recompile", public("torch did not find which guard failed."))
+    event = NodeEvent("recompile", public("torch did not find which guard failed."))
     for index, reason in enumerate(filter(str.strip, reasons)):
         guard, stacks = _guard(reason)
-        finding.guards.append(FailedGuard(guard, find(guard.against), index, stacks))
+        event.guards.append(FailedGuard(guard, find(guard.against), index, stacks))
         if SIZE.fullmatch(guard.subject) and guard.new:
-            finding.values[guard.subject] = guard.new
-    _fill(finding)
-    return finding
+            event.values[guard.subject] = guard.new
+    _fill(event)
+    return event
 
 
 def _guard(reason: str) -> tuple[Guard, list[list[Frame]]]:
@@ -88,20 +85,20 @@ def _commented(comment: str) -> list[Frame]:
     return [Frame(found[2], int(found[3]), found[4], found[1])] if found else []
 
 
-def locate(finding: NodeEvent, files: Collection[str], own_file: str) -> None:
-    """Give each guard its line, and the finding the text and the line of its first guard."""
-    for failed in reversed(finding.guards):
+def locate(event: NodeEvent, files: Collection[str], own_file: str) -> None:
+    """Give each guard its line, and give the event its text and the line of its first guard."""
+    for failed in reversed(event.guards):
         frames = [replace(f, file=whole_path(f.file, files, own_file)) for f in _stack(failed)]
-        finding.frames = frames or ([failed.first_use] if failed.first_use else [])
-        finding.source = failed.guard.subject
-        frame = users_frame(finding.frames)
+        event.frames = frames or ([failed.first_use] if failed.first_use else [])
+        event.source = failed.guard.subject
+        frame = users_frame(event.frames)
         failed.guard = replace(
             failed.guard, where=place_of(frame), code=frame.code if frame else ""
         )
     lines = (
-        public(f.guard.against and f"{f.guard.against}: ") + f.guard.text for f in finding.guards
+        public(f.guard.against and f"{f.guard.against}: ") + f.guard.text for f in event.guards
     )
-    finding.say(joined("\n", lines) or finding.text)
+    event.set_text(joined("\n", lines) or event.text)
 
 
 def _stack(failed: FailedGuard) -> list[Frame]:
@@ -151,21 +148,21 @@ def as_written(subject: str) -> str:
     return _MEMBER.sub(lambda name: f"[{name[1]}]" if name[1].isdigit() else f".{name[1]}", subject)
 
 
-def lacks_values(finding: NodeEvent) -> bool:
-    return any(each.guard.subject and not each.guard.new for each in finding.guards)
+def lacks_values(event: NodeEvent) -> bool:
+    return any(each.guard.subject and not each.guard.new for each in event.guards)
 
 
-def learn_symbol(finding: NodeEvent, source: str, value: str) -> None:
-    finding.values[plain(source)] = value
-    _fill(finding)
+def learn_symbol(event: NodeEvent, source: str, value: str) -> None:
+    event.values[plain(source)] = value
+    _fill(event)
 
 
-def learn_guards(finding: NodeEvent, tree: str) -> None:
+def learn_guards(event: NodeEvent, tree: str) -> None:
     """Fill in the failed guards' new values from `tree`, the text of the recompile's own guards."""
-    known = finding.values
+    known = event.values
     state: Any = None
     # Most guards of a large model are about something else, and need not be parsed.
-    names = {_telling_word(each.guard.subject) for each in finding.guards if not each.guard.new}
+    names = {_last_name(each.guard.subject) for each in event.guards if not each.guard.new}
     for line in _NEW_GUARD.findall(tree):
         if line.startswith("___check_global_state"):
             with suppress(ValueError, RecursionError):
@@ -186,20 +183,20 @@ def learn_guards(finding: NodeEvent, tree: str) -> None:
     for later, first in _SAME_SIZE.findall(tree):
         if plain(first) in known:
             known.setdefault(plain(later), known[plain(first)])
-    _fill(finding)
-    for failed in finding.guards:
+    _fill(event)
+    for failed in event.guards:
         if failed.guard.text.startswith(STATE):
             failed.guard = _with_state(failed.guard, state)
 
 
-def _telling_word(subject: str) -> str:
+def _last_name(subject: str) -> str:
     words = re.findall(r"[A-Za-z_]\w*", subject)
     return next((word for word in reversed(words) if word not in ("size", "stride", "type")), "")
 
 
-def _fill(finding: NodeEvent) -> None:
-    known = finding.values
-    for failed in finding.guards:
+def _fill(event: NodeEvent) -> None:
+    known = event.values
+    for failed in event.guards:
         guard = failed.guard
         if guard.new or not guard.subject:
             continue
@@ -231,17 +228,16 @@ def _with_state(guard: Guard, state: Any) -> Guard:
     return guard
 
 
-_LOCAL_SOURCE = re.compile(r"\bL\['(\w+)'\]")
 # An op is being run on fake tensors under one of these.
 _RUNS_AN_OP = ("run_node", "__torch_dispatch__")
 
 
-def read_specialisation(record: Record, witness: LiveContext, is_compile: bool) -> NodeEvent:
+def read_specialisation(record: Record, context: LiveContext, is_compile: bool) -> NodeEvent:
     body = record.body
     stack = record.frames(items(body, "stack"))
     frames = record.frames(items(body, "user_stack")) or ([] if is_compile else traced_in(stack))
     sources = [printable(each) for each in items(body, "sources") if isinstance(each, str)]
-    sources = [_LOCAL_SOURCE.sub(r"\1", source) for source in sources]
+    sources = [_LOCAL.sub(r"\1", source) for source in sources]
     symbol, value = text(body, "symbol"), text(body, "value")
     subject = f"{as_written(' and '.join(sources[:3]))} ({symbol})" if sources else symbol
     functions = [frame.function for frame in stack]
@@ -254,12 +250,12 @@ def read_specialisation(record: Record, witness: LiveContext, is_compile: bool) 
         cause = "Python code on this line tests it, or uses it as a plain number."
     else:
         cause = "torch did not log the line that needed it."
-    said = subject + public(f" was fixed at {value}.\n{cause}")
-    finding = NodeEvent("specialisation", said, frames, source=(sources or [""])[0], value=value)
+    message = subject + public(f" was fixed at {value}.\n{cause}")
+    event = NodeEvent("specialisation", message, frames, source=(sources or [""])[0], value=value)
     if start is not None:
-        finding.inside = tuple(functions[start:])
-        finding.name = "" if phase else witness.running()
-    return finding
+        event.inside = tuple(functions[start:])
+        event.name = "" if phase else context.running()
+    return event
 
 
 def _later_phase(stack: list[Frame]) -> str:

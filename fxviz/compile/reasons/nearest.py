@@ -9,12 +9,9 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
 
 from ...model.sizes import size_of
-from ..compiles import unpack
-from .events import FailedGuard, NodeEvent
+from ..compiles import CompileAttempt, FailedGuard, NodeEvent, Requirements, unpack
 from .guards import SIZE, STATE, plain, read_condition
 
 _GUARD = re.compile(r"^[ |+-]*([A-Z_]+): (.+)", re.MULTILINE)
@@ -34,24 +31,13 @@ _COMPARISON = re.compile(f" ({'|'.join(_COMPARISONS)}) ")
 _GLOBAL_STATE = "GLOBAL_STATE"
 
 
-@dataclass
-class _Demands:
-    # The value that each subject must have, such as "8" for "x.size()[0]".
-    values: dict[str, str] = field(default_factory=dict)
-    # Conditions on symbolic sizes, such as "5 <= x.size()[0] <= 15".
-    conditions: list[str] = field(default_factory=list)
-
-
-class GuardTree:
-    """One compile's guards. They stay compressed unless a later compile is compared with them."""
-
-    def __init__(self, packed: bytes) -> None:
-        self._packed = packed
-
-    @cached_property
-    def demands(self) -> _Demands:
-        found = _Demands()
-        for kind, line in _GUARD.findall(unpack(self._packed)):
+def _requirements(compile: CompileAttempt | None) -> Requirements:
+    """Parse a compile's guards, once. A compile that logged none requires nothing."""
+    if compile is None or not compile.diagnostics.guard_tree:
+        return Requirements()
+    if compile.diagnostics.requirements is None:
+        found = compile.diagnostics.requirements = Requirements()
+        for kind, line in _GUARD.findall(unpack(compile.diagnostics.guard_tree)):
             text = plain(line)
             if kind == "LAMBDA_GUARD":
                 # A stride follows from the sizes, so it is no further difference.
@@ -62,7 +48,7 @@ class GuardTree:
                 found.values |= _tensor_values(*tensor.groups())
             elif (condition := read_condition(text))[0]:
                 found.values[condition[0]] = condition[1]
-        return found
+    return compile.diagnostics.requirements
 
 
 def _tensor_values(
@@ -81,21 +67,21 @@ def _tensor_values(
     }
 
 
-def nearest_first(finding: NodeEvent, own: GuardTree | None) -> list[FailedGuard]:
-    """Sort a recompile's failed guards. `own` is None if torch gave up before it made guards."""
-    if len(finding.guards) < 2:
-        return finding.guards
-    numbers = {name: n for name, n in finding.values.items() if re.fullmatch(r"-?\d{1,20}", n)}
-    now = numbers | (own.demands.values if own else {})
+def nearest_first(event: NodeEvent, compile: CompileAttempt) -> list[FailedGuard]:
+    """Sort a recompile's failed guards, with that of the most similar earlier compile first."""
+    if len(event.guards) < 2:
+        return event.guards
+    numbers = {name: n for name, n in event.values.items() if re.fullmatch(r"-?\d{1,20}", n)}
+    now = numbers | _requirements(compile).values
     # A value that failed for one compile fails for every compile that demands it.
     refuted = {
-        (subject, _demands(each).values.get(subject))
-        for each in finding.guards
+        (subject, _requirements(each.earlier).values.get(subject))
+        for each in event.guards
         for subject in [_subject(each)]
     }
 
     def distance(failed: FailedGuard) -> tuple[bool, int, int, int]:
-        then = _demands(failed)
+        then = _requirements(failed.earlier)
         differing = {_subject(failed)} | {
             subject
             for subject, value in then.values.items()
@@ -103,19 +89,14 @@ def nearest_first(finding: NodeEvent, own: GuardTree | None) -> list[FailedGuard
         }
         differing |= {read_condition(c)[0] or c for c in then.conditions if _fails(c, numbers)}
         # A subject that only the earlier compile tests lies on another path through the code.
-        unshared = len(then.values.keys() - now.keys()) if own else 0
+        unshared = len(then.values.keys() - now.keys()) if compile.diagnostics.guard_tree else 0
         return not then.values, len(differing), unshared, failed.logged_at
 
-    return sorted(finding.guards, key=distance)
-
-
-def _demands(failed: FailedGuard) -> _Demands:
-    tree = failed.earlier and failed.earlier.story.guard_tree
-    return tree.demands if tree else _Demands()
+    return sorted(event.guards, key=distance)
 
 
 def _subject(failed: FailedGuard) -> str:
-    """Name what a failed guard tests, as `_Demands.values` does."""
+    """Name what a failed guard tests, as `Requirements.values` does."""
     if failed.guard.text.startswith(STATE):
         return _GLOBAL_STATE
     return re.sub(r"(?<=\.stride\(\))\[\d+\]$", "", failed.guard.subject)

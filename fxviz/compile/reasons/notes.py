@@ -16,8 +16,8 @@ from ...model.graph import Graph, Node
 from ...model.outline import Event
 from ...model.parts import Frame, Note
 from ...model.privacy import edited, joined, public
+from ..compiles import NodeEvent
 from ..records import PARTIAL
-from .events import NodeEvent
 
 _TENSOR_PART = re.compile(r"^type\((.*)\)$|\.(?:size\(\)|stride\(\)|ndim|dtype|requires_grad).*")
 _MOST_LINES = 4
@@ -39,17 +39,17 @@ def input_name(subject: str) -> str:
     return re.sub(r"[^a-zA-Z0-9]+", "_", source).lower()
 
 
-def mark(graph: Graph, findings: Iterable[tuple[NodeEvent, Event]]) -> None:
-    for finding, event in findings:
-        node, title, remark = _FINDERS[finding.kind](graph, finding)
+def mark(graph: Graph, events: Iterable[tuple[NodeEvent, Event]]) -> None:
+    for node_event, event in events:
+        node, title, remark = _FINDERS[node_event.kind](graph, node_event)
         if node is None:
             continue
         # The navigator has torch's whole message.
-        said = edited(event.text, partial(_opening, lines=1 if event.guards else _MOST_LINES))
-        lines = [said, *_changes(event), public(remark)]
+        message = edited(event.text, partial(_opening, lines=1 if event.guards else _MOST_LINES))
+        lines = [message, *_changes(event), public(remark)]
         if event.where:
             lines.append(f"{ntpath.basename(event.where)}: {event.code}".removesuffix(": "))
-        severity: Literal["info", "error"] = "error" if finding.kind == "failure" else "info"
+        severity: Literal["info", "error"] = "error" if node_event.kind == "failure" else "info"
         node.notes += (Note(title, joined("\n", filter(None, lines)), severity),)
 
 
@@ -65,29 +65,29 @@ def _changes(event: Event) -> list[str]:
 _Found = tuple[Node | None, str, str]
 
 
-def _graph_break(graph: Graph, finding: NodeEvent) -> _Found:
+def _graph_break(graph: Graph, node_event: NodeEvent) -> _Found:
     # An op at a line of torch's own may be from any call of that module.
-    nodes = _on_line(graph, finding.frames[-1:]) or graph.nodes
+    nodes = _on_line(graph, node_event.frames[-1:]) or graph.nodes
     return nodes[-1] if nodes else None, "Graph break", ""
 
 
-def _recompile(graph: Graph, finding: NodeEvent) -> _Found:
-    on_line = _on_line(graph, finding.frames)
-    node = _input(graph, finding.source) or (on_line[0] if len(on_line) == 1 else None)
+def _recompile(graph: Graph, node_event: NodeEvent) -> _Found:
+    on_line = _on_line(graph, node_event.frames)
+    node = _input(graph, node_event.source) or (on_line[0] if len(on_line) == 1 else None)
     return node, "Recompiled", ""
 
 
-def _specialisation(graph: Graph, finding: NodeEvent) -> _Found:
-    title = f"Specialised to {finding.value}"
-    if finding.name in graph.by_id:
-        return graph[finding.name], title, ""
-    ops = _on_line(graph, finding.frames) if finding.inside else []
+def _specialisation(graph: Graph, node_event: NodeEvent) -> _Found:
+    title = f"Specialised to {node_event.value}"
+    if node_event.name in graph.by_id:
+        return graph[node_event.name], title, ""
+    ops = _on_line(graph, node_event.frames) if node_event.inside else []
     if not ops:
-        return _input(graph, finding.source), title, ""
-    signs = {op for name in finding.inside for op in _SIGNS.get(name, ())}
-    signs |= {name.removeprefix("meta_").strip("_") for name in finding.inside}
+        return _input(graph, node_event.source), title, ""
+    signs = {op for name in node_event.inside for op in _SIGNS.get(name, ())}
+    signs |= {name.removeprefix("meta_").strip("_") for name in node_event.inside}
     for fits in (
-        lambda node: _reads_size(node, finding.value),
+        lambda node: _reads_size(node, node_event.value),
         lambda node: not signs.isdisjoint(node.target.split(".")),
     ):
         ops = list(filter(fits, ops)) or ops
@@ -97,22 +97,22 @@ def _specialisation(graph: Graph, finding: NodeEvent) -> _Found:
     return ops[0], title, doubt if len(ops) > 1 else ""
 
 
-def _failure(graph: Graph, finding: NodeEvent) -> _Found:
+def _failure(graph: Graph, node_event: NodeEvent) -> _Found:
     title = "Unsound" if graph.kind == "exported_program" else "Failed"
-    if "Constraints violated" in finding.text:  # They are checked once all has been traced.
-        return _specialisation(graph, finding.cause)[0] if finding.cause else None, title, ""
+    if "Constraints violated" in node_event.text:  # They are checked once all has been traced.
+        return _specialisation(graph, node_event.cause)[0] if node_event.cause else None, title, ""
     ops = [node for node in graph.walk() if node.op.startswith("call_")]
     if graph.kind not in PARTIAL or graph.kind == "fx_interpreter_error":
-        on_line = _on_line(graph, finding.frames)
-        if finding.name:
-            return graph.by_id.get(finding.name), title, ""
-        if not finding.target:
-            symbols = set(_SYMBOL.findall(finding.value))
+        on_line = _on_line(graph, node_event.frames)
+        if node_event.name:
+            return graph.by_id.get(node_event.name), title, ""
+        if not node_event.target:
+            symbols = set(_SYMBOL.findall(node_event.value))
             makers = (
                 n for n in ops if symbols & set(_SYMBOL.findall(" ".join(map(str, n.outputs))))
             )
             return next(makers, None), title, ""
-        named = [node for node in ops if node.target == finding.target]
+        named = [node for node in ops if node.target == node_event.target]
         named = [node for node in named if node in on_line] or named
         doubt = f"This is the first of {len(named)} calls of that op." if len(named) > 1 else ""
         return named[0] if named else None, title, doubt

@@ -5,26 +5,24 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import Any, Literal
+from typing import Any
 
 from msgspec.structs import replace
 
 from ...model.errors import shortened
 from ...model.outline import Lookup
 from ...model.parts import Frame
+from ...model.privacy import public
 from .. import records
-from ..compiles import CompileAttempt, Logged
-from ..locations import caller_in, entry_of, traced_in
-from ..records import items, number, place, printable, text
+from ..compiles import CompileAttempt, LiveContext, LoggedGraph, NodeEvent, Record
+from ..locations import caller_in, entry_of, place_of, traced_in
+from ..records import items, number, printable, text
 from . import failures, guards
-from .events import LiveContext, NodeEvent, Record
-from .failures import read_break
-from .guards import read_specialisation
-from .nearest import GuardTree, nearest_first
+from .nearest import nearest_first
 from .notes import input_name
 
 # A loop can fix the same few sizes, or meet the same op, thousands of times.
-_MOST_FINDINGS = 200
+_MOST_EVENTS = 200
 _FILE_COMMENT = re.compile(r"# File: (.+?):(\d{1,9}) in (.+?), code: (.*)")
 
 
@@ -42,7 +40,7 @@ class EventReader:
         files: Collection[str],
     ) -> None:
         self._pack, self._find, self._files = pack, find, files
-        self.witness = LiveContext()
+        self.context = LiveContext()
         # The latest recompile of each rank, until its own guards have been logged.
         self._open: dict[int | None, tuple[CompileAttempt, NodeEvent]] = {}
 
@@ -51,155 +49,160 @@ class EventReader:
         """Whether a recompile needs the `create_symbol` records, which are otherwise skipped."""
         return bool(self._open)
 
-    def hear(self, compile: CompileAttempt, record: Record) -> None:
+    def read(self, compile: CompileAttempt, record: Record) -> None:
         kind, payload = record.kind, printable(record.payload)
         if kind in records.METRICS:
             self._metrics(compile, record)
         elif kind in records.CACHES:
             if lookup := read_lookup(kind, payload):
-                compile.story.caches.append(lookup)
+                compile.diagnostics.caches.append(lookup)
         elif kind in records.VALUES:
             self._values(compile, record)
         elif kind == records.SPECIALISATION:
-            _add(compile, read_specialisation(record, self.witness, compile.id != "-"))
+            _add(compile, guards.read_specialisation(record, self.context, compile.id != "-"))
         elif kind in records.UNSOUND:
             _add(compile, failures.read_unsound(record))
         elif not payload:
             return
         elif kind == "dynamo_graph_break_reason":
-            _add(compile, read_break(payload))
+            _add(compile, failures.read_break(payload))
         elif kind == "recompile_reasons":
-            finding = self._recompile(compile, payload)
-            finding.caller = caller_in(self.witness.caller())
-            self._open[compile.rank] = compile, finding
+            event = self._recompile(compile, payload)
+            event.caller = caller_in(self.context.caller())
+            self._open[compile.rank] = compile, event
         elif kind in records.PARTIAL:
             self._partial(compile, kind, payload)
             tracers = [f for f in record.frames(record.stack) if f.function == "_trace_inner"]
-            compile.story.nested = len(tracers) > (kind == "make_fx_fail_partial")
-        elif compile.story.first("graph break") and "exc.Unsupported" in payload:
-            compile.story.skipped = failures.why_skipped(payload)
+            compile.diagnostics.nested = len(tracers) > (kind == "make_fx_fail_partial")
+        elif compile.diagnostics.first("graph break") and "exc.Unsupported" in payload:
+            compile.diagnostics.skipped = failures.why_skipped(payload)
         else:
             self.fail(compile, failures.read_error(payload))
 
-    def hear_graph(self, compile: CompileAttempt, kind: str, text: str) -> None:
+    def read_graph(self, compile: CompileAttempt, kind: str, text: str) -> None:
         """Fill in the missing files and lines of a compile's events from a graph's comments."""
         if kind == "exported_program":
-            _name_files(compile.story.findings, text)
-        finding = _first_attempt(compile).story.first("recompile")
-        if kind != "dynamo_output_graph" or not finding:
+            _name_files(compile.diagnostics.events, text)
+        event = _first_attempt(compile).diagnostics.first("recompile")
+        if kind != "dynamo_output_graph" or not event:
             return
-        subjects = {each.guard.subject for each in finding.guards}
+        subjects = {each.guard.subject for each in event.guards}
         uses = {subject: _first_use(subject, text) for subject in subjects if subject}
-        for each in finding.guards:
+        for each in event.guards:
             each.first_use = each.first_use or uses.get(each.guard.subject)
-        self._locate(compile, finding)
+        self._locate(compile, event)
 
-    def _locate(self, compile: CompileAttempt, finding: NodeEvent) -> None:
-        guards.locate(finding, self._files, compile.where.rpartition(":")[0])
+    def _locate(self, compile: CompileAttempt, event: NodeEvent) -> None:
+        guards.locate(event, self._files, compile.where.rpartition(":")[0])
 
-    def fail(self, compile: CompileAttempt, finding: NodeEvent) -> None:
+    def fail(self, compile: CompileAttempt, event: NodeEvent) -> None:
         """Record a failure, in place of any that was inferred from a partial graph."""
-        story = compile.story
-        hints = [each for each in story.findings if each.kind == "failure" and each.graph]
-        story.findings = [each for each in story.findings if each not in hints]
+        diagnostics = compile.diagnostics
+        hints = [each for each in diagnostics.events if each.kind == "failure" and each.graph]
+        diagnostics.events = [each for each in diagnostics.events if each not in hints]
         if hints:
-            finding.graph, finding.frames = hints[0].graph, finding.frames or hints[0].frames
-        elif not compile.graphs and (partial := self.witness.partial_graph()):
+            event.graph, event.frames = hints[0].graph, event.frames or hints[0].frames
+        elif not compile.graphs and (partial := self.context.partial_graph()):
             compile.graphs.append(partial)
-            finding.graph = partial
-        if "Constraints violated" in finding.text:
-            sizes = (each for each in story.findings if each.kind == "specialisation")
-            fixed = [each for each in sizes if f"constant ({each.value})" in finding.text]
+            event.graph = partial
+        if "Constraints violated" in event.text:
+            sizes = (each for each in diagnostics.events if each.kind == "specialisation")
+            fixed = [each for each in sizes if f"constant ({each.value})" in event.text]
             if fixed:
-                finding.cause, finding.frames = fixed[0], fixed[0].frames
-        story.findings.append(finding)
-        story.failed = True
+                event.cause, event.frames = fixed[0], fixed[0].frames
+        diagnostics.events.append(event)
+        diagnostics.failed = True
 
     def fail_with_error(self, compile: CompileAttempt) -> None:
         """Record the exception that is being handled as a failure, where torch logged none."""
-        message, stack = self.witness.error()
-        compile.story.entry = compile.story.entry or entry_of([*self.witness.caller(), *stack])
-        finding = failures.read_error(message)
-        finding.frames = finding.frames or traced_in([*compile.story.entry, *stack])
-        self.fail(compile, finding)
+        message, stack = self.context.error()
+        compile.diagnostics.entry = compile.diagnostics.entry or entry_of(
+            [*self.context.caller(), *stack]
+        )
+        event = failures.read_error(message)
+        event.frames = event.frames or traced_in([*compile.diagnostics.entry, *stack])
+        self.fail(compile, event)
 
     def _recompile(self, compile: CompileAttempt, payload: str) -> NodeEvent:
-        finding = guards.read_recompile(payload, lambda id: self._find(compile.rank, id))
-        compile.story.findings.insert(0, finding)
-        self._locate(compile, finding)
-        return finding
+        event = guards.read_recompile(payload, lambda id: self._find(compile.rank, id))
+        compile.diagnostics.events.insert(0, event)
+        self._locate(compile, event)
+        return event
 
     def _values(self, compile: CompileAttempt, record: Record) -> None:
         if record.kind != "create_symbol":
-            compile.story.guard_tree = GuardTree(self._pack(record.payload))
-        opener, finding = self._open.get(compile.rank, (None, None))
-        if finding is None or opener is not _first_attempt(compile):
+            compile.diagnostics.guard_tree = self._pack(record.payload)
+            compile.diagnostics.requirements = None
+        opener, event = self._open.get(compile.rank, (None, None))
+        if event is None or opener is not _first_attempt(compile):
             return
         if record.kind == "create_symbol":
             body = record.body
-            guards.learn_symbol(finding, text(body, "source"), text(body, "val"))
-            finding.caller = finding.caller or caller_in(record.frames(items(body, "stack")))
+            guards.learn_symbol(event, text(body, "source"), text(body, "val"))
+            event.caller = event.caller or caller_in(record.frames(items(body, "stack")))
             return
-        if guards.lacks_values(finding):
-            guards.learn_guards(finding, printable(record.payload))
-        self._rank(compile, finding)
+        if guards.lacks_values(event):
+            guards.learn_guards(event, printable(record.payload))
+        self._rank(compile, event)
 
-    def _rank(self, compile: CompileAttempt, finding: NodeEvent) -> None:
-        finding.guards = nearest_first(finding, compile.story.guard_tree)
-        self._locate(compile, finding)
+    def _rank(self, compile: CompileAttempt, event: NodeEvent) -> None:
+        event.guards = nearest_first(event, compile)
+        self._locate(compile, event)
 
     def _partial(self, compile: CompileAttempt, kind: str, payload: str) -> None:
         if kind == "fx_interpreter_error":
             message, _, listing = payload.partition("\nGraphModule: ")
             if compile.id != "-" or not listing:  # A compile's own error will name the node.
                 return
-            finding = failures.read_error(message)
+            event = failures.read_error(message)
         else:
             listing = payload
-            message, stack = self.witness.error()
-            finding = failures.read_error(message) if message else failures.without_message(listing)
-            finding.frames = finding.frames or traced_in([*compile.story.entry, *stack])
+            message, stack = self.context.error()
+            event = failures.read_error(message) if message else failures.without_message(listing)
+            event.frames = event.frames or traced_in([*compile.diagnostics.entry, *stack])
             # The innermost tracer logs first, and is the nearest to the error.
-            if any(each.graph for each in compile.story.findings):
+            if any(each.graph for each in compile.diagnostics.events):
                 return
-        live = self.witness.partial_graph() if kind == "make_fx_fail_partial" else None
-        finding.graph = Logged(
+        live = self.context.partial_graph() if kind == "make_fx_fail_partial" else None
+        event.graph = LoggedGraph(
             kind, self._pack(listing), "", False, live=live.live if live else None
         )
-        if not finding.frames and not finding.name:
+        if not event.frames and not event.name:
             found = _FILE_COMMENT.findall(listing)[-1:]
-            finding.frames = [Frame(f, int(n), name, code.strip()) for f, n, name, code in found]
-        compile.graphs.append(finding.graph)
-        compile.story.findings.append(finding)
-        compile.story.failed = compile.id == "-"
+            event.frames = [Frame(f, int(n), name, code.strip()) for f, n, name, code in found]
+        compile.graphs.append(event.graph)
+        compile.diagnostics.events.append(event)
+        compile.diagnostics.failed = compile.id == "-"
 
     def _metrics(self, compile: CompileAttempt, record: Record) -> None:
         """Read a compile's metrics for what no other record gave. An old log has nothing else."""
-        metrics, story = record.body, compile.story
+        metrics, diagnostics = record.body, compile.diagnostics
         if record.kind == "bwd_compilation_metrics":
             if seconds := duration(metrics):
-                story.phases["Backward"] = story.phases.get("Backward", 0) + seconds
+                diagnostics.phases["Backward"] = diagnostics.phases.get("Backward", 0) + seconds
         else:
             self._open.pop(compile.rank, None)
-            story.finished = True
-            story.phases = _phases(compile, metrics) | story.phases
+            diagnostics.finished = True
+            diagnostics.phases = _phases(compile, metrics) | diagnostics.phases
             self._title(compile, metrics)
         first = _first_attempt(compile)
-        if (reason := text(metrics, "recompile_reason")) and not first.story.first("recompile"):
+        if (reason := text(metrics, "recompile_reason")) and not first.diagnostics.first(
+            "recompile"
+        ):
             self._recompile(first, reason)
         # A compile that failed, or that is over the limit, has logged no guards.
-        if (recompile := first.story.first("recompile")) and not story.guard_tree:
+        if (recompile := first.diagnostics.first("recompile")) and not diagnostics.guard_tree:
             self._rank(compile, recompile)
-        if not first.story.first("graph break") and not first.story.first("note"):
+        if not first.diagnostics.first("graph break") and not first.diagnostics.first("note"):
             # Dynamo also restarts for reasons that are not graph breaks.
             reasons = (r for r in items(metrics, "restart_reasons") if isinstance(r, str))
-            first.story.findings += [
-                NodeEvent("note", f"Dynamo restarted: {printable(r)}") for r in reasons
+            first.diagnostics.events += [
+                NodeEvent("note", public("Dynamo restarted: ") + printable(r)) for r in reasons
             ]
         error = text(metrics, "fail_type")
-        if error and not story.failed and not story.skipped:
+        if error and not diagnostics.failed and not diagnostics.skipped:
             self.fail(compile, _failure(error, metrics))
-        elif not story.failed:
+        elif not diagnostics.failed:
             _forget_caught(compile)
 
     def _title(self, compile: CompileAttempt, metrics: Any) -> None:
@@ -208,10 +211,11 @@ class EventReader:
             not compile.title or "_dynamo/convert_frame" in compile.where
         ):
             compile.title = text(metrics, "co_name")
-            compile.where = place(text(metrics, "co_filename"), number(metrics, "co_firstlineno"))
+            file, line = text(metrics, "co_filename"), number(metrics, "co_firstlineno")
+            compile.where = place_of(Frame(file, line or 0, "", "")) if file else ""
         # At the limit on recompiles, Dynamo gives up before it names the function.
-        finding = compile.story.first("recompile")
-        for earlier in [each.earlier for each in finding.guards] if finding else ():
+        event = compile.diagnostics.first("recompile")
+        for earlier in [each.earlier for each in event.guards] if event else ():
             if earlier and not compile.title:
                 compile.title, compile.where = earlier.title, earlier.where
 
@@ -231,24 +235,26 @@ def _first_use(subject: str, listing: str) -> Frame | None:
     return Frame(found[1], int(found[2]), found[3], found[4].strip()) if found else None
 
 
-def _name_files(findings: list[NodeEvent], listing: str) -> None:
+def _name_files(events: list[NodeEvent], listing: str) -> None:
     """Fill in the file names that a `draft_export` log omits, from the graph's comments."""
-    unnamed = [each for each in findings if any(not frame.file for frame in each.frames)]
+    unnamed = [each for each in events if any(not frame.file for frame in each.frames)]
     comments = _FILE_COMMENT.findall(listing) if unnamed else []
     files = {(int(line), code.strip()): file for file, line, _, code in comments}
-    for finding in unnamed:
-        finding.frames = [
+    for event in unnamed:
+        event.frames = [
             replace(frame, file=frame.file or files.get((frame.line, frame.code), ""))
-            for frame in finding.frames
+            for frame in event.frames
         ]
 
 
-def _add(compile: CompileAttempt, finding: NodeEvent) -> None:
-    findings = compile.story.findings
-    if len(findings) == _MOST_FINDINGS:
-        findings.append(NodeEvent("note", f"Only the first {_MOST_FINDINGS} findings are listed."))
-    elif len(findings) < _MOST_FINDINGS and finding.event() not in (f.event() for f in findings):
-        findings.append(finding)
+def _add(compile: CompileAttempt, event: NodeEvent) -> None:
+    events = compile.diagnostics.events
+    if len(events) == _MOST_EVENTS:
+        events.append(
+            NodeEvent("note", public(f"Only the first {_MOST_EVENTS} events are listed."))
+        )
+    elif len(events) < _MOST_EVENTS and event.to_record() not in (f.to_record() for f in events):
+        events.append(event)
 
 
 def _phases(compile: CompileAttempt, metrics: Any) -> dict[str, float]:
@@ -256,30 +262,26 @@ def _phases(compile: CompileAttempt, metrics: Any) -> dict[str, float]:
     if compile.id == "-":
         seconds = duration(metrics) if "post_grad" in kinds else 0
         return {"AOTAutograd and Inductor": seconds} if seconds else {}
-    is_inductor = "_grad_graph" in kinds or bool(compile.story.caches)
+    is_inductor = "_grad_graph" in kinds or bool(compile.diagnostics.caches)
     return read_phases(metrics, "AOTAutograd" if is_inductor else "Backend")
 
 
 def _failure(error: str, metrics: Any) -> NodeEvent:
-    finding = failures.read_error(f"{error}: {text(metrics, 'fail_reason')}")
+    event = failures.read_error(f"{error}: {text(metrics, 'fail_reason')}")
     if file := text(metrics, "fail_user_frame_filename"):
-        finding.frames = [Frame(file, number(metrics, "fail_user_frame_lineno") or 0, "", "")]
-    return finding
+        event.frames = [Frame(file, number(metrics, "fail_user_frame_lineno") or 0, "", "")]
+    return event
 
 
 def _forget_caught(compile: CompileAttempt) -> None:
     """Drop the failed traces that the compiler recovered from, as Inductor does with patterns."""
-    caught = [each for each in compile.story.findings if each.kind == "failure" and each.graph]
-    for finding in caught:
-        compile.story.findings.remove(finding)
-        compile.graphs[:] = [graph for graph in compile.graphs if graph is not finding.graph]
+    caught = [each for each in compile.diagnostics.events if each.kind == "failure" and each.graph]
+    for event in caught:
+        compile.diagnostics.events.remove(event)
+        compile.graphs[:] = [graph for graph in compile.graphs if graph is not event.graph]
 
 
-_OUTCOMES: dict[str, Literal["hit", "miss", "bypass"]] = {
-    "hit": "hit",
-    "miss": "miss",
-    "bypass": "bypass",
-}
+_OUTCOMES: dict[str, Any] = {name: name for name in ("hit", "miss", "bypass")}
 _STATE = re.compile(r'"cache_state": "(\w+)"')
 _REASON = re.compile(r'"cache_bypass_reason": ("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")')
 _LONGEST = 300

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from ...model.graph import Graph
 from ...model.outline import CompileSummary, Event, Section
-from ...model.privacy import edited, private, public
-from ..compiles import CompileAttempt, Logged
+from ...model.privacy import edited, public
+from ..compiles import CompileAttempt, LoggedGraph, NodeEvent
 from ..locations import is_resumed, place_of, users_frame
-from .events import NodeEvent
 from .guards import as_written
 from .notes import mark
 
@@ -22,12 +21,14 @@ _MOST_WARNINGS = 5
 
 def section_events(compile: CompileAttempt) -> list[Event]:
     """What happened in this one attempt."""
-    events = [each.event() for each in compile.story.findings if each.kind != "specialisation"]
+    events = [
+        each.to_record() for each in compile.diagnostics.events if each.kind != "specialisation"
+    ]
     return events + _cache_hits(compile)
 
 
-def account_of(
-    compile: CompileAttempt, graphs: Mapping[Logged, Graph], names: Sequence[str], order: int
+def summarize(
+    compile: CompileAttempt, graphs: Mapping[LoggedGraph, Graph], names: Sequence[str], order: int
 ) -> CompileSummary:
     """Summarise a compile, and add notes to its nodes.
 
@@ -35,23 +36,25 @@ def account_of(
     """
     events = []
     marks: dict[Graph, list[tuple[NodeEvent, Event]]] = {}
-    for finding in _findings(compile):
-        graph = graphs.get(_subject(compile, finding))  # type: ignore[arg-type]
+    for node_event in _findings(compile):
+        graph = graphs.get(_subject(compile, node_event))  # type: ignore[arg-type]
         guards = (
             replace(
                 each.guard,
                 subject=as_written(each.guard.subject),
                 graph=_first_name(each.earlier, graphs),
             )
-            for each in finding.guards
+            for each in node_event.guards
         )
-        event = replace(finding.event(), graph=graph.name if graph else "", guards=tuple(guards))
+        event = replace(
+            node_event.to_record(), graph=graph.name if graph else "", guards=tuple(guards)
+        )
         if is_resumed(compile.title):  # Dynamo's own code makes that call.
             event = replace(event, caller="")
         if event not in events:
             events.append(event)
             if graph is not None:
-                marks.setdefault(graph, []).append((finding, event))
+                marks.setdefault(graph, []).append((node_event, event))
     for graph, found in marks.items():
         if graph.loaded:
             mark(graph, found)
@@ -59,39 +62,44 @@ def account_of(
             graph.on_load.append(lambda graph, found=found: mark(graph, found))  # type: ignore[misc]
     for earlier in list(_attempts(compile))[:-1]:
         if earlier.graphs:
-            said = "Dynamo made graphs in an earlier attempt, and then started again."
-            events.append(public(Event("abandoned", said, graph=graphs[earlier.graphs[0]].name)))
+            message = "Dynamo made graphs in an earlier attempt, and then started again."
+            events.append(public(Event("abandoned", message, graph=graphs[earlier.graphs[0]].name)))
     if not names:
         events.append(Event("no graph", public(_why_no_graph(compile, events))))
-    story = compile.story
+    diagnostics = compile.diagnostics
     title, where = compile.title, compile.where
     if compile.id.startswith("!"):
         title = title or "Compiled Autograd"
-    elif any(graph.kind == "exported_program" for graph in compile.graphs) and not story.entry:
+    elif (
+        any(graph.kind == "exported_program" for graph in compile.graphs) and not diagnostics.entry
+    ):
         title = title or "torch.export"
-    elif story.entry and not title:
-        title, where = _tracer(story.entry[-1].file), place_of(users_frame(story.entry[:-1]))
-    phases, events = list(story.phases.items()), events + _cache_hits(compile)
+    elif diagnostics.entry and not title:
+        title, where = (
+            _tracer(diagnostics.entry[-1].file),
+            place_of(users_frame(diagnostics.entry[:-1])),
+        )
+    phases, events = list(diagnostics.phases.items()), events + _cache_hits(compile)
     return CompileSummary(
-        compile.id, title, where, events, list(names), phases, story.caches[:], order
+        compile.id, title, where, events, list(names), phases, diagnostics.caches[:], order
     )
 
 
 def failure_warnings(outline: Sequence[Section]) -> list[str]:
     """Make a warning for each of the first few failures, for users who look only at the graphs."""
-    said = [
-        public(f"{account.title or 'A trace'}{'' if account.id == '-' else f' ({account.id})'}")
+    warnings = [
+        public(f"{summary.title or 'A trace'}{'' if summary.id == '-' else f' ({summary.id})'}")
         + (f" at {ntpath.basename(event.where)}" if event.where else "")
         + public(": ")
         + edited(event.text, lambda text: text.partition("\n")[0])
         for section in outline
-        for account in section.accounts or ()
-        for event in account.events
+        for summary in section.accounts or ()
+        for event in summary.events
         if event.kind == "failure"
     ]
-    said = list(dict.fromkeys(said))
-    more = len(said) - _MOST_WARNINGS
-    return said[:_MOST_WARNINGS] + [public(f"doc.compiles has {more:,} more failures.")] * (
+    warnings = list(dict.fromkeys(warnings))
+    more = len(warnings) - _MOST_WARNINGS
+    return warnings[:_MOST_WARNINGS] + [public(f"doc.compiles has {more:,} more failures.")] * (
         more > 0
     )
 
@@ -108,37 +116,39 @@ def _attempts(compile: CompileAttempt) -> Iterator[CompileAttempt]:
 
 def _findings(compile: CompileAttempt) -> Iterator[NodeEvent]:
     for attempt in _attempts(compile):
-        for finding in attempt.story.findings:
+        for node_event in attempt.diagnostics.events:
             # Each attempt starts with new symbols.
-            if attempt is compile or finding.kind not in ("abandoned", "specialisation"):
-                yield finding
+            if attempt is compile or node_event.kind not in ("abandoned", "specialisation"):
+                yield node_event
 
 
-def _subject(compile: CompileAttempt, finding: NodeEvent) -> Logged | None:
-    if finding.graph or finding.kind == "note":
-        return finding.graph
+def _subject(compile: CompileAttempt, node_event: NodeEvent) -> LoggedGraph | None:
+    if node_event.graph or node_event.kind == "note":
+        return node_event.graph
     first = next((graph for graph in compile.graphs if graph.kind in _FIRST_GRAPHS), None)
-    if finding.kind != "failure":
-        return first or next((each.graph for each in compile.story.findings if each.graph), None)
+    if node_event.kind != "failure":
+        return first or next(
+            (each.graph for each in compile.diagnostics.events if each.graph), None
+        )
     if first and first.kind == "exported_program":
         return first
     return compile.graphs[-1] if compile.graphs else None
 
 
-def _first_name(compile: CompileAttempt | None, graphs: Mapping[Logged, Graph]) -> str:
+def _first_name(compile: CompileAttempt | None, graphs: Mapping[LoggedGraph, Graph]) -> str:
     first = compile.graphs[0] if compile and compile.graphs else None
     return graphs[first].name if first and first in graphs and first.kind in _FIRST_GRAPHS else ""
 
 
 def _why_no_graph(compile: CompileAttempt, events: Sequence[Event]) -> str:
-    kinds, story = {event.kind for event in events}, compile.story
-    if story.skipped:
-        return private(story.skipped.strip())
+    kinds, diagnostics = {event.kind for event in events}, compile.diagnostics
+    if diagnostics.skipped:
+        return diagnostics.skipped
     if "failure" in kinds:
         return "It failed before torch logged a graph."
     if compile.id == "-":
         return "torch logs no graph of a plain export."
-    if not story.finished:
+    if not diagnostics.finished:
         return "The records end before this compile does."
     if "graph break" in kinds:
         return "The graph break came before any operation on a tensor."
@@ -146,7 +156,7 @@ def _why_no_graph(compile: CompileAttempt, events: Sequence[Event]) -> str:
 
 
 def _cache_hits(compile: CompileAttempt) -> list[Event]:
-    hits = {lookup.cache for lookup in compile.story.caches if lookup.outcome == "hit"}
+    hits = {lookup.cache for lookup in compile.diagnostics.caches if lookup.outcome == "hit"}
     if not hits:
         return []
     if "AOTAutograd" in hits:
