@@ -17,6 +17,7 @@ from ...model.errors import FxvizError
 from ...model.graph import Graph
 from ...model.parts import Overlay, Table
 from ...model.privacy import public
+from ...report import Quantity, counted, shown
 from ..memory import is_view
 from .fitting import Evidence, Fit, calls_in, compile_of, fit
 from .placing import Lowered, Site
@@ -206,15 +207,15 @@ def _coverage_warnings(
             for tally in tallies.values()
         )
         total = fitted + sum(unmatched) + sum(ambiguous)
-        rest = [f"{_ms(sum(unmatched))} ms is of graphs or kernels that are not here"] * bool(
+        rest = [f"{_ms(sum(unmatched))} is of graphs or kernels that are not here"] * bool(
             unmatched
         )
-        rest += [f"{_ms(sum(ambiguous))} ms fits several graphs alike, so pass graph="] * bool(
+        rest += [f"{_ms(sum(ambiguous))} fits several graphs alike, so pass graph="] * bool(
             ambiguous
         )
         warnings.append(
             public(
-                f"The profile fits in part: {_ms(fitted)} of {_ms(total)} ms, or "
+                f"The profile fits in part: {shown(fitted / 1000)} of {_ms(total)}, or "
                 f"{fitted / (total or 1):.0%}. Of the rest, {', and '.join(rest)}."
             )
         )
@@ -229,9 +230,8 @@ def _coverage_warnings(
     return warnings
 
 
-def _ms(microseconds: float) -> str:
-    ms = microseconds / 1000
-    return f"{ms:,.0f}" if ms >= 100 else f"{ms:.3g}"
+def _ms(microseconds: float) -> Quantity:
+    return Quantity(microseconds / 1000, "ms")
 
 
 def _holder(graph: Graph, site: Site) -> str:
@@ -264,11 +264,11 @@ def _annotations(graph: Graph, tally: _GraphTimes) -> Annotations:
     for index, time in sorted((times | bounds).items(), key=lambda item: -item[1]):
         site, calls = sites[index], tally.calls[index] or len(tally.runs)
         mark = "≤ " if index in bounds else ""
-        rows.append((site.name, f"{calls:,}", mark + _ms(time)))
+        rows.append((site.name, f"{calls:,}", mark + shown(time / 1000)))
         queries.append(_holder(graph, site))
-        facts = (("in all", f"{mark}{_ms(time)} ms", f"{calls:,} call{'s' * (calls > 1)}"),)
+        facts = (("in all", f"{mark}{_ms(time)}", counted(calls, "call")),)
         table = public(
-            Table(f"Time of {site.name}", (*facts, ("each", f"{mark}{_ms(time / calls)} ms")))
+            Table(f"Time of {site.name}", (*facts, ("each", f"{mark}{_ms(time / calls)}")))
         )
         found.blocks += [(id, table) for id in site.ops]
     found.tables.append(
@@ -276,18 +276,16 @@ def _annotations(graph: Graph, tally: _GraphTimes) -> Annotations:
     )
 
     timed = sum(times.values())
-    totals = [(f"{len(times):,} of {len(sites):,} kernel calls", f"{_ms(timed)} ms")]
+    totals = [(f"{len(times):,} of {len(sites):,} kernel calls", f"{_ms(timed)}")]
     if nowhere := sum(time for index, time in times.items() if not sites[index].ops):
-        totals.append(("of which on no op", f"{_ms(nowhere)} ms"))
+        totals.append(("of which on no op", f"{_ms(nowhere)}"))
         found.warnings.append(
-            public(f"{graph.name}: {_ms(nowhere)} ms is of kernels whose ops are unknown.")
+            public(f"{graph.name}: {_ms(nowhere)} is of kernels whose ops are unknown.")
         )
     if tally.runs and tally.evidence:
         whole = sum(_time(run.event) for run in tally.runs)
-        totals.append(("the rest of the graph", f"{_ms(max(whole - timed, 0))} ms"))
-        totals.append(
-            (f"all, in {len(tally.runs):,} run{'s' * (len(tally.runs) > 1)}", f"{_ms(whole)} ms")
-        )
+        totals.append(("the rest of the graph", f"{_ms(max(whole - timed, 0))}"))
+        totals.append((f"all, in {counted(len(tally.runs), 'run')}", f"{_ms(whole)}"))
         totals.append(("matched by", _MATCHED_BY[tally.evidence]))
     found.tables.insert(0, public(Table("Time", tuple(totals))))
     if untimed := [site for index, site in enumerate(sites) if index not in times]:
