@@ -6,6 +6,7 @@ import ntpath
 import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from ..model.parts import Frame
 
@@ -14,9 +15,10 @@ _FRAME = re.compile(
 )
 # A log may be read on another machine, so library files are recognised by their paths alone.
 _LIBRARY = re.compile(
-    r"-packages/(torch|functorch|sympy|typing_extensions\.py)\b(?![-_])"
+    r"-packages/(torch|functorch|fxviz|sympy|typing_extensions\.py)\b(?![-_])"
     r"|(^|/)torch/((nn|fx|export|utils|autograd|ao|amp|distributed|_\w+)/|(_\w+|functional)\.py)"
-    r"|/fxviz/(recording|sources)/|/lib/python[\d.]*/\w+\.py|^<(eval_with_key|frozen |fxviz>)"
+    rf"|^{re.escape(Path(__file__).parents[1].as_posix())}/"
+    r"|/lib/python[\d.]*/\w+\.py|^<(eval_with_key|frozen |fxviz>)"
 )
 _CODE_LENGTH = 300
 
