@@ -3,7 +3,6 @@
 import copy
 import logging
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -245,13 +244,9 @@ def test_the_work_for_one_large_link_grows_in_step_with_it():
 
 @pytest.mark.parametrize("system", ["nir", "executorch"])
 def test_the_other_sources_work_without_one_system(system, tmp_path):
-    package = Path(fxviz.__file__).parent
-    shutil.copytree(package, tmp_path / "fxviz", ignore=shutil.ignore_patterns(system))
-    registry = tmp_path / "fxviz" / "registry.py"
-    registry.write_text(registry.read_text().replace(f'    "{system}.system",\n', ""))
     code = (
-        "import fxviz, sys, torch\n"
-        f"assert {system!r} not in fxviz.registry.systems()\n"
+        f"import sys; sys.modules[{system!r}] = None  # As if it were not installed.\n"
+        "import fxviz, torch\n"
         "gm = torch.fx.symbolic_trace(lambda x: x.sin())\n"
         "with fxviz.record(gm) as rec: rec.step('idle')\n"
         "rec.document.run(torch.ones(1))\n"

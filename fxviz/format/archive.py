@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Chunks(dict[str, bytes]):
-    """Compressed records by their keys. Without `source`, only their public part is put in."""
+    """Compressed records by their keys. With `source=False`, private text is left out."""
 
     def __init__(self, chunks: Mapping[str, bytes] | None = None, source: bool = True) -> None:
         super().__init__(chunks or {})
@@ -66,7 +66,7 @@ class Archive(msgspec.Struct):
 
     @classmethod
     def from_bytes(cls, data: bytes, name: str) -> Archive:
-        """Raises ValueError for damage, which the caller reports along with its own findings."""
+        """Split a file into its manifest and chunks. Raise ValueError if it is damaged."""
         start = len(SIGNATURE) + 4
         end = start + int.from_bytes(data[start - 4 : start], "little")
         version = msgspec.json.decode(data[start:end], type=_AnyHeader).manifest.format
@@ -109,7 +109,7 @@ def to_json(record: Any, forms: dict[str, str] | None = None) -> bytes:
 
 
 def raw_json(record: Any, plain: Callable[[Any], str] = str) -> bytes:
-    """Write a part of a record, which is masked along with the whole."""
+    """Write JSON without masking it, for a part of a record that `to_json` masks later."""
     try:
         return msgspec.json.encode(record, enc_hook=plain)
     except UnicodeEncodeError:

@@ -1,4 +1,4 @@
-"""A node's arguments as JSON, and back.
+"""Converts a node's arguments to JSON and back, and prints them.
 
 None, booleans, strings, lists and most numbers are themselves. Anything else is an object with
 one key that says what it is. A reference is `{"ref": 0}` and means the node's next use, so that
@@ -94,7 +94,7 @@ def decode_argument(value: Any, refs: Iterator[Ref]) -> Any:
 
 
 def format_argument(value: Any) -> str:
-    """An argument as Python would print it, with each reference as a node's name."""
+    """Print an argument as Python would, with each reference as a node's name."""
     if isinstance(value, Ref):
         return value.node.rpartition("/")[2]
     if isinstance(value, list):
@@ -109,7 +109,7 @@ def format_argument(value: Any) -> str:
 
 
 def map_refs(value: Any, change: Callable[[Ref], Any]) -> Any:
-    """An argument with each reference in it changed."""
+    """Copy an argument, with `change` applied to each reference in it."""
     if isinstance(value, Ref):
         return change(value)
     if isinstance(value, list | tuple):

@@ -1,4 +1,4 @@
-"""The rules by which every graph is put together, whatever it is read from.
+"""Puts a graph together, node by node, whatever it is read from.
 
 An `Assembler` fills one Graph. It makes ids, references, users, roles, looks and scopes, and
 enforces the limits on nodes and nesting. It checks nothing else, since fxviz's own readers call
@@ -40,7 +40,7 @@ class Assembler:
 
     @classmethod
     def filling(cls: type[_Self], graph: Graph, whose: str = "This graph has") -> _Self:
-        """A builder for an empty Graph that exists already."""
+        """Make a builder for an empty Graph that exists already."""
         made = cls.__new__(cls)
         Assembler.__init__(made, graph, whose)
         return made
@@ -108,7 +108,7 @@ class Assembler:
         )
 
     def scope(self, path: str, type: str | None = None) -> Scope | None:
-        """The scope of a module that is known by its dotted path alone. The root has none."""
+        """Give the scope of a module, from its dotted path alone. The root has none."""
         if not path or (type is None and path in self._scopes):
             return self._scopes.get(path) if path else None
         *outer, _ = path.split(".", _DEEPEST_SCOPE)
@@ -119,7 +119,7 @@ class Assembler:
         return Scope(parent, path, type)
 
     def called_scope(self, parent: Scope | None, path: str, type: str, key: str) -> Scope:
-        """The scope of one entry in a stack of module calls. A later call's key ends in `@n`."""
+        """Give the scope of one entry in `nn_module_stack`. A later call's key ends in `@n`."""
         number = key.rpartition("@")[2] if "@" in key else ""
         if parent is not None and parent.path == path:
             return parent
@@ -134,7 +134,7 @@ class Assembler:
         finding.add_to(root.warnings)
 
     def degrade(self, node: Node, error: Exception, text: str = "") -> None:
-        """Keep a node whose reading failed, with a warning. A refusal is raised again."""
+        """Keep a node whose reading failed, with a warning. An FxvizError is raised again."""
         if isinstance(error, FxvizError):
             raise error
         text = text or "could not be fully described"
@@ -145,7 +145,7 @@ class Assembler:
         return self._depth < limit("NESTING")
 
     def nest(self: _Self, caller: Node, name: str, kind: str = "subgraph") -> _Self:
-        """A builder for a subgraph of `caller`, which gets it when that builder is closed."""
+        """Make a builder for a subgraph, which is added to `caller` when that builder is closed."""
         check_limit("NESTING", self._depth + 1, self._whose)
         taken, free, count = {body.name for body in caller.subgraphs}, name, 1
         while free in taken:
@@ -182,7 +182,7 @@ class Assembler:
 
 
 def leaves(value: Any) -> list[Any]:
-    """The parts of a nested argument, in pytree order."""
+    """Flatten a nested argument, in pytree order."""
     if not isinstance(value, list | tuple | dict):
         return [value]
     parts = value.values() if isinstance(value, dict) else value

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def in_bulk() -> Iterator[None]:
-    """None of them is garbage, and one sweep of a heap that holds torch costs more than a load."""
+    """Pause the garbage collector. One sweep of a heap that holds torch costs more than a load."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -20,7 +20,7 @@ def in_bulk() -> Iterator[None]:
 
 
 def make_old() -> None:
-    """Moves what was just made to the oldest generation, without the sweeps on the way there."""
+    """Move new objects straight to the collector's oldest generation, which it seldom sweeps."""
     if not gc.get_freeze_count():
         gc.freeze()
         gc.unfreeze()
@@ -28,7 +28,7 @@ def make_old() -> None:
 
 @contextmanager
 def old_objects_frozen() -> Iterator[None]:
-    """For the user's code, which may make garbage: the collector sweeps only what is new."""
+    """Let the collector sweep only new objects, while the user's code runs and makes garbage."""
     ours = not gc.get_freeze_count()
     if ours:
         gc.freeze()

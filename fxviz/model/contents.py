@@ -18,6 +18,8 @@ from .parts import Ref
 
 
 class Contents:
+    """Graphs, the changes between them, and warnings. Readers return one, and a Document is one."""
+
     def __init__(
         self,
         graphs: Iterable[Graph],
@@ -48,7 +50,7 @@ class Contents:
         return None
 
     def find_graph(self, which: Graph | str | int | None) -> Graph:
-        """The graph that a `graph=` argument means."""
+        """Find the graph that a user's `graph=` argument refers to."""
         names = [graph.name for graph in self.graphs]
         listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
         if which is None:
@@ -66,7 +68,7 @@ class Contents:
 
 
 def unique_name(name: str, taken: Iterable[str]) -> str:
-    """`name`, or `name (2)`, `name (3)` and so on: the first that is free."""
+    """Give the first of `name`, `name (2)`, `name (3)` and so on that is not taken."""
     used = taken if isinstance(taken, set) else set(taken)
     candidate, count = name, 1
     while candidate in used:
@@ -77,7 +79,7 @@ def unique_name(name: str, taken: Iterable[str]) -> str:
 
 def copy_contents(contents: Contents) -> Contents:
     copies = {id(graph): copy_graph(graph) for graph in contents.graphs}
-    for graph in contents.graphs:  # A ruling is about the other stages, so only these keep it.
+    for graph in contents.graphs:  # A stage's verdict holds only beside the other stages.
         copies[id(graph)].ruling = graph.ruling
     changes = [
         Change(
@@ -93,25 +95,25 @@ def copy_contents(contents: Contents) -> Contents:
 
 
 def copy_graph(graph: Graph) -> Graph:
-    """A subgraph becomes a graph of its own, and its ids lose their prefix."""
+    """Copy a graph. A subgraph becomes a graph of its own, and its ids lose their prefix."""
     cut, root = len(graph.prefix), graph.root
 
     def moved(ref: Ref) -> Ref:
         return Ref(ref.node[cut:], ref.output)
 
     def copy(source: Graph, caller: Node | None) -> Graph:
-        twin = Graph(source.name, source.kind, source.path, caller)
-        twin.results = [ref and moved(ref) for ref in source.results] if caller else []
+        copied = Graph(source.name, source.kind, source.path, caller)
+        copied.results = [ref and moved(ref) for ref in source.results] if caller else []
         for node in source.nodes:
-            new = replace(node, graph=twin, subgraphs=[])
+            new = replace(node, graph=copied, subgraphs=[])
             if cut:
                 new.id, new.users = node.id[cut:], [user[cut:] for user in node.users]
                 new.args = map_refs(node.args, moved)
                 new.refs = [(arg, moved(ref)) for arg, ref in node.refs]
                 new.outer = moved(node.outer) if caller and node.outer else None
             new.subgraphs = [copy(subgraph, new) for subgraph in node.subgraphs]
-            twin.nodes.append(new)
-        return twin
+            copied.nodes.append(new)
+        return copied
 
     result = copy(graph, None)
     result.ranges, result.lines, result.warnings = root.ranges, root.lines, graph.warnings[:]
@@ -132,7 +134,7 @@ def copy_graph(graph: Graph) -> Graph:
 
 
 def subset(contents: Contents, wanted: Callable[[tuple[str, ...]], bool]) -> Contents:
-    """It shares its graphs with `contents`."""
+    """Keep only the graphs whose path is wanted. They are shared with `contents`, not copied."""
     part = copy.copy(contents)
     part.graphs = [graph for graph in contents.graphs if wanted(graph.path)]
     part.changes = [c for c in contents.changes if wanted(c.before.path) and wanted(c.after.path)]
@@ -141,7 +143,7 @@ def subset(contents: Contents, wanted: Callable[[tuple[str, ...]], bool]) -> Con
 
 
 def picked(contents: Contents, compiles: Any, ranks: Any) -> Contents:
-    """Each is a list, one item, or None for all."""
+    """Keep only the given compiles and ranks. Each is a list, one item, or None for all."""
     paths = [graph.path for graph in contents.graphs] + [s.path for s in contents.outline]
     ids = _chosen(compiles, "{}", [path[-1] for path in paths if path], "compile")
     names = _chosen(ranks, "rank {}", [path[0] for path in paths if len(path) > 1], "rank")

@@ -39,7 +39,7 @@ def guarded(warnings: list[str], what: str, *refusals: type[Exception]) -> Itera
     """Turn the failure of an analysis into a warning, so that it never costs the graphs.
 
     Args:
-        warnings: The list to add to. A failure that it tells of already is not repeated.
+        warnings: The list to add to. The same warning is never added twice.
         what: What the analysis gives, such as "costs".
         *refusals: The errors that are about the user's input, and so are raised.
     """
@@ -55,7 +55,7 @@ def guarded(warnings: list[str], what: str, *refusals: type[Exception]) -> Itera
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that offers the known names nearest to `name`, or nothing."""
+    """Make a "Did you mean" sentence from the known names that are close to `name`, if any."""
     import difflib
 
     near = difflib.get_close_matches(str(name), list(known), n=3)
@@ -63,7 +63,7 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def one_line(error: BaseException, limit: int = 300) -> str:
-    """Someone else's exception, short enough to quote in a message of ours.
+    """Shorten another library's exception to one line, to quote it in a message.
 
     Only its class is public, and the values of any tensor in it are masked.
     """
@@ -73,14 +73,14 @@ def one_line(error: BaseException, limit: int = 300) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
-    """At most `limit` characters and an ellipsis. It ends with a whole word, if it has one."""
+    """Cut text to `limit` characters, after a whole word if possible, and add an ellipsis."""
     if len(text) <= limit:
         return text
     return (text[: limit + 1].rpartition(" ")[0] or text[:limit]).rstrip() + " …"
 
 
 def sentence(text: str) -> str:
-    """The text with a full stop, unless it ends a sentence already."""
+    """Add a full stop to some text, unless it ends a sentence already."""
     return edited(text, lambda each: each if each.endswith((".", "?", "!", "…")) else f"{each}.")
 
 
@@ -96,7 +96,7 @@ def limit(name: str) -> int:
 
 
 def check_limit(name: str, size: int, what: str) -> None:
-    """`what` is such as "model.pt2 has", and is followed by the limit."""
+    """Raise LimitError if `size` is past a limit. `what` starts the message: "model.pt2 has"."""
     if size > limit(name):
         unit = "levels of nesting" if name == "NESTING" else name.lower()
         raise LimitError(

@@ -42,11 +42,11 @@ class Request:
             )
 
     def use(self, *options: str) -> None:
-        """A reader says that these options apply to its source."""
+        """Note that a reader used these options, so that no warning calls them ignored."""
         self.used.update(options)
 
     def option(self, name: str) -> Any:
-        """One of `options`, or None. Asking for it says that it applies to this source."""
+        """Give one of `options`, or None, and note that it was used."""
         self.used.add(name)
         return self.options.get(name)
 
@@ -63,6 +63,6 @@ class Request:
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        """A mapping in place of `example_inputs`, as a tokenizer returns, is keywords too."""
+        """The keyword inputs. They include `example_inputs` if it is a tokenizer's mapping."""
         inputs = self.example_inputs if isinstance(self.example_inputs, Mapping) else {}
         return {**inputs, **(self.example_kwargs or {})}

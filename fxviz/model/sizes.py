@@ -16,7 +16,7 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 
 
 def size_of(size: int | str, symbol: Callable[[str], int | None]) -> int | None:
-    """None if `symbol` has no value for one of its symbols, or it is more than plain arithmetic."""
+    """Work out a size. Give None if a symbol has no value, or it is not plain arithmetic."""
 
     def value(tree: ast.expr) -> int:
         if isinstance(tree, ast.Name):
