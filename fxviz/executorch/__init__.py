@@ -1,8 +1,13 @@
-"""ExecuTorch: its live programs, its files, its partitioners' reasons and its runtime's dumps.
+"""Reads ExecuTorch's programs and files into graphs that show what runs in which backend.
 
-`live` reads program managers through the FX reader, and `delegates` and `memory_plan` add what
-lowering decided. `etrecord` reads saved graphs, with `handles` to tell what became of each op, and
-`pte/` reads a program's instructions, which `containers` finds in other files. `reasons` listens to
-partitioners. Each emitted stage keeps its `instructions`, which `branches` completes for control
-flow, and by which `etdump/` puts a run's times and outputs on nodes.
+    doc = fxviz.load("model.pte")
+    doc.add_etdump("run.etdp")
+
+`live` reads program managers through the FX reader, and `memory_plan` adds where each tensor lives.
+`etrecord` reads an ETRecord, and `handles` works out where its ops went. `pte/` reads a `.pte`,
+which `containers` also finds inside other files. While a model is lowered, `passes` records each
+pass and `partitioners` records why an op was refused.
+
+Each graph from after `to_executorch()` keeps its `instructions`. `etdump/` uses them to put a run's
+times and outputs on nodes.
 """

@@ -1,9 +1,6 @@
-"""Every private name of ExecuTorch and torch that this source needs. Each has a test of its own.
+"""The private names of ExecuTorch and torch that this package needs. Each has a test.
 
-They are imported when asked for, since ExecuTorch is optional and takes seconds to import.
-
-Its releases before 1.6 do not pin torch, so pip installs pairs that cannot work together. Those
-fail deep inside an import, with a missing symbol or attribute that names neither version.
+They are imported on first use, since ExecuTorch is optional and takes seconds to import.
 """
 
 from __future__ import annotations
@@ -18,7 +15,7 @@ from ..model.errors import FxvizError, one_line
 from ..recording.patching import Method
 
 PROGRAM = "executorch.exir.program._program"
-# The calls there that take programs by method, each with its class if it has one.
+# The lowering calls in that module, as (class, function). The class is "" for a plain function.
 PHASES = (
     ("", "to_edge"),
     ("", "to_edge_transform_and_lower"),
@@ -39,24 +36,25 @@ PLAIN_PASSES = (
     (PROGRAM, "lift_constant_tensor_pass"),
     (PROGRAM, "unsafe_remove_auto_functionalized_pass"),
 )
-# Hides the ops that a partitioner wants whole from decomposition. Its program comes second.
+# Keeps the ops that a partitioner asks for from being decomposed. Its second argument is the
+# program.
 PRESERVE_OPS = "_replace_aten_ops_with_transformed_ops"
 
 
 def undecorated(function: Any) -> Any:
-    """The decorator that logs a phase hides the function's name, signature and place."""
+    """Unwrap ExecuTorch's logging decorator, which hides a function's name, signature and file."""
     inner = inspect.unwrap(function)
     return inspect.getclosurevars(inner).nonlocals.get("func", inner)
 
 
 def programs_of(manager: Any) -> dict[str, Any]:
-    """An Edge or an ExecuTorch manager's programs, in order. Its `methods` is a set."""
+    """Return a program manager's programs by method, in order. Its `methods` is only a set."""
     own = vars(manager)
     return dict(own["_edge_programs" if "_edge_programs" in own else "_execution_programs"])
 
 
 def pte_deserializer() -> Callable[[bytes], Any]:
-    """The function that parses a `.pte`. Raises ImportError without ExecuTorch."""
+    """Return the function that parses a `.pte`. Raise ImportError without ExecuTorch."""
     from executorch.exir._serialize._program import deserialize_pte_binary
 
     deserialize: Callable[[bytes], Any] = deserialize_pte_binary
@@ -64,7 +62,7 @@ def pte_deserializer() -> Callable[[bytes], Any]:
 
 
 def kernel_parameters(namespace: str, name: str, overload: str) -> Any:
-    """An operator's arguments, or None if nothing that is imported has registered it."""
+    """Return an operator's schema arguments, or None if it is not registered."""
     import torch
 
     try:
@@ -73,13 +71,17 @@ def kernel_parameters(namespace: str, name: str, overload: str) -> Any:
         return None
 
 
-# The pair of constraints.txt.
+# The versions in constraints.txt.
 TESTED = "torch==2.13.0 executorch==1.5.1"
 
 
 @contextmanager
 def importing(work: str) -> Iterator[None]:
-    """Surrounds an import of ExecuTorch. `work` is what needs it, as a sentence's subject."""
+    """Turn a failed import of ExecuTorch into an error that says what to install.
+
+    `work` names what needs it, such as "Profiling". Releases before 1.6 do not pin torch, so pip
+    can install a pair that fails deep inside an import, with an error that names neither version.
+    """
     try:
         yield
     except Exception as error:
@@ -104,14 +106,15 @@ PARTITION = Method("executorch.exir.backend.partitioner", "Partitioner", "__call
 XNNPACK_WHY = Method(_UTILS, "WhyNoPartition", "__call__")
 ARM_REJECT = Method(_UTILS, "WhyNoPartitionReporter", "report_reject")
 VULKAN_SKIP = Method(_VULKAN, "VulkanSupportedOperators", "log_skip")
-# These two say why without naming the node, while they are being asked about it.
+# Core ML and Qualcomm log a reason without the node, so the node comes from `is_node_supported`.
 CORE_ML_SAYS = Method(_CORE_ML, "_OperatorsSupportedForCoreMLBackend", "log_once")
 CORE_ML_ASKED = CORE_ML_SAYS._replace(name="is_node_supported")
 QUALCOMM_SAYS = Method(_QUALCOMM, "logger", "info")
 QUALCOMM_WARNS = QUALCOMM_SAYS._replace(name="warning")
 QUALCOMM_ASKED = Method(_QUALCOMM, "QnnOperatorSupport", "is_node_supported")
 
-# The first drops the module of a result that is marked as not modified. The second keeps it.
+# If a pass reports no change, the first manager discards the module that it returned. The second
+# keeps it.
 DROPPING_MANAGER = Method("executorch.exir.pass_manager", "ExportedProgramPassManager", "__call__")
 KEEPING_MANAGER = Method("torch.fx.passes.infra.pass_manager", "PassManager", "__call__")
 
@@ -120,5 +123,5 @@ XNNPACK_RULES = "executorch.backends.xnnpack.partition.config"
 
 
 def kept_reason(reporter: Any, node: Any) -> str:
-    """Give the reason that Arm's reporter keeps for a node, which is the first it was told."""
+    """Return the first reason that Arm's reporter was given for rejecting a node."""
     return str(reporter._rejected_nodes[node])

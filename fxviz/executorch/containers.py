@@ -1,4 +1,4 @@
-"""The files that hold a `.pte`: a bundled program, and a `.pt2` package."""
+"""Finds and reads the `.pte` inside a bundled program or a `.pt2` package."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from .pte.file import Blob
 
 _PACKED = re.compile(r"(?:[^/]*/)?data/executorch/(.*[^/])")
 _PROGRAM_FIELD = 2
-# A member's local header, of which only the lengths of its name and its extra field are needed.
+# A zip member's local header. Only the lengths of the name and the extra field are read.
 _LOCAL_HEADER = struct.Struct("<26xHH")
 
 
 def read_bundle(file: File) -> Contents:
-    """A bundle is a flatbuffer with test cases, and then the bytes of the program."""
+    """Read the program in a bundle, which is a flatbuffer that also holds test cases."""
     whole = Blob.of(file.path)
 
     def number(kind: str, at: int) -> int:
@@ -41,7 +41,7 @@ def read_bundle(file: File) -> Contents:
 
 
 def add_packed_programs(file: File, exported: Contents | None) -> Contents | None:
-    """A package's exported programs, and then the methods of each `.pte` in it."""
+    """Add the methods of each `.pte` in a package after the package's exported programs."""
     graphs, warnings = (exported.graphs, exported.warnings) if exported else ([], [])
     with zipfile.ZipFile(file.path) as archive:
         members = {m[1]: i for i in archive.infolist() if (m := _PACKED.fullmatch(i.filename))}
@@ -66,7 +66,7 @@ def add_packed_programs(file: File, exported: Contents | None) -> Contents | Non
 
 
 def _stored(file: File, info: zipfile.ZipInfo) -> Blob:
-    """A member where it lies in the archive, so that its weights stay unread."""
+    """Locate a member's bytes in the archive, without reading them."""
     if info.compress_type != zipfile.ZIP_STORED:
         raise FxvizError(
             f"{info.filename} in {file.name} is compressed, which torch does not do. Unzip it, and "

@@ -1,4 +1,4 @@
-"""An ETRecord, as a file or live: the exported program, and what lowering did with each op."""
+"""Reads an ETRecord, live or from a file, as the exported graph and the lowered graphs."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from ..model.parts import Ref
 from ..readers.pt2.archive import method_order, read_json
 from ..readers.pt2.metadata import ContextReader
 from ..readers.pt2.program import read_program
-from .handles import mark_handles
+from .handles import getitem_users, mark_handles
 
 _Group = tuple[list[Node], list[Node]]
 
 
 def link_origins(before: Graph, after: Graph, parents: dict[str, list[str]]) -> Change:
-    """`parents` gives, for ids of `after`, the ids in `before` that they came from."""
+    """Link two graphs by provenance. `parents` maps ids in `after` to their origins in `before`."""
     links: list[Link] = []
     ends = [
         {node.id: node for node in graph.nodes if node.op in ("placeholder", "output")}
@@ -34,7 +34,7 @@ def link_origins(before: Graph, after: Graph, parents: dict[str, list[str]]) -> 
     for old, new in _groups(before, after, parents):
         if len(old) == len(new) == 1 and not (old[0].subgraphs or new[0].subgraphs):
             links.append(_link(old, new, "from_node"))
-            links += _paired(_picks(old[0]), _picks(new[0]))
+            links += _paired(_getitems_by_index(old[0]), _getitems_by_index(new[0]))
         else:
             whole = [[part for node in side for part in _parts(node)] for side in (old, new)]
             links.append(_link(whole[0], whole[1], "from_node"))
@@ -42,7 +42,7 @@ def link_origins(before: Graph, after: Graph, parents: dict[str, list[str]]) -> 
 
 
 def _groups(before: Graph, after: Graph, parents: dict[str, list[str]]) -> list[_Group]:
-    """The calls of both graphs, in sets that ancestry connects."""
+    """Group the calls of both graphs that provenance connects."""
     group_of: dict[str, _Group] = {node.id: ([node], []) for node in _calls(before)}
     added: list[_Group] = []
     for node in _calls(after):
@@ -63,19 +63,18 @@ def _calls(graph: Graph) -> list[Node]:
     return [n for n in graph.nodes if n.op == "call_function" and n.look.form != "pick"]
 
 
-def _picks(node: Node) -> dict[Any, Node]:
-    users = (node.graph[id] for id in node.users)
-    return {user.refs[0][1].output: user for user in users if user.look.form == "pick"}
+def _getitems_by_index(node: Node) -> dict[Any, Node]:
+    return {user.refs[0][1].output: user for user in getitem_users(node)}
 
 
 def _parts(node: Node) -> Iterator[Node]:
-    """A call, and the nodes that have no saved ancestry but belong to it."""
+    """Yield a call with its subgraphs and `getitem` users, which have no saved provenance."""
     used = (node.graph[id] for id in node.inputs)
     yield from (body for body in used if body.look.form == "body" and body.users[0] == node.id)
     yield node
     for subgraph in node.subgraphs:
         yield from subgraph.walk()
-    yield from _picks(node).values()
+    yield from _getitems_by_index(node).values()
 
 
 def _paired(old: dict[Any, Node], new: dict[Any, Node]) -> Iterator[Link]:
@@ -88,17 +87,20 @@ def _link(old: list[Node], new: list[Node], evidence: Evidence) -> Link:
     kind: LinkKind = "replaced" if old and new else "removed" if old else "added"
     if [node.target for node in old] == [node.target for node in new]:
         pairs = zip(old, new, strict=True)
-        same = all(a.outputs == b.outputs and _shape(a.args) == _shape(b.args) for a, b in pairs)
+        same = all(
+            a.outputs == b.outputs and _without_names(a.args) == _without_names(b.args)
+            for a, b in pairs
+        )
         kind = "kept" if same else "modified"
     return Link(kind, tuple(n.id for n in old), tuple(n.id for n in new), evidence)
 
 
-def _shape(value: Any) -> Any:
-    """Arguments without the names of the nodes in them, which lowering changes."""
+def _without_names(value: Any) -> Any:
+    """Strip the node names from arguments, since lowering renames nodes."""
     if isinstance(value, dict):
-        return {key: _shape(item) for key, item in value.items()}
+        return {key: _without_names(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_shape(item) for item in value]
+        return [_without_names(item) for item in value]
     return Ref if isinstance(value, Ref) else repr(value)
 
 
@@ -121,7 +123,7 @@ def read_etrecord(file_or_path: IO[bytes] | str | os.PathLike[str], name: str) -
 
 
 def read_live_etrecord(record: Any) -> Contents:
-    # On disk, because saving writes every weight once for each graph.
+    # Use a file and not memory, because saving writes every weight once for each graph.
     with tempfile.TemporaryFile() as file:
         try:
             copy.copy(record).save(file)  # save() sets an attribute.
@@ -174,7 +176,7 @@ def _read(archive: zipfile.ZipFile) -> Contents:
 
 
 def _edge_members(members: list[str]) -> dict[str, str]:
-    """By method, the member that holds the graph that the partitioners saw."""
+    """Map each method to the archive member that holds the graph that the partitioners saw."""
     beside = {m + end for m in members for end in ("_state_dict", "_constants", "_example_inputs")}
     result = {}
     for member in members:
@@ -190,6 +192,6 @@ def _edge_members(members: list[str]) -> dict[str, str]:
 
 
 def _extra_members(members: set[str]) -> list[str]:
-    """The graphs that the user added. Each graph has its weights in a member beside it."""
+    """List the members that hold graphs added by the user. Each has a `_state_dict` beside it."""
     graphs = (member for member in members if "/" in member and f"{member}_state_dict" in members)
     return sorted(m for m in graphs if m.partition("/")[0] not in (_EDGE, _TRANSFORMED))

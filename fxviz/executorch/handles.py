@@ -14,11 +14,11 @@ from ..model.parts import Table
 from ..model.privacy import public
 from ..ops.backends import backend_name, is_operator
 from ..readers.pt2.values import Json
-from .instructions import Instruction, emitted, mark_emitted
+from .instructions import UNLISTED, Instruction, emitted, mark_emitted
 
 _MOST_INSTRUCTIONS = 5_000_000
 _SPLIT = "The ops that share its debug handle went to different places."
-_UNLISTED = "No instruction has its debug handle."
+_NO_INSTRUCTION = "No instruction has its debug handle."
 _IN_BODY = "An ETRecord does not list the instructions of a branch or a loop."
 
 
@@ -38,14 +38,14 @@ def mark_handles(graph: Graph, handle_map: Json, delegate_map: Json) -> None:
         ids = {node.id for handle in found for node in ops.get(handle, ())}
         return tuple(sorted(ids, key=graph.positions.__getitem__))
 
-    instructions = [Instruction("unknown", "", ())] * count
+    instructions = [UNLISTED] * count
     mark_emitted(graph, instructions)
     emitted(graph).is_complete = False
     backends = {index: str(delegates[index]["name"]) for index in sorted(delegates)}
     _mark_statuses(graph, ops, handles, backends)
 
     def taken(found: list[str]) -> tuple[str, ...]:
-        """A time is stored on the first node, which must be one that the delegate surely ran."""
+        """List a delegate's nodes, with a surely delegated one first to hold the time."""
         ids = sorted(nodes(found), key=lambda id: graph.by_id[id].status != "delegated")
         return tuple(ids) if ids and graph.by_id[ids[0]].status == "delegated" else ()
 
@@ -75,7 +75,7 @@ def _mark_statuses(
         index: f"{backend_name(backend)} {number}"
         for number, (index, backend) in enumerate(backends.items(), 1)
     }
-    # The delegates that name no op of this graph can hold only ops that no instruction names.
+    # A delegate that lists no op of this graph may hold any op that no instruction lists.
     nameless = [i for i in backends if not any(handle in ops for handle in handles.get(i, ()))]
 
     def unknown(node: Node, why: str, possible: list[int]) -> None:
@@ -95,11 +95,11 @@ def _mark_statuses(
                 if found or (key is not None and _may_vanish(node) and not node.graph.caller):
                     node.status = "fallback"
                 else:
-                    unknown(node, _IN_BODY if node.graph.caller else _UNLISTED, nameless)
+                    unknown(node, _IN_BODY if node.graph.caller else _NO_INSTRUCTION, nameless)
         elif len(found) == 1 and not _left_behind(nodes, found[taken[0]]):
             for node in nodes:
                 node.status = "delegated"
-                for member in (node, *_picks(node)):
+                for member in (node, *getitem_users(node)):
                     member.backend, member.partition = backends[taken[0]], partitions[taken[0]]
         else:
             for node in nodes:
@@ -120,12 +120,15 @@ def _may_vanish(node: Node) -> bool:
 
 
 def _left_behind(nodes: list[Node], listed: int) -> bool:
-    """Whether a delegate took fewer than all. What it left may have emitted no instruction."""
-    picks = sum(len(_picks(node)) for node in nodes) if any(map(_may_vanish, nodes)) else 0
+    """Whether a delegate took only some of the nodes that share a handle.
+
+    The nodes that it left may have emitted no instruction.
+    """
+    picks = sum(len(getitem_users(node)) for node in nodes) if any(map(_may_vanish, nodes)) else 0
     return len(nodes) > 1 and listed < len(nodes) + picks
 
 
-def _picks(node: Node) -> list[Node]:
+def getitem_users(node: Node) -> list[Node]:
     users = (node.graph.root[id] for id in node.users)
     return [user for user in users if user.look.form == "pick"]
 

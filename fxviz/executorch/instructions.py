@@ -14,26 +14,29 @@ from ..model.parts import Look, Table
 from ..model.privacy import public
 from ..ops.backends import backend_name, is_operator
 
-# What lowering adds to the name of an op, without making it another op.
-_DRESSING = re.compile(r"^_+|^et_(?=view)|_dim_order|_copy$|_+$")
+# The prefixes and suffixes that lowering adds to an op's name without changing the op.
+_AFFIXES = re.compile(r"^_+|^et_(?=view)|_dim_order|_copy$|_+$")
 
 
 class Instruction(Struct, frozen=True):
-    # "unknown" where the source does not say, as an ETRecord does not for one with no debug handle.
+    # An ETRecord's instruction with no debug handle is "unknown".
     kind: Literal["kernel", "delegate", "other", "unknown"]
     # A kernel as the runtime names it, such as "cumsum.out", or a delegate's backend. May be "".
     name: str
-    # The ids of the nodes whose work it does: one, or several that share it, or none.
+    # The ids of the nodes that it runs. There may be one, several or none.
     nodes: tuple[str, ...]
-    # For a delegate: the nodes behind each of the debug ids that it may log.
+    # For a delegate, maps each debug id that it may log to node ids.
     inner: dict[int | str, tuple[str, ...]] = {}
-    # False where it does only some of its nodes' work, so that its result is none of theirs.
+    # False if it does only part of its nodes' work, so that its result is not any node's result.
     is_exact: bool = True
+
+
+UNLISTED = Instruction("unknown", "", ())
 
 
 @dataclass
 class Emitted:
-    """What is kept of a stage from after `to_executorch()`, for a dump that comes later."""
+    """The data that a stage from after `to_executorch()` keeps for matching an ETDump to it."""
 
     instructions: list[Instruction]
     # The ExecutorchProgramManager, if the stage is live.
@@ -49,8 +52,8 @@ def mark_emitted(graph: Graph, instructions: list[Instruction], manager: Any = N
 
 
 def op_name(kernel: str) -> str:
-    """The same for an op and for the kernel that runs it: `permute` for `permute_copy.out`."""
-    return _DRESSING.sub("", kernel.rpartition("::")[2].partition(".")[0])
+    """Reduce an op's or a kernel's name to their shared stem: `permute_copy.out` to `permute`."""
+    return _AFFIXES.sub("", kernel.rpartition("::")[2].partition(".")[0])
 
 
 def is_emitted(graph: Graph) -> bool:
@@ -58,13 +61,16 @@ def is_emitted(graph: Graph) -> bool:
 
 
 def emitted(graph: Graph) -> Emitted:
-    """For a graph that `is_emitted`."""
+    """Return the Emitted record of a graph for which `is_emitted` is true."""
     record: Emitted = graph.extras[Emitted]
     return record
 
 
 def mark_delegates(graph: Graph) -> None:
-    """Does nothing to a graph that calls no delegate, or whose calls are marked already."""
+    """Mark each delegate call with its backend, and the ops outside delegates as fallbacks.
+
+    Do nothing if the graph calls no delegate or is already marked.
+    """
     from ..fx.snapshot import snapshot_of
 
     calls = [n for n in graph.by_id.values() if n.subgraphs and n.subgraphs[0].kind == "partition"]
@@ -79,7 +85,7 @@ def mark_delegates(graph: Graph) -> None:
 
 
 def mark_whole(graph: Graph, lowered: Any) -> None:
-    """For the contents of one LoweredBackendModule, which no node calls."""
+    """Mark every op of a graph as delegated, for a LoweredBackendModule that is shown alone."""
     backend, table = str(lowered.backend_id), delegate_table(lowered)
     for node in filter(is_operator, graph.walk()):
         node.status, node.backend = "delegated", backend

@@ -1,8 +1,9 @@
-"""ExecuTorch's live objects. Support wakes only once the user has imported it.
+"""Reads ExecuTorch's live objects: program managers, lowered modules and partition results.
 
-Emitting leaves each node's instruction in its debug handle, but counts from the start of the body
-that holds it. A `cond` is a jump, its true branch, another jump and its false branch, so the jumps
-say where each body starts. A loop's body is placed only if its kernels fit at just one start.
+It also works out which instruction runs each node. The emitter stores the instruction's index in
+the node's debug handle, but counts from the start of the enclosing subgraph. A `cond` is a jump,
+the true branch, another jump and the false branch, so the jumps show where each branch starts. A
+loop's body gets instructions only if its kernels match at exactly one offset.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from ..fx.targets import schema_of
 from ..model.graph import Graph, Node
 from ..model.request import Request
 from ..ops.backends import is_operator
+from ..readers.pt2.archive import method_order
 from .instructions import Instruction, emitted, mark_delegates, mark_emitted, mark_whole, op_name
 from .memory_plan import add_memory_plan
 
@@ -32,7 +34,7 @@ def is_executorchs(source: Any) -> bool:
 
 
 def read_executorch(source: Any, request: Request) -> list[Graph]:
-    """A graph for each method, `forward` first."""
+    """Return one graph for each method, with `forward` first."""
     exir = sys.modules["executorch.exir"]
     if wraps_program(source):
         graph = read_fx(source.original_module, request)
@@ -47,7 +49,7 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
         )
         return [graph]
     graphs = []
-    for method in sorted(source.methods, key=lambda method: (method != "forward", method)):
+    for method in sorted(source.methods, key=method_order):
         graphs.append(graph := read_fx(source.exported_program(method), request, method))
         if isinstance(source, exir.ExecutorchProgramManager):
             plan = next(p for p in source.executorch_program.execution_plan if p.name == method)
@@ -60,13 +62,13 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
 
 
 def mark_planned(graph: Graph) -> None:
-    """Ops write into allocated memory from ToOutVarPass on, some passes before it is emitted."""
+    """Mark a graph whose ops write into allocated memory, as they do from ToOutVarPass on."""
     if any(node.target == "executorch.exir.memory.alloc" for node in graph.by_id.values()):
         snapshot_of(graph).is_planned = True
 
 
 def _instructions(graph: Graph, plan: Any) -> list[Instruction]:
-    """Emitting leaves each node's instruction in its debug handle, if the node had one."""
+    """List a plan's instructions, and match each to a node by debug handle or else by name."""
     result = [_describe(each.instr_args, plan) for each in plan.chains[0].instructions]
     nodes = [n for n in graph.walk() if n.partition == n.id or (is_operator(n) and not n.partition)]
     handles = [snapshot_of(graph).calls[node.id].debug_handle for node in nodes]
@@ -107,7 +109,7 @@ def _kernel_name(graph: Graph, node: Node) -> str:
 
 
 def _delegate_ids(graph: Graph, call: Node) -> dict[int | str, tuple[str, ...]]:
-    """A backend's map may name handles outside its partition. Only its own nodes count."""
+    """Map each of a delegate's debug ids to its nodes, ignoring handles outside its partition."""
     by_handle: dict[Any, list[str]] = {}
     for node in filter(is_operator, call.subgraphs[0].walk()):
         by_handle.setdefault(snapshot_of(graph).calls[node.id].debug_handle, []).append(node.id)
@@ -121,18 +123,18 @@ def _delegate_ids(graph: Graph, call: Node) -> dict[int | str, tuple[str, ...]]:
 
 
 def place_bodies(graph: Graph) -> None:
-    """Gives all of an emitted graph's instructions their nodes anew, if it has control flow."""
+    """Match instructions to nodes again for a graph with control flow, following its jumps."""
     if not any(map(_has_bodies, graph.nodes)):
         return
-    placer = _Placer(graph)
-    placer.place(graph, 0, len(placer.names))
+    matcher = _InstructionMatcher(graph)
+    matcher.place(graph, 0, len(matcher.names))
     instructions = emitted(graph).instructions
     for index, own in enumerate(instructions):
-        if own.nodes != (nodes := placer.nodes.get(index, ())):
+        if own.nodes != (nodes := matcher.nodes.get(index, ())):
             instructions[index] = replace(own, nodes=nodes, inner={})
 
 
-class _Placer:
+class _InstructionMatcher:
     def __init__(self, graph: Graph) -> None:
         record = emitted(graph)
         plans = record.manager.executorch_program.execution_plan
@@ -143,7 +145,7 @@ class _Placer:
         self.nodes: dict[int, tuple[str, ...]] = {}
 
     def place(self, body: Graph, start: int, end: int) -> None:
-        """Places the nodes that know their instruction, and then what lies between them."""
+        """Match the nodes whose debug handle gives their instruction, and then those in between."""
         cursor, between = start, list[Node]()
         for node in filter(_is_emitted, body.nodes):
             handle = self._handle(node)
@@ -184,7 +186,7 @@ class _Placer:
         backward = [index for index in range(start, end) if 0 <= self.jumps[index] <= index]
         if not backward or len(node.subgraphs) != 1:
             return None
-        # Of the loops here, the first goes back furthest. Any others before its end are inside it.
+        # The first loop jumps back furthest. Any other loop before its end is nested in it.
         last = min(backward, key=lambda index: (self.jumps[index], -index))
         body = node.subgraphs[0]
         known = [n for n in filter(_is_emitted, body.nodes) if self._handle(n) is not None]
@@ -194,7 +196,7 @@ class _Placer:
         if len(starts) == 1:
             handles = [self._handle(each) or 0 for each in known]
             self.place(body, starts[0], min(last, starts[0] + max(handles, default=-1) + 1))
-        # One more kernel sets the loop's counter back.
+        # One more kernel after the jump resets the loop's counter.
         return self.jumps[last], last + 2
 
     def _place_by_name(self, nodes: list[Node], start: int, end: int) -> None:
@@ -208,7 +210,7 @@ class _Placer:
                 self.nodes.update(zip(indexes, ((node.id,) for node in found), strict=True))
 
     def _handle(self, node: Node) -> int | None:
-        """Emitting leaves the handles of views and of control flow as they were."""
+        """Return a node's instruction offset. Views and control flow have none that is current."""
         handle = self.calls[node.id].debug_handle
         is_stale = _has_bodies(node) or node.target.startswith("executorch.exir.memory")
         return handle if isinstance(handle, int) and not is_stale else None

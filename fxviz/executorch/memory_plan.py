@@ -1,4 +1,4 @@
-"""Where `to_executorch()` put each tensor, for how long, and what is alive at the peak."""
+"""Shows the memory plan of `to_executorch()`: each tensor's place and lifetime, and the peak."""
 
 from __future__ import annotations
 
@@ -55,7 +55,10 @@ def add_memory_plan(graph: Graph) -> None:
 
 
 def _planned(graph: Graph) -> dict[Node, list[Any]]:
-    """Each tensor once, under the node that makes it. Its `alloc` and `getitem` share its spec."""
+    """Map each node to the tensor specs that it produces.
+
+    A spec is listed once, although the node's `alloc` and `getitem` share it.
+    """
     seen: set[int] = set()
     result: dict[Node, list[Any]] = {}
     for node in graph.nodes:
@@ -71,5 +74,5 @@ def _planned(graph: Graph) -> dict[Node, list[Any]]:
 
 
 def _scratch(graph: Graph, node: Node) -> list[Any]:
-    """The buffers that a delegate needs only while it runs. ExecuTorch plans them from 1.6."""
+    """List the buffers that a delegate needs only while it runs. ExecuTorch plans them from 1.6."""
     return list(snapshot_of(graph).calls[node.id].meta.get("delegate_scratch", ()))

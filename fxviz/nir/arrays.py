@@ -1,4 +1,4 @@
-"""Arrays of any size, summarised a bounded piece at a time."""
+"""Computes statistics of arrays in chunks, so that a large array is never whole in memory."""
 
 from __future__ import annotations
 
@@ -12,15 +12,15 @@ import numpy as np
 
 from .hdf5 import Stored
 
-# A numpy array, or a Stored one.
+# A numpy array, or a `Stored` array that is still in its HDF5 file.
 Array = Any
 
-_PIECE = 1 << 20
+_CHUNK = 1 << 20
 _BINS = 32
 
 
 def as_array(value: Any) -> Array | None:
-    """`value` as an array of real numbers, if it is one."""
+    """Convert `value` to an array of real numbers, or return None if it holds anything else."""
     if not isinstance(value, Stored):
         try:
             if hasattr(value, "detach"):
@@ -36,20 +36,20 @@ def opened(array: Array) -> Any:
 
 
 def slices(shape: tuple[int, ...]) -> Iterator[tuple[Any, ...]]:
-    """Indices that cover a shape in row-major order, each of a bounded size."""
+    """Yield indices that cover a shape in row-major order, about a million elements at a time."""
     if not math.prod(shape):
         return
     if not shape:
         yield ()
         return
-    axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= _PIECE)
-    step = _PIECE // math.prod(shape[axis + 1 :])
+    axis = next(i for i in range(len(shape)) if math.prod(shape[i + 1 :]) <= _CHUNK)
+    step = _CHUNK // math.prod(shape[axis + 1 :])
     for outer in np.ndindex(*shape[:axis]):
         for start in range(0, shape[axis], step):
             yield (*(slice(i, i + 1) for i in outer), slice(start, start + step))
 
 
-def pieces(array: Array) -> Iterator[Any]:
+def chunks(array: Array) -> Iterator[Any]:
     source = opened(array)
     for index in slices(array.shape):
         yield np.asarray(source[index]).reshape(-1)
@@ -57,7 +57,11 @@ def pieces(array: Array) -> Iterator[Any]:
 
 @dataclass(frozen=True)
 class Summary:
-    """`low`, `high` and `counts` are of the finite values. Without a range, `counts` is empty."""
+    """Statistics and a checksum of one array.
+
+    `low`, `high` and the histogram `counts` cover the finite values. `counts` is empty if those are
+    all equal.
+    """
 
     shape: tuple[int, ...]
     dtype: str
@@ -81,17 +85,17 @@ class Summary:
 @np.errstate(all="ignore")
 def summarise(array: Array) -> Summary:
     low, high, zeros, nans, others, crc = math.inf, -math.inf, 0, 0, 0, 0
-    for piece in pieces(array):
+    for chunk in chunks(array):
         # Adding zero turns -0.0 into 0.0, which is the same parameter.
-        single = (piece.astype(np.float32) + np.float32(0)).astype("<f4", copy=False)
-        finite = _finite(piece)
-        if finite.size < piece.size:
-            missing = np.isnan(piece)
+        single = (chunk.astype(np.float32) + np.float32(0)).astype("<f4", copy=False)
+        finite = _finite(chunk)
+        if finite.size < chunk.size:
+            missing = np.isnan(chunk)
             single[missing] = np.nan
             nans += int(np.count_nonzero(missing))
-            others += piece.size - finite.size
+            others += chunk.size - finite.size
         crc = zlib.crc32(single.data, crc)
-        zeros += int(np.count_nonzero(piece == 0))
+        zeros += int(np.count_nonzero(chunk == 0))
         if finite.size:
             low, high = min(low, float(finite.min())), max(high, float(finite.max()))
     counts = _histogram(array, low, high) if low < high else ()
@@ -100,16 +104,16 @@ def summarise(array: Array) -> Summary:
 
 
 def count_taps(weight: Array) -> Any:
-    """How many of a convolution's weights are not zero, at each place of its kernel."""
+    """Count a convolution's non-zero weights at each position of its kernel."""
     counts, source = np.zeros(weight.shape[2:], np.int64), opened(weight)
     for index in slices(weight.shape) if len(weight.shape) > 2 else ():
         counts[index[2:]] += np.count_nonzero(source[index], axis=(0, 1))
     return counts
 
 
-def _finite(piece: Any) -> Any:
-    finite = np.isfinite(piece)
-    return piece if finite.all() else piece[finite]
+def _finite(chunk: Any) -> Any:
+    finite = np.isfinite(chunk)
+    return chunk if finite.all() else chunk[finite]
 
 
 def _histogram(array: Array, low: float, high: float) -> tuple[int, ...]:
@@ -117,7 +121,7 @@ def _histogram(array: Array, low: float, high: float) -> tuple[int, ...]:
     scale = max(abs(low), abs(high))
     start, width = low / scale, high / scale - low / scale
     counts = np.zeros(_BINS, np.int64)
-    for piece in pieces(array):
-        places = (_finite(piece).astype(np.float64) / scale - start) * (_BINS / width)
+    for chunk in chunks(array):
+        places = (_finite(chunk).astype(np.float64) / scale - start) * (_BINS / width)
         counts += np.bincount(places.astype(np.intp).clip(0, _BINS - 1), minlength=_BINS)
     return tuple(counts.tolist())

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-# `nir_to_torch` keeps each node's last output in its state, under the node's name and this.
+# `nir_to_torch` stores each node's last output in its state, under the node's name plus this
+# suffix.
 PREVIOUS_OUTPUT = "_prev_output"
 
 # The reset of an snnTorch neuron, by the name of its `state_function`.

@@ -1,4 +1,4 @@
-"""Reads NIR's edges as references, and follows them to each node's shapes."""
+"""Connects NIR nodes by their edges, and then infers shapes and finds unreachable nodes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MOST_SUGGESTED = 200
 
 
 class Names:
-    """Finds what a NIR name means: the node of that name, or else a dotted path to one."""
+    """Finds a node by its NIR name, or by a dotted path into nested graphs."""
 
     def __init__(self, root: Graph) -> None:
         self.nodes = {(node.graph, node.name): node for node in root.walk()}
@@ -36,14 +36,18 @@ class Names:
 
 
 def connect(graph: Graph, edges: Any, names: Names) -> Iterator[str]:
-    """Gives the problems that have no node to be marked on."""
+    """Add the edges to a graph.
+
+    Note a broken edge on its node, or yield a warning if it has none.
+    """
     where = f"The graph {graph.caller.id!r}" if graph.caller else "The graph"
     if not _is_sequence(edges):
-        yield f"{where} has no list of edges."
+        yield public(f"{where} has no list of edges.")
         return
     for edge in edges:
         if not _is_sequence(edge) or len(edge) != 2:
-            yield f"{where} has an edge that is not a pair of names: {text(edge)[:80]}."
+            problem = public(f"{where} has an edge that is not a pair of names: ")
+            yield problem + text(edge)[:80] + public(".")
             continue
         start, end = map(text, edge)
         source, target = names.find(graph, start), names.find(graph, end)
@@ -60,7 +64,7 @@ def connect(graph: Graph, edges: Any, names: Names) -> Iterator[str]:
             if note not in present.notes:
                 present.notes += (note,)
         else:
-            yield f"{where} has an edge from {start!r} to {end!r}, and neither node exists."
+            yield public(f"{where} has an edge from {start!r} to {end!r}, and neither node exists.")
 
 
 def _is_sequence(value: Any) -> bool:
@@ -68,7 +72,7 @@ def _is_sequence(value: Any) -> bool:
 
 
 def ports(node: Node, role: str) -> list[Node]:
-    """The Input or Output nodes of the graph that `node` holds."""
+    """List the Input or Output nodes of the graph that is nested in `node`."""
     return [inner for graph in node.subgraphs for inner in graph.nodes if inner.role == role]
 
 
@@ -86,7 +90,7 @@ def _readers(graph: Graph) -> dict[str, list[Node]]:
 
 
 def infer_shapes(graph: Graph, fields: dict[str, Fields]) -> dict[str, Shapes]:
-    """By node id. Each mismatch becomes a note on the node that it arrives at."""
+    """Return the input and output shape of each node by id, and add a note for each mismatch."""
     shapes: dict[str, Shapes] = dict.fromkeys(graph.by_id, (None, None))
     problems: dict[str, str | None] = {}
     readers, waiting = _readers(graph), deque(graph.walk())
@@ -101,7 +105,7 @@ def infer_shapes(graph: Graph, fields: dict[str, Fields]) -> dict[str, Shapes]:
         else:
             try:
                 shapes[node.id] = shapes_of(fields[node.id], arriving)
-                problems[node.id] = bias_problem(fields[node.id])
+                problems[node.id] = public(bias_problem(fields[node.id]))
             except ValueError as error:
                 shapes[node.id], problems[node.id] = (arriving, None), str(error)
         if shapes[node.id][1] is not None:
@@ -109,10 +113,10 @@ def infer_shapes(graph: Graph, fields: dict[str, Fields]) -> dict[str, Shapes]:
     for node in graph.walk():
         if len(inputs := ports(node, "input")) == 1:
             shapes[node.id] = shapes[inputs[0].id][0], shapes[node.id][1]
-        for problem in (problems.get(node.id), *_mismatches(node, shapes)):
+        for problem in (problems.get(node.id), *public(_mismatches(node, shapes))):
             if problem:
                 node.notes += (Note("Shape mismatch", problem),)
-        # A layer that nothing feeds has its size from the nodes that read it.
+        # A layer with no input takes its size from the nodes that read it.
         sizes = (shapes[node.id][0], *(shapes[each.id][0] for each in readers[node.id]))
         if problem := scalar_problem(fields[node.id], next(filter(None, sizes), None)):
             node.notes += (public(Note("Scalar parameters", problem)),)
@@ -136,7 +140,7 @@ def _advice(takes: Shape, given: Shape) -> str:
 
 
 def mark_unreachable(graph: Graph) -> None:
-    """A graph with no Input, such as a single node, has nothing to be reached from."""
+    """Add a note to each node that no Input leads to. Skip a graph that has no Input."""
     waiting = [node for node in graph.nodes if node.role == "input"]
     if not waiting:
         return

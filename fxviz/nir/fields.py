@@ -19,7 +19,7 @@ from .live import LIVE
 class Primitive:
     family: str
     equation: str
-    # Arrays, in the order in which they are shown.
+    # The names of the array fields, in the order in which they are shown.
     parameters: tuple[str, ...] = ()
 
 
@@ -53,7 +53,7 @@ PRIMITIVES = {
     "CubaLIF": Primitive("neuron", _CURRENT + _FIRE, (*_CUBA, *_FIRING, "w_in")),
 }
 
-# What `nir` fills in for every neuron where an older file has no such field.
+# The values that `nir` uses where an older file lacks the field.
 DEFAULTS = {"v_reset": 0, "w_in": 1}
 TIME_CONSTANTS = ("tau", "tau_syn", "tau_mem")
 
@@ -73,7 +73,7 @@ class Fields:
     problems: list[Note] = field(default_factory=list)
     # A neuron's parameters in full, as one number where they are uniform. Weights are not kept.
     values: dict[str, Any] = field(default_factory=dict)
-    # For a convolution: how many weights are not zero at each place of its kernel.
+    # For a convolution, the number of non-zero weights at each position of its kernel.
     taps: Any = None
     # The parameters that were stored as one number with no shape.
     scalars: tuple[str, ...] = ()
@@ -133,7 +133,7 @@ def _values(array: Any, summary: Summary) -> Any:
 
 
 def _is_parameter(array: Any) -> bool:
-    """For a field that no primitive names: a single number or a few integers are a setting."""
+    """Whether an unknown field is a parameter. One number, or a few integers, is a setting."""
     few_integers = array.dtype.kind != "f" and len(array.shape) == 1 and array.shape[0] <= _FEW
     return bool(array.shape) and not few_integers
 
@@ -150,7 +150,7 @@ def _fill_defaults(given: Tree, expected: tuple[str, ...]) -> None:
 
 
 def setting(value: Any) -> Any:
-    """A small field as plain Python, the same whether or not it went through a file."""
+    """Convert a small field to plain Python, with the same result for a file and a live node."""
     if isinstance(value, str | bytes):
         return text(value)[:_LONGEST_TEXT]
     if isinstance(value, dict):

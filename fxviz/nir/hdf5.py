@@ -1,6 +1,7 @@
-"""An HDF5 file as a tree of dicts, without following anything that leads out of it.
+"""Reads an HDF5 file as a tree of dicts, and refuses links that lead out of it.
 
-One wrong size there makes it loop for ever, or fill gigabytes, where Python cannot interrupt it.
+The file's heaps of strings are checked before the HDF5 library sees them. One wrong size in a heap
+makes that library loop for ever, or fill gigabytes, where Python cannot interrupt it.
 """
 
 from __future__ import annotations
@@ -17,14 +18,14 @@ from typing import Any, Literal
 from ..model.errors import FxvizError, check_limit, one_line
 
 _SIGNATURE = b"GCOL\x01"
-# Of a heap and of each object in it: eight bytes, then a size.
+# The header size of a heap, and of each object in it: eight bytes and then a size.
 _HEADER = 16
 
 
 class CheckedFile(io.FileIO):
-    """A file for h5py to read through, which refuses to hand over a damaged heap."""
+    """A file for h5py to read, which raises OSError at a damaged heap of strings."""
 
-    # The bytes in an address and in a size. The file's own header may say otherwise.
+    # The width in bytes of an address and of a size. `open_tree` sets them from the file's header.
     widths = (8, 8)
 
     def readinto(self, buffer: Any) -> int:
@@ -53,7 +54,10 @@ class CheckedFile(io.FileIO):
             place += step
 
     def check_strings(self, offset: int, count: int) -> None:
-        """At `offset` stand `count` times a length, a heap's address and an index into it."""
+        """Raise OSError if the `count` strings at `offset` claim more bytes than the file has.
+
+        Each entry is a length, a heap's address and an index into that heap.
+        """
         entry = struct.Struct(f"<I{self.widths[0] + 4}x")
         lengths = entry.iter_unpack(self._at(offset, count * entry.size))
         if sum(length for (length,) in lengths) > os.fstat(self.fileno()).st_size:
@@ -64,7 +68,7 @@ Tree = dict[str, Any]
 
 # Groups that are each linked twice would make a small file an endless tree.
 _MAX_REPEATS = 1_000
-# gzip shrinks data about 1,030 times at best, so more than this was never written.
+# gzip compresses about 1,030 times at best, so a higher ratio means a false size.
 _MAX_RATIO = 2_000
 _ALWAYS_READ = 1 << 20
 _SMALL = 64
@@ -88,7 +92,7 @@ class Stored:
 
 @contextmanager
 def open_tree(path: Path, name: str, holding: Literal["graph", "recording"]) -> Iterator[Tree]:
-    """The file's graph or recording. Its arrays can be read until the block ends."""
+    """Open the file's graph or recording as a tree. Its arrays can be read until the block ends."""
     try:
         import h5py
     except ImportError:
@@ -100,7 +104,7 @@ def open_tree(path: Path, name: str, holding: Literal["graph", "recording"]) -> 
             raise FxvizError(f"{name} is not an HDF5 file, so it holds no NIR {holding}.")
         with CheckedFile(path) as raw, h5py.File(raw, "r", rdcc_nbytes=_CHUNK_CACHE) as file:
             raw.widths = file.id.get_create_plist().get_sizes()
-            yield _Walk(name, raw).root(file, holding)
+            yield _TreeReader(name, raw).root(file, holding)
     except FxvizError:
         raise
     except Exception as error:
@@ -112,7 +116,7 @@ def text(value: Any) -> str:
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
 
 
-class _Walk:
+class _TreeReader:
     def __init__(self, name: str, raw: CheckedFile) -> None:
         self.name = name
         self.raw = raw
@@ -181,7 +185,7 @@ class _Walk:
             return self.group(item, above)
         if not isinstance(item, h5py.Dataset):
             return None
-        # Before the shape: asking a virtual dataset for it can open the files that it names.
+        # Check this before the shape, since reading a virtual dataset's shape can open other files.
         if item.is_virtual:
             raise self.refuse("a virtual dataset", where)
         if item.external:

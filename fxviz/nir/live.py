@@ -1,4 +1,4 @@
-"""Live NIR objects as the trees that their files would give. No array is copied."""
+"""Converts live NIR objects to the tree of dicts that `hdf5` reads, copying no array."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 from ..model.errors import FxvizError, check_limit
 from .hdf5 import Tree
 
-# No name in an HDF5 group has a slash, so no field of a file can pass for this one.
+# The key for the live object. No HDF5 name has a slash, so it cannot clash with a field.
 LIVE = "/live"
 
-# The types whose shape is saved: the attribute that has it, and its name in a file.
+# For each type whose shape is saved: the attribute that holds it, and its name in a file.
 _SAVED_SHAPES = {
     "Input": ("input_type", "shape"),
     "Output": ("output_type", "shape"),
@@ -21,7 +21,7 @@ _SAVED_SHAPES = {
 
 
 def node_tree(node: Any, above: tuple[int, ...] = ()) -> Tree:
-    """Unlike `to_dict()`, this copies no weights and does not stop at a broken node."""
+    """Convert a node to a tree. Unlike `to_dict()`, copy no weights and accept a broken node."""
     above = _enter(node, above)
     kind = type(node).__name__
     members = getattr(node, "__dict__", {})
@@ -51,10 +51,6 @@ def recording_tree(data: Any, above: tuple[int, ...] = ()) -> Tree:
 def _enter(member: Any, above: tuple[int, ...]) -> tuple[int, ...]:
     if id(member) in above:
         raise FxvizError("The graph holds itself. Take it out of its own `nodes`.")
-    check_nesting(len(above))
-    return (*above, id(member))
-
-
-def check_nesting(depth: int) -> None:
     # The nodes of the deepest graph are one level below it.
-    check_limit("NESTING", depth - 1, "The graph has")
+    check_limit("NESTING", len(above) - 1, "The graph has")
+    return (*above, id(member))

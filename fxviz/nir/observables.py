@@ -1,6 +1,6 @@
-"""One recorded quantity of one node, thinned to a block of a bounded size.
+"""Reduces one recorded quantity of one node, such as spikes or voltage, to a small plot.
 
-Blocks show the first sample. Rates are of every sample.
+The plot shows the first sample of the batch. Firing rates cover every sample.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..model.parts import Raster, Series
-from .arrays import Array, as_array, opened, pieces, slices
+from .arrays import Array, as_array, chunks, opened, slices
 from .hdf5 import Tree
 
 _COLUMNS, _ROWS, _LINES = 200, 64, 6
@@ -24,21 +24,22 @@ _SPIKES = re.compile("spike|spk", re.IGNORECASE)
 class Observed:
     block: Raster | Series
     neurons: int
-    # Spikes per neuron per second, where it is spikes.
+    # Spikes per neuron per second, or None if the quantity is not spikes.
     rate: float | None = None
-    # Events have no time step.
+    # The time step in seconds, or None for EventData.
     dt: float | None = None
-    # The number of samples, if each has just one step.
-    lone_steps: int = 0
+    # The number of samples if each has only one step, which suggests swapped dimensions. Otherwise
+    # 0.
+    one_step_samples: int = 0
 
 
 @np.errstate(all="ignore")
 def observe(name: str, tree: Tree) -> Observed:
-    """Raises ValueError, with the reason, for one that is malformed."""
+    """Plot one TimeGriddedData or EventData. Raise ValueError if it is malformed."""
     if "data" in tree:
         data = _array(tree, "data", 3)
         observed = _gridded(name, data, _positive(tree, "dt"))
-        return replace(observed, lone_steps=data.shape[0]) if data.shape[1] == 1 else observed
+        return replace(observed, one_step_samples=data.shape[0]) if data.shape[1] == 1 else observed
     if "idx" in tree:
         return _events(name, tree)
     raise ValueError("it is neither TimeGriddedData nor EventData")
@@ -78,15 +79,18 @@ def _gridded(name: str, data: Array, dt: float) -> Observed:
 
 
 def count_spikes(name: str, data: Array) -> float | None:
-    """None for a signal. Simulators often record spikes as floats, and some several in a step."""
+    """Count the spikes in an array, or return None if it holds a continuous signal.
+
+    Simulators often record spikes as floats, and some record several in one step.
+    """
     named = data.dtype.kind == "b" or bool(_SPIKES.search(name))
     total = 0.0
-    for piece in pieces(data):
-        if piece.dtype.kind != "b":
-            counts = np.isfinite(piece) & (piece >= 0) & (piece == np.floor(piece))
-            if not counts.all() or (not named and piece.max() > 1):
+    for chunk in chunks(data):
+        if chunk.dtype.kind != "b":
+            counts = np.isfinite(chunk) & (chunk >= 0) & (chunk == np.floor(chunk))
+            if not counts.all() or (not named and chunk.max() > 1):
                 return None
-        total += float(piece.sum(dtype=np.float64))
+        total += float(chunk.sum(dtype=np.float64))
     # A voltage that stays at 0 or at 1 is not a spike train.
     return total if named or 0 < total < math.prod(data.shape) else None
 

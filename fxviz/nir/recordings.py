@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator, Mapping
-from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,24 +17,21 @@ from ..model.graph import Graph, Node
 from ..model.parts import Block, Note, Overlay, Raster, Series
 from ..model.privacy import public
 from .arrays import Array, as_array
-from .build import network_of
+from .build import check_time_step, network_of
 from .edges import Names
 from .hdf5 import Tree, open_tree
 from .live import recording_tree
-from .observables import count_spikes
-
-if TYPE_CHECKING:
-    from .observables import Observed
+from .observables import Observed, count_spikes, observe
 
 _OVERLAY, _SILENT, _SATURATED = "firing_rate", "Silent", "Saturated"
-# Spikes per neuron per step, from which a layer no longer tells its inputs apart.
+# A layer is saturated at this many spikes per neuron per step, and no longer tells inputs apart.
 SATURATION = 0.9
 
 
 def add_recording(
     contents: Contents, data: Any, which: Graph | str | int | None, dt: float | None = None
 ) -> None:
-    """Replaces any earlier recording. On an error nothing has changed."""
+    """Attach a recording in place of any earlier one. On an error, change nothing."""
     candidates = contents.graphs if which is None else [contents.find_graph(which)]
     networks = [each for each in candidates if each.kind == "nir"]
     if not networks:
@@ -61,7 +57,9 @@ def add_recording(
             warnings.append("dt= was ignored, since a NIRGraphData has its own.")
 
     rates = Overlay(_OVERLAY, {}, "Hz", "mean")
-    result = Annotations("recording", [rates], warnings=warnings, leads=True, recognises=_is_ours)
+    result = Annotations(
+        "recording", [rates], warnings=public(warnings), leads=True, recognises=_is_ours
+    )
     for node in graph.walk():
         observed = found.get(node.id, [])
         result.blocks += [(node.id, each.block) for each in observed]
@@ -108,17 +106,13 @@ def _entries(tree: Tree, key: str, source: str) -> list[tuple[str, Tree]]:
 
 
 def _observe(node: Node, entry: Tree, source: str) -> list[Observed]:
-    try:
-        from .observables import observe
-    except ImportError:
-        raise FxvizError('A recording needs numpy: pip install "fxviz[nir]"') from None
     observed = []
     for name, tree in _entries(entry, "observables", source):
         try:
             observed.append(observe(name, tree))
         except (ValueError, OverflowError) as error:
             raise FxvizError(f"{source} has a bad {name!r} for {node.id!r}: {error}.") from error
-    # Spikes come first, and those that are called so give the node its rate.
+    # Put spikes first. The first entry gives the node its rate, so prefer one named "spikes".
     return sorted(observed, key=lambda each: (each.rate is None, each.block.title != "spikes"))
 
 
@@ -136,9 +130,9 @@ def _size_warnings(node: Node, observed: list[Observed]) -> Iterator[str]:
 def _time_first_warnings(found: dict[str, list[Observed]]) -> Iterator[str]:
     for id, observed in found.items():
         for each in observed:
-            if each.lone_steps > 1:
+            if each.one_step_samples > 1:
                 yield (
-                    f"The recording's {each.block.title!r} for {id!r} has {each.lone_steps:,}"
+                    f"The recording's {each.block.title!r} for {id!r} has {each.one_step_samples:,}"
                     " samples of one step. A NIRGraphData is batch first, so if this is time first,"
                     " swap its first two dimensions, or pass a dict of tensors with dt=."
                 )
@@ -158,7 +152,10 @@ _FIRING = ("IF", "LIF", "CubaLIF", "Threshold")
 
 
 def tensors_tree(graph: Graph, data: Mapping[Any, Any], dt: float | None) -> Tree:
-    """A node has one tensor, or a dict of them by what they hold. Each may be a list of steps."""
+    """Convert a dict of tensors by node name to the tree of a NIRGraphData.
+
+    A node has one tensor, or a dict of tensors by quantity. A list of steps can replace any tensor.
+    """
     if not data:
         raise FxvizError("An empty dict is not a recording. Give it a tensor for each node's name.")
     network = network_of(graph)
@@ -167,8 +164,7 @@ def tensors_tree(graph: Graph, data: Mapping[Any, Any], dt: float | None) -> Tre
         raise FxvizError(
             "A dict of tensors needs its time step in seconds. Pass dt=, such as 1e-3."
         )
-    if not (isinstance(dt, Real) and 0 < float(dt) < math.inf):
-        raise FxvizError(f"dt is {dt!r}. Pass the time step in seconds, such as dt=1e-3.")
+    check_time_step(dt)
     names, nodes = Names(graph), {}
     for key, entry in data.items():
         name = str(key)
@@ -189,7 +185,7 @@ def tensors_tree(graph: Graph, data: Mapping[Any, Any], dt: float | None) -> Tre
 
 
 def _title(array: Array, node: Node | None) -> str:
-    """Whole numbers from a layer that fires are spikes, even if none, or several a step."""
+    """Name an unnamed quantity "spikes", "voltage" or "output", from its values and its node."""
     fires = node is not None and node.target in _FIRING
     if count_spikes("spikes" if fires else "", array) is not None:
         return "spikes"
@@ -197,7 +193,10 @@ def _title(array: Array, node: Node | None) -> str:
 
 
 def _batch_first(name: str, value: Any, node: Node | None) -> Array:
-    """As (batch, time, neurons). The batch may be left out where the node's shape shows that."""
+    """Reshape (time, batch, ...) to (batch, time, neurons).
+
+    The input may lack the batch dimension if the node's shape makes that clear.
+    """
     if isinstance(value, list | tuple):
         steps = [_numbers(step) for step in value]
         alike = len({getattr(step, "shape", None) for step in steps}) == 1

@@ -19,9 +19,9 @@ Shapes = tuple[Shape | None, Shape | None]
 
 
 def shapes_of(fields: Fields, arriving: Shape | None) -> Shapes:
-    """What it takes and gives. `arriving` fills in what its own fields leave open.
+    """Return a node's input and output shapes. Use `arriving` if its fields fix no input shape.
 
-    Raises ValueError, with the reason, where the fields make no sense.
+    Raise ValueError if the fields are inconsistent.
     """
     kind, settings = fields.type, fields.settings
     if kind in ("Input", "Output", "Identity"):
@@ -107,12 +107,12 @@ class Window(NamedTuple):
     kernel: Shape
     stride: Shape
     dilation: Shape
-    # Both sides together. Of an odd number, the larger half comes after the input.
+    # The total for both sides. If it is odd, the larger half comes after the input.
     padding: Shape
 
 
 def window_of(kernel: Any, rank: int, settings: Mapping[str, Any]) -> Window:
-    """Raises ValueError, with the reason, for settings that are not whole numbers."""
+    """Build a Window from a node's settings. Raise ValueError if they are not whole numbers."""
     sizes = _integers("kernel_size", kernel, rank)
     stride, dilation = (_integers(n, settings.get(n, 1), rank) for n in ("stride", "dilation"))
     padding = settings.get("padding", 0)
@@ -163,9 +163,9 @@ def _convolve(weight: Shape, rank: int, settings: dict[str, Any], arriving: Shap
 
 
 def connections(fields: Fields, shapes: Shapes) -> tuple[int, int] | None:
-    """All connections, and those whose weight is not zero. None if the input's size is unknown.
+    """Count all connections and the non-zero ones, or return None if the input size is unknown.
 
-    A convolution connects each output with the inputs under its kernel. Padding is no input.
+    A convolution connects each output with the inputs under its kernel. Padding does not count.
     """
     weight = fields.parameters["weight"]
     if fields.taps is None:
@@ -185,7 +185,7 @@ def connections(fields: Fields, shapes: Shapes) -> tuple[int, int] | None:
 def _uses(
     inputs: int, outputs: int, kernel: int, stride: int, dilation: int, padding: int
 ) -> np.ndarray:
-    """For each place of the kernel along one dimension, how many outputs read an input there."""
+    """Count the outputs that read a real input at each kernel position along one dimension."""
     counts = []
     for place in range(kernel):
         # Output `o` reads the input at `o * stride + offset`.

@@ -1,8 +1,8 @@
-"""Lays a pattern over one place in a graph, with as few edits as it can.
+"""Finds the fewest edits that make a pattern fit one place in a graph.
 
-An edit is another literal, two operands swapped, another op, an op that only the graph has, or
-one that only the pattern has. The search is depth first, and gives up once it is over its budget.
-Whether an input is the same node at each of its uses is left to `differences`.
+An edit is a different literal, two swapped operands, a different op, an op that only the graph has,
+or one that only the pattern has. The search is depth first, and stops at a budget of edits.
+`differences` checks later that each input is the same node at all its uses.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ import torch
 from torch.fx import Node
 
 from ..fx.targets import argument_names, schema_of, short_name
-from .pattern_tree import Rule, Want, attribute_of
+from .pattern_tree import PatternNode, Rule, attribute_of
 
 
 class Swap(NamedTuple):
-    """Two places among a call's arguments or, with `within`, in the list that is that argument."""
+    """Two positions in a call's arguments, or in the list that is argument number `within`."""
 
     first: int
     second: int
@@ -39,8 +39,8 @@ class Swap(NamedTuple):
 
 
 Move = Literal["other", "extra", "missing", "unlike"] | Swap
-# The cost, and what was done at each Want that does not simply fit its node.
-Plan = tuple[int, tuple[tuple[Want, Node, Move], ...]]
+# The number of edits, and the edit at each pattern node that does not fit its graph node.
+Plan = tuple[int, tuple[tuple[PatternNode, Node, Move], ...]]
 
 # Stands for an argument that one side does not pass.
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()
@@ -54,7 +54,7 @@ _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 def names_of(node: Node) -> list[str]:
-    """The name of each of a node's positional arguments, and then its keywords."""
+    """List the names of a node's positional arguments, and then its keywords."""
     callee: Any = type(attribute_of(node)) if node.op == "call_module" else node.target
     return _names(node.op, callee, len(node.args), tuple(node.kwargs))
 
@@ -71,11 +71,12 @@ def _defaults(target: Any) -> dict[str, Any]:
 
 
 def paired(
-    rule: Rule, want: Want, node: Node
+    rule: Rule, want: PatternNode, node: Node
 ) -> tuple[Sequence[Any], Sequence[Any], list[str] | None]:
-    """The arguments of both sides in one order, with their names unless they are the node's own.
+    """Line up the pattern's and the node's arguments, filling in the defaults that the matcher
+    does.
 
-    Each matcher fills in some defaults and not others, and this does as it does.
+    Return both lists and the arguments' names. The names are None if the node's own order is kept.
     """
     args, kwargs = node.args, node.kwargs
     if want.variadic:
@@ -113,7 +114,7 @@ def same_literal(rule: Rule, wanted: Any, value: Any) -> bool:
 
 
 def passed_through(node: Node) -> Node | None:
-    """The one tensor that a node such as a cast or a view works on."""
+    """Return the only tensor input of a node such as a cast or a view, or None."""
     args = node.args
     if node.op not in _CALLS or not args or not isinstance(args[0], Node):
         return None
@@ -123,41 +124,45 @@ def passed_through(node: Node) -> Node | None:
     return args[0]
 
 
-def operands(want: Want, node: Node) -> list[tuple[Any, Any]]:
-    """Pairs the ops that a Want reads with those that a node of another op reads."""
+def operands(want: PatternNode, node: Node) -> list[tuple[Any, Any]]:
+    """Pair a pattern node's input ops with the inputs of a graph node that calls a different op."""
     inputs = node.all_input_nodes
-    # Ops that differ seldom agree on places, as `linear` and `addmm` show.
+    # Pair by op and not by position, which differs between ops such as `linear` and `addmm`.
     pairs = []
     for inner in want.below:
-        value = next(filter(inner.takes, inputs), inputs[0] if inputs else ABSENT)
+        value = next(filter(inner.accepts, inputs), inputs[0] if inputs else ABSENT)
         inputs = [each for each in inputs if each is not value]
         pairs.append((inner, value))
     return pairs
 
 
 class Aligner:
-    """With `mends` false, an op that differs ends its branch, so that any budget is affordable."""
+    """Searches for the cheapest edits for one pattern.
 
-    def __init__(self, rule: Rule, mends: bool = True) -> None:
-        self.rule, self.mends = rule, mends
-        # The largest budget that was too small. Edits above often lead to the same pair again.
-        self._failed: dict[tuple[Want, Node], int] = {}
+    Without `allows_op_edits`, an op that differs ends its branch, which keeps a large budget fast.
+    """
+
+    def __init__(self, rule: Rule, allows_op_edits: bool = True) -> None:
+        self.rule, self.allows_op_edits = rule, allows_op_edits
+        # The largest budget that failed for each pair, since different edits often reach the same
+        # pair.
+        self._failed: dict[tuple[PatternNode, Node], int] = {}
         self._through = functools.cache(passed_through)
 
-    def anchor(self, want: Want, node: Node, budget: int) -> Plan | None:
-        """As `plan`, for a node that must itself stand for the Want."""
-        if want.takes(node):
+    def anchor(self, want: PatternNode, node: Node, budget: int) -> Plan | None:
+        """Like `plan`, but the graph node must itself correspond to the pattern node."""
+        if want.accepts(node):
             return self.plan(want, node, budget)
         return self._other(want, node, budget) if node.op in _CALLS else None
 
-    def plan(self, want: Want, node: Node, budget: int) -> Plan | None:
-        """The cheapest way to lay an op over a node, if one is within the budget."""
-        if not want.takes(node):
+    def plan(self, want: PatternNode, node: Node, budget: int) -> Plan | None:
+        """Find the fewest edits that fit a pattern node to a node, or None if over budget."""
+        if not want.accepts(node):
             if not budget or self._failed.get((want, node), 0) >= budget:
                 return None
-            if (mended := self._mended(want, node, budget, differs=True)) is None:
+            if (edited := self._edit_op(want, node, budget, differs=True)) is None:
                 self._failed[want, node] = budget
-            return mended
+            return edited
         wanted, given, _ = paired(self.rule, want, node)
         best = self._all(wanted, given, budget)
         if best is _FITS or not budget:
@@ -169,12 +174,12 @@ class Aligner:
             if rest:
                 best, budget = (rest[0] + 1, ((want, node, swap), *rest[1])), rest[0]
         budget = best[0] - 1 if best else budget
-        return (budget and self._mended(want, node, budget, differs=False)) or best
+        return (budget and self._edit_op(want, node, budget, differs=False)) or best
 
-    def _mended(self, want: Want, node: Node, budget: int, differs: bool) -> Plan | None:
-        """Of moves that cost the same, the first here is taken."""
+    def _edit_op(self, want: PatternNode, node: Node, budget: int, differs: bool) -> Plan | None:
+        """Try an extra op, a different op and a missing op. The first of these wins a tie."""
         best: Plan | None = None
-        if self.mends:
+        if self.allows_op_edits:
             inner = self._through(node)
             if inner is not None and (rest := self.plan(want, inner, budget - 1)):
                 best, budget = (rest[0] + 1, ((want, node, "extra"), *rest[1])), rest[0]
@@ -192,7 +197,7 @@ class Aligner:
             return want.size, ((want, node, "unlike"),)
         return best
 
-    def _other(self, want: Want, node: Node, budget: int) -> Plan | None:
+    def _other(self, want: PatternNode, node: Node, budget: int) -> Plan | None:
         plan: Plan = (1, ((want, node, "other"),))
         for wanted, value in operands(want, node) if want.below else ():
             rest = self._all((wanted,), (value,), budget - plan[0])
@@ -202,12 +207,12 @@ class Aligner:
         return plan
 
     def _all(self, wanted: Sequence[Any], given: Sequence[Any], budget: int) -> Plan | None:
-        """All the literals of one call that differ are one edit."""
+        """Fit all the arguments of one call. Its differing literals together count as one edit."""
         cost, literal = 0, False
-        moves: tuple[tuple[Want, Node, Move], ...] = ()
+        moves: tuple[tuple[PatternNode, Node, Move], ...] = ()
         for want, value in zip(wanted, given, strict=True):
             found: Plan | None
-            if type(want) is Want:
+            if type(want) is PatternNode:
                 if not want.size:
                     found = _ONE if value is ABSENT else _FITS
                 elif want.form == "each":
@@ -230,10 +235,10 @@ class Aligner:
 
 
 def swaps(wanted: Sequence[Any], given: Sequence[Any], within: int | None = None) -> list[Swap]:
-    """The pairs of places whose arguments might be the wrong way round."""
+    """List the pairs of argument positions that might be swapped."""
     places, found = [], []
     for place, (want, value) in enumerate(zip(wanted, given, strict=True)):
-        if type(want) is Want or isinstance(value, Node):
+        if type(want) is PatternNode or isinstance(value, Node):
             places += [] if value is ABSENT else [place]
         elif within is None and isinstance(want, _SEQUENCES) and isinstance(value, _SEQUENCES):
             found += swaps(want, value, place) if len(want) == len(value) else []

@@ -1,7 +1,4 @@
-"""Every private name of torch that explaining a pattern needs. Each has a test of its own.
-
-When a release of torch moves one, this is the file to change.
-"""
+"""The private names of torch that explaining a pattern needs. Each has a test."""
 
 from __future__ import annotations
 
@@ -17,7 +14,7 @@ from ..fx.compat import OpOverload
 
 
 def is_composite(target: Any) -> bool:
-    """Whether ATen defines an operator by other operators, which decomposing puts in its place."""
+    """Whether an ATen operator is defined by other operators, so that decomposing replaces it."""
     return (
         isinstance(target, OpOverload)
         and target.namespace == "aten"
@@ -27,7 +24,7 @@ def is_composite(target: Any) -> bool:
 
 
 def inductor_matcher() -> Any:
-    """Inductor's module of patterns, or None. It takes seconds to import, so we never do."""
+    """Return Inductor's pattern matcher module if it is loaded. Importing it would take seconds."""
     return sys.modules.get("torch._inductor.pattern_matcher")
 
 
@@ -39,7 +36,7 @@ def inductor_skips(node: fx.Node) -> bool:
 
 @contextlib.contextmanager
 def as_in_a_compile(graph: fx.Graph) -> Iterator[None]:
-    """Gives checks the fake mode that they expect, and keeps them from adding guards."""
+    """Set the fake mode that Inductor's checks expect, and keep them from adding guards."""
     from torch._inductor.virtualized import V
 
     values = (node.meta.get("val", node.meta.get("example_value")) for node in graph.nodes)
@@ -53,17 +50,17 @@ def as_in_a_compile(graph: fx.Graph) -> Iterator[None]:
 
 
 def registered_with(check: Any) -> dict[str, Any]:
-    """The `search_fn` and `extra_check` behind a check that `register_replacement` made."""
+    """Return the variables, such as `search_fn`, behind a check from `register_replacement`."""
     if getattr(check, "__qualname__", "") != "register_replacement.<locals>.check_fn":
         return {}
     return dict(inspect.getclosurevars(check).nonlocals)
 
 
 def watch_retracing(match: Any) -> list[Any]:
-    """A list that gains the exact pattern, if a check that is given this match traces one.
+    """Return a list that receives the exact pattern, if a check traces one for this match.
 
     `register_replacement` first matches with every number ignored. Its check then traces the
-    pattern again with the graph's shapes, and asks the match for its outputs to try that one.
+    pattern again with the graph's shapes, and calls `match.output_nodes()` to try that one.
     """
     found: list[Any] = []
     outputs = match.output_nodes()

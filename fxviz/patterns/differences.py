@@ -1,4 +1,4 @@
-"""Follows a plan from `alignment`, and lists what differs in the order that a matcher meets it."""
+"""Turns a plan from `alignment` into sentences, in the order that a matcher checks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from torch.fx import Node
 
 from ..fx.targets import schema_of
 from ..fx.text import bounded_text
+from ..model.arguments import public_literal
 from ..model.errors import shortened
+from ..model.privacy import edited, joined, private, public
 from .alignment import (
     ABSENT,
     Move,
@@ -20,40 +22,49 @@ from .alignment import (
     passed_through,
     same_literal,
 )
-from .pattern_tree import Rule, Want, attribute_of, family, is_assert, spelled, wants_in
+from .pattern_tree import (
+    PatternNode,
+    Rule,
+    attribute_of,
+    family,
+    is_assert,
+    op_text,
+    pattern_nodes_in,
+)
 from .report import Cause
 
 
 class PatternDifference(NamedTuple):
     cause: Cause
     node: Node
-    want: Want
-    # Most differences are never shown, so their sentences are not made.
-    say: Callable[[], str]
+    want: PatternNode
+    # Builds the sentence on demand, since most differences are never shown.
+    describe: Callable[[], str]
 
 
 class PatternComparison:
-    """One place in the graph, set against the pattern."""
+    """Collects the differences between the pattern and one place in the graph."""
 
     def __init__(self, rule: Rule) -> None:
         self.rule = rule
-        self.moves: dict[tuple[Want, Node], Move] = {}
+        self.moves: dict[tuple[PatternNode, Node], Move] = {}
         self.differences: list[PatternDifference] = []
-        # What each Want stands for, and the op that first read it.
-        self.bound: dict[Want, tuple[Any, Want | None, Node | None]] = {}
+        # Maps a pattern node to its value in the graph, and to the pattern node and graph node that
+        # first read it.
+        self.bound: dict[PatternNode, tuple[Any, PatternNode | None, Node | None]] = {}
         # The nodes that call what the pattern calls, or another overload of it.
-        self.agreeing: dict[Node, Want] = {}
-        # The nodes that are in the pattern's way, or in an op's place.
-        self.strangers: set[Node] = set()
+        self.agreeing: dict[Node, PatternNode] = {}
+        # The nodes that the pattern lacks, or that call a different op from it.
+        self.extra_nodes: set[Node] = set()
         # How many of the pattern's ops were never reached.
         self.unreached = 0
-        # Whether an input or a shared op stood for two things.
-        self.torn = False
+        # Whether one input or shared op of the pattern corresponds to two different values.
+        self.inconsistent = False
 
     def copy(self) -> PatternComparison:
         twin = PatternComparison(self.rule)
         vars(twin).update(vars(self))
-        for name in ("moves", "differences", "bound", "agreeing", "strangers"):
+        for name in ("moves", "differences", "bound", "agreeing", "extra_nodes"):
             setattr(twin, name, getattr(self, name).copy())
         return twin
 
@@ -61,15 +72,17 @@ class PatternComparison:
     def distance(self) -> int:
         return len(self.differences) + self.unreached
 
-    def follow(self, want: Want, node: Node, plan: Plan) -> PatternComparison:
+    def follow(self, want: PatternNode, node: Node, plan: Plan) -> PatternComparison:
         self.moves.update(((w, n), move) for w, n, move in plan[1])
         self._op(want, node, None, None)
         return self
 
-    def add(self, cause: Cause, node: Node, want: Want, say: Callable[[], str]) -> None:
-        self.differences.append(PatternDifference(cause, node, want, say))
+    def add(self, cause: Cause, node: Node, want: PatternNode, describe: Callable[[], str]) -> None:
+        self.differences.append(PatternDifference(cause, node, want, describe))
 
-    def _op(self, want: Want, node: Node, above: Want | None, user: Node | None) -> None:
+    def _op(
+        self, want: PatternNode, node: Node, above: PatternNode | None, user: Node | None
+    ) -> None:
         move = self.moves.get((want, node))
         if move == "extra":
             assert above and user
@@ -81,9 +94,9 @@ class PatternComparison:
                 "op",
                 node,
                 want,
-                lambda: (
+                lambda: public(
                     f"`{user}` reads `{node}` directly, and the pattern has "
-                    f"{want.spelled()} in between."
+                    f"{want.op_text()} in between."
                 ),
             )
             self.bound[want] = (node, above, user)
@@ -94,7 +107,9 @@ class PatternComparison:
                 "op",
                 node,
                 want,
-                lambda: f"`{node}` is {described(node)}, and the pattern has {want.spelled()}.",
+                lambda: public(
+                    f"`{node}` is {describe_node(node)}, and the pattern has {want.op_text()}."
+                ),
             )
             self.bound[want] = (node, above, user)
             if move == "unlike":
@@ -102,7 +117,7 @@ class PatternComparison:
                 return
             if want.targets and family(node.target) == family(want.targets[0]):
                 self.agreeing[node] = want
-            self.strangers.add(node)
+            self.extra_nodes.add(node)
             for inner, value in operands(want, node):
                 self._value(inner, value, want, node)
             return
@@ -110,20 +125,20 @@ class PatternComparison:
         self.agreeing[node] = want
         self._arguments(want, node, move)
 
-    def _extra(self, node: Node, above: Want, user: Node) -> None:
-        if node not in self.strangers:
-            self.strangers.add(node)
+    def _extra(self, node: Node, above: PatternNode, user: Node) -> None:
+        if node not in self.extra_nodes:
+            self.extra_nodes.add(node)
             self.add(
                 "op",
                 node,
                 above,
-                lambda: (
-                    f"`{node}` ({described(node)}) stands between `{node.args[0]}` and `{user}`, "
-                    "and the pattern has nothing there."
+                lambda: public(
+                    f"`{node}` ({describe_node(node)}) stands between `{node.args[0]}` "
+                    f"and `{user}`, and the pattern has nothing there."
                 ),
             )
 
-    def _arguments(self, want: Want, node: Node, swap: Any) -> None:
+    def _arguments(self, want: PatternNode, node: Node, swap: Any) -> None:
         wanted, given, names = paired(self.rule, want, node)
         if swap:
             first, second = swap.pick(given)
@@ -132,8 +147,11 @@ class PatternComparison:
                 node,
                 want,
                 lambda: (
-                    f"`{node}` takes {_shown(first)} and then {_shown(second)}, and the pattern "
-                    "has them the other way round."
+                    public(f"`{node}` takes ")
+                    + _format(first)
+                    + public(" and then ")
+                    + _format(second)
+                    + public(", and the pattern has them the other way round.")
                 ),
             )
             given = swap.apply(given)
@@ -141,19 +159,22 @@ class PatternComparison:
             if not self._value(inner, value, want, node):
                 self._literal(want, node, (names or names_of(node))[place], inner, value)
         if names and not any(each.node is node for each in self.differences):
-            self._spelling(want, node)
+            self._check_passing(want, node)
 
-    def _literal(self, want: Want, node: Node, name: str, wanted: Any, value: Any) -> None:
-        def say() -> str:
+    def _literal(self, want: PatternNode, node: Node, name: str, wanted: Any, value: Any) -> None:
+        def describe() -> str:
             if value is ABSENT:
-                return f"`{node}` does not pass {name}, and the pattern has {_shown(wanted)}."
-            has = "does not pass it" if wanted is ABSENT else f"has {_shown(wanted)}"
-            return f"`{node}` has {name}={_shown(value)}, and the pattern {has}."
+                given = public(f"`{node}` does not pass {name}")
+            else:
+                given = public(f"`{node}` has {name}=") + _format(value)
+            if wanted is ABSENT and value is not ABSENT:
+                return given + public(", and the pattern does not pass it.")
+            return given + public(", and the pattern has ") + _format(wanted) + public(".")
 
-        self.add("argument", node, want, say)
+        self.add("argument", node, want, describe)
 
-    def _spelling(self, want: Want, node: Node) -> None:
-        """Equal arguments may still be passed in ways that a matcher takes for different."""
+    def _check_passing(self, want: PatternNode, node: Node) -> None:
+        """Report equal arguments that the matcher rejects because of how they are passed."""
         keywords = [name for name in node.kwargs if self.rule.strict or name in want.kwargs]
         if self.rule.strict and schema_of(node.target):
             return
@@ -164,19 +185,22 @@ class PatternComparison:
                 "argument",
                 node,
                 want,
-                lambda: (
+                lambda: public(
                     f"`{node}` passes {_passed(node.args, keywords)}, and the pattern passes "
                     f"{_passed(want.args, list(want.kwargs))}."
                 ),
             )
 
-    def _value(self, wanted: Any, value: Any, above: Want, user: Node) -> bool:
-        """Goes into one argument. False if it is another literal, or a list of another length."""
-        if type(wanted) is not Want:
+    def _value(self, wanted: Any, value: Any, above: PatternNode, user: Node) -> bool:
+        """Compare one argument.
+
+        Return False for a different literal or a list of another length.
+        """
+        if type(wanted) is not PatternNode:
             if not (isinstance(wanted, list | tuple) and isinstance(value, list | tuple)):
                 return same_literal(self.rule, wanted, value)
             if len(wanted) != len(value):
-                self.unreached += sum(inner.size for inner in wants_in(wanted))
+                self.unreached += sum(inner.size for inner in pattern_nodes_in(wanted))
                 return False
             pairs = zip(wanted, value, strict=True)
             return False not in [self._value(inner, item, above, user) for inner, item in pairs]
@@ -200,7 +224,9 @@ class PatternComparison:
             return False
         return True
 
-    def _bind(self, want: Want, value: Any, above: Want | None, user: Node | None) -> None:
+    def _bind(
+        self, want: PatternNode, value: Any, above: PatternNode | None, user: Node | None
+    ) -> None:
         is_node = isinstance(value, Node)
         if not is_node and self.rule.ignore_literals:
             return
@@ -214,7 +240,7 @@ class PatternComparison:
             return
         if not is_node and same_literal(self.rule, earlier, value):
             return
-        self.torn = True
+        self.inconsistent = True
         if is_node and passed_through(value) is earlier:
             self._extra(value, above, user)
         elif (
@@ -231,21 +257,26 @@ class PatternComparison:
                 user,
                 above,
                 lambda: (
-                    f"`{user}` reads {_shown(value)} and `{first_user}` reads {_shown(earlier)}, "
-                    f"where the pattern has the same {want.name} for both."
+                    public(f"`{user}` reads ")
+                    + _format(value)
+                    + public(f" and `{first_user}` reads ")
+                    + _format(earlier)
+                    + public(f", where the pattern has the same {want.name} for both.")
                 ),
             )
 
-    def _check_distinct(self, want: Want, node: Node, above: Want, user: Node) -> None:
+    def _check_distinct(
+        self, want: PatternNode, node: Node, above: PatternNode, user: Node
+    ) -> None:
         for other, (value, _, _) in self.bound.items():
             if value is node and (other, node) not in self.moves:
-                self.torn = True
+                self.inconsistent = True
                 names = f"{other.name} and {want.name}"
                 self.add(
                     "argument",
                     user,
                     above,
-                    lambda names=names: (  # type: ignore[misc]
+                    lambda names=names: public(  # type: ignore[misc]
                         f"`{user}` reads `{node}`, which would be both {names} of the pattern. "
                         "The matcher wants a different node for each."
                     ),
@@ -253,18 +284,20 @@ class PatternComparison:
                 return
 
     def check_users(self) -> None:
-        """Adds a difference for each node that has other users than the pattern allows."""
+        """Add a difference for each node that has users that the pattern does not allow."""
         for node, want in () if self.unreached else self.agreeing.items():
             if want.users == "any" or want.users == len(node.users):
                 continue
-            outside = [u for u in node.users if u not in self.agreeing and u not in self.strangers]
+            outside = [
+                u for u in node.users if u not in self.agreeing and u not in self.extra_nodes
+            ]
             if outside and (want.users == "inside" or len(node.users) > want.users):
-                self._leak(node, want, outside)
+                self._add_outside_user(node, want, outside)
             elif want.users != "inside" and not self.differences:
-                self._count(node, want, len(node.users) > want.users)
+                self._add_user_count(node, want, len(node.users) > want.users)
 
-    def _leak(self, node: Node, want: Want, outside: list[Node]) -> None:
-        def say() -> str:
+    def _add_outside_user(self, node: Node, want: PatternNode, outside: list[Node]) -> None:
+        def describe() -> str:
             if outside[0].op == "output":
                 return f"`{node}` is also a result of the graph, outside the pattern."
             if all(map(is_assert, outside)):
@@ -275,32 +308,35 @@ class PatternComparison:
             others = f" and {len(outside) - 1} more" if len(outside) > 1 else ""
             return f"`{node}` also feeds `{outside[0]}`{others}, outside the pattern."
 
-        self.add("extra_user", node, want, say)
+        self.add("extra_user", node, want, lambda: public(describe()))
 
-    def _count(self, node: Node, want: Want, too_many: bool) -> None:
+    def _add_user_count(self, node: Node, want: PatternNode, too_many: bool) -> None:
         users = f"{len(node.users)} user{'s' * (len(node.users) != 1)}"
         text = f"`{node}` has {users}, and the pattern has _users={want.users}."
-        self.add("extra_user" if too_many else "check", node, want, lambda: text)
+        self.add("extra_user" if too_many else "check", node, want, lambda: public(text))
 
 
-def described(node: Node) -> str:
+def describe_node(node: Node) -> str:
     if node.op == "placeholder":
         return "an input"
     if node.op == "get_attr":
         return f"an attribute of type {type(attribute_of(node)).__name__}"
     if node.op == "call_module":
         return f"the module {node.target} ({type(attribute_of(node)).__name__})"
-    return spelled(node.op, node.target)
+    return op_text(node.op, node.target)
 
 
-def _shown(value: Any) -> str:
+def _format(value: Any) -> str:
+    """Format an argument for a sentence, keeping the user's strings private."""
     if isinstance(value, Node):
-        return f"`{value}`"
-    if isinstance(value, Want):
-        return value.spelled() if value.form == "op" else value.name
+        return public(f"`{value}`")
+    if isinstance(value, PatternNode):
+        return public(value.op_text() if value.form == "op" else value.name)
     if isinstance(value, list | tuple):
-        return shortened(f"[{', '.join(map(_shown, value))}]", 120)
-    return repr(value) if isinstance(value, str | int | float) else bounded_text(value)
+        items = public("[") + joined(", ", map(_format, value)) + public("]")
+        return edited(items, lambda text: shortened(text, 120))
+    text = repr(value) if isinstance(value, str | int | float) else bounded_text(value)
+    return public(text) if public_literal(text) == text else private(text)
 
 
 def _passed(args: Sequence[Any], keywords: list[str]) -> str:

@@ -1,7 +1,7 @@
-"""Inductor's patterns and passes, matched by their own `match` and `extra_check`.
+"""Runs Inductor's patterns and passes with their own `match` and `extra_check`.
 
-A pass rewrites the graph as it goes, and its handlers may do anything, so none is called. Nodes
-are offered to the patterns in the pass's order, and a match is taken to replace its nodes.
+A pass's handlers rewrite the graph and may do anything, so none is called. Nodes are tried in the
+pass's order, and each match is assumed to replace its nodes.
 """
 
 from __future__ import annotations
@@ -17,8 +17,9 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from ..fx.isolation import same_random_state
 from ..fx.targets import short_name
 from ..model.errors import FxvizError, one_line, sentence, shortened
+from ..model.privacy import public
 from . import compat
-from .pattern_tree import MatchRefusal, Rule, Want, name_of
+from .pattern_tree import MatchRefusal, PatternNode, Rule, name_of
 
 
 def is_inductors(pattern: Any) -> bool:
@@ -32,10 +33,10 @@ class Expression(Rule):
 
     def __init__(self, expression: Any, name: str = "pattern", check: Any = None) -> None:
         self.expression, self.check = expression, check
-        self._made: dict[Any, Want] = {}
+        self._made: dict[Any, PatternNode] = {}
         self._names: Counter[str] = Counter()
         self._outputs = [each for each in getattr(expression, "outputs", [expression]) if each]
-        ends = [want for want in map(self._want, self._outputs) if want.form == "op"]
+        ends = [want for want in map(self._convert, self._outputs) if want.form == "op"]
         if not ends:
             raise FxvizError(f"The pattern {expression!r} has no op. Wrap it in a CallFunction.")
         super().__init__(name, ends, strict=False)
@@ -44,36 +45,38 @@ class Expression(Rule):
         self._names[stem] += 1
         return f"{stem}_{self._names[stem] - 1}" if self._names[stem] > 1 else stem
 
-    def _want(self, part: Any) -> Any:
+    def _convert(self, part: Any) -> Any:
         module = compat.inductor_matcher()
         if isinstance(part, list | tuple):
-            return [self._want(each) for each in part]
+            return [self._convert(each) for each in part]
         if not isinstance(part, module.PatternExpr):
             return part
         if known := self._made.get(part):
-            return Want("again", known.name, args=(known,)) if known.form == "op" else known
+            return PatternNode("again", known.name, args=(known,)) if known.form == "op" else known
         if isinstance(part, module.RepeatedExpr):
             self._outputs.append(part.inner_pattern)
-            return self._want(part.inner_pattern)
+            return self._convert(part.inner_pattern)
         key = part
         if isinstance(part, module.ListOf) and not part.partial:
-            want = Want("each", "a list", args=(self._want(part.pattern),))
+            want = PatternNode("each", "a list", args=(self._convert(part.pattern),))
         elif hasattr(part, "fns_set"):
-            args = tuple(map(self._want, getattr(part, "args", ())))
-            kwargs = {k: self._want(v) for k, v in getattr(part, "kwargs", {}).items()}
+            args = tuple(map(self._convert, getattr(part, "args", ())))
+            kwargs = {k: self._convert(v) for k, v in getattr(part, "kwargs", {}).items()}
             name = self._name(short_name(part.fns[0]))
-            want = Want("op", name, part.op, part.fns, args, kwargs, not hasattr(part, "args"))
+            want = PatternNode(
+                "op", name, part.op, part.fns, args, kwargs, not hasattr(part, "args")
+            )
             if isinstance(part.users, int) and part not in self._outputs:
                 want.users = part.users
-        else:  # Keyword arguments of one name must be one node.
+        else:  # Keyword arguments with the same name must be the same node.
             key = getattr(part, "name", part)
             stem = key if isinstance(key, str) else "any"
-            want = self._made.get(key) or Want("input", self._name(stem))
+            want = self._made.get(key) or PatternNode("input", self._name(stem))
         self._made[key] = want
         return want
 
     def count_in(self, graph: fx.Graph) -> int:
-        nodes = filter(self.anchors[0].takes, graph.nodes)
+        nodes = filter(self.anchors[0].accepts, graph.nodes)
         return sum(bool(self.expression.match(node)) for node in nodes)
 
     def why_not(self, anchor: fx.Node, nodes: Sequence[fx.Node]) -> MatchRefusal | None:
@@ -82,11 +85,12 @@ class Expression(Rule):
         if failure := self.expression.match(anchor):
             return None
         reason = shortened(str(failure), 160)
-        return MatchRefusal("check", anchor, sentence(f"The matcher refused `{anchor}`: {reason}"))
+        text = public(f"The matcher refused `{anchor}`: ") + reason
+        return MatchRefusal("check", anchor, sentence(text))
 
 
 def rules_of(pattern: Any) -> dict[Any, list[Expression]]:
-    """The rules to try at each kind of node and target, in order. None stands for every node."""
+    """Map each (op, target) to the rules to try there, in order. The key None means every node."""
     module = compat.inductor_matcher()
     if isinstance(pattern, module.PatternExpr):
         return {None: [Expression(pattern)]}
@@ -108,35 +112,37 @@ def _entry_name(entry: Any) -> str:
     return getattr(entry, "pattern_name", None) or (name_of(function) if function else "pattern")
 
 
-class Sweep:
+class PassSimulation:
     """Goes through a graph from its last node to its first, as `PatternMatcherPass.apply` does."""
 
     def __init__(self, graph: fx.Graph) -> None:
         self.graph, self.module = graph, compat.inductor_matcher()
         self.warnings: list[str] = []
-        # The nodes that earlier matches would have erased, each with that match's anchor and rule.
-        self.gone: dict[fx.Node, tuple[fx.Node, Expression]] = {}
+        # Maps each node that an earlier match would have erased to that match's anchor and rule.
+        self.replaced: dict[fx.Node, tuple[fx.Node, Expression]] = {}
 
     def run(self, table: dict[Any, list[Expression]], nodes: Sequence[fx.Node]) -> list[str]:
         everywhere = table.get(None)
         with compat.as_in_a_compile(self.graph), same_random_state():
             for node in nodes:
                 if everywhere:
-                    rules = everywhere if everywhere[0].anchors[0].takes(node) else []
+                    rules = everywhere if everywhere[0].anchors[0].accepts(node) else []
                 else:
                     rules = table.get((node.op, self.module.extract_target(node)), [])
                 for rule in rules:
                     if match := rule.expression.match(node):
-                        self._offer(rule, node, match)
+                        self._try_match(rule, node, match)
         return list(dict.fromkeys(self.warnings))
 
-    def _offer(self, rule: Expression, node: fx.Node, match: Any) -> None:
+    def _try_match(self, rule: Expression, node: fx.Node, match: Any) -> None:
         nodes = list(dict.fromkeys([node, *match.nodes]))
-        if rule.check is None:  # An expression alone rewrites nothing, and has no pass's rules.
+        if rule.check is None:  # A bare expression has no check, and rewrites nothing.
             rule.matches.append(nodes)
             return
         outputs = set(match.output_nodes())
-        refusal = self._overlap(rule, nodes) or self._barrier(nodes) or self._ask(rule, node, match)
+        refusal = (
+            self._overlap(rule, nodes) or self._barrier(nodes) or self._run_check(rule, node, match)
+        )
         if refusal:
             rule.refusals[node] = refusal
             return
@@ -145,15 +151,15 @@ class Sweep:
         for each in sorted(nodes, reverse=True):
             if each in outputs or erased.issuperset(each.users):
                 erased.add(each)
-                self.gone[each] = (node, rule)
+                self.replaced[each] = (node, rule)
 
     def _overlap(self, rule: Expression, nodes: list[fx.Node]) -> MatchRefusal | None:
         for node in nodes:
-            if node in self.gone:
-                anchor, other = self.gone[node]
+            if node in self.replaced:
+                anchor, other = self.replaced[node]
                 whose = "" if other is rule else f" of {other.name}"
                 text = f"`{node}` is already part of the match{whose} that ends at `{anchor}`."
-                return MatchRefusal("overlap", node, text)
+                return MatchRefusal("overlap", node, public(text))
         return None
 
     @cached_property
@@ -164,37 +170,38 @@ class Sweep:
         anchor, first, last = nodes[0], min(nodes), max(nodes)
         if compat.inductor_skips(anchor):
             text = f"Inductor tries no pattern at `{anchor}`, whose tensors it cannot compile."
-            return MatchRefusal("check", anchor, text)
+            return MatchRefusal("check", anchor, public(text))
         for write in self._writes:
             if first < write <= last:
                 text = (
                     f"`{write}` writes in place between `{first}` and `{last}`, and Inductor "
                     "matches nothing across a write."
                 )
-                return MatchRefusal("check", write, text)
+                return MatchRefusal("check", write, public(text))
         if len({node.meta.get("custom", {}).get("stream", 0) for node in nodes}) > 1:
-            return MatchRefusal("check", anchor, f"The match at `{anchor}` spans several streams.")
+            text = f"The match at `{anchor}` spans several streams."
+            return MatchRefusal("check", anchor, public(text))
         return None
 
-    def _ask(self, rule: Expression, node: fx.Node, match: Any) -> MatchRefusal | None:
+    def _run_check(self, rule: Expression, node: fx.Node, match: Any) -> MatchRefusal | None:
         registered = compat.registered_with(rule.check)
         retraced = compat.watch_retracing(match) if registered else []
         who = f"the extra check {name_of(registered.get('extra_check', rule.check))}"
         try:
             if guard_or_false(rule.check(match)):
                 return None
-            verdict = f"{who} said no"
+            verdict = public(f"{who} said no")
         except Exception as error:
-            verdict = f"its check raised {one_line(error)}"
+            verdict = public("its check raised ") + one_line(error)
             self.warnings.append(
-                sentence(f"The check of {rule.name} raised {one_line(error)}")
-                + " Whether it would pass in a compile is unknown."
+                sentence(public(f"The check of {rule.name} raised ") + one_line(error))
+                + public(" Whether it would pass in a compile is unknown.")
             )
         else:
             if registered and not retraced:
-                verdict = "the pattern cannot be traced with the shapes and dtypes there"
+                verdict = public("the pattern cannot be traced with the shapes and dtypes there")
             elif retraced and not retraced[0].match(node):
                 rule.exact[node] = Expression(retraced[0], rule.name)
         return MatchRefusal(
-            "check", node, sentence(f"The match at `{node}` is whole, but {verdict}")
+            "check", node, sentence(public(f"The match at `{node}` is whole, but ") + verdict)
         )

@@ -15,7 +15,7 @@ from ..model.annotations import Annotations, annotate
 from ..model.contents import Contents, copy_graph, unique_name
 from ..model.graph import Graph
 from ..model.parts import Note, Overlay, Table
-from ..model.privacy import public
+from ..model.privacy import edited, public
 from ..report import Report, counted
 
 Cause = Literal["op", "argument", "operand_order", "extra_user", "overlap", "check"]
@@ -179,4 +179,4 @@ def _pattern_marks(
 
 
 def _without_backticks(text: str) -> str:
-    return text.replace("`", "")
+    return edited(text, lambda each: each.replace("`", ""))

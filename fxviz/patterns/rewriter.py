@@ -1,4 +1,4 @@
-"""Patterns as `torch.fx.replace_pattern` takes them, matched by its own `SubgraphMatcher`."""
+"""Runs patterns for `torch.fx.replace_pattern` with its own `SubgraphMatcher`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from torch.fx.passes.utils.matcher_utils import SubgraphMatcher
 from ..fx.compat import outside_modes
 from ..fx.state import traced_safely
 from ..model.errors import FxvizError, one_line, sentence
-from .pattern_tree import MatchRefusal, Rule, Want, attribute_of, name_of
+from ..model.privacy import public
+from .pattern_tree import MatchRefusal, PatternNode, Rule, attribute_of, name_of
 
 
 def pattern_graph(pattern: Any) -> fx.Graph:
@@ -52,49 +53,53 @@ class Rewrite(Rule):
         name = name_of(pattern) if hasattr(pattern, "__name__") else "pattern"
         _refuse_unusable(self.graph)
         self.matcher = SubgraphMatcher(self.graph, ignore_literals=ignore_literals)
-        self._made: dict[fx.Node, Want] = {}
+        self._made: dict[fx.Node, PatternNode] = {}
         ends = [node for node in self.matcher.pattern_anchors if node.op != "placeholder"]
         if not ends:
             raise FxvizError("The pattern returns no op's result. Return what it computes.")
-        super().__init__(name, list(map(self._want, ends)), True, ignore_literals)
+        super().__init__(name, list(map(self._convert, ends)), True, ignore_literals)
         self._end = ends[0]
-        # Overlaps are dropped before filters are asked, so a refused match still holds its nodes.
+        # The matcher drops overlaps before it calls filters, so a rejected match still blocks its
+        # nodes.
         self._taken: dict[fx.Node, fx.Node] = {}
 
-    def _want(self, node: fx.Node) -> Want:
+    def _convert(self, node: fx.Node) -> PatternNode:
         if known := self._made.get(node):
-            return Want("again", node.name, args=(known,)) if known.size else known
+            return PatternNode("again", node.name, args=(known,)) if known.size else known
         if node.op == "placeholder":
-            want = Want("input", node.name)
+            want = PatternNode("input", node.name)
         else:
-            args, kwargs = fx.map_arg((node.args, node.kwargs), self._want)  # type: ignore[arg-type]
-            want = Want("op", node.name, node.op, [node.target], args, dict(kwargs))
+            args, kwargs = fx.map_arg((node.args, node.kwargs), self._convert)  # type: ignore[arg-type]
+            want = PatternNode("op", node.name, node.op, [node.target], args, dict(kwargs))
             want.users = "any" if node in self.matcher.pattern_returning_nodes else "inside"
             want.holds = type(attribute_of(node)) if node.op == "get_attr" else None
         self._made[node] = want
         return want
 
     def run(self, graph: fx.Graph) -> list[str]:
-        """Asks the matcher and the filters, and returns warnings."""
+        """Run the matcher and the filters, store their results, and return any warnings."""
         warnings: list[str] = []
         try:
             found = self.matcher.match(graph)
         except (KeyError, RuntimeError, AssertionError) as error:
-            # As when the graph has no op at all for one of a pattern's several results.
-            return [f"The matcher fails here, and so would replace_pattern: {one_line(error)}"]
+            # This happens if the graph has no op at all for one of a pattern's several results.
+            return [
+                public("The matcher fails here, and so would replace_pattern: ") + one_line(error)
+            ]
         for match in found:
             anchor = match.nodes_map[self._end]
             nodes = [n for own, n in match.nodes_map.items() if own.op != "placeholder"]
             self._taken.update(dict.fromkeys(nodes, anchor))
             for check in self.filters:
                 try:
-                    verdict = None if check(match, graph, self.graph) else "said no"
+                    verdict = None if check(match, graph, self.graph) else public("said no")
                 except Exception as error:
-                    verdict = f"raised {one_line(error)}"
-                    warnings = [f"A filter {verdict}, and replace_pattern would stop there."]
+                    verdict = public("raised ") + one_line(error)
+                    stops = public(", and replace_pattern would stop there.")
+                    warnings = [public("A filter ") + verdict + stops]
                 if verdict:
                     who = f"the filter {name_of(check)}"
-                    text = f"The match at `{anchor}` is whole, but {who} {verdict}"
+                    text = public(f"The match at `{anchor}` is whole, but {who} ") + verdict
                     self.refusals[anchor] = MatchRefusal("check", anchor, sentence(text))
                     break
             else:
@@ -107,23 +112,23 @@ class Rewrite(Rule):
     def why_not(self, anchor: fx.Node, nodes: Sequence[fx.Node]) -> MatchRefusal | None:
         if anchor in self.refusals:
             return self.refusals[anchor]
-        if leak := _way_back(nodes):
+        if leak := _find_cycle(nodes):
             text = (
                 f"`{leak[0]}` also feeds `{leak[1]}`, outside the pattern, and the match needs "
                 "that result. Fusing it would make a cycle."
             )
-            return MatchRefusal("extra_user", leak[0], text)
+            return MatchRefusal("extra_user", leak[0], public(text))
         for node in nodes:
             if earlier := self._taken.get(node):
                 text = f"`{node}` is already part of the match that ends at `{earlier}`."
                 if earlier in self.refusals:
                     text += " A filter refused that one, but only after overlaps were dropped."
-                return MatchRefusal("overlap", node, text)
+                return MatchRefusal("overlap", node, public(text))
         return None
 
 
-def _way_back(nodes: Sequence[fx.Node]) -> tuple[fx.Node, fx.Node] | None:
-    """A node and its user outside these nodes, from which one of them is computed."""
+def _find_cycle(nodes: Sequence[fx.Node]) -> tuple[fx.Node, fx.Node] | None:
+    """Find a node and its outside user that lead back into these nodes, making a cycle if fused."""
     inside, last = set(nodes), max(nodes)
     seen: set[fx.Node] = set()
     for node in nodes:
@@ -139,7 +144,7 @@ def _way_back(nodes: Sequence[fx.Node]) -> tuple[fx.Node, fx.Node] | None:
 
 
 def _refuse_unusable(graph: fx.Graph) -> None:
-    """The matcher would raise an error that names neither the node nor the reason."""
+    """Raise a clear error for a pattern that the matcher would reject with a vague one."""
     if not graph.find_nodes(op="output"):
         raise FxvizError("The pattern's graph has no output node. Give it one with graph.output().")
     for node in graph.nodes:

@@ -1,7 +1,7 @@
 """Runs the real matcher, and then finds and ranks the places where the pattern nearly matches.
 
-The next thing that a user does is often to run the pass. FX never edits a node's `args`, it
-assigns new ones, so keeping references is enough to read the graph later as it was.
+Users often run their pass next, before they look at the results. FX replaces a node's `args` and
+never edits them, so keeping references is enough to rebuild the graph as it was.
 """
 
 from __future__ import annotations
@@ -23,19 +23,20 @@ from ..fx.sources import is_fx, owning_module, read_fx
 from ..fx.weights import hold
 from ..model.errors import FxvizError
 from ..model.graph import Graph
+from ..model.privacy import public
 from ..model.request import Request
 from . import inductor
 from .alignment import Aligner, Plan, Swap, paired, swaps
 from .differences import PatternComparison
 from .pattern_tree import (
+    PatternNode,
     Rule,
-    Want,
     attribute_of,
     check_levels,
     family,
     is_assert,
     missing_ops,
-    wants_in,
+    pattern_nodes_in,
 )
 from .report import Hit, Near, Pattern, PatternResults
 from .rewriter import Rewrite
@@ -45,7 +46,10 @@ _CALL = operator.attrgetter("name", "op", "target", "args", "kwargs", "meta")
 
 class SearchedGraph:
     def __init__(self, graph: fx.Graph, source: Any) -> None:
-        """`source` is a Graph whose nodes are those of `graph`, or what to read one from."""
+        """Remember an FX graph's nodes.
+
+        `source` is its fxviz Graph, or an object to read one from.
+        """
         self.graph, self.source = graph, source
         self.nodes: list[fx.Node] = list(graph.nodes)
         self._calls = [] if isinstance(source, Graph) else list(map(_CALL, self.nodes))
@@ -112,13 +116,13 @@ def _rebuilt(nodes: list[fx.Node], calls: Iterable[Any], owner: Any) -> fx.Graph
         args, kwargs = fx.map_arg((args, kwargs), made.__getitem__)
         made[node] = graph.create_node(op, target, args, kwargs, name)
         made[node].name, made[node].meta = name, dict(meta)
-    # An owner that had it from the start would have its hooks called for each node.
+    # Set the owner last, or its hooks would be called for each new node.
     graph.owning_module = owner
     return graph
 
 
 _NODE_NAME = re.compile("`[^`]*`")
-# Of places with as many differences and as many ops in common, the first here is the nearest.
+# Breaks ties between near misses. An earlier cause ranks as nearer.
 _CAUSES = ("check", "extra_user", "overlap", "argument", "operand_order", "op")
 
 
@@ -143,7 +147,7 @@ def search(
             )
         table = inductor.rules_of(pattern)
         rules = list({id(rule): rule for listed in table.values() for rule in listed}.values())
-        warnings = inductor.Sweep(subject.graph).run(table, subject.nodes[::-1])
+        warnings = inductor.PassSimulation(subject.graph).run(table, subject.nodes[::-1])
     else:
         rules = [rewrite := Rewrite(pattern, filters, ignore_literals)]
         warnings = rewrite.run(subject.graph)
@@ -159,7 +163,7 @@ def search(
         most = max((len(place.found.agreeing) for place in places), default=0)
         places = [place for place in places if len(place.found.agreeing) == most]
     warnings += _inside_bodies(rules, index)
-    return _findings(subject, rules, places, warnings)
+    return _results(subject, rules, places, warnings)
 
 
 class _Index:
@@ -176,34 +180,38 @@ class _Index:
         self.groups = list(groups.values())
         self.families = [family(group[0].target) for group in self.groups]
 
-    def like(self, want: Want) -> Iterator[fx.Node]:
-        """The nodes that call what a Want calls, or another overload of it."""
+    def like(self, want: PatternNode) -> Iterator[fx.Node]:
+        """Yield the nodes that call a pattern node's target, or another overload of it."""
         name = family(want.targets[0]) if want.targets else None
         for group, own in zip(self.groups, self.families, strict=True):
-            if own == name or want.takes(group[0]):
+            if own == name or want.accepts(group[0]):
                 yield from group
 
 
 def _places(rule: Rule, index: _Index, far: bool) -> Iterator[Place]:
-    """Those within a few edits that have half of the pattern's ops or, if `far`, any one op."""
+    """Yield the near misses: places within a few edits that have half of the pattern's ops.
+
+    With `far`, allow any number of edits and ask for only one or two ops in common.
+    """
     first, size = rule.anchors[0], rule.size
-    aligner = Aligner(rule, mends=not far)
+    aligner = Aligner(rule, allows_op_edits=not far)
     budget = 2 * size if far else 2 if size < 12 else 3
     starts = dict.fromkeys(index.like(first))
     for inner in first.below:  # The last op itself may be what differs.
         users = (user for node in index.like(inner) for user in node.users)
         starts.update((user, None) for user in users if user.users or not is_assert(user))
-    if not far and (possible := _within_reach(rule, index, budget)) is not None:
+    if not far and (possible := _possible_anchors(rule, index, budget)) is not None:
         starts = {node: None for node in starts if node in possible}
     for nodes in rule.matches:
         starts.pop(nodes[0], None)
-    # One op of many, such as a `mul`, is in every graph.
+    # In a large pattern, one shared op such as a `mul` means nothing.
     least = (1 if size < 4 else 2) if far else size / 2
     for node in starts | dict.fromkeys(rule.refusals):
         own = rule.exact.get(node, rule)
         refusal = rule.refusals.get(node) if own is rule else None
-        # The matcher has been this far, so the place is near whatever it costs.
-        tried = Aligner(own, mends=False) if own is not rule else aligner
+        # If the matcher got as far as an exact pattern, the place is near however many edits it
+        # needs.
+        tried = Aligner(own, allows_op_edits=False) if own is not rule else aligner
         plan = tried.anchor(own.anchors[0], node, budget if own is rule else 2 * own.size)
         if plan is None and refusal is None:
             continue
@@ -214,22 +222,23 @@ def _places(rule: Rule, index: _Index, far: bool) -> Iterator[Place]:
         if refusal:
             found.differences, found.unreached = [], 0
             want = found.agreeing.get(refusal.node, own.anchors[0])
-            found.add(refusal.cause, refusal.node, want, refusal.text.__str__)
+            found.add(refusal.cause, refusal.node, want, lambda text=refusal.text: text)  # type: ignore[misc]
         if found.differences and (refusal or len(found.agreeing) >= least):
             yield Place(own, node, found)
 
 
-def _within_reach(rule: Rule, index: _Index, budget: int) -> set[fx.Node] | None:
-    """The nodes at which the pattern can end with so few edits. None if any node can.
+def _possible_anchors(rule: Rule, index: _Index, budget: int) -> set[fx.Node] | None:
+    """Find the nodes where the pattern could end within `budget` edits, or None for all nodes.
 
-    Of any `budget + 1` of its ops one is left as it is, so the rarest lead to every such place.
+    Of any `budget + 1` pattern ops, one must be unedited. So it is enough to search from the
+    rarest.
     """
     depths, waiting = {}, [(rule.anchors[0], 0)]
     for want, depth in waiting:
         depths[want] = depth
         # A list of another length is one edit, however many ops are in it.
         direct = (*want.args, *want.kwargs.values())
-        waiting += [(w, depth + 1) for w in direct if type(w) is Want and w.form == "op"]
+        waiting += [(w, depth + 1) for w in direct if type(w) is PatternNode and w.form == "op"]
     if len(depths) <= budget or rule.ignore_literals:
         return None
     nodes = {want: list(index.like(want)) for want in depths}
@@ -255,16 +264,16 @@ def _compare(
         return found
 
     best = follow(plan)
-    if not best.torn or plan[0] > 1:
+    if not best.inconsistent or plan[0] > 1:
         return best
-    # Two inputs that are swapped look right, until one of them is used again.
+    # Two swapped inputs seem to fit until one of them is used again, so try swapping them.
     for other, want in list(best.agreeing.items()):
-        if want.takes(other) and (want, other) not in best.moves:
+        if want.accepts(other) and (want, other) not in best.moves:
             wanted, given, _ = paired(rule, want, other)
             for swap in swaps(wanted, given):
                 if _interchangeable(aligner, wanted, given, swap):
                     found = follow((plan[0] + 1, (*plan[1], (want, other, swap))))
-                    if not found.torn and found.distance <= best.distance:
+                    if not found.inconsistent and found.distance <= best.distance:
                         return found
     return best
 
@@ -274,18 +283,18 @@ def _interchangeable(
 ) -> bool:
     pairs = zip(swap.pick(wanted), swap.pick(given)[::-1], strict=True)
     return all(
-        isinstance(want, Want)
+        isinstance(want, PatternNode)
         and (not want.size or (isinstance(value, fx.Node) and aligner.plan(want, value, 0)))
         for want, value in pairs
     )
 
 
 def _with_anchor(
-    aligner: Aligner, found: PatternComparison, anchor: Want, index: _Index, budget: int
+    aligner: Aligner, found: PatternComparison, anchor: PatternNode, index: _Index, budget: int
 ) -> PatternComparison:
-    """Adds another of the pattern's results, at the node that fits it best."""
+    """Extend a comparison with another of the pattern's results, at the node that fits it best."""
     tries = []
-    for node in _reached(anchor, found, index):
+    for node in _anchor_candidates(anchor, found, index):
         if node not in found.agreeing and (plan := aligner.anchor(anchor, node, budget)):
             tries.append(found.copy().follow(anchor, node, plan))
             if tries[-1].distance == found.distance:
@@ -293,18 +302,22 @@ def _with_anchor(
     if tries:
         return min(tries, key=lambda each: (each.distance, -len(each.agreeing)))
     last = next(iter(found.bound.values()))[0]
-    text = f"Nothing beside `{last}` is like {anchor.spelled()}, which the pattern also returns."
-    found.add("op", last, anchor, text.__str__)
+    text = f"Nothing beside `{last}` is like {anchor.op_text()}, which the pattern also returns."
+    found.add("op", last, anchor, lambda: public(text))
     found.unreached += anchor.size - 1
     return found
 
 
-def _reached(anchor: Want, found: PatternComparison, index: _Index) -> list[fx.Node]:
-    """The nodes as far below what is already matched as this result is in the pattern."""
+def _anchor_candidates(
+    anchor: PatternNode, found: PatternComparison, index: _Index
+) -> list[fx.Node]:
+    """List candidates for another result, among the users of nodes already matched."""
     level, depth = [anchor], 0
     while level:
         depth += 1
-        level = [w for want in level for w in wants_in((want.args, tuple(want.kwargs.values())))]
+        level = [
+            w for want in level for w in pattern_nodes_in((want.args, tuple(want.kwargs.values())))
+        ]
         shared = (want.args[0] if want.form == "again" else want for want in level)
         values = [found.bound[want][0] for want in shared if want in found.bound]
         if nodes := [value for value in values if isinstance(value, fx.Node)]:
@@ -320,13 +333,13 @@ def _inside_bodies(rules: Sequence[Rewrite | inductor.Expression], index: _Index
         if node.op in ("get_attr", "call_module") and has_graph(body := attribute_of(node)):
             with contextlib.suppress(KeyError, RuntimeError, AssertionError):  # As in `Rewrite`.
                 if any(rule.count_in(body.graph) for rule in rules):
-                    yield (
+                    yield public(
                         f"The pattern's ops are also in the subgraph {node.target}, which the "
                         "matcher does not enter. Run the pass on that module too."
                     )
 
 
-def _findings(
+def _results(
     subject: SearchedGraph, rules: Sequence[Rule], places: list[Place], warnings: list[str]
 ) -> PatternResults:
     position = dict(zip(subject.nodes, itertools.count()))
@@ -348,17 +361,17 @@ def _findings(
     whole = {frozenset(nodes) for rule in rules for nodes in rule.matches}
     misses = []
     for rule, _, found in sorted(places, key=nearness):
-        cause, node, want, say = found.differences[0]
+        cause, node, want, describe = found.differences[0]
         if cause in ("check", "overlap"):
-            # A pattern with two like results fits each of its matches the other way round too.
+            # A pattern with two similar results also fits each of its matches with those swapped.
             if len(rule.anchors) > 1 and frozenset(found.agreeing) in whole:
                 continue
         elif 2 * len(claimed.intersection(found.agreeing)) > len(found.agreeing) and cause == "op":
-            continue  # It is a match or a nearer miss, seen from a neighbour.
+            continue  # It mostly overlaps a match or a nearer miss.
         elif claimed.issuperset(found.agreeing):
             continue
         claimed.update(found.agreeing)
-        text = say()
+        text = describe()
         kind = (rule.name, want.name, _NODE_NAME.sub("", text), found.distance)
         if cause == "extra_user":
             outside = (user for user in node.users if user not in found.agreeing)

@@ -1,4 +1,4 @@
-"""A networkx DiGraph. Attributes that `Graph.to_networkx` writes are read back."""
+"""Reads a networkx DiGraph, including the attributes that `Graph.to_networkx` writes."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def read_networkx(source: Any) -> Graph:
     graph = Graph(str(source.name or "graph"), "networkx", ("forward",))
     builder = GraphBuilder.filling(graph, "This networkx graph has")
     builder.expect(len(source))
-    # Edges may form cycles, so they wait until every node has its id.
+    # Edges may form cycles, so add them after every node has its id.
     nodes = {key: _node(builder, str(key), data) for key, data in source.nodes(data=True)}
     edges: dict[Any, dict[str, list[Ref]]] = {}
     for maker, key, edge in source.in_edges(data=True):

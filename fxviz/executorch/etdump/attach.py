@@ -1,4 +1,4 @@
-"""`Document.add_etdump` and `Document.profile`."""
+"""Implements `Document.add_etdump`, and `Document.profile`, which runs the program for a dump."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from ...model.annotations import Annotations, annotate
 from ...model.contents import Contents
 from ...model.errors import FxvizError, one_line
 from ...model.graph import Graph
+from ...model.privacy import public
 from ..compat import importing
 from ..instructions import emitted, is_emitted
 from .events import DumpedRun, parse_etdump
-from .fitting import Share, executed, instructions_run, share_out
+from .fitting import GraphRuns, assign_runs, executed, instructions_run
 from .times import times_of
 
-_PREFIX = "ETDump: "
+_PREFIX = public("ETDump: ")
 
 
 def emitted_stages(contents: Contents, which: Any, action: str) -> list[Graph]:
-    """The stages that the runtime could have run, latest first."""
+    """List the stages from after `to_executorch()`, latest first. Raise if there are none."""
     stages = [contents.find_graph(which)] if which is not None else contents.graphs[::-1]
     if found := [graph for graph in stages if is_emitted(graph)]:
         return found
@@ -56,15 +57,15 @@ def add_etdump(contents: Contents, path: Any, buffer: Any, which: Any, per_ms: f
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The dump"
     runs = parse_etdump(_read(path, "ETDump"), name)
     data = None if buffer is None else _read(buffer, "debug buffer")
-    shares = share_out(runs, stages, chosen, name)
-    _attach(contents, runs, shares, shares, data, per_ms)
+    assigned = assign_runs(runs, stages, chosen, name)
+    _attach(contents, runs, assigned, assigned, data, per_ms)
 
 
 def _attach(
     contents: Contents,
     runs: list[DumpedRun],
-    timed: dict[Graph, Share],
-    logged: dict[Graph, Share],
+    timed: dict[Graph, GraphRuns],
+    logged: dict[Graph, GraphRuns],
     buffer: bytes | None,
     per_ms: float,
 ) -> None:
@@ -73,12 +74,15 @@ def _attach(
     for graph, share in timed.items():
         instructions = instructions_run(graph, share.runs)
         findings.append((graph, times := times_of(graph, instructions, share.runs, loads, per_ms)))
-        times.warnings += [_PREFIX + text for text in dict.fromkeys(share.warnings)]
+        times.warnings += [_PREFIX + public(text) for text in dict.fromkeys(share.warnings)]
         has_outputs = any(run.outputs for run in logged[graph].runs)
         if buffer is None and has_outputs:
             times.warnings.append(
-                f"{_PREFIX}it logs outputs, whose values are in its debug buffer. Only times were "
-                "added. Pass debug_buffer= to see the outputs too."
+                _PREFIX
+                + public(
+                    "it logs outputs, whose values are in its debug buffer. Only times were "
+                    "added. Pass debug_buffer= to see the outputs too."
+                )
             )
         elif buffer is not None:
             from .outputs import EAGER, outputs_of, place_outputs
@@ -88,7 +92,8 @@ def _attach(
             findings += [(graph, outputs_of(placed[graph])), (graph, Annotations(EAGER))]
             if not has_outputs:
                 times.warnings.append(
-                    f"{_PREFIX}it logs no outputs. Load the program with a debug_buffer_size."
+                    _PREFIX
+                    + public("it logs no outputs. Load the program with a debug_buffer_size.")
                 )
     annotate(contents, findings)
     for graph in timed:
@@ -98,7 +103,7 @@ def _attach(
 
 
 def compare_outputs(contents: Contents) -> None:
-    """Once there are both logged outputs and the inputs of a `run`, whichever came first."""
+    """Compare logged outputs with eager ones, for each graph that has them and a run's inputs."""
     for graph in contents.graphs:
         examples = contents.examples.get(graph.path)
         if examples and is_emitted(graph) and emitted(graph).logged:
@@ -129,8 +134,8 @@ def profile(
     from ...fx.snapshot import snapshot_of
 
     inputs = list(snapshot_of(graph).levels[""].signature.bind(args, kwargs).values())
-    # Logging tensors slows each instruction, so times come from runs that log none.
-    # A loaded method keeps what it writes to its buffers, so it is then loaded for each run.
+    # Logging tensors slows each instruction, so times come from runs that log none. A loaded method
+    # keeps its mutated buffers, so a stateful one is reloaded for each run.
     has_state = snapshot_of(graph).levels[""].program.graph_signature.buffers_to_mutate
     loads = [1] * max(runs, 1) if has_state else [max(runs, 1)]
     timed = [run for count in loads for run in _execute(graph, inputs, count, 0)[0]]
@@ -141,12 +146,15 @@ def profile(
         if n.look.label != "cond"
     )
     logged, buffer = (timed, None) if loops else _execute(graph, inputs, 1, _buffer_size(graph))
-    shares = [share_out(each, [graph], graph, "The runtime's dump") for each in (timed, logged)]
-    _attach(contents, timed, shares[0], shares[1], buffer, 1e6)
+    assigned = [assign_runs(each, [graph], graph, "The runtime's dump") for each in (timed, logged)]
+    _attach(contents, timed, assigned[0], assigned[1], buffer, 1e6)
 
 
 def _buffer_size(graph: Graph) -> int:
-    """The runtime aborts the process if its buffer is too small. A call logs its inputs too."""
+    """Choose a debug buffer size with room for every node's inputs and outputs.
+
+    The runtime aborts the process if the buffer is too small.
+    """
     from ...fx.snapshot import snapshot_of
     from ...fx.values import leaves
 

@@ -1,4 +1,4 @@
-"""Reads an ETDump, a small FlatBuffers schema, with bounds checks and no compiler."""
+"""Parses an ETDump's FlatBuffer directly, with bounds checks and without `flatc`."""
 
 from __future__ import annotations
 
@@ -124,6 +124,6 @@ class _Table:
         return struct.unpack_from(f"<{count}q", self.data, start)
 
     def delegate_id(self, index: int) -> DelegateId:
-        """An integer field, or else the string field after it."""
+        """Read a delegate's debug id from an integer field, or else from the next, string field."""
         number = self.number(index, "i", -1)
         return number if number != -1 else self.text(index + 1) or None

@@ -1,11 +1,11 @@
-"""Tells which graph a run is of, and which node each kernel ran. A dump names neither.
+"""Works out which graph each run in an ETDump belongs to, and which node each kernel ran.
 
-A *misfit* proves that a run is not of a graph. A *doubt* is a disagreement that a pass could also
-explain, since an ETRecord's graph is from before the last passes.
+A dump names neither. A *mismatch* proves that a run is not of a graph. A *doubt* is a disagreement
+that a pass could also explain, since an ETRecord's graph is from before the last passes.
 
-The record knows only a kernel's debug handle, which all the pieces of a decomposition share, and
-does not list the kernels of a branch or a loop at all. Where the name does not settle it, a kernel
-gets no node.
+An ETRecord knows only a kernel's debug handle, which all the ops of a decomposition share. It does
+not list the kernels of a branch or a loop. If a kernel's name does not identify one node, it gets
+none.
 """
 
 from __future__ import annotations
@@ -19,13 +19,12 @@ from ...model.errors import FxvizError
 from ...model.graph import Graph
 from ...model.parts import Value
 from ...ops.backends import is_operator
-from ..instructions import Instruction, emitted, op_name
+from ..instructions import UNLISTED, Instruction, emitted, op_name
 from .events import DumpedRun, Logged
 
 NATIVE = "native_call_"
-# Emitting adds these by itself, to write a buffer back, resize a view or drive a loop.
+# The emitter adds these kernels itself, to write a buffer back, resize a view or drive a loop.
 _ADDED = {"copy", "view", "sym_size", "et_copy_index"}
-_UNLISTED = Instruction("unknown", "", ())
 
 
 def has_control_flow(graph: Graph) -> bool:
@@ -33,19 +32,19 @@ def has_control_flow(graph: Graph) -> bool:
 
 
 def instructions_run(graph: Graph, runs: Sequence[DumpedRun]) -> dict[int, Instruction]:
-    """By index, the graph's instructions, each with only the nodes that it is sure to have run."""
+    """Map each instruction's index to the instruction, keeping only nodes that it surely ran."""
     result = dict(enumerate(emitted(graph).instructions))
     if emitted(graph).is_complete:
         return result
     names, unlisted = _kernel_names(runs), _unlisted(graph)
     alike: dict[tuple[tuple[str, ...], str], list[int]] = defaultdict(list)
     for index in sorted({*names, *result}):
-        own = result.get(index, _UNLISTED)
+        own = result.get(index, UNLISTED)
         if own.kind != "delegate" and (index in names or len(own.nodes) > 1):
             alike[own.nodes, op_name(names.get(index, ""))].append(index)
     for (listed, op), indexes in alike.items():
         ids = _named(graph, listed, op) if listed else unlisted.get(op, [])
-        # Pieces of one op run in order. Of the ops in branches, any may not have run.
+        # The ops of one decomposition run in order. An op in a branch may not have run at all.
         is_sure = len(ids) == len(indexes) and (bool(listed) or len(ids) == 1)
         for place, index in enumerate(indexes):
             result[index] = Instruction("kernel", op, (ids[place],) if is_sure else ())
@@ -55,14 +54,14 @@ def instructions_run(graph: Graph, runs: Sequence[DumpedRun]) -> dict[int, Instr
 
 
 def _whole_branches(graph: Graph, names: dict[int, str]) -> dict[int, str]:
-    """Jumps set a branch's kernels apart. A stretch of them may spell out just one branch."""
+    """Map instruction indexes to node ids where consecutive kernels match exactly one branch."""
     instructions, found = emitted(graph).instructions, dict[int, str]()
     bodies = [
         [node for node in body.nodes if is_operator(node) and op_name(node.look.label) != "view"]
         for caller in graph.walk()
         for body in caller.subgraphs
     ]
-    free = [i for i in sorted(names) if i >= len(instructions) or instructions[i] == _UNLISTED]
+    free = [i for i in sorted(names) if i >= len(instructions) or instructions[i] == UNLISTED]
     for _, stretch in groupby(enumerate(free), lambda pair: pair[1] - pair[0]):
         indexes = [index for _, index in stretch if op_name(names[index]) != "view"]
         ops = [op_name(names[index]) for index in indexes]
@@ -73,8 +72,8 @@ def _whole_branches(graph: Graph, names: dict[int, str]) -> dict[int, str]:
     return found
 
 
-def strangers(graph: Graph, run: DumpedRun) -> list[str]:
-    """A sentence for each kernel of a run that no node of the record accounts for."""
+def unmatched_kernels(graph: Graph, run: DumpedRun) -> list[str]:
+    """Describe each kernel of a run that matches no node of the ETRecord."""
     instructions, unlisted, found = emitted(graph).instructions, _unlisted(graph), []
     has_loops = any(n.subgraphs and not n.partition and n.look.label != "cond" for n in graph.nodes)
     for index, kernel in _kernel_names([run]).items():
@@ -97,7 +96,7 @@ def _named(graph: Graph, ids: Sequence[str], op: str) -> list[str]:
 
 
 def _unlisted(graph: Graph) -> dict[str, list[str]]:
-    """By op, the nodes that none of the record's instructions names."""
+    """Map each op name to the nodes that no instruction of the ETRecord lists."""
     listed = {id for each in emitted(graph).instructions for id in each.nodes}
     found: dict[str, list[str]] = {}
     for node in filter(is_operator, graph.walk()):
@@ -110,36 +109,36 @@ CALLS = {"OPERATOR_CALL": "kernel", "DELEGATE_CALL": "delegate"}
 
 
 class Fit(NamedTuple):
-    misfit: str | None
+    mismatch: str | None
     doubts: Sequence[str] = ()
 
 
-class Share(NamedTuple):
-    """The runs of a dump that are of one graph, and what the user should know about them."""
+class GraphRuns(NamedTuple):
+    """The runs in a dump that belong to one graph, and the warnings about them."""
 
     runs: list[DumpedRun]
     warnings: list[str]
 
 
 def executed(run: DumpedRun) -> bool:
-    """Whether it ran a method, and did not just load one."""
+    """Whether a run executed a method, and did not only load one."""
     timed = any(t.name in CALLS or t.delegate_id is not None for t in run.timings)
     return timed or bool(run.outputs)
 
 
-def share_out(
+def assign_runs(
     runs: list[DumpedRun], stages: list[Graph], chosen: Graph | None, name: str
-) -> dict[Graph, Share]:
-    """Gives each run to the stage that it fits best. With `chosen`, other stages' are left out."""
-    result: dict[Graph, Share] = {}
+) -> dict[Graph, GraphRuns]:
+    """Assign each run to the stage that it fits best. With `chosen`, drop other stages' runs."""
+    result: dict[Graph, GraphRuns] = {}
     elsewhere: dict[str, None] = {}
     loads = sum(t.name == "Method::init" for run in runs for t in run.timings)
     for run in filter(executed, runs):
         fits = {graph: _fit(run, graph) for graph in stages}
-        doubts = {graph: len(fit.doubts) for graph, fit in fits.items() if not fit.misfit}
+        doubts = {graph: len(fit.doubts) for graph, fit in fits.items() if not fit.mismatch}
         if not doubts:
             raise FxvizError(
-                f"{name} is not of this program: {fits[chosen or stages[0]].misfit}. "
+                f"{name} is not of this program: {fits[chosen or stages[0]].mismatch}. "
                 "Pass the dump of this very program."
             )
         least = min(doubts.values())
@@ -148,16 +147,16 @@ def share_out(
         if graph not in best:
             elsewhere[repr(best[0].name)] = None
             continue
-        rivals = ", ".join(repr(other.name) for other in best if other.path != graph.path)
-        if rivals and not chosen:
+        others = ", ".join(repr(other.name) for other in best if other.path != graph.path)
+        if others and not chosen:
             names = ", ".join(repr(each.name) for each in best)
             raise FxvizError(f"{name} fits several methods. Pass graph= one of {names}.")
-        share = result.setdefault(graph, Share([], []))
+        share = result.setdefault(graph, GraphRuns([], []))
         share.runs.append(run)
-        if rivals and loads > 1:
+        if others and loads > 1:
             share.warnings.append(
                 f"several methods were loaded, and the runs of {graph.name!r} cannot be told from "
-                f"those of {rivals}. If both ran, their times are mixed: write one dump for each."
+                f"those of {others}. If both ran, their times are mixed: write one dump for each."
             )
         if least:
             share.warnings.append(
@@ -178,19 +177,19 @@ def share_out(
 
 
 def _fit(run: DumpedRun, graph: Graph) -> Fit:
-    if misfit := _misfit(run, graph):
-        return Fit(misfit)
+    if mismatch := _mismatch(run, graph):
+        return Fit(mismatch)
     shapes = _other_shapes(run, graph)
     if emitted(graph).is_complete:
         return Fit(shapes[0] if shapes and graph.snapshot else None, shapes)
-    kernels = strangers(graph, run)
+    kernels = unmatched_kernels(graph, run)
     if 2 * len(kernels) > len({t.instruction for t in run.timings if t.name in CALLS}):
         return Fit(kernels[0])
     return Fit(None, kernels + shapes)
 
 
-def _misfit(run: DumpedRun, graph: Graph) -> str | None:
-    """The first way in which their instructions disagree, if there is one."""
+def _mismatch(run: DumpedRun, graph: Graph) -> str | None:
+    """Describe the first disagreement between a run's instructions and a graph's, if any."""
     instructions, complete = emitted(graph).instructions, emitted(graph).is_complete
     # An ETRecord does not list the delegates in a branch or a loop.
     hides_delegates = not complete and has_control_flow(graph)
@@ -223,7 +222,7 @@ def _misfit(run: DumpedRun, graph: Graph) -> str | None:
 
 
 def _other_shapes(run: DumpedRun, graph: Graph) -> list[str]:
-    """The logged results whose shapes are not those of their nodes."""
+    """Describe each logged result whose shape differs from its node's."""
     logged: dict[int, list[Logged]] = defaultdict(list)
     for output in run.outputs:
         if output.delegate_id is None:
@@ -234,7 +233,7 @@ def _other_shapes(run: DumpedRun, graph: Graph) -> list[str]:
             continue
         node = graph.by_id[own.nodes[0]]
         expected = [value for value in node.outputs if value.kind == "tensor"]
-        # A `.pte` says under "shape" that a node's sizes are only upper bounds.
+        # In a `.pte` graph, meta["shape"] marks a node whose sizes are only upper bounds.
         if not 0 < len(expected) <= len(logged[index]) or "shape" in node.meta:
             continue
         if not has_shape(last := logged[index][-1], expected[-1]):

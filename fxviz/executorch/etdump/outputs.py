@@ -32,8 +32,11 @@ _TITLE = "Logged at run time"
 def place_outputs(
     graph: Graph, instructions: dict[int, Instruction], run: DumpedRun, buffer: bytes, name: str
 ) -> dict[str, list[torch.Tensor]]:
-    """The logged tensors by node id. Raises FxvizError, having changed nothing."""
-    # Two ops in one call never merge, and neither does one id in two calls.
+    """Map node ids to their logged tensors.
+
+    Raise FxvizError if the buffer does not fit the dump.
+    """
+    # Key by instruction and debug id, since either alone could merge different ops.
     events: dict[tuple[int, Any], list[Logged]] = defaultdict(list)
     for output in run.outputs:
         events[output.instruction, output.delegate_id] += output.tensors
@@ -46,16 +49,16 @@ def place_outputs(
             graph.by_id[id]
             for id in (own.nodes if delegate_id is None else own.inner.get(delegate_id, ()))
         ]
-        makers = nodes if len(nodes) == 1 else side.exits([node.id for node in nodes])
+        producers = nodes if len(nodes) == 1 else side.exits([node.id for node in nodes])
         # Where several nodes could have made a value, the dump does not say which did.
-        if len(makers) != 1:
+        if len(producers) != 1:
             continue
-        expected = [value for value in makers[0].outputs if value.kind == "tensor"]
+        expected = [value for value in producers[0].outputs if value.kind == "tensor"]
         if len(logged) < len(expected) or not expected:
             continue
         logged = logged[-len(expected) :]  # A delegate call logs its inputs first.
         if all(map(has_shape, logged, expected)) and all(each.offset >= 0 for each in logged):
-            placed[makers[0].id] = [_tensor(each, buffer, name) for each in logged]
+            placed[producers[0].id] = [_tensor(each, buffer, name) for each in logged]
     return placed
 
 
@@ -100,20 +103,23 @@ def outputs_of(placed: dict[str, list[torch.Tensor]]) -> Annotations:
 def compare_with_eager(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float
 ) -> Annotations:
-    """Runs the graph, or else the nearest earlier stage that can be. It warns if none could."""
+    """Compare the logged tensors with an eager run of the graph, or of the nearest earlier stage.
+
+    If no stage can run, return a warning instead.
+    """
     stage: Graph = graph
     change: Change | None = None
-    why = "it was read from a file, which holds no weights"
+    why = public("it was read from a file, which holds no weights")
     while True:
         if stage.snapshot:
             try:
                 return Annotations(EAGER, _measure(graph, stage, change, args, kwargs, tolerance))
             except NodeFailure as failure:
-                why = f"{failure.node.id!r} failed with {one_line(failure.cause)}"
+                why = public(f"{failure.node.id!r} failed with ") + one_line(failure.cause)
             except FxvizError as error:
                 why = str(error)
         if stage.incoming is None:
-            warning = f"ETDump: {graph.name!r} has no eager reference: {why}"
+            warning = public(f"ETDump: {graph.name!r} has no eager reference: ") + why
             return Annotations(EAGER, warnings=[warning])
         change = compose(stage.incoming, change) if change else stage.incoming
         stage = stage.incoming.before
@@ -131,9 +137,9 @@ def _measure(
     wanted, old, new = {}, Side(stage), Side(graph)
     for id in logged:
         link = change.by_after[id] if change else None
-        twins = old.exits(link.before) if link else [graph.by_id[id]]
-        if len(twins) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
-            wanted[twins[0].id] = id
+        counterparts = old.exits(link.before) if link else [graph.by_id[id]]
+        if len(counterparts) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
+            wanted[counterparts[0].id] = id
     errors = Overlay("runtime_abs_error", {}, combine="max", alarm=tolerance)
     ratios = Overlay("sqnr_db", {}, "dB", "min")
 

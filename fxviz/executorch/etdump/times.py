@@ -1,4 +1,7 @@
-"""Times per node. Each event counts once, and a time is never divided between nodes."""
+"""Computes time per node from an ETDump.
+
+Each event counts once, and is never split between nodes.
+"""
 
 from __future__ import annotations
 
@@ -12,12 +15,12 @@ from ...model.annotations import Annotations
 from ...model.graph import Graph
 from ...model.parts import Overlay, Table
 from ...model.privacy import public
-from ..instructions import Instruction
+from ..instructions import UNLISTED, Instruction
 from .events import DelegateId, DumpedRun, Timing
 from .fitting import CALLS, has_control_flow
 
 _INSIDE = "Timed inside the delegate"
-_NOWHERE = Instruction("unknown", "", ())
+
 # Qualcomm's delegate logs each figure as a span from 0, with any unit at the end of its name.
 _QUALCOMM = "QnnBackend"
 _QUALCOMM_UNIT = re.compile(r" \((us|bytes|count|cycles)\)$")
@@ -32,12 +35,12 @@ def times_of(
     others: Sequence[DumpedRun],
     per_ms: float,
 ) -> Annotations:
-    """`others` are the runs that only loaded a program."""
+    """Build the time overlays and tables. `others` are the runs that only loaded a program."""
     result = Annotations("ETDump")
 
     def unit(instruction: int, name: DelegateId) -> tuple[str, float]:
-        """The unit to show an event in, and how many of its ticks make one."""
-        if name is None or instructions.get(instruction, _NOWHERE).name != _QUALCOMM:
+        """Return the unit to show an event in, and the number of ticks in that unit."""
+        if name is None or instructions.get(instruction, UNLISTED).name != _QUALCOMM:
             return "ms", per_ms
         found = _QUALCOMM_UNIT.search(str(name))
         shown = _QUALCOMM_UNITS[found[1]] if found else _UNKNOWN_UNIT
@@ -46,7 +49,7 @@ def times_of(
     def samples(
         key: Callable[[Timing], Hashable], of: Sequence[DumpedRun] = runs
     ) -> dict[Any, list[float]]:
-        """The total of each run. In a loop, an instruction runs several times."""
+        """Total each key's time in each run, since an instruction in a loop runs many times."""
         found = defaultdict(list)
         for run in of:
             totals: Counter[Hashable] = Counter()
@@ -62,12 +65,12 @@ def times_of(
     def nodes_of(timing: Timing) -> Hashable:
         if timing.name not in CALLS or timing.delegate_id is not None:
             return None
-        return instructions.get(timing.instruction, _NOWHERE).nodes
+        return instructions.get(timing.instruction, UNLISTED).nodes
 
     def inner_nodes(timing: Timing) -> Hashable:
         if timing.delegate_id is None or unit(timing.instruction, timing.delegate_id)[0] != "ms":
             return None
-        return instructions.get(timing.instruction, _NOWHERE).inner.get(timing.delegate_id) or None
+        return instructions.get(timing.instruction, UNLISTED).inner.get(timing.delegate_id) or None
 
     calls = samples(nodes_of)
     unplaced = calls.pop((), None)
@@ -81,7 +84,7 @@ def times_of(
     for (index, name), times in named.items():
         inside[index].append((str(name), _text(times, unit(index, name)[0])))
     for index, found in inside.items():
-        holders = instructions.get(index, _NOWHERE).nodes
+        holders = instructions.get(index, UNLISTED).nodes
         result.blocks += [(id, public(Table(_INSIDE, tuple(found)))) for id in holders]
 
     kinds = samples(lambda t: t.name if t.delegate_id is None else None, [*others, *runs])
@@ -91,9 +94,9 @@ def times_of(
         if has_control_flow(graph):
             result.warnings.append(
                 public(
-                    f"ETDump: {_text(unplaced)} is on no node of {graph.name!r}, which "
-                    f"has branches or "
-                    "loops. Add the dump to the .pte, where every instruction is a node."
+                    f"ETDump: {_text(unplaced)} is on no node of {graph.name!r}, which has "
+                    "branches or loops. "
+                    "Add the dump to the .pte, where every instruction is a node."
                 )
             )
     overheads = [
@@ -123,7 +126,7 @@ def _put(
     reduce: Callable[[list[float]], float],
 ) -> None:
     for ids, times in samples.items():
-        # An ETRecord's instructions may overlap in their nodes. Each time is stored on one.
+        # An ETRecord's instructions may share nodes. Store each time on only one of them.
         holder = next((id for id in ids if id not in overlay.values), ids[0])
         overlay.values[holder] = float(overlay.values.get(holder, 0)) + reduce(times)
         if len(ids) > 1:

@@ -1,13 +1,14 @@
-"""A `.pte` file: what the ExecuTorch runtime executes, as one graph for each method.
+"""Reads a `.pte` file into one graph for each method, showing what the runtime executes.
 
-A method is a list of instructions over a table of slots, with no names and no edges. `file.py`
-reads that without the weights. `method.py` makes a node of each instruction, `slots.py` an edge
-from whoever last wrote a slot to whoever reads it, and `values.py` describes what a slot holds. A
-delegate is opaque, except for XNNPACK's, whose blob `blobs.py` decodes and `xnnpack.py` draws as
-a subgraph.
+    contents = read_pte(Blob.of(Path("model.pte")), "model.pte")
 
-A view has no instruction, so an edge may carry another shape than its reader sees. FLOPs are
-therefore counted here, from the slots themselves.
+A method is a list of instructions over a table of values, called slots, with no names or edges.
+`file` reads that without the weights. `method` makes a node of each instruction, and `slots` makes
+an edge from a slot's last writer to each reader. A delegate is opaque, except that `xnnpack` shows
+XNNPACK's as a subgraph.
+
+A view has no instruction, so an edge's shape may differ from what its reader sees. FLOPs are
+therefore counted here, from the slots.
 """
 
 from __future__ import annotations

@@ -20,14 +20,15 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-# At this offset: a mark, the header's length, the flatbuffer's size and the segments' start.
+# The extended header holds a magic mark, its own length, the flatbuffer's size and the segments'
+# offset.
 _HEADER, _AT, _MARK = struct.Struct("<4sIQQ"), 8, b"eh00"
 _IN_SEGMENT = 1
 
 
 @dataclass(frozen=True)
 class Blob:
-    """A run of bytes in a file or in memory, which is read only as far as it is asked for."""
+    """A range of bytes in a file or in memory, which is read only on demand."""
 
     source: Path | bytes
     start: int
@@ -59,10 +60,10 @@ class Blob:
 
 
 def read_program(whole: Blob, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:
-    """ExecuTorch's `Program`, and its segments, which stay on disk."""
+    """Return ExecuTorch's `Program` and its segments, which stay on disk."""
     mark, length, size, base = _HEADER.unpack(whole.read(_AT, _HEADER.size))
     if mark == _MARK:
-        # With the segments' start at 0, ExecuTorch does not look for them.
+        # Set the segments' offset to 0, so that ExecuTorch does not try to load them.
         end = _AT + _HEADER.size
         header = _HEADER.pack(mark, length, size, 0)
         data = whole.read(0, _AT) + header + whole.read(end, size - end)
@@ -77,7 +78,7 @@ def read_program(whole: Blob, deserialize: Callable[[bytes], Any]) -> tuple[Any,
 
 
 def delegate_blobs(program: Any, plan: Any, segments: list[Blob]) -> list[Blob]:
-    """What each delegate of a method is given to run."""
+    """Return the compiled blob of each delegate in a method."""
     blobs = []
     for delegate in plan.delegates:
         if delegate.processed.location == _IN_SEGMENT:
@@ -92,12 +93,12 @@ def delegate_blobs(program: Any, plan: Any, segments: list[Blob]) -> list[Blob]:
 XNNPACK = "XnnpackBackend"
 _SECONDS = 60
 _BATCH = 200
-# flatc prints these bare, which is not JSON.
+# flatc prints inf and nan without quotes, which is not valid JSON.
 _NOT_FINITE = re.compile(r"(?<=[ \[])(-?inf|-?nan)(?=,?$)", re.MULTILINE)
 
 
 def decode_blobs(blobs: list[Blob]) -> dict[Blob, Any]:
-    """For each of XNNPACK's blobs, its graph or the error that it gave."""
+    """Map each XNNPACK blob to its decoded graph, or to the error from decoding it."""
     distinct = list(dict.fromkeys(blobs))
     result: dict[Blob, Any] = {}
     for start in range(0, len(distinct), _BATCH):

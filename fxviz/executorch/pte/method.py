@@ -1,4 +1,4 @@
-"""One method's instructions into nodes."""
+"""Turns the instructions of one method in a `.pte` into nodes."""
 
 from __future__ import annotations
 
@@ -17,16 +17,18 @@ from ...ops.builder import GraphBuilder
 from ...ops.table import operator as facts_of
 from .. import compat
 from ..instructions import Instruction, delegate_table, mark_emitted
-from . import slots as values
 from . import xnnpack
 from .file import Blob
-from .slots import Slots
+from .slots import Slots, is_tensor, scratch_row
 
-_CLOSED = "The file does not say how many ops this delegate holds, or which."
+_OPAQUE = "The file does not say how many ops this delegate holds, or which."
 
 
 class MethodReader:
-    """`blobs` has one for each delegate of the method, and `decoded` those that are XNNPACK's."""
+    """Fills a graph from one execution plan.
+
+    `blobs` has one entry for each delegate, and `decoded` holds the graphs of XNNPACK's blobs.
+    """
 
     def __init__(
         self, builder: GraphBuilder, plan: Any, blobs: list[Blob], decoded: dict[Blob, Any]
@@ -50,7 +52,7 @@ class MethodReader:
         mark_emitted(graph, [self._step(index, step) for index, step in enumerate(self.steps)])
         output = slots.add("output", "output", "output")
         slots.read_into(output, {"result": tuple(self.plan.outputs)})
-        # A weight's node is made when it is first read, which is after its reader's.
+        # A weight's node is added after its first reader, so move the placeholders to the front.
         graph.nodes.sort(key=lambda node: node.op != "placeholder")
         self.builder.close()
         self._summarise()
@@ -98,7 +100,7 @@ class MethodReader:
         overload = operator.overload or "default"
         target = f"{namespace}.{label}.{overload}"
         parameters = compat.kernel_parameters(namespace, label, overload)
-        arguments, outputs = self._divide(list(step.args), parameters)
+        arguments, outputs = self._split_slots(list(step.args), parameters)
         node = self.slots.add(label, "call_function", target)
         self.slots.read_into(node, arguments)
         self.slots.write(node, outputs)
@@ -112,8 +114,11 @@ class MethodReader:
         name = f"{label}.{operator.overload}" if operator.overload else label
         return Instruction("kernel", name, (node.id,))
 
-    def _divide(self, args: list[int], parameters: Any) -> tuple[dict[str, int], list[int]]:
-        """A kernel's slots are its inputs, then its `out` arguments, then what it returns."""
+    def _split_slots(self, args: list[int], parameters: Any) -> tuple[dict[str, int], list[int]]:
+        """Split a kernel's slots into named inputs and outputs.
+
+        The slots list its inputs, then its `out` arguments, then what it returns.
+        """
         flat = self.slots.flat
         if parameters is not None and len(parameters) <= len(args):
             pairs = list(zip(parameters, args, strict=False))
@@ -148,9 +153,7 @@ class MethodReader:
         self.slots.write(node, self.slots.flat(args[count:]))
         # ExecuTorch reads this field from 1.6.
         if scratch := getattr(step, "scratch", None):
-            node.blocks += (
-                public(Table("Scratch memory", tuple(map(values.scratch_row, scratch)))),
-            )
+            node.blocks += (public(Table("Scratch memory", tuple(map(scratch_row, scratch)))),)
         if blob:
             name, operands = f"lowered_module_{step.delegate_index}", list(node.args.values())
             try:
@@ -160,16 +163,19 @@ class MethodReader:
                 self._unreadable(node, error)
         if not node.subgraphs:
             node.status = "unknown"
-            node.blocks += (public(Table("Delegation", (("unknown", _CLOSED),))),)
+            node.blocks += (public(Table("Delegation", (("unknown", _OPAQUE),))),)
         return Instruction("delegate", backend, (node.id,))
 
     def _infer_inputs(self, node: Node, index: int, args: list[int]) -> int:
-        """The file does not say where a delegate's outputs start. They are its newest slots."""
+        """Infer how many of a delegate's slots are inputs, which the file does not record.
+
+        The outputs are the last slots, which are consecutive and not yet written.
+        """
         slots, start = self.slots, max(len(args) - 1, 0)
         while start and (slot := args[start - 1]) == args[start] - 1:
             if slot in slots.written or slots.is_stored(slot):
                 break
-            if not values.is_tensor(slots.entries[slot]) and self.last_use[slot] == index:
+            if not is_tensor(slots.entries[slot]) and self.last_use[slot] == index:
                 break
             # Either a view of an earlier result, or an output that reuses its memory.
             if (base := slots.viewed(slot)) is not None:

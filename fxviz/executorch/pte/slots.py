@@ -14,7 +14,7 @@ from ...ops.builder import GraphBuilder
 
 
 class Namer:
-    """Adds nodes under FX's kind of name, such as `relu` and `relu_1`. The file has no names."""
+    """Adds nodes with FX-style names, such as `relu` and `relu_1`, since the file has no names."""
 
     def __init__(self, builder: GraphBuilder) -> None:
         self._builder, self._counts = builder, Counter[str]()
@@ -33,12 +33,12 @@ class Slots:
         self.costs = builder.graph.extras[KnownCosts] = KnownCosts()
         self.entries = [value.val for value in plan.values]
         self.written: dict[int, Ref] = {}
-        # The slot last written at each place in an arena.
+        # Maps an (arena, offset) to the slot that was last written there.
         self.occupants: dict[tuple[int, int], int] = {}
         self.consumed: set[Ref] = set()
 
     def flat(self, slots: list[int]) -> list[int]:
-        """With each list replaced by its members."""
+        """Replace each slot that holds a list with the slots in that list."""
         lists = ((slot, members(self.entries[slot])) for slot in slots)
         return [item for slot, items in lists for item in ([slot] if items is None else items)]
 
@@ -59,7 +59,7 @@ class Slots:
             node.blocks += (public(Table("Memory", tuple(rows))),)
 
     def read_into(self, node: Node, arguments: dict[str, Any]) -> None:
-        """Give `node` its arguments, from a slot or a tuple of slots under each name."""
+        """Set a node's arguments. `arguments` maps each name to a slot or a tuple of slots."""
 
         def read(slot: int, nested: bool = False) -> Any:
             if slot < 0:
@@ -79,7 +79,7 @@ class Slots:
         self.builder.set_arguments(node, args)
 
     def described(self, slot: int, nested: bool = False) -> Any:
-        """An argument as its kernel sees it, with a Value for each tensor."""
+        """Return an argument as its kernel sees it, with a Value for each tensor."""
         if slot < 0:
             return None
         entry = self.entries[slot]
@@ -88,7 +88,7 @@ class Slots:
         return describe(entry) if is_tensor(entry) else literal(entry)
 
     def viewed(self, slot: int) -> int | None:
-        """The written slot whose memory an unwritten one would show, if it were a view."""
+        """Find a written slot with the same address and size, which this one may be a view of."""
         entry = self.entries[slot]
         place = address(entry)
         base = self.occupants.get(place) if place else None
@@ -123,7 +123,7 @@ class Slots:
         self.write(node, [slot])
 
 
-# By the runtime's number for it: a dtype, and the bytes in one element.
+# Maps the runtime's ScalarType number to a dtype and its size in bytes.
 SCALAR_TYPES = {
     **{0: ("uint8", 1), 1: ("int8", 1), 2: ("int16", 2), 3: ("int32", 4), 4: ("int64", 8)},
     **{5: ("float16", 2), 6: ("float32", 4), 7: ("float64", 8), 8: ("complex32", 4)},
@@ -141,7 +141,7 @@ def is_tensor(entry: Any) -> bool:
 
 
 def members(entry: Any) -> list[int] | None:
-    """For a list of other entries, their indexes. -1 stands for None."""
+    """Return the slots in a list entry, where -1 stands for None. Return None for other entries."""
     listed = type(entry).__name__ in ("TensorList", "OptionalTensorList", "IntList")
     return [int(item) for item in entry.items] if listed else None
 
@@ -169,7 +169,7 @@ def describe(entry: Any) -> Value:
 
 
 def address(entry: Any) -> tuple[int, int] | None:
-    """The arena and offset of a tensor that the memory plan places."""
+    """Return a tensor's arena and offset, or None if the memory plan does not place it."""
     planned = entry.allocation_info if is_tensor(entry) else None
     return (planned.memory_id, planned.memory_offset) if planned else None
 

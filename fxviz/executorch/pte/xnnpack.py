@@ -1,4 +1,4 @@
-"""The ops inside an XNNPACK blob, as a subgraph of the call that runs them."""
+"""Reads the ops inside an XNNPACK blob into a subgraph of the delegate call."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _INPUT, _OUTPUT = 1, 2
 _NO_VALUE = 0xFFFFFFFF
 _NO_HANDLE = 65535
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
-# The ATen op of the same family, where XNNPACK's name does not give the family away.
+# Maps an XNNPACK op to an ATen op of the same family, where its own name does not show the family.
 _LIKE = {
     "FullyConnected": "linear",
     "ApproxGelu": "gelu",
@@ -35,14 +35,14 @@ def _tensors(blob: dict[str, Any]) -> dict[int, dict[str, Any]]:
 
 
 def input_count(blob: dict[str, Any]) -> int:
-    """How many of the call's arguments are inputs. The rest are its outputs."""
+    """Count the delegate call's inputs. The arguments after them are its outputs."""
     return int(min(t["external_id"] for t in _tensors(blob).values() if t["flags"] & _OUTPUT))
 
 
 def read_partition(
     builder: GraphBuilder, blob: dict[str, Any], call: Node, operands: list[Any], costs: KnownCosts
 ) -> None:
-    """Fill the subgraph of `call`, and add what its ops cost to `costs`."""
+    """Fill the subgraph of `call`, and add its ops' FLOPs to `costs`."""
     tensors, made, namer = _tensors(blob), dict[int, Ref](), Namer(builder)
     builder.expect(len(blob["xnodes"]))
 
@@ -87,13 +87,13 @@ def read_partition(
     builder.set_arguments(output, {"result": tuple(results)})
     builder.bind_results()
     inside = builder.close().nodes
-    # The blob does not say which of its sizes vary, so any of them may if one outside does.
+    # The blob does not say which sizes are dynamic, so assume all are if any size outside is.
     if not costs.bounded.isdisjoint([call.id, *call.inputs]):
         costs.bounded.update(node.id for node in inside if node.role != "constant")
 
 
 def _flops(label: str, fields: dict[str, Any], tensors: dict[int, dict[str, Any]]) -> int | None:
-    """XNNPACK lays its filters out in its own ways, so a convolution is counted from its fields."""
+    """Count an op's FLOPs from its fields, since XNNPACK has its own layouts for filters."""
 
     def sizes(field: str) -> list[int]:
         return list(tensors[fields[f"{field}_id"]].get("dims", ()))
@@ -109,7 +109,10 @@ def _flops(label: str, fields: dict[str, Any], tensors: dict[int, dict[str, Any]
 
 
 def _in_use(label: str, field: str) -> bool:
-    """Every concatenation has five inputs in the schema, and may leave the spare ones at 0."""
+    """Whether an op uses an input field.
+
+    Every concatenation has five, and may leave spare ones at 0.
+    """
     return not label.startswith("Concatenate") or field[len("input")] <= label[-1]
 
 

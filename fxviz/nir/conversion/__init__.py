@@ -1,10 +1,13 @@
-"""Checks conversions between FX and NIR.
+"""Checks that a conversion between a torch module and a NIR graph kept its meaning.
 
-Neither converter records what a node became, so every link is an inference. `pairs` finds each
-module's NIR node, `flow` reduces the FX graph to what NIR can say (modules, and sums between
-them), and `losses` holds that against the NIR edges. `meaning` compares each module's own
-settings with its NIR node's, as `layers` and `neurons` read them.
-Importing this package imports no torch.
+    change, warnings = link_nir(fx_graph, nir_graph)
+
+No converter records what a node became, so every link is inferred. `leaves` traces the module down
+to the layers that NIR has. `losses` pairs those with NIR nodes, and compares the edges. `meaning`
+compares the settings of each pair, with the help of `layers` and `neurons`. `links` runs these
+steps. Before a conversion, `convertible` predicts which nodes nirtorch would refuse.
+
+Importing this package does not import torch.
 """
 
 from .convertible import mark_unconvertible

@@ -1,4 +1,4 @@
-"""Says, before converting, what `nirtorch.torch_to_nir` would do with each node."""
+"""Predicts what `nirtorch.torch_to_nir` would do with each node of an FX graph."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from typing import Any
 from ...model.errors import FxvizError
 from ...model.graph import Graph, Node
 from ...model.parts import Status
-from .flow import Flow, is_add, picked
-from .losses import Loss, flag
-from .meaning import beyond_nir
+from .losses import Flow, Loss, flag, getitem_of, is_add
+from .meaning import inexpressible_settings
 
 _ADDITIONS = (("call_function", "operator.add"), ("call_method", "add"))
 _ARITHMETIC = {
@@ -35,7 +34,7 @@ def mark_unconvertible(graph: Graph, module_map: Mapping[Any, Any]) -> None:
     calls = {n.id: type(owner.get_submodule(n.target)) for n in graph if n.op == "call_module"}
     for node in graph.nodes:
         if node.op.startswith("call") and node.look.label != "_assert_is_none":
-            node.status, node.reason = _verdict(node, calls, classes)
+            node.status, node.reason = _predict(node, calls, classes)
             node.backend = "NIR" if node.status == "delegated" else None
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
     units = {node.id for node in inputs if node is inputs[0] or node.target == "input"}
@@ -43,7 +42,7 @@ def mark_unconvertible(graph: Graph, module_map: Mapping[Any, Any]) -> None:
     losses = list(_silent_losses(Flow(graph, units)))
     modules = {node.target: node for node in reversed(graph.nodes) if node.id in calls}
     for path, node in reversed(modules.items()):
-        losses += [(node, text) for text in beyond_nir(owner.get_submodule(path))]
+        losses += [(node, text) for text in inexpressible_settings(owner.get_submodule(path))]
     graph.warnings += flag(loss for loss in losses if loss[0].status != "fallback")
 
 
@@ -57,7 +56,7 @@ def _default_classes() -> Collection[type]:
     return list(DEFAULT_MAP)
 
 
-def _verdict(
+def _predict(
     node: Node, calls: Mapping[str, type], classes: Collection[type]
 ) -> tuple[Status, str | None]:
     if kind := calls.get(node.id):
@@ -68,7 +67,7 @@ def _verdict(
         return "fallback", f"{kind.__name__} is not in the module map.{hint}"
     if (node.op, node.target) in _ADDITIONS:
         return "delegated", None
-    pick = picked(node) if node.op == "call_function" else None
+    pick = getitem_of(node) if node.op == "call_function" else None
     if pick and type(pick[1]) is int and pick[0] in calls:
         return "unknown", f"It converts only with {calls[pick[0]].__name__} in stateful_modules."
     if is_add(node):

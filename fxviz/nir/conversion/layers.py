@@ -1,4 +1,4 @@
-"""Compares one of torch's own layers with a NIR node: its kind, its window and its weights."""
+"""Compares a `torch.nn` layer with a NIR node: its kind, stride, padding and weights."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import summarise
-from ..blocks import range_text
+from ..build import range_text
 from ..fields import Fields
 from ..libraries import stock_class
 from ..shapes import Shape, Window, window_of
@@ -23,15 +23,15 @@ class Setting(NamedTuple):
 
 
 class UncheckedError(Exception):
-    """Why a module cannot be compared with its NIR node, as a whole sentence."""
+    """A module cannot be compared with its NIR node. The message is a sentence that says why."""
 
 
-def worded(name: str, model: str, nir: str) -> Setting:
+def compare_text(name: str, model: str, nir: str) -> Setting:
     return Setting(name, model, nir, model != nir)
 
 
-def numbers(value: Any, dtype: Any = np.float64) -> Any:
-    """A number, tensor or array as an array."""
+def to_numpy(value: Any, dtype: Any = np.float64) -> Any:
+    """Convert a number, tensor or array to a numpy array."""
     if hasattr(value, "detach"):
         if value.is_meta:
             raise UncheckedError("Its tensors are on the meta device, and have no values.")
@@ -41,16 +41,16 @@ def numbers(value: Any, dtype: Any = np.float64) -> Any:
     return np.asarray(value, dtype)
 
 
-def shown(value: Any) -> str:
-    """One value if it is uniform, or else a range. Digits past float32's are left out."""
-    array = numbers(value)
+def format_values(value: Any) -> str:
+    """Format values as one number if all are equal, or else as a range, to six digits."""
+    array = to_numpy(value)
     if not array.size or np.isnan(array).any():
         return "undefined"
     return range_text(*(float(f"{end:.6g}") + 0.0 for end in (array.min(), array.max())))
 
 
 def aligned(first: Any, second: Any) -> tuple[Any, Any] | None:
-    """Both with one value for each neuron, or None if they are not for the same neurons."""
+    """Broadcast two arrays to one value per neuron, or return None if their shapes clash."""
     a, b = (np.asarray(each.flat[0]) if _is_uniform(each) else each for each in (first, second))
     if a.size == b.size and a.ndim != b.ndim:
         return a.ravel(), b.ravel()
@@ -65,10 +65,10 @@ def _is_uniform(array: Any) -> bool:
     return bool(array.size and (array == array.flat[0]).all())
 
 
-def measured(name: str, model: Any, nir: Any, same: Any) -> Setting:
-    """`same` takes both arrays, and says for each neuron whether they agree."""
-    mine, theirs = numbers(model), numbers(nir)
-    texts = shown(mine), shown(theirs)
+def compare_numbers(name: str, model: Any, nir: Any, same: Any) -> Setting:
+    """Compare a numeric setting. `same` takes both arrays and says which neurons agree."""
+    mine, theirs = to_numpy(model), to_numpy(nir)
+    texts = format_values(mine), format_values(theirs)
     pair = aligned(mine, theirs)
     if pair is None:
         shapes = (f"{text} {list(a.shape)}" for text, a in zip(texts, (mine, theirs), strict=True))
@@ -77,7 +77,7 @@ def measured(name: str, model: Any, nir: Any, same: Any) -> Setting:
     if agree.all():
         return Setting(name, *texts)
     if agree.any() or texts[0] == texts[1]:
-        # Ranges can hide what differs, so this gives the first neuron that does.
+        # Ranges can hide a difference, so show the first neuron that differs.
         first = int(np.flatnonzero(~agree)[0])
         a, b = (f"{each.flat[first]:.7g}" for each in pair)
         others = int((~agree).sum()) - 1
@@ -86,7 +86,7 @@ def measured(name: str, model: Any, nir: Any, same: Any) -> Setting:
     return Setting(name, *texts, True)
 
 
-# What each computes, by its name in torch or in NIR.
+# What each layer computes, by its class name in torch or in NIR.
 _KINDS = {
     "Linear": "matrix product",
     "Affine": "matrix product",
@@ -104,7 +104,7 @@ _WINDOW = ("stride", "padding", "dilation")
 
 
 def torch_layer(module: Any) -> str | None:
-    """The name of the module's class in `torch.nn`, if it is one whose meaning is known."""
+    """Return the module's class name in `torch.nn`, or None if fxviz cannot compare that class."""
     name = stock_class(module, "torch.nn.modules")
     return name if name in _KINDS or name in _POOLS else None
 
@@ -114,9 +114,9 @@ def kind_of(fields: Fields) -> str:
 
 
 def compare_layer(module: Any, fields: Fields, arriving: Shape | None) -> list[Setting]:
-    """`arriving` is the shape of the NIR node's input."""
+    """Compare each setting of a layer. `arriving` is the shape of the NIR node's input."""
     name = torch_layer(module) or ""
-    rows = [worded("kind", _module_kind(module, name), kind_of(fields))]
+    rows = [compare_text("kind", _module_kind(module, name), kind_of(fields))]
     try:
         if name in _POOLS and fields.type in _POOLS:
             rows += _pool(module, fields, arriving)
@@ -130,12 +130,12 @@ def compare_layer(module: Any, fields: Fields, arriving: Shape | None) -> list[S
 
 
 def fixed_settings(module: Any) -> Iterator[Setting]:
-    """The settings that are the same in every NIR node of the module's kind."""
+    """Compare the settings that NIR has no field for, such as the padding mode."""
     if (mode := getattr(module, "padding_mode", "zeros")) != "zeros" and _is_padded(module):
-        yield worded("padding mode", mode, "zeros")
+        yield compare_text("padding mode", mode, "zeros")
     plain = getattr(module, "count_include_pad", True) or module.divisor_override
     if not plain and _is_padded(module):
-        yield worded("padding in the average", "left out", "counted")
+        yield compare_text("padding in the average", "left out", "counted")
 
 
 def _is_padded(module: Any) -> bool:
@@ -152,7 +152,10 @@ def _module_kind(module: Any, name: str) -> str:
 
 
 def _window(module: Any) -> Window:
-    """A pool with no stride moves by its kernel."""
+    """Read a module's window.
+
+    A pool's stride defaults to its kernel.
+    """
     settings = {name: _plain(getattr(module, name)) for name in _WINDOW if hasattr(module, name)}
     kernel = _plain(module.kernel_size)
     rank = module.weight.dim() - 2 if hasattr(module, "weight") else 2
@@ -160,7 +163,7 @@ def _window(module: Any) -> Window:
 
 
 def _plain(value: Any) -> Any:
-    """torch takes a list, a numpy integer, and one size for all dimensions."""
+    """Convert a size, which may be a list or a numpy integer, to an int or a tuple."""
     if value is None or isinstance(value, str):
         return value
     values = tuple(np.ravel(value).tolist())
@@ -172,7 +175,7 @@ def _windows(mine: Window, theirs: Window) -> Iterator[Setting]:
         sizes = [getattr(window, name) for window in (mine, theirs)]
         if name == "padding":
             sizes = [[n // 2 if n % 2 == 0 else f"{n // 2}+{n // 2 + 1}" for n in s] for s in sizes]
-        yield worded(name, *(" × ".join(map(str, each)) for each in sizes))
+        yield compare_text(name, *(" × ".join(map(str, each)) for each in sizes))
 
 
 def _convolution(module: Any, fields: Fields) -> Iterator[Setting]:
@@ -181,7 +184,9 @@ def _convolution(module: Any, fields: Fields) -> Iterator[Setting]:
     mine = _window(module)
     kernel = fields.parameters["weight"].shape[2:]
     yield from _windows(mine, window_of(kernel, len(mine.kernel), fields.settings))
-    yield worded("groups", str(module.groups), shown(fields.settings.get("groups", 1)))
+    yield compare_text(
+        "groups", str(module.groups), format_values(fields.settings.get("groups", 1))
+    )
     yield from fixed_settings(module)
 
 
@@ -193,7 +198,7 @@ def _pool(module: Any, fields: Fields, arriving: Shape | None) -> Iterator[Setti
     yield from (row for row in _windows(mine, theirs) if row.name != "dilation" or row.differs)
     yield from fixed_settings(module)
     if module.ceil_mode and not (arriving and _fits(mine, arriving[-2:])):
-        yield worded("last, partial window", "kept", "dropped")
+        yield compare_text("last, partial window", "kept", "dropped")
 
 
 def _fits(window: Window, sizes: Shape) -> bool:
@@ -203,13 +208,13 @@ def _fits(window: Window, sizes: Shape) -> bool:
 
 
 def compare_weights(weight: Any, bias: Any, fields: Fields) -> Iterator[Setting]:
-    """As float32 values. Having no bias equals having one of zeros."""
+    """Compare the weight and bias as float32. A missing bias equals a bias of zeros."""
     for name, tensor in (("weight", weight), ("bias", bias)):
-        mine = None if tensor is None else summarise(numbers(tensor, np.float32))
+        mine = None if tensor is None else summarise(to_numpy(tensor, np.float32))
         both = [mine, fields.parameters.get(name)]
         if name == "bias":
             both = [None if each is None or each.zeros == each.size else each for each in both]
-        texts = [f"{shown([s.low, s.high])} {list(s.shape)}" if s else "none" for s in both]
+        texts = [f"{format_values([s.low, s.high])} {list(s.shape)}" if s else "none" for s in both]
         differs = len({each and each.digest for each in both}) > 1
         other = ", with other values" if differs and texts[0] == texts[1] else ""
         yield Setting(name, texts[0], texts[1] + other, differs)

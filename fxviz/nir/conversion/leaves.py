@@ -20,18 +20,18 @@ if TYPE_CHECKING:
 
 
 def fx_name(path: str) -> str:
-    """The name that FX gives the first call of a module, which nirtorch keeps."""
+    """Return the name that FX gives the first call of a module, which nirtorch keeps."""
     name = re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])([A-Z])", r"_\1", path).lower())
     return f"_{name}" if name[0].isdigit() else name
 
 
 def imported_name(name: str) -> str:
-    """A module's name after `nir_to_torch`."""
+    """Return the name that `nir_to_torch` gives the module for a NIR node."""
     return f"nir_node_{name}" if keyword.iskeyword(name) else name.replace(".", "_")
 
 
 def named_paths(paths: Collection[str], nir: Graph) -> set[str]:
-    """The modules that NIR nodes are named after, by their path or by their FX node's name."""
+    """Find the module paths that NIR nodes are named after, directly or through FX's names."""
     by_fx_name = {fx_name(path): path for path in paths if path}
     found = set()
     for name in (node.name for node in nir.nodes if node.role is None):
@@ -48,7 +48,7 @@ def named_paths(paths: Collection[str], nir: Graph) -> set[str]:
 def trace_for_nir(
     model: nn.Module, nir: Graph | None, module_map: Mapping[Any, Any] | None
 ) -> fx.GraphModule:
-    """The leaves are the modules that `nir` names, and those of the classes in `module_map`."""
+    """Trace a model, keeping as leaves the modules that `nir` names or `module_map` lists."""
     from .tracer import as_one_call, is_primitive, trace_to_leaves
 
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -71,7 +71,11 @@ def trace_for_nir(
 
 
 def fold_modules(fx: Graph, nir: Graph) -> tuple[Graph, dict[str, list[Node]]]:
-    """A stand-in for `fx`, and the nodes of `fx` behind each of its calls that is new."""
+    """Collapse the ops of each module that `nir` names into one `call_module` node.
+
+    Return the collapsed graph, and a map from each new call's id to the nodes of `fx` that it
+    replaces.
+    """
     paths = named_paths({scope.path for node in fx.nodes for scope in _scopes(node)}, nir)
     calls: dict[Scope, list[Node]] = {}
     for node in fx.nodes:

@@ -9,16 +9,16 @@ from ...model.arguments import format_argument
 from ...model.change import Change, Link, LinkKind
 from ...model.graph import Graph, Node
 from ...model.parts import Table
-from .flow import Flow, is_add, picked
+from ...model.privacy import public
 from .leaves import fold_modules
-from .losses import Loss, Pairs, find_losses, flag, pair_nodes
+from .losses import Flow, Loss, Pairs, find_losses, flag, getitem_of, is_add, pair_nodes
 from .meaning import Layer, compare_layers
 
 _TITLE = "Differs in"
 
 
-class _Side:
-    """A graph without its nesting: one framework nests a recurrent layer, and another does not."""
+class _FlatGraph:
+    """A NIR graph with its nesting removed, since frameworks nest recurrent layers differently."""
 
     def __init__(self, graph: Graph) -> None:
         self.by_id = graph.by_id
@@ -46,8 +46,10 @@ class _Side:
 
 
 def link_exports(before: Graph, after: Graph) -> list[Link]:
-    """Links for the nodes that both have. A node that differs gets a table that says how."""
-    old, new = _Side(before), _Side(after)
+    """Link the nodes that two NIR graphs share, and add a table of differences to each that
+    changed.
+    """
+    old, new = _FlatGraph(before), _FlatGraph(after)
     pairs = _pair(old, new)
     links = []
     for first, second in pairs.items():
@@ -91,7 +93,7 @@ def _differences(first: Node, second: Node) -> list[tuple[str, ...]]:
 
 
 def _range(node: Node, parameter: str) -> str:
-    """A parameter as the inspector gives it, which says more than its digest."""
+    """Return a parameter's range and shape from the inspector, which say more than its checksum."""
     tables = (b for b in node.blocks if isinstance(b, Table) and b.title == "Parameters")
     return next((" ".join(r[1:]) for table in tables for r in table.rows if r[0] == parameter), "")
 
@@ -100,8 +102,8 @@ def _content(node: Node) -> Hashable:
     return node.target, frozenset(_fields(node).items())
 
 
-def _pair(old: _Side, new: _Side) -> dict[Node, Node]:
-    """Start from what is unmistakable, and spread along the edges. Weaker keys wait their turn."""
+def _pair(old: _FlatGraph, new: _FlatGraph) -> dict[Node, Node]:
+    """Pair the nodes that are unmistakable, then their neighbours, using stronger keys first."""
     pairs: dict[Node, Node] = {}
     taken: set[Node] = set()
     contents = {node: _content(node) for node in (*old.nodes, *new.nodes)}
@@ -149,7 +151,7 @@ def _pair(old: _Side, new: _Side) -> dict[Node, Node]:
 
 
 def _nesting(pairs: dict[Node, Node]) -> Iterator[tuple[Node, Node]]:
-    """The nested graphs that hold paired nodes, with their Inputs and Outputs."""
+    """Pair the nested graphs that hold paired nodes, and their Inputs and Outputs."""
     olds, news = set(), set()
     for first, second in pairs.items():
         while (a := first.graph.caller) and (b := second.graph.caller):
@@ -169,9 +171,9 @@ Group = tuple[list[Node], list[Node]]
 
 
 def link_nir(before: Graph, after: Graph) -> tuple[Change, list[str]]:
-    """The change between two graphs of which one or both are NIR, and warnings of what it lost."""
+    """Link two graphs, of which one or both are NIR. Return the Change and any warnings."""
     if before.kind == after.kind == "nir":
-        return _completed(before, after, link_exports(before, after)), []
+        return _with_unpaired(before, after, link_exports(before, after)), []
     fx, nir = (after, before) if before.kind == "nir" else (before, after)
     losses: list[Loss] = []
     layers: list[Layer] = []
@@ -181,12 +183,14 @@ def link_nir(before: Graph, after: Graph) -> tuple[Change, list[str]]:
         kind: LinkKind = "kept" if len(mine) == 1 and theirs[0].role else "replaced"
         olds, news = (mine, theirs) if fx is before else (theirs, mine)
         links.append(Link(kind, _ids(before, olds), _ids(after, news), "structure"))
-    change = _completed(before, after, links)
+    change = _with_unpaired(before, after, links)
     computes = any(node.role is None for node in nir.nodes)
     if computes and all(theirs[0].role for _, theirs in groups):
         return change, [
-            "No module call matches a NIR node, so the conversion was not checked. "
-            "Pass the nn.Module that was converted, or its symbolic trace."
+            public(
+                "No module call matches a NIR node, so the conversion was not checked. "
+                "Pass the nn.Module that was converted, or its symbolic trace."
+            )
         ]
     return change, flag([*losses, *compare_layers(fx, nir, layers)])
 
@@ -195,7 +199,7 @@ def _ids(graph: Graph, nodes: Iterable[Node]) -> tuple[str, ...]:
     return tuple(sorted((node.id for node in nodes), key=graph.positions.__getitem__))
 
 
-def _completed(before: Graph, after: Graph, links: list[Link]) -> Change:
+def _with_unpaired(before: Graph, after: Graph, links: list[Link]) -> Change:
     olds = {id for link in links for id in link.before}
     news = {id for link in links for id in link.after}
     removed = [Link("removed", (id,), (), "structure") for id in before.by_id if id not in olds]
@@ -230,10 +234,10 @@ def _inside(graphs: list[Graph]) -> list[Node]:
 
 
 def _owners(flow: Flow, pairs: Pairs) -> dict[str, str]:
-    """The unit that each FX node belongs to: a pick to its source, and a sum to its reader."""
+    """Map each FX node to a unit: a `getitem` to the unit that it reads, and a sum to its user."""
     owners = {id: id for id in pairs}
     for node in flow.nodes.values():
-        pick = picked(node)
+        pick = getitem_of(node)
         if pick and pick[0] in pairs and flow.nodes[pick[0]].op == "call_module":
             owners[node.id] = pick[0]
     for node in flow.nodes.values():
@@ -248,7 +252,7 @@ def _owners(flow: Flow, pairs: Pairs) -> dict[str, str]:
 
 
 def _readers(flow: Flow, node: Node) -> Iterator[str]:
-    """The units that a node's signal goes into, nearest first."""
+    """Yield the units that a node's signal goes into, nearest first."""
     queue, seen = list(node.users), set(node.users)
     for id in queue:
         if id in flow.units:

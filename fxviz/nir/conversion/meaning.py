@@ -1,7 +1,7 @@
-"""Compares what each module means with what its NIR node means.
+"""Compares each module's settings with those of its NIR node.
 
-Each pair gets a table of settings on both of its nodes, and a loss for those that differ. A pair
-that cannot be compared is listed as unchecked, with the reason.
+Both nodes of a pair get a table of settings, and settings that differ give a warning. A pair that
+cannot be compared is listed as unchecked, with the reason.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from ..build import Network, network_of
 from ..fields import PRIMITIVES
 from ..libraries import Library, Neuron, library_of
 from . import layers, neurons
-from .layers import Setting, UncheckedError, numbers, shown, worded
+from .layers import Setting, UncheckedError, compare_text, format_values, to_numpy
 from .losses import Loss
 
 _TABLE, _DIFFERS = "Model and NIR", "Differs from the model"
 
 
 class Layer(NamedTuple):
-    """A module's call and its NIR nodes. For one that was traced through, `node` is its last op."""
+    """A module call and its NIR nodes. If the module was traced into ops, `node` is the last op."""
 
     node: Node
     path: str
@@ -48,7 +48,7 @@ class _Step(NamedTuple):
 
 
 def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
-    """Annotates both graphs, in place of an earlier comparison. Each module gives one loss."""
+    """Add the tables and notes to both graphs, replacing earlier ones. Return the differences."""
     for node in (*fx.walk(), *nir.walk()):
         node.blocks = tuple(block for block in node.blocks if block.title != _TABLE)
         node.notes = tuple(note for note in node.notes if note.title not in (_DIFFERS, UNCHECKED))
@@ -69,7 +69,7 @@ def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
         except UncheckedError as reason:
             unchecked.setdefault(subject.id, (layer, str(reason)))
             for node in nodes:
-                node.notes += (Note(UNCHECKED, str(reason), "info"),)
+                node.notes += (public(Note(UNCHECKED, str(reason), "info")),)
             continue
         for node in nodes:
             node.blocks = (_table(rows, step), *node.blocks)
@@ -82,16 +82,18 @@ def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
     for graph in (fx, nir):
         graph.summary.pop(UNCHECKED, None)
         if rows_of:
-            graph.summary[UNCHECKED] = Table(UNCHECKED, rows_of, ("module", "type", "why"))
+            graph.summary[UNCHECKED] = public(Table(UNCHECKED, rows_of, ("module", "type", "why")))
     return losses
 
 
-def beyond_nir(module: Any) -> Iterator[str]:
-    """What a module does that no NIR node can, whichever it is mapped to."""
+def inexpressible_settings(module: Any) -> Iterator[str]:
+    """Describe the settings of a module that no NIR node can express."""
     rows: list[Setting] = []
     try:
         if neuron := _neuron(module):
-            rows += [worded("reset", neuron.reset, "to a fixed voltage")] if neuron.reset else []
+            rows += (
+                [compare_text("reset", neuron.reset, "to a fixed voltage")] if neuron.reset else []
+            )
             rows += neurons.fixed_settings(neuron)
         elif layers.torch_layer(module):
             rows += layers.fixed_settings(module)
@@ -102,7 +104,7 @@ def beyond_nir(module: Any) -> Iterator[str]:
 
 
 def _computing(nodes: tuple[Node, ...]) -> list[Node]:
-    """The NIR nodes that compute something, with nested graphs opened."""
+    """List the NIR nodes that compute something, including those in nested graphs."""
     inside = (inner for node in nodes for graph in node.subgraphs for inner in graph.walk())
     return [node for node in (*nodes, *inside) if not (node.role or node.subgraphs)]
 
@@ -135,17 +137,17 @@ def _compare(
 
 
 def _saved_weights(module: Any, nodes: list[Node]) -> list[Setting]:
-    """A saved document keeps the checksums of weights. This gives those that differ."""
+    """Compare a module's weights with a saved document's checksums, and list those that differ."""
     saved = nodes[0].meta
     if not (layers.torch_layer(module) and hasattr(module, "weight") and "weight" in saved):
         return []
     bias = module.weight.new_zeros(len(module.weight)) if module.bias is None else module.bias
     rows = []
     for name, tensor in (("weight", module.weight), ("bias", bias)):
-        mine = summarise(numbers(tensor, np.float32))
+        mine = summarise(to_numpy(tensor, np.float32))
         if not (saved[name] == mine.digest if name in saved else mine.zeros == mine.size):
             theirs = "other values" if name in saved else "none"
-            rows.append(Setting(name, shown([mine.low, mine.high]), theirs, True))
+            rows.append(Setting(name, format_values([mine.low, mine.high]), theirs, True))
     return rows
 
 
@@ -159,7 +161,7 @@ def _compare_neuron(
     stateful = [node for node in nodes if node.target in neurons.STATEFUL]
     others = [node for node in nodes if node not in stateful]
     if len(nodes) == 1 and others:
-        return [worded("kind", "neuron", layers.kind_of(network.fields[others[0].id]))], None
+        return [compare_text("kind", "neuron", layers.kind_of(network.fields[others[0].id]))], None
     loops = [n for n in others if stateful and n.inputs == [stateful[0].id] == n.users]
     if len(stateful) != 1 or others != loops[:1]:
         raise UncheckedError(f"It became {len(nodes)} NIR nodes, which are not compared as one.")
@@ -174,12 +176,12 @@ def _compare_neuron(
 def _feedback(mine: Any, node: Node | None, network: Network) -> list[Setting]:
     if mine is None or node is None:
         sides = ("none" if side is None else "its own spikes" for side in (mine, node))
-        return [] if mine is node else [worded("feedback", *sides)]
+        return [] if mine is node else [compare_text("feedback", *sides)]
     fields = network.fields[node.id]
     if layers.torch_layer(mine):
         rows = _compare_layer(mine, node, network)
     elif hasattr(mine, "shape") and "weight" in fields.parameters:
-        own = numbers(mine).ravel()
+        own = to_numpy(mine).ravel()
         size = fields.parameters["weight"].shape[-1:] if own.size == 1 else own.shape
         rows = list(layers.compare_weights(np.diag(np.broadcast_to(own, size)), None, fields))
     else:
@@ -188,14 +190,17 @@ def _feedback(mine: Any, node: Node | None, network: Network) -> list[Setting]:
 
 
 def _table(rows: list[Setting], step: _Step | None) -> Table:
-    """What differs comes first."""
+    """Tabulate the settings, with those that differ first."""
     ordered = sorted(rows, key=lambda row: not row.differs)
     cells = tuple((f"{'≠ ' * row.differs}{row.name}", row.model, row.nir) for row in ordered)
     return public(Table(_TABLE, cells, (f"at {step}" if step else "", "model", "NIR")))
 
 
 def _differences(rows: list[Setting], step: _Step | None) -> str:
-    """Such as "stride (model: 2; NIR: 1)". It is empty if nothing differs."""
+    """Describe the settings that differ, as in "stride (model: 2; NIR: 1)", or return "".
+
+    Any advice from the neuron's library follows.
+    """
     differing = [row for row in rows if row.differs]
     parts = [f"{row.name} (model: {row.model}; NIR: {row.nir})" for row in differing]
     text = " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))

@@ -13,7 +13,15 @@ import numpy as np
 
 from ..fields import PRIMITIVES, Fields
 from ..libraries import Neuron
-from .layers import Setting, UncheckedError, aligned, measured, numbers, shown, worded
+from .layers import (
+    Setting,
+    UncheckedError,
+    aligned,
+    compare_numbers,
+    compare_text,
+    format_values,
+    to_numpy,
+)
 
 STATEFUL = ("I", "IF", "LI", "LIF", "CubaLI", "CubaLIF")
 # The settings whose value in NIR depends on the time step.
@@ -25,7 +33,7 @@ _RATE, _VOLTAGE, _FLOAT32 = 1e-4, 1e-5, 2e-7
 
 @np.errstate(all="ignore")
 def stepped(fields: Fields, dt: float) -> Neuron:
-    """A NIR neuron under forward Euler."""
+    """Convert a NIR neuron to its update for one step of forward Euler."""
     p = fields.values
     if missing := [name for name in PRIMITIVES[fields.type].parameters if p.get(name) is None]:
         raise UncheckedError(f"The NIR node's {missing[0]} is missing, or too large to compare.")
@@ -58,47 +66,47 @@ def compare_neurons(model: Neuron, nir: Neuron, dt: float) -> list[Setting]:
     def same_voltage(a: Any, b: Any) -> Any:
         return np.isclose(a * scale, b, _VOLTAGE, 0)
 
-    rows = [worded("output", *("spikes" if each else "voltage" for each in fires))]
+    rows = [compare_text("output", *("spikes" if each else "voltage" for each in fires))]
     if all(fires):
         rows += [
             _reset(model, nir, same_voltage),
-            measured("threshold", model.threshold, nir.threshold, same_voltage),
+            compare_numbers("threshold", model.threshold, nir.threshold, same_voltage),
         ]
     rows.append(_decay("decay", model.decay, nir.decay, dt))
-    if any(numbers(neuron.synaptic_decay).any() for neuron in (model, nir)):
+    if any(to_numpy(neuron.synaptic_decay).any() for neuron in (model, nir)):
         rows.append(_decay("synaptic decay", model.synaptic_decay, nir.synaptic_decay, dt))
-    rows.append(measured("input gain", model.gain, nir.gain, same_gain))
-    if any(numbers(neuron.rest).any() for neuron in (model, nir)):
-        rows.append(measured("resting voltage", model.rest, nir.rest, same_voltage))
+    rows.append(compare_numbers("input gain", model.gain, nir.gain, same_gain))
+    if any(to_numpy(neuron.rest).any() for neuron in (model, nir)):
+        rows.append(compare_numbers("resting voltage", model.rest, nir.rest, same_voltage))
     if scale != 1:
-        rows.append(Setting("unit of voltage", "1", shown(scale)))
+        rows.append(Setting("unit of voltage", "1", format_values(scale)))
     rows += fixed_settings(model)
     if all(fires) and model.fires_at_threshold:
-        # Only a voltage exactly on the threshold tells these apart, which a run shows.
+        # These differ only for a voltage exactly on the threshold, so it is not flagged here.
         rows.append(Setting("fires if", "v >= threshold", "v > threshold"))
     return rows
 
 
 def fixed_settings(model: Neuron) -> Iterator[Setting]:
-    """The settings, but for the reset, that are the same in every NIR neuron."""
+    """Compare the settings that NIR has no field for, other than the kind of reset."""
     if model.threshold is not None:
-        yield worded("reset delay", "one step" if model.late_reset else "none", "none")
+        yield compare_text("reset delay", "one step" if model.late_reset else "none", "none")
         most = model.most_spikes
-        yield worded(
+        yield compare_text(
             "spikes per step", "any number" if most is None else f"up to {most}", "up to 1"
         )
-        if (numbers(model.spike_height) != 1).any():
-            yield Setting("spike height", shown(model.spike_height), "1", True)
-    if model.floor is not None and np.isfinite(numbers(model.floor)).any():
-        yield Setting("lowest voltage", shown(model.floor), "none", True)
+        if (to_numpy(model.spike_height) != 1).any():
+            yield Setting("spike height", format_values(model.spike_height), "1", True)
+    if model.floor is not None and np.isfinite(to_numpy(model.floor)).any():
+        yield Setting("lowest voltage", format_values(model.floor), "none", True)
     for name, text in model.extras:
         yield Setting(name, text, "none", True)
 
 
 def _decay(name: str, model: Any, nir: Any, dt: float) -> Setting:
-    """Where single values differ, each is also given as the time constant that it stands for."""
-    row = measured(name, model, nir, lambda a, b: np.isclose(1 - a, 1 - b, _RATE, _FLOAT32))
-    sides = [np.unique(numbers(each)) for each in (model, nir)]
+    """Compare a decay. If two single values differ, also show each as a time constant."""
+    row = compare_numbers(name, model, nir, lambda a, b: np.isclose(1 - a, 1 - b, _RATE, _FLOAT32))
+    sides = [np.unique(to_numpy(each)) for each in (model, nir)]
     if not row.differs or any(side.size != 1 for side in sides):
         return row
     mine, theirs = (
@@ -110,16 +118,19 @@ def _decay(name: str, model: Any, nir: Any, dt: float) -> Setting:
 
 def _reset(model: Neuron, nir: Neuron, same: Any) -> Setting:
     if model.reset is not None:
-        return Setting("reset", model.reset, f"to {shown(nir.v_reset)}", True)
-    row = measured("reset", model.v_reset, nir.v_reset, same)
+        return Setting("reset", model.reset, f"to {format_values(nir.v_reset)}", True)
+    row = compare_numbers("reset", model.v_reset, nir.v_reset, same)
     return row._replace(model=f"to {row.model}", nir=f"to {row.nir}")
 
 
 def _voltage_scale(model: Neuron, nir: Neuron) -> float:
-    """An export may scale the input and the threshold alike, which leaves the spikes the same."""
+    """Find the factor by which an export scaled both input and threshold, or return 1.
+
+    Such a scaling leaves the spikes the same.
+    """
     ratios = []
     for name in ("threshold", "gain"):
-        pair = aligned(numbers(getattr(model, name)), numbers(getattr(nir, name)))
+        pair = aligned(to_numpy(getattr(model, name)), to_numpy(getattr(nir, name)))
         if pair is None or not pair[0].size:
             return 1.0
         ratios.append(np.ravel(pair[1] / pair[0]))

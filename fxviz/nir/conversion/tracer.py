@@ -15,7 +15,7 @@ _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 def is_primitive(module: nn.Module) -> bool:
-    """Whether no converter looks inside it."""
+    """Whether every converter treats the module as one layer, without tracing into it."""
     home = type(module).__module__
     library = home.startswith(("torch.nn.", "torch.ao.nn.", "snntorch."))
     spiking = library_of(module)
@@ -43,7 +43,7 @@ class _Tracer(fx.Tracer):
 
 
 def trace_to_leaves(model: nn.Module, leaves: set[str]) -> fx.GraphModule:
-    """A model that cannot be traced with a state is traced as its first step, which has none."""
+    """Trace a model. If that fails, trace its first step, with optional states set to None."""
     try:
         return _trace(model, leaves, None)
     except Exception:
@@ -55,7 +55,10 @@ def trace_to_leaves(model: nn.Module, leaves: set[str]) -> fx.GraphModule:
 
 
 def _trace(model: nn.Module, leaves: set[str], fixed: dict[str, None] | None) -> fx.GraphModule:
-    """A childless module that cannot be traced is a leaf too: most neurons branch on state."""
+    """Trace a model, making a leaf of each childless module that fails.
+
+    Most neurons branch on their state, and so cannot be traced.
+    """
     paths = {id(module): path for path, module in model.named_modules()}
     while True:
         tracer = _Tracer(leaves)

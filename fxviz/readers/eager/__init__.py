@@ -1,12 +1,13 @@
-"""Gets a graph from anything that can be called: by export, by symbolic tracing, or by running it.
+"""Gets a graph from a module or function, by export, by symbolic tracing or by running it.
 
-`capture` chooses among the three. The tracers are torch's, and live in `fx/`. Running is ours:
+    doc = fxviz.load(model, example_inputs=(x,), capture="run")
 
-- `run` makes one real call under two of torch's modes, and puts everything back afterwards.
-- `tape` turns each op that the modes see into a node of an `fx.Graph`.
-- `memory` knows which node made each tensor, and which writes have reached it since.
-- `places` knows which module and which line are running.
-- `failures` says in words why a tracer or the model failed, and marks the node.
+`capture` chooses among the three, and `tracing` calls torch's two tracers. Running works like this:
+
+    run      calls the model once, and restores its state afterwards.
+    modes    intercepts each op, and each value that Python reads from a tensor.
+    tape     turns each op into a node of an `fx.Graph`, and tracks in-place writes.
+    places   tracks which module and which line are running.
 
 The result is an ordinary FX graph, which the FX reader then reads like any other.
 """

@@ -1,7 +1,6 @@
-"""Chooses how to get a model's graph, and says what was done where it is not what was hoped.
+"""Chooses how to capture a model's graph, and warns when it falls back to another way.
 
-`auto` tries `torch.export`, then `symbolic_trace`, and then runs the model. The order keeps the
-graph and the ids of every model that a tracer takes.
+`capture="auto"` tries `torch.export`, then `symbolic_trace`, and then runs the model.
 """
 
 from __future__ import annotations
@@ -29,7 +28,7 @@ _TRY_RUNNING = 'Pass capture="run" to record one real call instead.'
 
 
 def is_model(source: Any, request: Request) -> bool:
-    """Whether a source must be captured. A GraphModule is, only where `capture` asks for it."""
+    """Whether a source needs capturing. A GraphModule does only if `capture=` names a way."""
     if has_graph(source):
         return request.capture != "auto"
     is_graph = isinstance(source, type | torch.export.ExportedProgram | tuple)
@@ -38,7 +37,7 @@ def is_model(source: Any, request: Request) -> bool:
 
 @outside_modes()
 def capture(source: Any, request: Request) -> Graph:
-    """The graph of a module, function or method."""
+    """Capture the graph of a module, function or method."""
     request.use("capture", "example_inputs", "example_kwargs")
     model = _unwrapped(source)
     if not request.has_examples:
@@ -46,7 +45,7 @@ def capture(source: Any, request: Request) -> Graph:
     if request.capture == "run":
         return _read_run(model, run_once(model, request), None)
     if request.capture == "auto":
-        return _auto(model, request, _refusal(source, model))
+        return _auto(model, request, _why_untraceable(source, model))
     if request.capture == "export" and not isinstance(model, torch.nn.Module):
         raise FxvizError(f"{_not_a_module(model)} {_TRY_RUNNING}")
     try:
@@ -67,7 +66,7 @@ def capture(source: Any, request: Request) -> Graph:
 
 
 def _unwrapped(source: Any) -> Any:
-    """What `torch.compile` and DDP wrapped. DDP's own `forward` would wait for the other ranks."""
+    """Unwrap `torch.compile` and DDP. DDP's own `forward` would wait for the other ranks."""
     inner = uncompiled(source)
     if isinstance(inner, torch.nn.parallel.DistributedDataParallel):
         inner = inner.module
@@ -93,8 +92,8 @@ def _not_a_module(model: Any) -> str:
     return f"torch.export takes only an nn.Module, which {name_of(model)} is not."
 
 
-def _refusal(source: Any, model: Any) -> str | None:
-    """Why no tracer is worth trying."""
+def _why_untraceable(source: Any, model: Any) -> str | None:
+    """Say why neither tracer can take the model, or return None if one may."""
     if not isinstance(model, torch.nn.Module):
         return _not_a_module(model)
     if isinstance(uncompiled(source), torch.nn.parallel.DistributedDataParallel):
@@ -112,7 +111,7 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
     run = functools.cache(lambda: run_once(model, request))
     if refusal:
         return _read_run(model, run(), Cause(refusal))
-    # Export finds that it cannot return a cache only once it has traced the whole model.
+    # Run the model first, since export would trace all of it before refusing a KV cache.
     results = run().convention.results if _may_return_cache(model, request) else None
     if results and results.records:
         returned = results.records[0].__name__
@@ -142,7 +141,7 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
 
 
 def _may_return_cache(model: torch.nn.Module, request: Request) -> bool:
-    """`transformers` models say so in their config."""
+    """Whether a `transformers` model is set to return its KV cache."""
     configured = getattr(getattr(model, "config", None), "use_cache", False)
     return request.kwargs.get("use_cache", configured) is True
 

@@ -1,4 +1,4 @@
-"""Every private name of torch that capture by running needs. Each has a test of its own."""
+"""The private names of torch that capture by running needs. Each has a test."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from ...fx.compat import MODULES, TorchDispatchMode, table
 
 
 class LeanDispatchMode(TorchDispatchMode):
-    """For use while nothing is compiled. It lacks the wrapper that hides each op from Dynamo."""
+    """A dispatch mode without the slow wrapper that hides each op from Dynamo.
+
+    Use it only while nothing compiles.
+    """
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -19,12 +22,12 @@ class LeanDispatchMode(TorchDispatchMode):
 
 
 def below_autograd() -> AbstractContextManager[Any]:
-    """In this context a dispatch mode sees `linear` whole, and not as `t` and `addmm`."""
+    """Skip autograd's dispatch, so that a mode sees `linear` whole and not as `t` and `addmm`."""
     return torch._C._AutoDispatchBelowAutograd()
 
 
 def uncompiled(source: Any) -> Any:
-    """What `torch.compile` wrapped, or the source itself."""
+    """Return what `torch.compile` wrapped, or the source itself if it is not compiled."""
     if isinstance(source, torch.nn.Module):
         return source._orig_mod if "_orig_mod" in table(source, MODULES) else source
     return getattr(source, "_torchdynamo_orig_callable", source)

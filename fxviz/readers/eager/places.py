@@ -1,4 +1,4 @@
-"""Which module and which of the user's lines are running, in the forms that FX's `meta` uses."""
+"""Tracks the running module and source line, as FX's `nn_module_stack` and `stack_trace`."""
 
 from __future__ import annotations
 
@@ -32,34 +32,35 @@ _PASSES_ALL = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def is_users(code: CodeType) -> bool:
-    """Whether this is neither torch's code nor ours."""
+    """Whether code belongs to the user, and not to torch or fxviz."""
     return not code.co_filename.startswith((_OURS, _TORCH, "<frozen", "<eval_with_key>"))
 
 
-def _tells_the_place(code: CodeType) -> bool:
-    """A decorator's wrapper takes `*args, **kwargs`, and tells a reader nothing."""
+def _is_worth_showing(code: CodeType) -> bool:
+    """Whether a frame is worth showing. A decorator's `*args, **kwargs` wrapper is not."""
     if code.co_name != "forward":
         return is_users(code) and code.co_flags & _PASSES_ALL != _PASSES_ALL
     return is_users(code) or code.co_filename.startswith(_LAYERS)
 
 
 def stack_text(lines: Iterable[tuple[CodeType, int]]) -> str:
-    """Outermost first, as `traceback` prints them."""
+    """Format frames as `traceback` does, outermost first."""
     return "".join(
         f'  File "{code.co_filename}", line {line}, in {code.co_name}\n'
         f"    {linecache.getline(code.co_filename, line).strip()}\n"
         for code, line in lines
-        if _tells_the_place(code)
+        if _is_worth_showing(code)
     )
 
 
-class Lines:
-    """The stack between the frame that calls the model and the op that is running."""
+class LineTracker:
+    """Formats the stack between the call of the model and the op that is running."""
 
     def __init__(self) -> None:
-        # The frame of each call of a module, and the text down to it, so that few are walked.
+        # Each running module's frame, with the stack's text down to it, so that few frames are
+        # walked.
         self.calls: list[tuple[FrameType | None, str]] = [(None, "")]
-        # The code objects are held beside each text, so that their ids stay theirs.
+        # Each cached text keeps its code objects alive, so that the ids in its key are not reused.
         self._texts: dict[tuple[Any, ...], tuple[str, Any]] = {}
 
     def now(self) -> str:
@@ -76,17 +77,17 @@ class Lines:
         return found[0]
 
 
-class Modules:
-    """Follows the calls of modules in this thread."""
+class ModuleTracker:
+    """Tracks the stack of modules that are running in this thread."""
 
-    def __init__(self, state: State, lines: Lines) -> None:
+    def __init__(self, state: State, lines: LineTracker) -> None:
         self.state, self.lines = state, lines
         self.stack: ModuleStack = {}
         # The last exception that left a module, and the stack where it was raised.
         self.unwound: tuple[BaseException | None, ModuleStack] = (None, {})
         self._outer: list[ModuleStack] = []
         self._calls: Counter[str] = Counter()
-        self._strangers: Counter[str] = Counter()
+        self._unknown_modules: Counter[str] = Counter()
         self._thread = threading.get_ident()
         self._handling = sys.exc_info()[1]
 
@@ -109,9 +110,9 @@ class Modules:
         self.lines.calls.append((sys._getframe(1), self.lines.now()))
         path = self.state.names.get(id(module))
         if path is None:
-            path = self._meet(module)
+            path = self._name_new_module(module)
         if args and isinstance(module, LazyModuleMixin) and module.has_uninitialized_params():
-            with outside_modes():  # Making its weights is not part of what the model computes.
+            with outside_modes():  # Initialising lazy weights is not part of the graph.
                 for tensor in (*module.parameters(), *module.buffers()):
                     if not is_lazy(tensor):
                         self.state.backups.save(tensor)
@@ -121,12 +122,12 @@ class Modules:
         key = f"{path}@{call}" if call else path
         self.stack = {**self.stack, key: (path, class_name(type(module)))}
 
-    def _meet(self, module: torch.nn.Module) -> str:
-        """A module that could not be reached before the call is named after its class."""
+    def _name_new_module(self, module: torch.nn.Module) -> str:
+        """Name a module that was not found before the run after its class, and return that path."""
         outer = next(reversed(self.stack.values()), ("",))[0]
         name = f"{outer}.{type(module).__name__}".lstrip(".")
-        count = self._strangers[name]
-        self._strangers[name] += 1
+        count = self._unknown_modules[name]
+        self._unknown_modules[name] += 1
         path = f"{name}_{count}" if count else name
         with outside_modes():
             self.state.keep(module, path)

@@ -1,4 +1,4 @@
-"""Makes one real call of a model, and gives the graph of its ops."""
+"""Calls a model once, and returns the graph of the ops that ran."""
 
 from __future__ import annotations
 
@@ -25,11 +25,11 @@ from ...model.errors import FxvizError, check_limit, limit, one_line
 from ...model.parts import Note
 from ...model.request import Request
 from .compat import below_autograd
-from .modes import Functions, Ops
+from .modes import FunctionMode, OpMode
 from .places import is_users, stack_text
 from .tape import Tape, TooManyNodes
 
-# The kinds of result that put work off, and how to have it done.
+# Maps each kind of lazy result to an example of how to consume it.
 _LAZY: dict[type, str] = {
     Iterator: "such as lambda x: list(model(x))",
     Awaitable: "such as lambda x: asyncio.run(model(x))",
@@ -38,7 +38,7 @@ _LAZY: dict[type, str] = {
 
 
 class EagerRun(NamedTuple):
-    """The graph of one call, and what was learned beside it."""
+    """The graph of one call, with its weights, calling convention, notes and any failure."""
 
     graph: fx.Graph
     owner: torch.nn.Module
@@ -51,21 +51,24 @@ class EagerRun(NamedTuple):
 
 
 def raised(message: str, *inputs: Any) -> NoReturn:
-    """As a node, it stands where the model's own Python raised an error."""
+    """Raise again what the model's Python code raised. This is the target of the failing node."""
     raise RuntimeError(message)
 
 
 def name_of(model: Any) -> str:
-    """What messages call a model."""
+    """Return the model's name for use in messages."""
     function = getattr(model, "func", model) if isinstance(model, functools.partial) else model
     return str(getattr(function, "__name__", None) or type(function).__name__)
 
 
 def run_once(model: Callable[..., Any], request: Request) -> EagerRun:
-    """Raises FxvizError if the inputs do not fit, a result is lazy, or there are too many nodes."""
+    """Record one call of a model.
+
+    Raise FxvizError if the inputs do not fit, a result is lazy, or there are too many nodes.
+    """
     try:
         run = _attempt(model, request, autograd=False)
-        # Ops are seen whole only below autograd, where a model that takes gradients cannot run.
+        # The first attempt skips autograd to see ops whole. Retry if the model needs gradients.
         if run.failure and "grad" in run.failure[1]:
             again = _attempt(model, request, autograd=True)
             run = (
@@ -84,11 +87,11 @@ def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> Eag
         tensors, inputs = flatten((args, kwargs))
         for name, tensor in zip(_input_names(model, args, kwargs), tensors, strict=True):
             tape.add_input(name, tensor)
-        ops, nest, failure = Ops(tape), None, None
+        ops, nest, failure = OpMode(tape), None, None
         results: list[torch.Tensor] = []
         tape.lines.calls = [(sys._getframe(), "")]
         try:
-            with _eagerly(autograd), tape.modules.followed(), Functions(tape), ops:
+            with _eagerly(autograd), tape.modules.followed(), FunctionMode(tape), ops:
                 returned = model(*args, **kwargs)
         except Exception as error:
             if isinstance(error, TypeError):
@@ -129,7 +132,7 @@ def _eagerly(autograd: bool) -> Iterator[None]:
 
 
 def _distinct(inputs: Any) -> Any:
-    """A tensor that is passed twice is two inputs, as in `attention(x, x, x)`."""
+    """Replace a repeated tensor with views, so that `attention(x, x, x)` has three inputs."""
     seen: set[int] = set()
 
     def once(tensor: torch.Tensor) -> torch.Tensor:
@@ -143,7 +146,10 @@ def _distinct(inputs: Any) -> Any:
 
 
 def _keep_model(state: State, model: Any, args: Any, kwargs: Any) -> None:
-    """A function that uses just one model gives that model's modules their own paths."""
+    """Back up the state of the model and its inputs.
+
+    If a function uses only one model, that model's modules keep their own paths.
+    """
     if isinstance(model, types.FunctionType | functools.partial):
         probe = State()
         probe.keep((model, args, kwargs))
@@ -173,7 +179,7 @@ def _input_names(model: Any, args: Any, kwargs: Any) -> list[str]:
     names: list[str] = []
     given: list[Any] = []
     for name, value in _named_arguments(model, args, kwargs):
-        # Flattened along with those before it, since an object that comes twice counts once.
+        # Flatten it with the earlier arguments, since an object that comes twice counts once.
         given.append(value)
         count = len(flatten(given)[0]) - len(names)
         bare = isinstance(value, torch.Tensor)
@@ -182,7 +188,7 @@ def _input_names(model: Any, args: Any, kwargs: Any) -> list[str]:
 
 
 def check_fit(model: Any, request: Request) -> None:
-    """Raises FxvizError unless the examples fit the model's signature."""
+    """Raise FxvizError unless the example inputs fit the model's signature."""
     signature, args, kwargs = _signature(model), request.args, request.kwargs
     try:
         if signature:
@@ -198,7 +204,7 @@ def check_fit(model: Any, request: Request) -> None:
         ) from None
 
 
-def _failing_node(tape: Tape, ops: Ops, error: Exception) -> fx.Node:
+def _failing_node(tape: Tape, ops: OpMode, error: Exception) -> fx.Node:
     failure = ops.failure
     if failure and failure.error in (error, error.__cause__, error.__context__):
         return tape.call(failure.op, short_name(failure.op), *failure[2:])
@@ -216,11 +222,13 @@ def _failing_node(tape: Tape, ops: Ops, error: Exception) -> fx.Node:
 
 
 def _owner(tape: Tape) -> torch.nn.Module:
-    """A module that has the graph's weights under their names. It copies none of them."""
+    """Build a module that holds the graph's weights under their names, without copying them."""
     owner = torch.nn.Module()
     for target, (value, alias) in tape.attributes.items():
         is_buffer = id(value) in tape.state.buffers
-        if isinstance(value, torch.Tensor) and is_lazy(value):  # The model's own is empty again.
+        if isinstance(value, torch.Tensor) and is_lazy(
+            value
+        ):  # The lazy weight was reset after the run.
             value = alias if is_buffer else torch.nn.Parameter(alias)
         hold(owner, target, value, is_buffer)
     return owner

@@ -1,8 +1,8 @@
 """Builds an `fx.Graph` from the ops of one run, as they happen.
 
-Tensors are held weakly, so the model frees its activations as it always does. A write through one
-view changes every other view of the same storage. Each storage therefore keeps its list of
-writes, and each tensor keeps how many of them its node already accounts for.
+Tensors are held weakly, so the model frees its activations as usual. A write through one view
+changes every other view of the same storage. Each storage therefore keeps a list of its writes, and
+each tensor keeps how many of them its node already accounts for.
 """
 
 from __future__ import annotations
@@ -26,11 +26,11 @@ from ...fx.weights import checksum_of, free_target
 from ...model.errors import limit
 from ...model.parts import Note
 from ...model.privacy import public
-from .places import Lines, Modules, ModuleStack
+from .places import LineTracker, ModuleStack, ModuleTracker
 
 
 class Region(NamedTuple):
-    """The bytes that a tensor covers: an offset, and a count and a step for each dimension."""
+    """The bytes that a tensor covers: its offset, (size, stride) pairs and item size."""
 
     start: int
     steps: tuple[tuple[int, int], ...]
@@ -38,7 +38,7 @@ class Region(NamedTuple):
 
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Region | None:
-        """None where the tensor has no strides."""
+        """Return a tensor's region, or None if it has no strides."""
         if tensor.is_nested or storage_of(tensor) is None:
             return None
         width = tensor.element_size()
@@ -47,14 +47,14 @@ class Region(NamedTuple):
         return cls(int(tensor.storage_offset()) * width, steps, width)
 
     def span(self, period: int | None) -> tuple[int, int]:
-        """Its first byte and the one past its last, within each `period` of bytes if given."""
+        """Return the first byte and the one past the last, modulo `period` if that is given."""
         start = self.start % period if period else self.start
         moving = (n * step - step for n, step in self.steps if not period or step % period)
         return start, start + sum(moving) + self.width
 
 
 def may_overlap(first: Region | None, second: Region | None) -> bool:
-    """False only where that is sure, as for two slices of one tensor along any dimension."""
+    """Whether two regions may share a byte. Disjoint slices along any dimension do not."""
     if first is None or second is None:
         return True
     for period in (None, *{step for _, step in first.steps + second.steps if step}):
@@ -64,58 +64,68 @@ def may_overlap(first: Region | None, second: Region | None) -> bool:
     return True
 
 
-class Block:
-    """One storage."""
+class StorageRecord:
+    """The writes to one storage during the run."""
 
     __slots__ = ("checksum", "first", "holder", "is_new", "writes")
 
     def __init__(self, holder: Any, is_new: bool) -> None:
         self.holder = weakref.ref(holder)
-        # Whether an op of this run made it. Writes to any other must be undone.
+        # Whether an op of this run allocated it. Writes to older storages must be undone.
         self.is_new = is_new
         self.writes: list[tuple[fx.Node, Region | None]] = []
-        # The node of the first tensor that was seen in it.
+        # The node of the first tensor that used this storage.
         self.first: fx.Node | None = None
-        # Set once NumPy has been given the memory, and can write to it unseen.
+        # Set once NumPy shares the memory, to detect writes that torch does not see.
         self.checksum: int | None = None
 
 
-class Origin:
-    """The node that stands for one tensor, as of the first `writes` writes to its block."""
+class TensorRecord:
+    """The node that stands for a tensor, after the first `writes` writes to its storage."""
 
     __slots__ = ("block", "node", "tensor", "writes")
 
-    def __init__(self, tensor: torch.Tensor, node: fx.Node, block: Block, writes: int) -> None:
+    def __init__(
+        self, tensor: torch.Tensor, node: fx.Node, block: StorageRecord, writes: int
+    ) -> None:
         self.tensor, self.node, self.block, self.writes = weakref.ref(tensor), node, block, writes
 
 
-class Memory:
-    """Python gives a freed object's id() to another, so each lookup checks a weak reference."""
+class TensorTable:
+    """Maps live tensors to their nodes, and storages to their writes.
+
+    Python reuses the id() of a freed object, so each lookup checks a weak reference.
+    """
 
     def __init__(self) -> None:
-        self._origins: dict[int, Origin] = {}
-        self._blocks: dict[int, Block] = {}
+        self._origins: dict[int, TensorRecord] = {}
+        self._blocks: dict[int, StorageRecord] = {}
 
-    def origin(self, tensor: torch.Tensor) -> Origin | None:
+    def origin(self, tensor: torch.Tensor) -> TensorRecord | None:
         found = self._origins.get(id(tensor))
         return found if found is not None and found.tensor() is tensor else None
 
-    def block_of(self, storage: Any) -> Block | None:
+    def block_of(self, storage: Any) -> StorageRecord | None:
         found = self._blocks.get(id(storage))
         return found if found is not None and found.holder() is storage else None
 
-    def block(self, tensor: torch.Tensor, is_new: bool) -> Block:
-        """The block of a tensor. `is_new` counts only if it has not been seen before."""
+    def block(self, tensor: torch.Tensor, is_new: bool) -> StorageRecord:
+        """Find or create the record of a tensor's storage.
+
+        `is_new` applies only to a new record.
+        """
         storage = storage_of(tensor)
         holder = tensor if storage is None else storage
         found = self.block_of(holder)
         if found is None:
-            found = self._blocks[id(holder)] = Block(holder, is_new)
+            found = self._blocks[id(holder)] = StorageRecord(holder, is_new)
         return found
 
-    def bind(self, tensor: torch.Tensor, node: fx.Node, block: Block, writes: int) -> Origin:
+    def bind(
+        self, tensor: torch.Tensor, node: fx.Node, block: StorageRecord, writes: int
+    ) -> TensorRecord:
         block.first = block.first or node
-        origin = self._origins[id(tensor)] = Origin(tensor, node, block, writes)
+        origin = self._origins[id(tensor)] = TensorRecord(tensor, node, block, writes)
         return origin
 
 
@@ -123,9 +133,9 @@ aten = torch.ops.aten
 
 _LITERALS = frozenset({type(None), bool, int, float, complex, str})
 _LITERALS |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
-# Past this many writes that a tensor has not caught up with, its views are made from them all.
+# A view of a tensor normally ignores pending writes. Past this many, they are applied first.
 _MOST_PENDING = 32
-_RETURNED = public(
+_FROM_OUTSIDE = public(
     Note(
         "From outside torch",
         "Python or NumPy made this value during the run. It is a constant here, and what it was "
@@ -136,11 +146,14 @@ _RETURNED = public(
 
 
 class TooManyNodes(BaseException):
-    """Not an Exception, so that the model cannot catch it and go on."""
+    """Stops the run at the node limit. It is not an Exception, so the model cannot catch it."""
 
 
 def after_write(tensor: torch.Tensor, *writes: Any) -> torch.Tensor:
-    """The same tensor. As a node, it gives later users an edge from writes made through a view."""
+    """Return the tensor unchanged.
+
+    As a node, it links later users to writes made through a view.
+    """
     return tensor
 
 
@@ -149,32 +162,33 @@ def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
 
 
 class Tape:
-    """The graph so far, and what its `get_attr` nodes stand for."""
+    """The graph that is being recorded, and the values of its `get_attr` nodes."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.graph = fx.Graph()
-        self.memory, self.lines = Memory(), Lines()
-        self.modules = Modules(state, self.lines)
-        # By dotted name: the object, and an alias of its memory as it was when first used.
+        self.memory, self.lines = TensorTable(), LineTracker()
+        self.modules = ModuleTracker(state, self.lines)
+        # Maps a dotted name to the object, and to an alias of its memory from its first use.
         self.attributes: dict[str, tuple[Any, Any]] = {}
         self.notes: dict[fx.Node, list[Note]] = defaultdict(list)
         # For each node whose value Python read, the stacks at which it did.
         self.reads: dict[fx.Node, list[str]] = defaultdict(list)
-        self._room = limit("NODES")
+        self._nodes_left = limit("NODES")
         self._names: Counter[str] = Counter()
         self._generators: dict[int, fx.Node] = {}
         self._values: dict[Any, Any] = {}
         self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
 
     def add(self, op: str, target: Any, name: str, args: Any = (), kwargs: Any = None) -> fx.Node:
-        self._room -= 1
-        if self._room < 0:
+        self._nodes_left -= 1
+        if self._nodes_left < 0:
             raise TooManyNodes
         count = self._names[name]
         self._names[name] += 1
         node = self.graph.create_node(op, target, name=f"{name}_{count}" if count else name)
-        # Set afterwards, since `create_node` spends longer checking arguments than an op takes.
+        # Set the arguments afterwards, since `create_node` takes longer to check them than an op
+        # runs.
         node.args = args
         if kwargs:
             node.kwargs = kwargs
@@ -188,7 +202,7 @@ class Tape:
         kwargs: Any = None,
         place: tuple[str, ModuleStack] | None = None,
     ) -> fx.Node:
-        """A node at the line and in the module that are running, unless `place` gives others."""
+        """Add a call node with the current line and module stack, or with those in `place`."""
         node = self.add("call_function", target, name, args, kwargs)
         trace, stack = place or (self.lines.now(), self.modules.stack)
         node.meta["stack_trace"], node.meta["nn_module_stack"] = trace, stack
@@ -200,14 +214,14 @@ class Tape:
             node.target = node.name
         self._bind_outer(tensor, node)
 
-    def origin(self, tensor: torch.Tensor) -> Origin:
-        """What stands for a tensor. One that no op has made becomes a weight or a constant."""
-        origin = self.memory.origin(tensor) or self._adopt(tensor)
+    def origin(self, tensor: torch.Tensor) -> TensorRecord:
+        """Find a tensor's node. A tensor that no op produced becomes a weight or a constant."""
+        origin = self.memory.origin(tensor) or self._add_unseen(tensor)
         block = origin.block
         if block.checksum is not None and block.checksum != _checksum(block.holder()):
             # NumPy wrote into the memory that it was given.
             node = self.constant(tensor.clone())
-            self.notes[node].append(_RETURNED)
+            self.notes[node].append(_FROM_OUTSIDE)
             copy = self.call(aten.clone.default, "clone", (node,))
             copy.meta["val"] = node.meta["val"]
             block.checksum = _checksum(block.holder())
@@ -215,7 +229,10 @@ class Tape:
         return origin
 
     def current(self, tensor: torch.Tensor, only_viewed: bool = False) -> fx.Node:
-        """The node of a tensor's present value. Taking a view reads none of that value."""
+        """Return the node for a tensor's current value, including any writes through its views.
+
+        Pass `only_viewed` if the op only takes a view, and so does not read the value.
+        """
         origin = self.origin(tensor)
         writes = origin.block.writes
         pending = len(writes) - origin.writes
@@ -229,7 +246,7 @@ class Tape:
         return origin.node
 
     def argument(self, value: Any, only_viewed: bool = False) -> Any:
-        """An op's argument, with a node for each tensor or other object in it."""
+        """Convert an op's argument, replacing each tensor or other object with a node."""
         if type(value) in _LITERALS:
             return value
         if isinstance(value, torch.Tensor):
@@ -250,12 +267,12 @@ class Tape:
             return self.call(_storage, "storage", (whole,))
         return self.constant(value, "object")
 
-    def add_results(self, node: fx.Node, result: Any, inputs: Sequence[Origin]) -> None:
-        """Let `node` stand for what its op returned. Each of several results gets a `getitem`."""
+    def add_results(self, node: fx.Node, result: Any, inputs: Sequence[TensorRecord]) -> None:
+        """Bind an op's results to `node`. Each of several results gets a `getitem`."""
         node.meta["val"] = self.value(result)
         if isinstance(result, torch.Tensor):
             block = self.memory.block(result, is_new=True)
-            # A view is as far behind with the writes as the tensor that it was taken from.
+            # A view has the same pending writes as the tensor that it was taken from.
             behind = next((i.writes for i in inputs if i.block is block), len(block.writes))
             self.memory.bind(result, node, block, behind)
         elif isinstance(result, list | tuple):
@@ -275,7 +292,9 @@ class Tape:
             block.checksum = _checksum(block.holder())
 
     def add_read(self, tensor: torch.Tensor, how: str, shares_memory: bool = False) -> None:
-        """Python took a tensor's value, so what follows may hold for this run alone."""
+        """Note that Python read a tensor's value, so the rest of the graph may hold only for this
+        run.
+        """
         node, trace = self.current(tensor), self.lines.now()
         if trace not in self.reads[node]:
             self.reads[node].append(trace)
@@ -293,15 +312,15 @@ class Tape:
             block.checksum = _checksum(block.holder())
 
     def add_fresh(self, tensor: torch.Tensor) -> None:
-        """For what `torch.tensor` or `from_numpy` made. Each run of the graph gets its own copy."""
+        """Record what `torch.tensor` or `from_numpy` made, as a constant that each run copies."""
         held = self.constant(tensor.clone())
         node = self.call(aten.lift_fresh_copy.default, "lift_fresh_copy", (held,))
         node.meta["val"] = held.meta["val"]
         # A NumPy array's memory may belong to the model.
         self.memory.bind(tensor, node, self.memory.block(tensor, is_new=False), 0)
         if self.reads:
-            self.notes[held].append(_RETURNED)
-            self.notes[node].append(_RETURNED)
+            self.notes[held].append(_FROM_OUTSIDE)
+            self.notes[node].append(_FROM_OUTSIDE)
 
     def constant(self, value: Any, kind: str = "tensor") -> fx.Node:
         name = f"_{kind}_constant{len(self.attributes)}"
@@ -311,7 +330,7 @@ class Tape:
         return node
 
     def value(self, value: Any) -> Any:
-        """What `meta["val"]` holds: a fake tensor, which has the shape and none of the numbers."""
+        """Build a value for `meta["val"]`, with a fake tensor in place of each real one."""
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         if not isinstance(value, torch.Tensor):
@@ -339,11 +358,11 @@ class Tape:
             node.meta["val"] = self.value(value)
         return node
 
-    def _bind_outer(self, tensor: torch.Tensor, node: fx.Node) -> Origin:
+    def _bind_outer(self, tensor: torch.Tensor, node: fx.Node) -> TensorRecord:
         node.meta["val"] = self.value(tensor)
         return self.memory.bind(tensor, node, self.memory.block(tensor, is_new=False), 0)
 
-    def _adopt(self, tensor: torch.Tensor) -> Origin:
+    def _add_unseen(self, tensor: torch.Tensor) -> TensorRecord:
         path = self.state.names.get(id(tensor))
         if path and path not in self.attributes:
             is_buffer = id(tensor) in self.state.buffers
@@ -358,11 +377,13 @@ class Tape:
         self.state.keep(tensor)
         node = self.constant(tensor)
         if self.reads:
-            self.notes[node].append(_RETURNED)
+            self.notes[node].append(_FROM_OUTSIDE)
         return self._bind_outer(tensor, node)
 
     def _alias(self, tensor: torch.Tensor, first: fx.Node) -> fx.Node | None:
-        """`.data`, `nn.Parameter(x)` and `as_subclass` make new tensors with no op."""
+        """Make a node for a view that no op created, as by `.data`, `nn.Parameter` or
+        `as_subclass`.
+        """
         value = self.value(tensor)
         if value is None or getattr(first.meta["val"], "dtype", None) != tensor.dtype:
             return None

@@ -1,4 +1,4 @@
-"""Gets a graph from one of torch's tracers, or says why the tracer failed and at which node."""
+"""Calls `torch.export` and `symbolic_trace`, and explains why and where they fail."""
 
 from __future__ import annotations
 
@@ -26,23 +26,24 @@ from ...model.privacy import public
 from ...model.request import Request
 from .places import is_users, stack_text
 
-_PATIENCE_SECONDS = 3.0
-# torch's tracers patch `nn.Module` for the whole process, and so does our hold on stderr.
+_PROGRESS_AFTER_SECONDS = 3.0
+# torch's tracers patch `nn.Module` for the whole process, and stderr is redirected for all of it
+# too.
 _TRACING = threading.RLock()
 
 
 class AssignsBuffer(Exception):
-    """`symbolic_trace` has no node for `self.steps = self.steps + 1`."""
+    """The model assigns to a buffer, which `symbolic_trace` cannot record."""
 
 
 def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
-    """Raises what `torch.export` raises."""
-    import_compiler()  # Those seconds are not this model's.
+    """Export a model and leave it unchanged. Errors from `torch.export` pass through."""
+    import_compiler()  # Keep the import time out of the progress line.
 
     args, kwargs = request.args, request.kwargs
     progress = _progress(type(model).__name__)
     with _TRACING, progress, _held_stderr(), quiet_failures(), restored(model) as state:
-        # Export stands in for parameters and buffers, but writes to other tensors for real.
+        # Export fakes parameters and buffers, but writes to other tensors for real.
         for tensor in state.loose:
             state.backups.save(tensor)
         state.keep((args, kwargs))
@@ -50,7 +51,7 @@ def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedPro
 
 
 def trace_symbolically(model: Any) -> fx.GraphModule:
-    """Raises what `fx.Tracer` raises."""
+    """Trace a model and leave it unchanged. Errors from `fx.Tracer` pass through."""
     tracer = fx.Tracer()
     tracer.proxy_buffer_attributes = True
     tracer.record_stack_traces = True
@@ -66,7 +67,7 @@ def trace_symbolically(model: Any) -> fx.GraphModule:
 
 @contextlib.contextmanager
 def _held_stderr() -> Iterator[None]:
-    """A failing export prints its whole partial graph. What a sound one prints is passed on."""
+    """Print stderr only on success, since a failing export prints its whole graph there."""
     with contextlib.redirect_stderr(held := io.StringIO()):
         yield
     print(held.getvalue(), end="", file=sys.stderr)
@@ -74,11 +75,11 @@ def _held_stderr() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _progress(name: str) -> Iterator[None]:
-    """After a few seconds, counts them on one line of stderr."""
+    """Show the elapsed seconds on stderr, once an export has taken more than a few."""
     done, start, stream = threading.Event(), time.monotonic(), sys.stderr
 
     def count() -> None:
-        if done.wait(_PATIENCE_SECONDS):
+        if done.wait(_PROGRESS_AFTER_SECONDS):
             return
         while True:
             seconds = time.monotonic() - start
@@ -97,7 +98,7 @@ def _progress(name: str) -> Iterator[None]:
         thread.join()
 
 
-# What export's commonest errors mean, by a phrase of their class or message.
+# Maps a phrase in export's most common errors to a plain explanation.
 _MEANINGS = {
     "DataDependent": "The code needs the value of a tensor, as a branch or a loop on data does.",
     ".numpy()": "The code hands a tensor to NumPy.",
@@ -106,17 +107,17 @@ _MEANINGS = {
 
 
 class Cause(NamedTuple):
-    """Why export refuses a model."""
+    """The reason that export refuses a model."""
 
     text: str
     # The user's frames at the failure, outermost first.
     frames: list[Frame] = []
-    # Whether it is what the model returns that export refuses.
+    # Whether export refuses what the model returns.
     in_results: bool = False
 
     @property
     def where(self) -> str:
-        """A sentence that gives the user's line, or nothing."""
+        """A sentence that gives the user's line, or "" if that is unknown."""
         if not self.frames:
             return ""
         frame = self.frames[-1]
@@ -139,7 +140,7 @@ def cause_of(error: BaseException) -> Cause:
 
 
 def mark_cause(graph: Graph, cause: Cause, reads: Mapping[Any, list[str]]) -> None:
-    """Puts a note on the node at the line where export stopped, or on the nearest before it."""
+    """Add a note to the node at the line where export stopped, or to the nearest one before it."""
     node = _node_at(graph, cause.frames, reads) if cause.frames else None
     if node is None and cause.in_results:
         node = graph.nodes[-1]
@@ -154,7 +155,7 @@ def _node_at(graph: Graph, frames: list[Frame], reads: Mapping[Any, list[str]]) 
 
     calls = [node for node in graph.nodes if node.op.startswith("call_")]
     for frame in reversed(frames):
-        # `if flag:` runs no op. It reads one that an earlier line made.
+        # `if flag:` runs no op, so look for the node whose value that line read.
         for live, traces in reads.items():
             if any(at(frame, parse_frames(trace)) for trace in traces):
                 return graph.find(live)

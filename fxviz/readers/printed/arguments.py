@@ -1,10 +1,8 @@
-"""Reads printed arguments as the plain values, Refs and Texts that a Node holds.
+"""Parses printed arguments into the plain values, Refs and Texts that a Node holds.
 
-The usual statement, a call with flat arguments, has a reader that is faster than `ast`.
-
-The arguments are cut at their commas. Each piece is a variable, a flat list, or a literal whose
-value `ast` has worked out before. Any other statement is left to `statements.py`, which gives the
-same result for these too.
+`Arguments` reads any call from its syntax tree. `read_plain` is a faster path with the same result
+for the usual statement, a call with flat arguments. It splits them at commas, and caches the value
+of each literal.
 """
 
 from __future__ import annotations
@@ -30,13 +28,13 @@ _NAMES = {
 
 
 class Arguments:
-    """The arguments of one call."""
+    """The values and edges of one call's arguments."""
 
     def __init__(self, call: PrintedCall, variables: Mapping[str, Ref]) -> None:
         self._variables = variables
         self.values: dict[str, Any] = {}
         self.refs: list[tuple[str, Ref]] = []
-        # Variables that no statement made, as when lines were left out of a paste.
+        # Variables that no statement defines, as when lines are missing from a paste.
         self.missing: list[str] = []
         names = _NAMES.get((call.op, call.target), ())
         keywords = {keyword.arg or "**": keyword.value for keyword in call.keywords}
@@ -76,7 +74,7 @@ class Arguments:
             case ast.Call(func=function, args=items, keywords=[]):
                 count = len(self.refs)
                 fields = tuple(self._read(item, name) for item in items)
-                # A named tuple and a torch.Size are tuples to the live reader too.
+                # The live reader also reads a named tuple or a torch.Size as a tuple.
                 if len(self.refs) > count:
                     return fields
                 if dotted(function) == "torch.Size" and fields and type(fields[0]) is list:
@@ -90,7 +88,7 @@ class Arguments:
         return Text(ast.unparse(expression)[:TEXT_LENGTH])
 
     def _inside(self, expression: ast.expr, name: str) -> None:
-        """An argument that stays text still keeps its edges."""
+        """Add an edge for each variable inside an argument that is kept as text."""
         for part in ast.walk(expression):
             if isinstance(part, ast.Name) and part.id in self._variables:
                 self.refs.append((name, self._variables[part.id]))
@@ -123,12 +121,12 @@ _GETITEM = PrintedCall("call_function", "operator.getitem", "getitem")
 _UNKNOWN = object()
 
 
-# The name, the annotation, the function's text, the call, its arguments and edges.
+# A parsed statement: name, annotation, function text, call, argument values and edges.
 Plain = tuple[str, str | None, str, PrintedCall, dict[str, Any], list[tuple[str, Ref]]]
 
 
 def read_plain(line: str, variables: Mapping[str, Ref]) -> Plain | None:
-    """None for a statement that needs the parser."""
+    """Parse a call with flat arguments, or return None if it needs the full parser."""
     match = _STATEMENT.fullmatch(line)
     if match is None:
         return None
@@ -194,7 +192,10 @@ def _read_pieces(
 
 @lru_cache(maxsize=4096)
 def _callee(callee: str, is_method: bool) -> PrintedCall | None:
-    """The call without its arguments, if its first is at most the variable that it starts with."""
+    """Parse a function or method name into a call with no arguments.
+
+    Return None for other forms.
+    """
     if is_method and callee.count(".") != 1:
         return None
     try:
@@ -212,13 +213,13 @@ def _literal(text: str, variables: Mapping[str, Ref]) -> Any:
 
 @lru_cache(maxsize=16384)
 def _parsed(text: str) -> tuple[Any, tuple[str, ...]]:
-    """The value of one argument, if none of the names in it is a variable, and those names."""
+    """Parse one argument as a literal, and list its names, which must not be variables."""
     try:
         match ast.parse(f"f({text},)", mode="eval").body:
             case ast.Call(func=ast.Name(), args=[expression], keywords=[]):
                 arguments = Arguments(PrintedCall("", "", "", [expression]), {})
                 value = arguments.values["arg0"]
-                hash(value)  # Nodes share it, so it must hold no list.
+                hash(value)  # Nodes share the cached value, so it must be immutable.
                 if not arguments.missing:
                     names = (part.id for part in ast.walk(expression) if type(part) is ast.Name)
                     return value, tuple(names)

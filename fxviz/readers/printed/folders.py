@@ -18,7 +18,8 @@ from ...model.outline import Section
 from ..reader import File
 from .graph import fill_graph
 
-# Each stage, and the files that hold it. The runnable one has no annotations, so it comes second.
+# The files that may hold each stage. The runnable one has no annotations, so it is the second
+# choice.
 _STAGES = (
     ("fx_graph_readable.py", "fx_graph_runnable.py"),
     ("fx_graph_transformed.py",),
@@ -27,7 +28,7 @@ _PLACES = ("", "*/", "torchinductor/*/", "*/torchinductor/*/", "*/*/torchinducto
 
 
 def debug_folders(root: Path) -> list[Path]:
-    """The folders of single graphs, from `torch_compile_debug` or from any folder on the way."""
+    """Find each graph's folder, given `torch_compile_debug` or any folder above or below it."""
     for place in _PLACES:
         if found := {file.parent for file in root.glob(f"{place}fx_graph_*.py") if _holds(file)}:
             return sorted(found, key=_order)
@@ -39,13 +40,13 @@ def _holds(file: Path) -> bool:
 
 
 def _order(folder: Path) -> tuple[Path, int, str]:
-    """Inductor numbers the folders of a run after a dot."""
+    """Sort folders by run, and then by the number that Inductor puts after the dot."""
     number = re.search(r"\.([0-9]{1,9})$", folder.name)
     return folder.parent, int(number[1]) if number else 0, folder.name
 
 
 def read_debug_folder(root: Path) -> Contents:
-    """The graphs are read now, and parsed when they are first used."""
+    """Read the text of each graph now, and parse it on first use."""
     folders = debug_folders(root.resolve())
     several_runs = len({folder.parent for folder in folders}) > 1
     graphs: list[Graph] = []

@@ -1,4 +1,4 @@
-"""A listing into a Graph, one node for each node that was printed."""
+"""Builds a Graph from a Listing, with one node for each printed statement or row."""
 
 from __future__ import annotations
 
@@ -17,9 +17,16 @@ from ...model.graph import Graph, Node
 from ...model.parts import Code, Frame, Look, Ref, Text
 from ...model.privacy import public
 from ...ops.builder import GraphBuilder
-from . import inputs as roles
 from .arguments import TEXT_LENGTH, Arguments, read_plain
-from .inputs import Input, read_header
+from .inputs import (
+    Binding,
+    Input,
+    attribute_binding,
+    delegate_bindings,
+    input_bindings,
+    read_header,
+    signature_bindings,
+)
 from .listing import Listing, Row, find_listings
 from .rows import TABULAR, read_row, row_target
 from .runnable import read_script
@@ -27,7 +34,7 @@ from .statements import UNREADABLE, PrintedCall, Statement, read_call, read_retu
 from .targets import function_target, is_operator
 from .values import read_ranges, read_value, resolve_picks
 
-# What torch and ExecuTorch call the modules that they pass to an op.
+# The names that torch and ExecuTorch give the subgraphs that they pass to an op.
 _BODY = re.compile(
     r"(lowered_module|submod|(true|false|body|\w+_cond|\w+_body|\w+_combine|fw|joint|mask)_graph"
     r"|(repeated_)?subgraph|wrap_body|map_body|cond_(true|false|fn)|(body|mask|scan_combine)_fn"
@@ -38,19 +45,24 @@ _BODY = re.compile(
 class PrintedBody(NamedTuple):
     name: str
     operands: list[Any]
-    # Whether its outputs are the caller's. A loop's condition and a score function's are not.
+    # Whether its outputs are the caller's. That is false for a loop's condition or a score
+    # function.
     returns: bool = True
     # Whether inputs that stand for no outer value come before the operands.
     padded: bool = False
 
 
 def names_a_body(target: str) -> bool:
-    """Whether a `get_attr` whose class is not in the text stands for a graph, and not a tensor."""
+    """Guess from its name whether a `get_attr` is a subgraph and not a tensor."""
     return bool(_BODY.fullmatch(target))
 
 
 def passed_bodies(node: Node, count: int, attributes: Mapping[str, str]) -> list[PrintedBody]:
-    """`count` arguments are positional. `attributes` gives the class that a node's id names."""
+    """List the subgraphs that a node is passed, with the operands of each.
+
+    `count` is the number of positional arguments. `attributes` maps a `get_attr` node's id to the
+    name of its printed class.
+    """
     values = list(node.args.values())
     positional = values[:count]
     flat = leaves(positional)
@@ -73,7 +85,7 @@ def passed_bodies(node: Node, count: int, attributes: Mapping[str, str]) -> list
 
 
 _MOST_SHOWN = 100_000
-# A class is read once for each call, so a few nested lines can stand for any number of nodes.
+# A class is read again for each call, so a few nested lines could expand to any number of nodes.
 _MAX_REPEATED = 500_000
 _WORD = re.compile(r"'[^']*'|\"[^\"]*\"|(?<![\w.])(\w+)\b(?! = )")
 _CALLEE = re.compile(r"(torch\.[\w.]+)\(")
@@ -96,13 +108,16 @@ def fill_graph(graph: Graph, text: str) -> None:
 
 
 def fill_listing(graph: Graph, listing: Listing, text: str, whose: str) -> None:
-    """Raises FxvizError only for too many nodes, in a message that starts with `whose`."""
+    """Fill a graph from a Listing, or show it as text if parsing fails.
+
+    Raise FxvizError only for too many nodes, with a message that starts with `whose`.
+    """
     try:
-        # The parser warns of odd escapes and numbers, which are not the user's code.
+        # `ast.parse` warns of odd escapes and numbers, but this is not the user's code.
         with in_bulk(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             builder = GraphBuilder.filling(graph, whose)
-            _PrintedGraphReader(builder, listing, _Budget(), True).fill()
+            _PrintedGraphReader(builder, listing, _RepeatLimit(), True).fill()
             builder.close()
         graph.ranges = read_ranges(listing.trailer)
     except FxvizError:
@@ -126,8 +141,8 @@ def _keep_text(graph: Graph, text: str, reason: str) -> None:
     )
 
 
-class _Budget:
-    """Counts the nodes that come from reading a class again."""
+class _RepeatLimit:
+    """Limits the number of nodes that come from reading a class more than once."""
 
     def __init__(self) -> None:
         self.seen: set[int] = set()
@@ -145,19 +160,21 @@ class _Budget:
 class _PrintedGraphReader:
     """Reads the nodes of one graph or subgraph."""
 
-    def __init__(self, builder: GraphBuilder, listing: Listing, budget: _Budget, top: bool) -> None:
+    def __init__(
+        self, builder: GraphBuilder, listing: Listing, budget: _RepeatLimit, top: bool
+    ) -> None:
         self.builder, self.listing, self.budget = builder, listing, budget
         self.warnings = builder.graph.root.warnings
         self.header = read_header(listing)
         self.script = read_script(listing.trailer)
-        self.bindings = roles.input_bindings(self.header) if top else {}
-        self.bindings |= roles.signature_bindings(listing.trailer)
+        self.bindings = input_bindings(self.header) if top else {}
+        self.bindings |= signature_bindings(listing.trailer)
         self.variables: dict[str, Ref] = {}
         # The nested class that each `get_attr` names, by the node's id.
         self.attributes: dict[str, str] = {}
         self.operators: set[str] = set()
-        # The values that a fragment reads and does not make.
-        self.borrowed: list[str] = []
+        # The variables that a fragment reads but does not define.
+        self.undefined: list[str] = []
 
     def fill(self) -> None:
         listing, header = self.listing, self.header
@@ -181,19 +198,23 @@ class _PrintedGraphReader:
             self.warnings.append(
                 public(f"The `def` of {name!r} is damaged, so inputs may be missing.")
             )
-        if self.borrowed:
+        if self.undefined:
             self.warnings.append(
                 public(
                     f"The text of {name!r} starts in mid-graph. Values from above it, such as "
-                    f"{self.borrowed[0]!r}, are shown as inputs."
+                    f"{self.undefined[0]!r}, are shown as inputs."
                 )
             )
         if not self.listing.returned:
             self.warnings.append(public(f"The text of {name!r} ends before its `return`."))
         elif skipped := self.listing.skipped:
             self.warnings.append(
-                f"Lines inside {name!r} are not part of it and were skipped ({len(skipped)}). "
-                f"The first is {skipped[0][:80]!r}."
+                public(
+                    f"Lines inside {name!r} are not part of it and were skipped ({len(skipped)}). "
+                    "The first is "
+                )
+                + repr(skipped[0][:80])
+                + public(".")
             )
 
     def _add(self, name: str, op: str, target: str, annotation: str | None) -> Node:
@@ -209,17 +230,17 @@ class _PrintedGraphReader:
         if input.default is not None:
             default = Arguments(PrintedCall("placeholder", "", "", [input.default]), {})
             node.args = {"default": default.values["arg0"]}
-        self.builder.set_role(node, *self.bindings.get(input.name, roles.Binding("input")))
+        self.builder.set_role(node, *self.bindings.get(input.name, Binding("input")))
         self.variables[input.name] = Ref(node.id)
         return node
 
     def _plain(self, line: str, source: list[Frame]) -> bool:
-        """Adds the statement if it is of the usual kind, as `_statement` would."""
+        """Add a statement by the fast path, or return False if it needs `_statement`."""
         plain = read_plain(line, self.variables)
         if plain is None:
             return False
         name, annotation, callee, call, values, refs = plain
-        # A call that is passed a body needs its count of positional arguments.
+        # A call that is passed a subgraph needs its count of positional arguments.
         if self.attributes and self._reads_body(refs):
             return False
         node = self._add(name, call.op, call.target, annotation)
@@ -267,21 +288,24 @@ class _PrintedGraphReader:
         parse: Callable[[], PrintedCall],
         named: tuple[str, str] | None = None,
     ) -> Node:
-        """`op` and `named`, a target and its label, are what is known if parsing fails."""
+        """Add the node for a statement.
+
+        If parsing fails, use `op` and `named`, a (target, label).
+        """
         name = statement.name or "text"
         try:
             call = parse()
             arguments = Arguments(call, self.variables)
             if arguments.missing and self.listing.headless:
                 for variable in dict.fromkeys(arguments.missing):
-                    self.borrowed.append(self._input(Input(variable, variable)).name)
+                    self.undefined.append(self._input(Input(variable, variable)).name)
                 arguments = Arguments(call, self.variables)
         except UNREADABLE as error:
             node = self._add(name, op, op, statement.annotation)
             self._degrade(node, statement.code, error, named)
         else:
             node = self._add(name, call.op, call.target, statement.annotation)
-            # An argument that stays text has edges too, which its value does not show.
+            # Take the edges from the parser, since an argument that is kept as text hides them.
             node.args, node.refs = arguments.values, arguments.refs
             if arguments.missing:
                 text = f"reads {arguments.missing[0]!r}, which the text does not define"
@@ -321,11 +345,11 @@ class _PrintedGraphReader:
             self.builder.set_role(node, stored.role, target)
             node.outputs = node.outputs or ([stored.value] if stored.value else [])
         else:
-            self.builder.set_role(node, *roles.attribute_binding(target))
+            self.builder.set_role(node, *attribute_binding(target))
 
     def _subgraph(self, node: Node, body: PrintedBody, kind: str) -> None:
         listing = self.listing.children[body.name]
-        # Text may be a fragment of anything, so the rest of it is still worth showing.
+        # Warn and go on, since the rest of the text is still worth showing.
         if not self.builder.can_nest() or not self.budget.allows(listing):
             text = f"calls {body.name!r}, which is nested too deep or repeated too often to show"
             self.builder.warn(node, "Not fully read", text)
@@ -333,7 +357,7 @@ class _PrintedGraphReader:
         builder = self.builder.nest(node, body.name, "partition" if listing.backend else kind)
         level = _PrintedGraphReader(builder, listing, self.budget, False)
         if listing.backend:
-            level.bindings = roles.delegate_bindings(level.header, len(body.operands))
+            level.bindings = delegate_bindings(level.header, len(body.operands))
         level.fill()
         builder.bind_inputs(body.operands, body.padded)
         if body.returns:

@@ -39,9 +39,9 @@ class Input:
 @dataclass
 class Header:
     inputs: list[Input] = field(default_factory=list)
-    # The statements that are nodes of their own.
+    # The statements after those that only declare or unpack inputs.
     body: list[tuple[str, list[Frame]]] = field(default_factory=list)
-    # What AOTAutograd says each input is, by target.
+    # Maps a target to AOTAutograd's description of that input.
     descriptions: dict[str, str] = field(default_factory=dict)
     leaves: int = 0
     damaged: bool = False
@@ -140,7 +140,7 @@ _STATISTICS = {"running_mean", "running_var", "num_batches_tracked"}
 
 
 def signature_bindings(lines: list[str]) -> dict[str, Binding]:
-    """By node name, from the lines under an ExportedProgram."""
+    """Read each node's role from the "Graph signature" printed under an ExportedProgram."""
     bindings: dict[str, Binding] = {}
     inside = False
     for line in lines:
@@ -156,7 +156,7 @@ def signature_bindings(lines: list[str]) -> dict[str, Binding]:
 
 
 def input_bindings(header: Header) -> dict[str, Binding]:
-    """By node name. Dynamo spells out where an input came from, and AOTAutograd may."""
+    """Infer which inputs are weights, from Dynamo's names or AOTAutograd's descriptions."""
     bindings = {}
     lifted = {}
     for input in header.inputs:
@@ -177,13 +177,13 @@ def input_bindings(header: Header) -> dict[str, Binding]:
 
 
 def delegate_bindings(header: Header, operands: int) -> dict[str, Binding]:
-    """By node name. A delegate's inputs that its caller does not pass are weights that it took."""
+    """Mark as weights the inputs of a delegate that its caller does not pass."""
     taken = header.inputs[: max(len(header.inputs) - operands, 0)]
     return {input.name: Binding(_LIFTED.get(input.name[:2], "constant")) for input in taken}
 
 
 def attribute_binding(target: str) -> Binding:
-    """The text does not say what `self.x` is, so only torch's own names count as more."""
+    """Guess the role of `self.x` from its name. Only torch's usual names count as weights."""
     name = target.rpartition(".")[2]
     if name in _STATISTICS:
         return Binding("buffer", target)

@@ -1,7 +1,7 @@
 """Splits printed code into its classes and their statements, without parsing any Python.
 
-A statement that a formatter wrapped is joined again, and so are the parts that it put on lines of
-their own. Lines that are not code, such as prose or another logger's output, are set aside.
+Statements that a formatter wrapped or split are joined again. Lines that are not code, such as
+prose or another logger's output, are set aside.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _CODE_LENGTH = 300
 # A log puts the name of the module's file before `class`.
 _CLASS = re.compile(r"\bclass ([^(]{0,200})\((?:torch\.)?nn\.Module\):$")
 _FILE = re.compile(r"File: (.{1,1000}?):(\d{1,9})(?: in (.{1,300}?))?, code:(.*)")
-# Only FX writes such a line, so it is a node wherever it stands.
+# Only FX writes a line of this form, so it is a node wherever it appears.
 _NODE = re.compile(r'\w+: "(?:\w+[\[(])[^"]*" = |\w+ = .*; +(?:\w+ = )+None$')
 _STATEMENT = re.compile(r'\w+(: "[^"]*")? = .*= None$|\w+: "[^"]*" = |return [(\[]')
 _START = re.compile(r"""\w+ ?(?:: [^=]*)? = |\w+: ["']|\w+,[\w, ]* = |return\b""")
@@ -34,7 +34,7 @@ _ELISION = re.compile(r"[(\[<]?(?:\.{3,}|…)[^=]*")
 
 
 class Row(NamedTuple):
-    """One node of a form that lists nodes, such as `print(graph)`. The last three are its text."""
+    """One node in a form such as `print(graph)`. `annotation`, `args` and `kwargs` are raw text."""
 
     name: str
     op: str
@@ -64,9 +64,9 @@ class Listing:
     # Whether the text starts below its inputs, and whether it stops inside its last statement.
     headless: bool = False
     cut: bool = False
-    # Whether something that was dropped from its statements shows that FX wrote them.
+    # Whether a dropped part of a statement, such as `x = None`, shows that FX wrote the code.
     generated: bool = False
-    # For the contents of a delegate.
+    # The backend, if this is the contents of a delegate.
     backend: str = ""
     children: dict[str, Listing] = field(default_factory=dict)
     # The lines after an outermost module, such as an ExportedProgram's signature, or `load_args`.
@@ -88,8 +88,8 @@ def _lines(text: str) -> list[str]:
 
 
 def find_listings(text: str, fragments: bool = False) -> list[Listing]:
-    """The outermost modules that have a `forward`. `fragments` adds statements that have none."""
-    splitter, lines = _Splitter(fragments), _lines(text)
+    """Find the outermost modules with a `forward`. With `fragments`, also find loose statements."""
+    splitter, lines = _CodeSplitter(fragments), _lines(text)
     for splitter.number, line in enumerate(lines):
         if stripped := line.strip():
             splitter.add(stripped, line.find(stripped[0]))
@@ -108,7 +108,7 @@ def _frame(comment: str) -> Frame | None:
     return None
 
 
-class _Splitter:
+class _CodeSplitter:
     def __init__(self, fragments: bool) -> None:
         self.fragments = fragments
         self.number = 0
@@ -118,7 +118,7 @@ class _Splitter:
         self.open: Listing | None = None
         self.source: list[Frame] = []
         self.title = ""
-        # The lines so far of a statement whose brackets are open, their count, and its indent.
+        # The lines so far of a statement with open brackets, then the bracket depth and its indent.
         self.pending: list[str] = []
         self.depth = self.pending_indent = 0
         self.in_meta = False
@@ -137,7 +137,7 @@ class _Splitter:
         elif line.startswith("def forward("):
             self._define(line, indent)
         elif listing is None or line.startswith(FENCES) or line.endswith("graph():"):
-            self._foreign(line, indent)
+            self._other_line(line, indent)
         elif self.pending:
             self._continue(line, indent)
         elif self.in_meta or line == '"""':
@@ -154,7 +154,10 @@ class _Splitter:
         self.open, self.source, self.in_meta = None, [], False
 
     def _is_whole(self, listing: Listing, line: str, indent: int) -> bool:
-        """Whether a line that ends by freeing values is a call as FX wrote it. Most lines are."""
+        """Whether a line that ends in `= None` is a complete call as FX wrote it.
+
+        Most lines are.
+        """
         is_next = not self.pending and not self.in_meta
         return is_next and indent >= listing.body_indent and ");  " in line
 
@@ -203,7 +206,7 @@ class _Splitter:
             self._statement(self.open, text)
 
     def _statement(self, listing: Listing, text: str) -> None:
-        """A formatter gives a line to each part of `x += 1;  iadd = x;  x = None`."""
+        """Add a statement, rejoining `x += 1;  iadd = x;  x = None` if a formatter split it."""
         if "\n" in text:
             text = without_comments(text).replace("\n", " ")
         if text.endswith(";"):
@@ -227,7 +230,7 @@ class _Splitter:
         if match := TITLE.search(line):
             self.title = match[1].strip()
 
-    def _foreign(self, line: str, indent: int) -> None:
+    def _other_line(self, line: str, indent: int) -> None:
         source = self.source
         self.close()
         if self.fragments and _NODE.match(line):
@@ -258,7 +261,7 @@ class _Splitter:
     def _holds(self, outer: Listing, name: str, indent: int) -> bool:
         if indent <= outer.indent and (not self.flat or name in outer.children):
             return False
-        # After prose, a deeper class is as likely another paste as a part of this one.
+        # After prose, a deeper class may be another paste, so check that the outer class uses it.
         if self.interrupted or self.flat:
             return any(f"self.{name}" in text for text, _ in outer.statements)
         return True

@@ -1,8 +1,8 @@
 """Finds the graphs in text that was copied from a terminal, a log or a bug report.
 
-torch's own prefixes are known. Any other is learned from the lines that can only be a graph's,
-such as `def forward(`: what stands before that is a prefix, and is looked for on every line with
-any digits in place of its own.
+First it strips the prefix from each line. torch's own prefixes are known. Others are learned from
+anchors, which are phrases that only a graph has, such as `def forward(`. The text before an anchor
+is a prefix, and is stripped from every line, whatever its digits.
 """
 
 from __future__ import annotations
@@ -43,14 +43,14 @@ _MOST_LEARNED = 256
 
 
 class _Line(NamedTuple):
-    # What may tell one process's lines from another's: a learned prefix, and torchrun's.
+    # The two prefixes that may identify the writing process: a learned one, and torchrun's.
     learned: str
     launcher: str
     text: str
 
 
 def split_streams(text: str) -> dict[str, str]:
-    """The text without its prefixes, by the process that wrote it. One alone has no name."""
+    """Strip the prefixes, and map each process's name to its text. A single process is named ""."""
     text = _COLOURS.sub("", text).replace("\ufeff", "").replace("\xa0", " ")
     lines = [_without_known(line) for line in re.split(r"\r*\n|\r", text)]
     if learned := _learn(lines):
@@ -63,7 +63,8 @@ def split_streams(text: str) -> dict[str, str]:
         writer = line.learned if line.learned in writers else ""
         if line.launcher or writer:
             outer = (writer, _RANK.sub("", line.launcher))
-            # Under a launcher's prefix, what `print` wrote has no rank, and what torch logged has.
+            # Under a launcher, torch's log lines have a rank and `print` lines do not, so remember
+            # it.
             if rank := _RANK.search(line.launcher):
                 ranks[outer] = rank[1]
             key = (*outer, ranks.get(outer, ""))
@@ -92,7 +93,7 @@ def _without_known(line: str, learned: str = "", launcher: str = "") -> _Line:
 
 
 def _learn(lines: list[_Line]) -> re.Pattern[str] | None:
-    """A pattern for the unknown prefixes, if there are any."""
+    """Build a regular expression for the unknown prefixes, or return None if there are none."""
     patterns: dict[str, None] = {}
     for _, _, text in lines:
         if len(patterns) >= _MOST_LEARNED:
@@ -105,7 +106,7 @@ def _learn(lines: list[_Line]) -> re.Pattern[str] | None:
         if known := _KNOWN_INSIDE.search(prefix):
             prefix = prefix[: known.start()]
         prefix = prefix.strip()
-        # Code before an anchor is no prefix, and a comment must stay one.
+        # Code or a comment before an anchor is not a prefix.
         if 0 < len(prefix) <= _LONGEST and not re.search(r'#$|^# |;$|": |def forward\(', prefix):
             pattern = r"\s*".join(
                 r"\d+".join(map(re.escape, re.split(r"\d+", word))) for word in prefix.split()
@@ -124,12 +125,12 @@ def _without_learned(line: _Line, learned: re.Pattern[str]) -> _Line:
 
 
 def _writers(lines: list[_Line]) -> set[str]:
-    """The learned prefixes that name processes. Others only count lines or seconds."""
+    """Find the learned prefixes that identify processes, and are not line numbers or times."""
     counts = Counter(line.learned for line in lines)
     keys = {line.learned for line in lines if line.learned and _ANCHOR.search(line.text)}
     if all(_TASK.fullmatch(key) and counts[key] > 1 for key in keys):
         return keys
-    # A prefix names a process if another cuts into its graph, and it then goes on.
+    # A prefix identifies a process if its graph is interrupted by another prefix and then resumes.
     unfinished = ""
     interrupted: set[str] = set()
     for key, _, text in lines:
@@ -146,13 +147,13 @@ def _writers(lines: list[_Line]) -> set[str]:
     return set()
 
 
-# A report often holds the model's own source too, which has none of these.
+# Signs of generated code. A bug report often holds the model's own source too, which has none.
 _GENERATED = re.compile(r"""\w: ["'](?:\w+\[|Sym\()|= (?:\( )?torch\.ops\.""")
 _FREE = re.compile(r";\s+\w+ = ")
 
 
 def read_pasted(text: str, name: str) -> Contents:
-    """Every graph in the text of the file `name`."""
+    """Read every graph in some text. `name` is the file's name, for messages."""
     graphs = []
     counts: Counter[str] = Counter()
     for writer, stream in split_streams(text).items():

@@ -43,8 +43,8 @@ _MOST_CONTINUED = 200
 
 
 def find_rows(text: str) -> list[Listing]:
-    """The graphs in these forms, in order."""
-    splitter = _Splitter()
+    """Find the graphs that are printed with one row per node, in order."""
+    splitter = _RowSplitter()
     if "users=" in text or "call_" in text or "opcode" in text:
         for splitter.number, line in enumerate(text.split("\n")):
             if stripped := line.strip():
@@ -54,11 +54,11 @@ def find_rows(text: str) -> list[Listing]:
     return [root for root in splitter.roots if len(root.rows) > root.headless]
 
 
-class _Splitter:
+class _RowSplitter:
     def __init__(self) -> None:
         self.number = 0
         self.roots: list[Listing] = []
-        # The graph that has yet to return, and then the delegate inside it.
+        # The open graph, and above it any open delegate inside it.
         self.stack: list[Listing] = []
         self.title = self.backend = ""
         # The start of a node whose arguments hold a line break, and the text after its `target=`.
@@ -92,13 +92,13 @@ class _Splitter:
         elif ends:
             self.close()
         elif not _RULE.fullmatch(line):
-            self._foreign(line)
+            self._other_line(line)
 
     def close(self) -> None:
         self._flush()
         self.stack = []
 
-    def _foreign(self, line: str) -> None:
+    def _other_line(self, line: str) -> None:
         if match := TITLE.search(line):
             self.title = match[1].strip()
         if self.stack:
@@ -126,7 +126,7 @@ class _Splitter:
                 self._flush()
 
     def _flush(self) -> None:
-        """Keeps a line that was cut short. A row with no `kwargs` is read as damaged."""
+        """Keep a line that was cut short as a row. Its empty `kwargs` marks it as damaged."""
         if self.pending:
             (node, lines), self.pending = self.pending, None
             target, bracket, rest = lines[0].partition("]")
@@ -140,7 +140,7 @@ class _Splitter:
             target, space, args = rest.partition("  ")
             self._add(Row(row[2], row[1], target if space else "", "", args.strip(), ""), TABULAR)
         else:
-            self._foreign(line)
+            self._other_line(line)
 
     def _add(self, row: Row, kind: str) -> None:
         if not self.stack or (self.stack[-1].kind == TABULAR) != (kind == TABULAR):
@@ -152,13 +152,13 @@ class _Splitter:
 
 
 def read_row(row: Row, kind: str) -> PrintedCall:
-    """Raises SyntaxError or ValueError for arguments that cannot be read."""
+    """Parse a row as a call. Raise SyntaxError or ValueError if its arguments are unreadable."""
     if not row.kwargs:
         raise ValueError("its line is cut short")
     if kind == TABULAR or row.op == "output":
         args, kwargs = (ast.parse(text, mode="eval").body for text in (row.args, row.kwargs))
     else:
-        args, kwargs = (_Unquoted(text).whole() for text in (row.args, row.kwargs))
+        args, kwargs = (_UnquotedParser(text).whole() for text in (row.args, row.kwargs))
     if not isinstance(args, ast.Tuple) or not isinstance(kwargs, ast.Dict):
         raise ValueError("its arguments are not a tuple and a dict")
     keywords = [
@@ -173,7 +173,7 @@ def read_row(row: Row, kind: str) -> PrintedCall:
 
 
 def _device(value: ast.expr) -> ast.expr:
-    """An operator's `device` is no string, though `str` prints it as one."""
+    """Restore a `device` argument, which `str` prints like a plain string."""
     found = _DEVICE.fullmatch(str(value.value)) if isinstance(value, ast.Constant) else None
     if found is None:
         return value
@@ -182,13 +182,13 @@ def _device(value: ast.expr) -> ast.expr:
 
 
 def row_target(row: Row, kind: str) -> tuple[str, str]:
-    """The target and its short name."""
+    """Return a row's target and its short name."""
     if row.op == "call_function" and row.target:
         return listed_target(row.target, row.name, kind == TABULAR)
     return row.target or "text", row.target or row.name
 
 
-class _Unquoted:
+class _UnquotedParser:
     """Parses arguments that `str` printed, in which only a `%` tells a node from a word."""
 
     def __init__(self, text: str) -> None:
@@ -232,7 +232,7 @@ class _Unquoted:
         return (ast.Tuple if opener == "(" else ast.List)(_rejoined(items), ast.Load())
 
     def _word(self) -> str:
-        """The text up to the next comma or closing bracket that is not its own."""
+        """Read up to the next comma or closing bracket at this depth."""
         start, depth = self.at, 0
         for token in _TOKEN.finditer(self.text, start):
             if token[0] in _CLOSERS:
@@ -245,7 +245,7 @@ class _Unquoted:
         raise ValueError("its brackets do not match")
 
     def _is_inside_keyword(self, token: re.Match[str]) -> bool:
-        """A comma ends a keyword's value only if another keyword follows it."""
+        """Whether a comma is part of a keyword's value, as it is unless another keyword follows."""
         if token[0] != ", " or self.text[0] != "{":
             return False
         before = self.text[: self.at]
@@ -266,7 +266,7 @@ class _Unquoted:
 
 
 def _rejoined(items: list[ast.expr]) -> list[ast.expr]:
-    """Two strings in a row were one, such as `i j, j k -> i k`, if either is more than a word."""
+    """Rejoin a string that was split at its comma, such as the einsum `i j, j k -> i k`."""
     joined: list[ast.expr] = []
     for item in items:
         match joined[-1:], item:

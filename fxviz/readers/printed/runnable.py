@@ -1,7 +1,7 @@
-"""What `fx_graph_runnable.py` says round its `forward`, which has no annotations.
+"""Reads shapes and dtypes from `fx_graph_runnable.py`, whose `forward` has no annotations.
 
-Its `__init__` makes the weights and bodies, and its `load_args` describes each input with a call
-such as `reader.tensor(buf0, (3, 5), dtype=torch.int64)`. They are parsed, and never run.
+Its `__init__` creates the weights and subgraphs, and its `load_args` describes each input with a
+call such as `reader.tensor(buf0, (3, 5), dtype=torch.int64)`. Both are parsed, and never run.
 """
 
 from __future__ import annotations
@@ -30,21 +30,21 @@ class Weight(NamedTuple):
 
 @dataclass
 class Script:
-    # The value of each input, in order, under the name that a comment gives it.
+    # Each input's value in order, and in `named` by the name in its comment.
     inputs: list[Value | None] = field(default_factory=list)
     named: dict[str, Value | None] = field(default_factory=dict)
     weights: dict[str, Weight] = field(default_factory=dict)
     modules: set[str] = field(default_factory=set)
 
     def input(self, name: str, place: int, count: int) -> Value | None:
-        """The value of one of `count` inputs. Its place counts only if none is missing."""
+        """Find an input's value by name, or by position if all `count` inputs are described."""
         if name in self.named:
             return self.named[name]
         return self.inputs[place] if count == len(self.inputs) else None
 
 
 def read_script(lines: list[str]) -> Script:
-    """From the lines of a class that are outside its `forward`."""
+    """Parse the lines of a class that are outside its `forward`."""
     script = Script()
     devices: dict[str, str | None] = {}
     for code in _statements(lines):
@@ -106,7 +106,10 @@ def _read_attribute(script: Script, name: str, code: str) -> None:
 
 
 def _stored(call: ast.Call, code: str) -> Value | None:
-    """A large tensor is written as a random one, and a small one as its `repr`."""
+    """Read a weight's shape and dtype.
+
+    A large one prints as a random tensor, a small one as a repr.
+    """
     match dotted(call.func), call.args:
         case "torch.randn", [sizes]:
             return Value("tensor", _dtype(call, "float32"), _sizes(sizes, code))

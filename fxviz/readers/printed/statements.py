@@ -1,4 +1,4 @@
-"""One printed statement as the call that FX printed it from."""
+"""Parses one printed statement into the op, target and arguments of its FX node."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _OPERATORS: dict[type, str] = {
 _ASSIGNMENT = re.compile(
     r"""(\w+) *(?:: *(?:\(? *(?:"([^"]*)"|'([^']*)') *\)? *|([^="]*)))?=(?!=) *(.*)"""
 )
-# What follows a semicolon, whole or cut short.
+# The `x = None` that follows a semicolon, whole or cut short.
 _FREES = re.compile(r"[\w =]*")
 _QUOTED = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|#.*""")
 
@@ -44,7 +44,7 @@ class PrintedCall(NamedTuple):
 
 
 def depth_of(line: str) -> int:
-    """How many more brackets a line opens than it closes, outside its strings and comments."""
+    """Count the brackets that a line leaves open, outside its strings and comments."""
     count = _QUOTED.sub("", line).count
     return count("(") + count("[") + count("{") - count(")") - count("]") - count("}")
 
@@ -75,7 +75,7 @@ def _annotation(assignment: re.Match[str]) -> str:
 
 
 def read_call(statement: Statement, variables: Container[str]) -> PrintedCall:
-    """Raises SyntaxError or ValueError for a statement that FX would not print."""
+    """Parse a statement as a call. Raise SyntaxError or ValueError if FX would not print it."""
     if not statement.name:
         raise ValueError("it names no result")
     if statement.in_place:
@@ -110,7 +110,10 @@ def read_call(statement: Statement, variables: Container[str]) -> PrintedCall:
 
 
 def read_return(code: str, leaves: int) -> PrintedCall:
-    """`leaves` counts the inputs that an exported module passes on ahead of its results."""
+    """Parse a `return`.
+
+    `leaves` is how many inputs an exported module passes before its results.
+    """
     match ast.parse(code).body:
         case [ast.Return(value=value)]:
             result = value or ast.Constant(None)
@@ -126,7 +129,7 @@ def read_return(code: str, leaves: int) -> PrintedCall:
 
 
 def dotted(expression: ast.expr) -> str:
-    """The text of a name such as `torch.float32`. Empty for any other expression."""
+    """Return the text of a dotted name such as `torch.float32`, or "" for any other expression."""
     parts = []
     while type(expression) is ast.Attribute:
         parts.append(expression.attr)
@@ -135,7 +138,7 @@ def dotted(expression: ast.expr) -> str:
 
 
 def _attribute(expression: ast.expr) -> str:
-    """`getattr(self.layers, "0").weight` as `layers.0.weight`. Empty unless it starts at self."""
+    """Convert `getattr(self.a, "0").weight` to `a.0.weight`, or return "" without `self`."""
     parts: list[str] = []
     while True:
         match expression:

@@ -1,4 +1,4 @@
-"""Functions as FX prints them, into targets as the live reader spells them."""
+"""Converts the function names that FX prints to the targets that the live reader gives."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ _TORCH_FUNCTIONAL = re.compile(
 
 @lru_cache(maxsize=4096)
 def function_target(printed: str) -> tuple[str, str]:
-    """The target and its short name: `torch.ops.aten.mm.default` is `aten.mm.default`, `mm`."""
+    """Return the target and its short name, such as `aten.mm.default` and `mm`."""
     if printed.startswith("torch.ops.") and printed.count(".") > 2:
         return printed[10:], printed.split(".")[3]
     if (edge := _EDGE.fullmatch(printed)) and (target := _edge_target(edge[1])):
@@ -76,7 +76,7 @@ def function_target(printed: str) -> tuple[str, str]:
 
 
 def _edge_target(flattened: str) -> str:
-    """`aten_squeeze_copy_dims` as `aten.squeeze_copy.dims`. Empty if its dots are not known."""
+    """Convert `aten_squeeze_copy_dims` to `aten.squeeze_copy.dims`, or return "" if unsure."""
     if not (named := _EDGE_NAMESPACE.fullmatch(flattened)):
         return ""
     rest = named[2]
@@ -87,15 +87,15 @@ def _edge_target(flattened: str) -> str:
 
 
 def is_operator(printed: str, in_table: bool) -> bool:
-    """Whether a listed target has a schema, so that nothing but a pick indexes its result."""
+    """Whether a row's target is a `torch.ops` operator, and so has a schema."""
     dotted = in_table and not printed.startswith("<")
     return dotted or printed.startswith("torch.ops.") or bool(_DOTTED_EDGE.fullmatch(printed))
 
 
 def listed_target(printed: str, name: str, in_table: bool) -> tuple[str, str]:
-    """As `function_target`, for a target in `print(graph)` or a table. `name` is the node's."""
+    """Return the target and short name for a row. `name` is the node's name."""
     if "<locals>" in printed:
-        # A dispatcher such as max_pool2d's hides its name, which FX also gave to the node.
+        # A dispatcher such as max_pool2d's hides the function's name, so take it from the node.
         stem = re.sub(r"_\d+$", "", name)
         if module := _torch_module(stem):
             return module + stem, stem
@@ -120,7 +120,7 @@ def _listed_target(printed: str) -> tuple[str, str]:
 
 
 def _module_of(kind: str, name: str) -> str:
-    """The module, with its dot, of a function that printed as `<kind name>`. It may be unknown."""
+    """Guess the module, with a final dot, of a function printed as `<kind name>`, or return ""."""
     if kind == "built-in method":
         return "torch."
     if kind == "built-in function":

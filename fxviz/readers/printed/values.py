@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import Any
 
+from ...model.arguments import map_refs
 from ...model.assembler import Assembler
 from ...model.graph import Node
 from ...model.parts import Ref, Value
 from ...ops.table import RESULT_COUNTS
 
-# An output that the text skips, because nothing picks it or it has no annotation.
+# An output that no `getitem` selects, or that has no annotation.
 UNKNOWN = Value("unknown", text="?")
 
 # A tensor subclass wraps the annotation in its name: `DTensor(f32[4], S(0))`.
 _TENSOR = re.compile(
     r"(?:(\w+)\()?(b[fc]|[fiucb])(\d\w*)\[([^\]]*)\](?:\[([^\]]*)\])?([a-z]\w*(?::\d+)?)?"
 )
-# The subclasses that hold quantised numbers, and print as the floats that they stand for.
+# Matches the tensor subclasses that hold quantised numbers but print with a float dtype.
 _PACKED = re.compile(r"[iI]nt[x1-8]|Float8|^MX|NF4|FP4|Quantized")
 _DTYPES = {
     "bf": "bfloat",
@@ -38,7 +38,7 @@ _INTEGER = re.compile(r"-?[0-9]{1,30}")
 
 @lru_cache(maxsize=4096)
 def read_value(annotation: str) -> Value | None:
-    """None for an annotation that is a Python type, which says nothing of the value."""
+    """Parse an annotation. Return None for a Python type, which gives no shape or dtype."""
     if annotation.startswith("Sym(") and annotation.endswith(")"):
         text = annotation[4:-1]
         return Value(_kind(text), text=text)
@@ -52,7 +52,7 @@ def read_value(annotation: str) -> Value | None:
 
 
 def read_ranges(lines: list[str]) -> dict[str, tuple[int | None, int | None]]:
-    """From the `Range constraints:` line under an ExportedProgram."""
+    """Parse the `Range constraints:` line under an ExportedProgram."""
     line = next((line for line in lines if line.startswith("Range constraints:")), "")
     return {
         name: (_integer(lower), _integer(upper))
@@ -85,7 +85,7 @@ def _sizes(text: str) -> tuple[int | str, ...]:
 
 
 def _kind(expression: str) -> str:
-    """The text does not say whether a symbol is an int, a float or a bool, but its form does."""
+    """Infer from its form whether a symbolic expression is an int, a float or a bool."""
     if _BOOLEAN.search(expression) and not expression.startswith("Piecewise"):
         return "bool"
     count = 1
@@ -97,7 +97,7 @@ def _kind(expression: str) -> str:
 
 
 _MAX_OUTPUTS = 100_000
-# These return a list, which may have one item. So do those that split.
+# These ops, and those that split, return a list that may have only one item.
 _LISTS = {
     *("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "chunk", "unsafe_chunk"),
     *("dequantize", "quantize_per_tensor", "gradient", "meshgrid", "nonzero_numpy", "where"),
@@ -106,7 +106,11 @@ _LISTS = {
 
 
 def resolve_picks(builder: Assembler, operators: set[str]) -> None:
-    """`operators` holds the ids of the calls to `torch.ops`, whose results nothing else indexes."""
+    """Find the `getitem` nodes that select one of an op's outputs, and infer those outputs.
+
+    `operators` holds the ids of the calls to `torch.ops`, for which a `getitem` can mean nothing
+    else.
+    """
     nodes = builder.graph.nodes
     getitems = [node for node in nodes if node.target == "operator.getitem"]
     by_id = {node.id: node for node in nodes} if getitems else {}
@@ -119,42 +123,38 @@ def resolve_picks(builder: Assembler, operators: set[str]) -> None:
     several = set()
     for id, found in items.items():
         source = by_id[id]
-        # A tensor would have an annotation if its item has one, so this source is a container.
+        # If the item has an annotation and the source has none, the source is a tuple or list.
         tensors = any(value.kind == "tensor" for _, node in found for value in node.outputs)
         if not tensors and id not in operators and not source.subgraphs:
             continue
-        # Outputs are flattened, so those after a nested container have no known place.
+        # Outputs are flattened, so those after a nested container have no known index.
         nested = min((index for index, node in found if node.id in items), default=_MAX_OUTPUTS)
         picks = [(index, node) for index, node in found if index < nested]
         for index, node in picks:
             builder.set_pick(node, Ref(id, index), index)
         if known := {index: node.outputs[0] for index, node in picks if node.outputs}:
             count = max(index for index, _ in found) + 1
-            count = max([count, _least(source), *(len(body.results) for body in source.subgraphs)])
+            count = max(
+                [count, _least_outputs(source), *(len(body.results) for body in source.subgraphs)]
+            )
             source.outputs = [known.get(index, UNKNOWN) for index in range(count)]
         if len(source.outputs) > 1 or (tensors and nested < _MAX_OUTPUTS):
             several.add(id)
+
+    def all_outputs(ref: Ref) -> Ref:
+        return Ref(ref.node, None) if ref.node in several else ref
+
     for node in nodes if several else ():
         if node.look.form != "pick" and any(ref.node in several for _, ref in node.refs):
-            node.args = _whole(node.args, several)
-            node.refs = [(name, _whole(ref, several)) for name, ref in node.refs]
+            node.args = map_refs(node.args, all_outputs)
+            node.refs = [(name, all_outputs(ref)) for name, ref in node.refs]
 
 
-def _least(node: Node) -> int:
-    """How many results an op that is picked from has for sure, however few of them are used."""
+def _least_outputs(node: Node) -> int:
+    """Return the least number of outputs that an op has, given that a `getitem` reads it."""
     label = node.look.label
     if not node.target.startswith("aten."):
         return 1
     if label in _LISTS or label.startswith("_foreach") or "split" in label:
         return 1
     return RESULT_COUNTS.get(label, 2)
-
-
-def _whole(value: Any, several: set[str]) -> Any:
-    if isinstance(value, Ref):
-        return Ref(value.node, None) if value.node in several else value
-    if isinstance(value, dict):
-        return {key: _whole(item, several) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_whole(item, several) for item in value)
-    return value

@@ -1,11 +1,12 @@
-"""Reads the JSON of a saved ExportedProgram, as a `.pt2` and an ETRecord hold it.
+"""Reads the JSON of a saved ExportedProgram, from a `.pt2` file or an ETRecord.
 
-Nothing here imports torch, reads a weight or runs any part of the file. The aim is the graph that
-the live program would give, although saving drops its `getitem` and `get_attr` nodes.
+    contents = read_pt2(zipfile.ZipFile("model.pt2"))
 
-`pt2.py` finds the programs in the zip, and `members.py` unpacks each within bounds. `program.py`
-hands its nodes to a GraphBuilder and puts back those that were dropped. It leaves targets to
-`calls.py`, arguments and shapes to `values.py` and `symbols.py`, and modules and source lines to
-`context.py`. `lowered.py` opens the delegates of a program that ExecuTorch saved. A node that
-cannot be understood is kept with a warning. A limit refuses the file.
+Nothing here imports torch, loads a weight or runs any part of the file. The result is the graph
+that the live program would give.
+
+`archive` finds the programs in the zip and unpacks each within size limits. `program` builds the
+nodes, and restores the `getitem` and `get_attr` nodes that saving drops. `values` reads arguments
+and shapes, and `metadata` reads modules and source lines. A node that cannot be understood is kept,
+with a warning.
 """

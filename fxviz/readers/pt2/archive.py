@@ -1,4 +1,4 @@
-"""A `.pt2` archive, as `torch.export.save` or ExecuTorch's `exir.save` writes it."""
+"""Reads a `.pt2` archive, as `torch.export.save` or ExecuTorch's `exir.save` writes it."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from ...cost.flops import size_in_bytes
 from ...model.contents import Contents, unique_name
 from ...model.errors import check_limit, one_line, sentence
 from ...model.graph import Graph
+from ...model.privacy import public
 from .program import read_program
 from .values import Json, variant
 
-# A graph's JSON shrinks some fifty times. Deflate can reach a thousand.
+# A graph's JSON compresses about fifty times. A zip bomb can reach a thousand.
 _MOST_GROWTH = 300
 _ALWAYS_ALLOWED = 16 << 20
 
 
 def read_json(archive: zipfile.ZipFile, member: str) -> Any:
     info = archive.getinfo(member)
-    # zipfile puts no bound on what one block of the other methods grows to.
+    # With other compression methods, zipfile does not limit how large one block becomes.
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError(f"{member} is compressed by a method that torch does not use")
     if info.file_size > max(_ALWAYS_ALLOWED, _MOST_GROWTH * info.compress_size):
@@ -35,17 +36,17 @@ def read_json(archive: zipfile.ZipFile, member: str) -> Any:
 
 
 _PROGRAM = re.compile(r"(?:[^/]*/)?(?:models/([^/]+)|serialized_exported_program)\.json")
-# Past this size, a pickle's own two or three kilobytes do not show beside the tensors in it.
+# Past this size, a pickle's overhead of a few kilobytes is too small to matter.
 _LARGE_PICKLE = 1 << 20
 
 
 def method_order(method: str) -> tuple[bool, str]:
-    """The key that sorts methods as every source lists them: `forward`, and then by name."""
+    """Sort methods with `forward` first, and the others by name."""
     return method != "forward", method
 
 
 def programs_in(archive: zipfile.ZipFile) -> dict[str, str]:
-    """The method that each member with a program holds."""
+    """Map each program file in the archive to its method's name."""
     found = filter(None, map(_PROGRAM.fullmatch, archive.namelist()))
     return {m[0]: "forward" if m[1] in (None, "model") else m[1] for m in found}
 
@@ -60,8 +61,11 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
             _measure_packed_weights(archive, member, program, graph)
         except Exception as error:  # The graph needs nothing from the weights' files.
             graph.warnings.append(
-                f"The weights of {name!r} could not be measured, so a packed one may show the "
-                f"size of the floats that it stands for. {sentence(one_line(error))}"
+                public(
+                    f"The weights of {name!r} could not be measured, so a packed one may show the "
+                    "size of the floats that it stands for. "
+                )
+                + sentence(one_line(error))
             )
     return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
 
@@ -69,7 +73,7 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
 def _measure_packed_weights(
     archive: zipfile.ZipFile, member: str, program: Json, graph: Graph
 ) -> None:
-    """A tensor subclass is saved as a pickle, which is measured and never loaded."""
+    """Record each tensor subclass's size, by measuring its pickle without loading it."""
     root, _, file = member.rpartition("models/")
     folder = f"{root}data/weights/"
     config = f"{folder}{file.removesuffix('.json')}_weights_config.json"
@@ -84,14 +88,14 @@ def _measure_packed_weights(
         node = graph.by_id[spec["arg"]["name"]]
         for value in node.outputs[:1]:
             size = _stored_bytes(archive, archive.getinfo(path))
-            # Any subclass is pickled. One that packs nothing is no smaller than its shape says.
+            # Every subclass is pickled. It is packed only if it is smaller than its shape implies.
             if value.stored_dtype or size < (size_in_bytes(value) or 0):
                 dtype = value.stored_dtype or "packed"
                 node.outputs = [replace(value, stored_bytes=size, stored_dtype=dtype)]
 
 
 def _stored_bytes(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> int:
-    """What `torch.save` writes is a zip, with a member under `data/` for each storage."""
+    """Add up the storages in a `torch.save` zip, or fall back on the size of the whole pickle."""
     if info.file_size > _LARGE_PICKLE or info.compress_type != zipfile.ZIP_STORED:
         return info.file_size
     data = io.BytesIO(archive.read(info))

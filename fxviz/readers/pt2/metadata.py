@@ -1,4 +1,4 @@
-"""A saved node's metadata: its module, its source lines and the nodes that it came from."""
+"""Reads a saved node's metadata: its module, its source lines and the nodes that it came from."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _COMMA = re.compile(r",(?![^()]*\))")
 
 class ContextReader:
     def __init__(self) -> None:
-        # By node id: each ancestor's name, with the id that its graph had when it was saved.
+        # Maps a node's id to its ancestors, each as (saved graph id, node name).
         self.origins: dict[str, list[tuple[int, str]]] = {}
         self._frames: dict[str, list[Frame]] = {}
         self._by_stack: dict[str, Scope | None] = {"": None}
@@ -65,9 +65,10 @@ class ContextReader:
 
 
 def _innermost(stack: str) -> tuple[str, str, str, str]:
-    """The outer entries of `key,path,class;key,path,class`, and the three parts of the last.
+    """Split `key,path,class;key,path,class` into the outer entries and the last entry's parts.
 
-    A module's name may hold either separator. Export ends each key with its path, which helps.
+    A module's name may hold either separator. Export ends each key with its path, which shows where
+    to split.
     """
     rest, _, kind = stack.rpartition(",")
     comma = len(rest)

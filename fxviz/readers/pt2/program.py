@@ -1,4 +1,4 @@
-"""A saved ExportedProgram into a Graph, with the nodes that saving folded away put back."""
+"""Builds a Graph from a saved ExportedProgram, and restores the nodes that saving dropped."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .metadata import ContextReader
 from .values import Json, Name, argument, value_of, variant
 
 _OPERATOR = re.compile(r"(?:torch\.ops|executorch\.exir\.dialects\.(?:edge|backend)\.ops)\.(.*)")
-# The file leaves a higher-order op's arguments unnamed. A last name with * takes the rest.
+# The file does not name a higher-order op's arguments. A last name with * takes the rest.
 _PARAMETERS = {
     "cond": "pred true_fn false_fn operands",
     "while_loop": "cond_fn body_fn carried_inputs additional_inputs",
@@ -33,7 +33,7 @@ _PARAMETERS = {
 
 
 def describe(saved: str) -> tuple[str, str]:
-    """A saved target as users know it, and its short name."""
+    """Convert a saved target to its usual name and its short name."""
     if found := _OPERATOR.fullmatch(saved):
         parts = found[1].split(".")
         return found[1], parts[min(1, len(parts) - 1)]
@@ -57,7 +57,10 @@ class Lowered(NamedTuple):
 
 
 def lowered_module(label: str, inputs: Sequence[Json]) -> Lowered | None:
-    """What a saved call runs, if it calls a delegate. Its weights stay as the text they are."""
+    """Parse the module that a delegate call runs, without its weights.
+
+    Return None for other calls.
+    """
     if label != "executorch_call_delegate":
         return None
     kind, text = variant(inputs[0]["arg"])
@@ -71,7 +74,7 @@ def lowered_module(label: str, inputs: Sequence[Json]) -> Lowered | None:
 
 
 def mark_partitions(graph: Graph) -> None:
-    """Gives each op its status, if the graph calls any delegate."""
+    """Mark each op as delegated or fallback, if the graph calls any delegate."""
     calls = [node for node in graph.walk() if node.backend and node.subgraphs]
     # Outer calls come first, so the innermost backend wins.
     for call, backend in [(call, call.backend) for call in calls]:
@@ -104,11 +107,11 @@ def read_program(
     for symbol, bounds in program.get("range_constraints", {}).items():
         if symbol.isidentifier():
             least, most = (bounds.get(end) for end in ("min_val", "max_val"))
-            graph.ranges[symbol] = (_whole(least), _whole(most))
+            graph.ranges[symbol] = (_finite_bound(least), _finite_bound(most))
     return graph
 
 
-def _whole(bound: Any) -> int | None:
+def _finite_bound(bound: Any) -> int | None:
     return bound if type(bound) is int and abs(bound) < 2**63 - 2 else None
 
 
@@ -140,7 +143,10 @@ class _SavedGraphReader:
         return node
 
     def _degrade(self, node: Node, error: Exception) -> None:
-        """One warning for a node is enough."""
+        """Warn that a node was not fully read, at most once.
+
+        A limit's error is always passed on.
+        """
         if not node.notes or isinstance(error, FxvizError):
             self.builder.degrade(node, error)
 
@@ -198,7 +204,7 @@ class _SavedGraphReader:
         self.builder.set_look(node, label)
         attempt(self.context.read, node, saved.get("metadata", {}), self.builder)
         self._describe_outputs(node, outputs or [None])
-        self._picks(node, name, outputs)
+        self._restore_getitems(node, name, outputs)
         for body_name, _ in bodies:
             holder = self.nodes[body_name]
             holder.scope = holder.scope or node.scope
@@ -210,7 +216,7 @@ class _SavedGraphReader:
             self._degrade(node, error)
 
     def _missing_name(self, target: str, label: str, outputs: list[Any]) -> str:
-        """Older releases name only values, and a node with one output shares its name."""
+        """Name a node in a file from an older release, which names only values."""
         single = len(outputs) == 1 and isinstance(outputs[0], Name)
         if single and not target.startswith("higher_order."):
             return str(outputs[0])
@@ -233,7 +239,7 @@ class _SavedGraphReader:
             return [self._resolve(node, item) for item in value]
         return value
 
-    def _picks(self, node: Node, name: str, outputs: list[Any]) -> None:
+    def _restore_getitems(self, node: Node, name: str, outputs: list[Any]) -> None:
         for index, leaf in enumerate(leaves(outputs)):
             if not isinstance(leaf, Name):
                 continue

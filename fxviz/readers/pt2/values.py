@@ -27,8 +27,8 @@ _FUNCTIONS = {"Equality": "Eq", "Unequality": "Ne"}
 
 @lru_cache(maxsize=4096)
 def expression_text(saved: str) -> str:
-    """`Mul(Integer(2), Symbol('s77', integer=True))` as `2*s77`."""
-    # ExecuTorch saves the printed form.
+    """Convert `Mul(Integer(2), Symbol('s77', integer=True))` to `2*s77`."""
+    # ExecuTorch already saves the printed form.
     if len(saved) > _LONGEST or not ("Symbol(" in saved or "Integer(" in saved):
         return saved[:_LONGEST]
     try:
@@ -38,7 +38,7 @@ def expression_text(saved: str) -> str:
 
 
 def _print(tree: ast.expr) -> tuple[str, int]:
-    """The text, and how tightly it binds."""
+    """Return an expression's text and its operator precedence."""
     if isinstance(tree, ast.Constant):
         return str(tree.value), _ATOM
     if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
@@ -70,7 +70,7 @@ Json = dict[str, Any]
 
 _COMMON = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128"
 _FLOAT8 = "float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu"
-# ExecuTorch's copy of the schema counts on from 14, and torch's from 28.
+# After the common dtypes, ExecuTorch's schema numbers from 14, and torch's from 28.
 _DTYPES = {
     **dict(enumerate(f"{_COMMON} bool bfloat16 uint16 float8_e5m2 float8_e4m3fn".split(), 1)),
     **dict(enumerate(f"uint16 {_FLOAT8} uint32 uint64".split(), 28)),
@@ -102,20 +102,20 @@ _LONGEST_STRING = 2000
 
 
 class Name(str):
-    """In an argument, the name of a value of the graph."""
+    """An argument that refers to a value of the graph by name."""
 
     __slots__ = ()
 
 
 def variant(union: Json) -> tuple[str, Any]:
-    """Which member of a saved union is set, and its content."""
+    """Return the name and content of the member that is set in a saved union."""
     if "$type" in union:
         return union["$type"], union["$value"]
     return next((kind, content) for kind, content in union.items() if content is not None)
 
 
 def argument(union: Json, on_graph: Callable[[Json], Any] | None = None) -> Any:
-    """A saved argument as plain data, with a Name wherever it refers to a value."""
+    """Convert a saved argument to plain data, with a Name wherever it refers to a value."""
     kind, content = variant(union)
     if kind in _NAMED:
         return Name(content["name"])
@@ -150,7 +150,7 @@ def argument(union: Json, on_graph: Callable[[Json], Any] | None = None) -> Any:
 
 
 def value_of(graph: Json, leaf: Any) -> Value:
-    """What a Name or a literal of `graph` holds."""
+    """Describe the dtype and shape of a Name in `graph`, or the type of a literal."""
     if not isinstance(leaf, Name):
         return Value("none" if leaf is None else type(leaf).__name__, text=str(leaf)[:80])
     if tensor := graph["tensor_values"].get(leaf):
