@@ -12,9 +12,9 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...model.arguments import format_argument
+from ...model.finding import Finding
 from ...model.graph import Graph, Node
-from ...model.parts import Note, Ref
-from ...model.privacy import public
+from ...model.parts import Ref
 from ..compat import PREVIOUS_OUTPUT
 from .leaves import imported_name
 
@@ -246,13 +246,13 @@ def flag(losses: Iterable[Loss]) -> list[str]:
     texts: dict[Node, dict[str, None]] = {}
     for node, text in losses:
         texts.setdefault(node, {})[text] = None
-    warnings = []
+    warnings: list[str] = []
     for node, found in texts.items():
-        text = ". It also ".join(found)
-        note = public(Note("Lost in conversion", f"This node {text}."))
-        if note not in node.notes:
-            node.notes += (note,)
-        warnings.append(public(f"Node {node.id!r} {text}."))
+        title, label = f"Node {node.id!r} {'. It also '.join(found)}.", "Lost in conversion"
+        loss = Finding(
+            "conversion", "warning", title, graph=node.graph.root, nodes=[node], label=label
+        )
+        loss.add_to(warnings)
     return warnings
 
 
