@@ -12,6 +12,7 @@ from ..fx.text import bounded_text
 from ..model.arguments import public_literal
 from ..model.errors import shortened
 from ..model.privacy import edited, joined, private, public
+from ..report import counted
 from .alignment import (
     ABSENT,
     Move,
@@ -311,7 +312,7 @@ class PatternComparison:
         self.add("extra_user", node, want, lambda: public(describe()))
 
     def _add_user_count(self, node: Node, want: PatternNode, too_many: bool) -> None:
-        users = f"{len(node.users)} user{'s' * (len(node.users) != 1)}"
+        users = counted(len(node.users), "user")
         text = f"`{node}` has {users}, and the pattern has _users={want.users}."
         self.add("extra_user" if too_many else "check", node, want, lambda: public(text))
 
@@ -340,5 +341,5 @@ def _format(value: Any) -> str:
 
 
 def _passed(args: Sequence[Any], keywords: list[str]) -> str:
-    count = f"{len(args)} argument{'s' * (len(args) != 1)} by position"
+    count = f"{counted(len(args), 'argument')} by position"
     return f"{count} and {', '.join(keywords)} by keyword" if keywords else count
