@@ -13,6 +13,7 @@ from ..model.graph import Graph
 from ..model.parts import Look, Table
 from ..model.privacy import public
 from ..ops.backends import backend_name, is_operator
+from ..report import Quantity
 
 # The prefixes and suffixes that lowering adds to an op's name without changing the op.
 _AFFIXES = re.compile(r"^_+|^et_(?=view)|_dim_order|_copy$|_+$")
@@ -79,7 +80,9 @@ def mark_delegates(graph: Graph) -> None:
     for call in calls:  # Outer calls come first, so the innermost backend wins.
         module = snapshot_of(graph).attributes[call.refs[0][1].node]
         mark_call(call, call.subgraphs[0], str(module.backend_id), True)
-        call.look = Look("op", call.look.label, public(f"{len(module.processed_bytes):,} B blob"))
+        call.look = Look(
+            "op", call.look.label, public(f"{Quantity(len(module.processed_bytes), 'B')} blob")
+        )
         call.blocks += (delegate_table(module), border_table(call))
     mark_fallbacks(graph.by_id.values())
 

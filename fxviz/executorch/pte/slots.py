@@ -11,6 +11,7 @@ from ...model.graph import Node
 from ...model.parts import Ref, Role, Table, Value
 from ...model.privacy import public
 from ...ops.builder import GraphBuilder
+from ...report import Quantity
 
 
 class Namer:
@@ -181,7 +182,7 @@ def byte_count(tensor: Any) -> int:
 def memory_row(index: int, entry: Any) -> tuple[str, str, str] | None:
     if (place := address(entry)) is None:
         return None
-    size = f"{'at most ' if entry.shape_dynamism else ''}{byte_count(entry):,} B"
+    size = f"{'at most ' if entry.shape_dynamism else ''}{Quantity(byte_count(entry), 'B')}"
     return f"output {index}", f"arena {place[0]}, offset {place[1]:,}", size
 
 
@@ -190,7 +191,7 @@ def scratch_row(buffer: Any) -> tuple[str, str, str]:
     return (
         "scratch",
         f"arena {place.memory_id}, offset {place.memory_offset:,}",
-        f"{buffer.size:,} B",
+        str(Quantity(buffer.size, "B")),
     )
 
 
