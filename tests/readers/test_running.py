@@ -388,7 +388,7 @@ def test_a_long_message_ends_with_a_whole_word():
 
 
 def test_a_long_export_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(tracing, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(tracing, "_PROGRESS_AFTER_SECONDS", 0.05)
     fxviz.load(Net(lambda self, x: time.sleep(0.3) or x.sin()), (torch.ones(1),))
     assert 'exporting Net, 0 s. capture="run"' in capsys.readouterr().err
 
