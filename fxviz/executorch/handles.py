@@ -76,7 +76,7 @@ def _mark_statuses(
         for number, (index, backend) in enumerate(backends.items(), 1)
     }
     # A delegate that lists no op of this graph may hold any op that no instruction lists.
-    nameless = [i for i in backends if not any(handle in ops for handle in handles.get(i, ()))]
+    without_ops = [i for i in backends if not any(handle in ops for handle in handles.get(i, ()))]
 
     def unknown(node: Node, why: str, possible: list[int]) -> None:
         node.status = "unknown"
@@ -92,11 +92,11 @@ def _mark_statuses(
         taken = [index for index in found if index in backends]
         if not taken:
             for node in nodes:
-                if found or (key is not None and _may_vanish(node) and not node.graph.caller):
+                if found or (key is not None and _may_be_dropped(node) and not node.graph.caller):
                     node.status = "fallback"
                 else:
-                    unknown(node, _IN_BODY if node.graph.caller else _NO_INSTRUCTION, nameless)
-        elif len(found) == 1 and not _left_behind(nodes, found[taken[0]]):
+                    unknown(node, _IN_BODY if node.graph.caller else _NO_INSTRUCTION, without_ops)
+        elif len(found) == 1 and not _took_only_some(nodes, found[taken[0]]):
             for node in nodes:
                 node.status = "delegated"
                 for member in (node, *getitem_users(node)):
@@ -114,17 +114,19 @@ def _mark_statuses(
         )
 
 
-def _may_vanish(node: Node) -> bool:
+def _may_be_dropped(node: Node) -> bool:
     """Whether `to_executorch()` can drop this op, as it does views and checks."""
     return node.look.form == "check" or node.look.family == "layout"
 
 
-def _left_behind(nodes: list[Node], listed: int) -> bool:
+def _took_only_some(nodes: list[Node], listed: int) -> bool:
     """Whether a delegate took only some of the nodes that share a handle.
 
     The nodes that it left may have emitted no instruction.
     """
-    picks = sum(len(getitem_users(node)) for node in nodes) if any(map(_may_vanish, nodes)) else 0
+    picks = (
+        sum(len(getitem_users(node)) for node in nodes) if any(map(_may_be_dropped, nodes)) else 0
+    )
     return len(nodes) > 1 and listed < len(nodes) + picks
 
 

@@ -76,15 +76,15 @@ def ports(node: Node, role: str) -> list[Node]:
     return [inner for graph in node.subgraphs for inner in graph.nodes if inner.role == role]
 
 
-def _feeds(node: Node) -> list[str]:
+def _source_ids(node: Node) -> list[str]:
     caller = node.graph.caller
-    return node.inputs + (_feeds(caller) if caller and node.role == "input" else [])
+    return node.inputs + (_source_ids(caller) if caller and node.role == "input" else [])
 
 
-def _readers(graph: Graph) -> dict[str, list[Node]]:
+def _users_by_id(graph: Graph) -> dict[str, list[Node]]:
     readers: dict[str, list[Node]] = {id: [] for id in graph.by_id}
     for node in graph.walk():
-        for id in _feeds(node) + [port.id for port in ports(node, "output")]:
+        for id in _source_ids(node) + [port.id for port in ports(node, "output")]:
             readers[id].append(node)
     return readers
 
@@ -93,12 +93,12 @@ def infer_shapes(graph: Graph, fields: dict[str, Fields]) -> dict[str, Shapes]:
     """Return the input and output shape of each node by id, and add a note for each mismatch."""
     shapes: dict[str, Shapes] = dict.fromkeys(graph.by_id, (None, None))
     problems: dict[str, str | None] = {}
-    readers, waiting = _readers(graph), deque(graph.walk())
+    readers, waiting = _users_by_id(graph), deque(graph.walk())
     while waiting:
         node = waiting.popleft()
         if shapes[node.id][1] is not None:
             continue
-        known = (shapes[id][1] for id in _feeds(node))
+        known = (shapes[id][1] for id in _source_ids(node))
         arriving = next((shape for shape in known if shape is not None), None)
         if node.subgraphs:
             shapes[node.id] = None, next((shapes[p.id][1] for p in ports(node, "output")), None)
@@ -144,7 +144,7 @@ def mark_unreachable(graph: Graph) -> None:
     waiting = [node for node in graph.nodes if node.role == "input"]
     if not waiting:
         return
-    readers, reached = _readers(graph), {node.id for node in waiting}
+    readers, reached = _users_by_id(graph), {node.id for node in waiting}
     while waiting:
         for reader in readers[waiting.pop().id]:
             if reader.id not in reached:

@@ -83,7 +83,7 @@ def _integers(name: str, value: Any, count: int | None = None) -> Shape:
     values = value if isinstance(value, tuple) else (value,) * (count or 1)
     whole = all(isinstance(v, int | float) and float(v).is_integer() for v in values)
     if not whole or len(values) != (count or len(values)):
-        raise ValueError(f"Its {name} is {value!r}, which gives no shape.")
+        raise ValueError(f"Its {name} is {value!r}, which is not a valid size.")
     return tuple(map(int, values))
 
 
@@ -124,12 +124,12 @@ def window_of(kernel: Any, rank: int, settings: Mapping[str, Any]) -> Window:
     return Window(sizes, stride, dilation, both)
 
 
-def _slide(sizes: Shape, kernel: Shape, settings: dict[str, Any]) -> Shape:
+def _output_sizes(sizes: Shape, kernel: Shape, settings: dict[str, Any]) -> Shape:
     if settings.get("padding") == "same":
         return sizes
     _, strides, dilations, pads = window_of(kernel, len(sizes), settings)
     if min(strides) < 1:
-        raise ValueError(f"Its stride is {list(strides)}, which never moves.")
+        raise ValueError(f"Its stride is {list(strides)}, but must be at least 1.")
     result = tuple(
         (size + pad - dilation * (k - 1) - 1) // stride + 1
         for size, k, pad, stride, dilation in zip(
@@ -145,7 +145,7 @@ def _pool(shape: Shape, settings: dict[str, Any]) -> Shape:
     if len(shape) < 2:
         raise ValueError(f"It pools over two dimensions, but gets {list(shape)}.")
     kernel = _integers("kernel_size", settings.get("kernel_size"), 2)
-    return (*shape[:-2], *_slide(shape[-2:], kernel, settings))
+    return (*shape[:-2], *_output_sizes(shape[-2:], kernel, settings))
 
 
 def _convolve(weight: Shape, rank: int, settings: dict[str, Any], arriving: Shape | None) -> Shapes:
@@ -159,7 +159,7 @@ def _convolve(weight: Shape, rank: int, settings: dict[str, Any], arriving: Shap
             raise ValueError(f"It takes {rank + 1} dimensions, but gets {list(arriving)}.")
         sizes = arriving[-rank:]
     (groups,) = _integers("groups", settings.get("groups", 1), 1)
-    return (weight[1] * groups, *sizes), (weight[0], *_slide(sizes, weight[2:], settings))
+    return (weight[1] * groups, *sizes), (weight[0], *_output_sizes(sizes, weight[2:], settings))
 
 
 def connections(fields: Fields, shapes: Shapes) -> tuple[int, int] | None:
@@ -177,12 +177,12 @@ def connections(fields: Fields, shapes: Shapes) -> tuple[int, int] | None:
         window = window_of(weight.shape[2:], len(weight.shape) - 2, fields.settings)
     except ValueError:
         return None
-    along = [_uses(*axis) for axis in zip(takes[1:], gives[1:], *window, strict=True)]
+    along = [_reads_per_position(*axis) for axis in zip(takes[1:], gives[1:], *window, strict=True)]
     uses = functools.reduce(np.multiply.outer, along)
     return int(uses.sum()) * weight.shape[0] * weight.shape[1], int((uses * fields.taps).sum())
 
 
-def _uses(
+def _reads_per_position(
     inputs: int, outputs: int, kernel: int, stride: int, dilation: int, padding: int
 ) -> np.ndarray:
     """Count the outputs that read a real input at each kernel position along one dimension."""

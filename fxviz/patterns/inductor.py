@@ -190,7 +190,7 @@ class PassSimulation:
         try:
             if guard_or_false(rule.check(match)):
                 return None
-            verdict = public(f"{who} said no")
+            verdict = public(f"{who} rejected it")
         except Exception as error:
             verdict = public("its check raised ") + one_line(error)
             self.warnings.append(
@@ -203,5 +203,5 @@ class PassSimulation:
             elif retraced and not retraced[0].match(node):
                 rule.exact[node] = Expression(retraced[0], rule.name)
         return MatchRefusal(
-            "check", node, sentence(public(f"The match at `{node}` is whole, but ") + verdict)
+            "check", node, sentence(public(f"The pattern fits at `{node}`, but ") + verdict)
         )

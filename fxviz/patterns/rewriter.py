@@ -92,14 +92,14 @@ class Rewrite(Rule):
             self._taken.update(dict.fromkeys(nodes, anchor))
             for check in self.filters:
                 try:
-                    verdict = None if check(match, graph, self.graph) else public("said no")
+                    verdict = None if check(match, graph, self.graph) else public("rejected it")
                 except Exception as error:
                     verdict = public("raised ") + one_line(error)
                     stops = public(", and replace_pattern would stop there.")
                     warnings = [public("A filter ") + verdict + stops]
                 if verdict:
                     who = f"the filter {name_of(check)}"
-                    text = public(f"The match at `{anchor}` is whole, but {who} ") + verdict
+                    text = public(f"The pattern fits at `{anchor}`, but {who} ") + verdict
                     self.refusals[anchor] = MatchRefusal("check", anchor, sentence(text))
                     break
             else:

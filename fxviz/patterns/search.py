@@ -157,9 +157,9 @@ def search(
     if not matched and not any(rule.refusals for rule in rules):
         kinds = [nodes[0] for nodes in index.groups]
         warnings += check_levels(rules, kinds) or missing_ops(rules, kinds)
-    places = [place for rule in rules for place in _places(rule, index, far=False)]
+    places = [place for rule in rules for place in _near_misses(rule, index, far=False)]
     if not places and not matched:
-        places = [place for rule in rules for place in _places(rule, index, far=True)]
+        places = [place for rule in rules for place in _near_misses(rule, index, far=True)]
         most = max((len(place.found.agreeing) for place in places), default=0)
         places = [place for place in places if len(place.found.agreeing) == most]
     warnings += _inside_bodies(rules, index)
@@ -188,7 +188,7 @@ class _Index:
                 yield from group
 
 
-def _places(rule: Rule, index: _Index, far: bool) -> Iterator[Place]:
+def _near_misses(rule: Rule, index: _Index, far: bool) -> Iterator[Place]:
     """Yield the near misses: places within a few edits that have half of the pattern's ops.
 
     With `far`, allow any number of edits and ask for only one or two ops in common.
@@ -302,7 +302,7 @@ def _with_anchor(
     if tries:
         return min(tries, key=lambda each: (each.distance, -len(each.agreeing)))
     last = next(iter(found.bound.values()))[0]
-    text = f"Nothing beside `{last}` is like {anchor.op_text()}, which the pattern also returns."
+    text = f"No node near `{last}` calls {anchor.op_text()}, which the pattern also returns."
     found.add("op", last, anchor, lambda: public(text))
     found.unreached += anchor.size - 1
     return found
@@ -357,7 +357,7 @@ def _results(
         for number, rule in enumerate(rules)
         for nodes in rule.matches
     ]
-    claimed = {node for rule in rules for nodes in rule.matches for node in nodes}
+    reported = {node for rule in rules for nodes in rule.matches for node in nodes}
     whole = {frozenset(nodes) for rule in rules for nodes in rule.matches}
     misses = []
     for rule, _, found in sorted(places, key=nearness):
@@ -366,11 +366,11 @@ def _results(
             # A pattern with two similar results also fits each of its matches with those swapped.
             if len(rule.anchors) > 1 and frozenset(found.agreeing) in whole:
                 continue
-        elif 2 * len(claimed.intersection(found.agreeing)) > len(found.agreeing) and cause == "op":
+        elif 2 * len(reported.intersection(found.agreeing)) > len(found.agreeing) and cause == "op":
             continue  # It mostly overlaps a match or a nearer miss.
-        elif claimed.issuperset(found.agreeing):
+        elif reported.issuperset(found.agreeing):
             continue
-        claimed.update(found.agreeing)
+        reported.update(found.agreeing)
         text = describe()
         kind = (rule.name, want.name, _NODE_NAME.sub("", text), found.distance)
         if cause == "extra_user":

@@ -67,7 +67,7 @@ def test_a_pass_runs_no_handler_and_leaves_no_mark_or_guard():
         )
 
     before = state()
-    assert "the extra check is_small said no" in str(fxviz.explain(rules, gm))
+    assert "the extra check is_small rejected it" in str(fxviz.explain(rules, gm))
     assert len(fxviz.explain(taking := in_a_pass(mm_add()), gm).matches) == 1
     assert (state(), taking.fired) == (before, [])
 
@@ -102,7 +102,7 @@ def test_a_registered_replacement_tells_its_numbers_from_its_check(tmp_path):
     assert why.misses[0].text == "`add_1` has other=1e-06, and the pattern has 1e-05."
     why.save(tmp_path / "why.fxviz")
     assert fxviz.load(tmp_path / "why.fxviz")["scaled"]["add"].notes
-    assert "is_float said no" in str(fxviz.explain(rules, traced(scaled, dtype=torch.float64)))
+    assert "is_float rejected it" in str(fxviz.explain(rules, traced(scaled, dtype=torch.float64)))
 
 
 def test_lists_several_results_and_counts_of_users():

@@ -224,7 +224,7 @@ def test_a_refused_match_still_blocks_the_one_that_overlaps_it():
         ("sin_1", "check"),
         ("sin_1", "overlap"),
     ]
-    assert "the filter never said no" in why.misses[0].text
+    assert "the filter never rejected it" in why.misses[0].text
     assert "raised ZeroDivisionError" in str(
         fxviz.explain(lambda x: x.sin(), gm, match_filters=[lambda *_: 1 / 0])
     )

@@ -48,12 +48,12 @@ def instructions_run(graph: Graph, runs: Sequence[DumpedRun]) -> dict[int, Instr
         is_sure = len(ids) == len(indexes) and (bool(listed) or len(ids) == 1)
         for place, index in enumerate(indexes):
             result[index] = Instruction("kernel", op, (ids[place],) if is_sure else ())
-    for index, id in _whole_branches(graph, names).items():
+    for index, id in _match_branches(graph, names).items():
         result[index] = Instruction("kernel", op_name(names[index]), (id,))
     return result
 
 
-def _whole_branches(graph: Graph, names: dict[int, str]) -> dict[int, str]:
+def _match_branches(graph: Graph, names: dict[int, str]) -> dict[int, str]:
     """Map instruction indexes to node ids where consecutive kernels match exactly one branch."""
     instructions, found = emitted(graph).instructions, dict[int, str]()
     bodies = [
@@ -66,9 +66,9 @@ def _whole_branches(graph: Graph, names: dict[int, str]) -> dict[int, str]:
         indexes = [index for _, index in stretch if op_name(names[index]) != "view"]
         ops = [op_name(names[index]) for index in indexes]
         # A delegate may have taken the rest of any body that has these ops.
-        able = [body for body in bodies if set(ops) <= {op_name(n.look.label) for n in body}]
-        if len(able) == 1 and ops == [op_name(node.look.label) for node in able[0]]:
-            found.update(zip(indexes, (node.id for node in able[0]), strict=True))
+        candidates = [body for body in bodies if set(ops) <= {op_name(n.look.label) for n in body}]
+        if len(candidates) == 1 and ops == [op_name(node.look.label) for node in candidates[0]]:
+            found.update(zip(indexes, (node.id for node in candidates[0]), strict=True))
     return found
 
 
@@ -139,7 +139,7 @@ def assign_runs(
         if not doubts:
             raise FxvizError(
                 f"{name} is not of this program: {fits[chosen or stages[0]].mismatch}. "
-                "Pass the dump of this very program."
+                "Pass a dump that this program wrote."
             )
         least = min(doubts.values())
         best = [graph for graph, count in doubts.items() if count == least]
@@ -179,7 +179,7 @@ def assign_runs(
 def _fit(run: DumpedRun, graph: Graph) -> Fit:
     if mismatch := _mismatch(run, graph):
         return Fit(mismatch)
-    shapes = _other_shapes(run, graph)
+    shapes = _shape_mismatches(run, graph)
     if emitted(graph).is_complete:
         return Fit(shapes[0] if shapes and graph.snapshot else None, shapes)
     kernels = unmatched_kernels(graph, run)
@@ -221,7 +221,7 @@ def _mismatch(run: DumpedRun, graph: Graph) -> str | None:
     return None
 
 
-def _other_shapes(run: DumpedRun, graph: Graph) -> list[str]:
+def _shape_mismatches(run: DumpedRun, graph: Graph) -> list[str]:
     """Describe each logged result whose shape differs from its node's."""
     logged: dict[int, list[Logged]] = defaultdict(list)
     for output in run.outputs:

@@ -74,10 +74,12 @@ def times_of(
 
     calls = samples(nodes_of)
     unplaced = calls.pop((), None)
-    _put(result, Overlay("time_ms", {}, "ms"), calls, median)
-    _put(result, Overlay("time_spread_ms", {}, "ms", "max"), calls, lambda xs: max(xs) - min(xs))
+    _add_overlay(result, Overlay("time_ms", {}, "ms"), calls, median)
+    _add_overlay(
+        result, Overlay("time_spread_ms", {}, "ms", "max"), calls, lambda xs: max(xs) - min(xs)
+    )
     # These lie within their partition's time, so they are kept out of `time_ms`.
-    _put(result, Overlay("delegate_time_ms", {}, "ms"), samples(inner_nodes), median)
+    _add_overlay(result, Overlay("delegate_time_ms", {}, "ms"), samples(inner_nodes), median)
 
     inside = defaultdict(list)
     named = samples(lambda t: None if t.delegate_id is None else (t.instruction, t.delegate_id))
@@ -90,12 +92,12 @@ def times_of(
     kinds = samples(lambda t: t.name if t.delegate_id is None else None, [*others, *runs])
     rows = [(f"{what} calls", _text(kinds[name])) for name, what in CALLS.items() if name in kinds]
     if unplaced:
-        rows.append(("of which on no node", _text(unplaced)))
+        rows.append(("of which not matched to a node", _text(unplaced)))
         if has_control_flow(graph):
             result.warnings.append(
                 public(
-                    f"ETDump: {_text(unplaced)} is on no node of {graph.name!r}, which has "
-                    "branches or loops. "
+                    f"ETDump: {_text(unplaced)} could not be matched to a node of "
+                    f"{graph.name!r}, which has branches or loops. "
                     "Add the dump to the .pte, where every instruction is a node."
                 )
             )
@@ -119,7 +121,7 @@ def times_of(
     return result
 
 
-def _put(
+def _add_overlay(
     result: Annotations,
     overlay: Overlay,
     samples: dict[Any, list[float]],

@@ -20,8 +20,9 @@ from ...ops.builder import GraphBuilder
 from ...readers.pt2.archive import method_order
 from .. import compat
 from ..compat import importing
-from .file import XNNPACK, Blob, decode_blobs, delegate_blobs, read_program
+from .file import Blob, delegate_blobs, read_program
 from .method import MethodReader
+from .xnnpack import XNNPACK, decode_blobs
 
 
 def read_pte(file: Blob, name: str) -> Contents:

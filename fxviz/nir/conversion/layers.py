@@ -123,7 +123,7 @@ def compare_layer(module: Any, fields: Fields, arriving: Shape | None) -> list[S
         elif name.startswith("Conv") and name == fields.type:
             rows += _convolution(module, fields)
     except ValueError as error:
-        raise UncheckedError(f"The NIR node makes no sense. {error}") from None
+        raise UncheckedError(f"The NIR node's settings are invalid. {error}") from None
     if hasattr(module, "weight") and not rows[0].differs:
         rows += compare_weights(module.weight, module.bias, fields)
     return rows

@@ -120,7 +120,7 @@ def _refuse_lazy(model: Any, results: Nest, inputs: Nest) -> None:
                 leaf.close()  # Or Python warns that it was never awaited.
             raise FxvizError(
                 f"{name_of(model)} returns a lazy {kind.__name__} object, whose ops do not run "
-                f"until it is used. Pass a function that uses it up, {way}."
+                f"until it is used. Pass a function that consumes it, {way}."
             )
 
 

@@ -53,9 +53,9 @@ def split_streams(text: str) -> dict[str, str]:
     """Strip the prefixes, and map each process's name to its text. A single process is named ""."""
     text = _COLOURS.sub("", text).replace("\ufeff", "").replace("\xa0", " ")
     lines = [_without_known(line) for line in re.split(r"\r*\n|\r", text)]
-    if learned := _learn(lines):
+    if learned := _learn_prefixes(lines):
         lines = [_without_learned(line, learned) for line in lines]
-    writers = _writers(lines) if learned else set()
+    writers = _process_prefixes(lines) if learned else set()
     streams: dict[tuple[str, str, str], list[str]] = {}
     ranks: dict[tuple[str, str], str] = {}
     key = ("", "", "")
@@ -92,7 +92,7 @@ def _without_known(line: str, learned: str = "", launcher: str = "") -> _Line:
     return _Line(learned, launcher + "".join(prefix[1].split()), line[prefix.end() :])
 
 
-def _learn(lines: list[_Line]) -> re.Pattern[str] | None:
+def _learn_prefixes(lines: list[_Line]) -> re.Pattern[str] | None:
     """Build a regular expression for the unknown prefixes, or return None if there are none."""
     patterns: dict[str, None] = {}
     for _, _, text in lines:
@@ -124,7 +124,7 @@ def _without_learned(line: _Line, learned: re.Pattern[str]) -> _Line:
     return line
 
 
-def _writers(lines: list[_Line]) -> set[str]:
+def _process_prefixes(lines: list[_Line]) -> set[str]:
     """Find the learned prefixes that identify processes, and are not line numbers or times."""
     counts = Counter(line.learned for line in lines)
     keys = {line.learned for line in lines if line.learned and _ANCHOR.search(line.text)}
