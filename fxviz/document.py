@@ -275,7 +275,7 @@ class Document(Contents):
         if graph is None:
             lowered = sorted(filter(is_lowered, self.graphs), key=lambda g: g.path == ("forward",))
         else:
-            found = self.find_graph(graph)
+            found = for_users(self.find_graph(graph))
             lowered = [found] if any(node.status for node in found.by_id.values()) else []
         if not lowered:
             raise FxvizError(

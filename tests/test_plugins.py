@@ -199,3 +199,20 @@ def test_the_builder_keeps_the_limits_across_subgraphs(monkeypatch):
         body.subgraph(body.call("f"), "body")
     with pytest.raises(FxvizError, match=r"'g' has more than 2 nodes.*FXVIZ_MAX_NODES"):
         builder.call("f")
+
+
+def test_every_graph_that_a_user_can_reach_has_the_public_methods(tmp_path):
+    builder = fxviz.plugins.GraphBuilder("loop")
+    x = builder.input("x")
+    body = builder.subgraph(loop := builder.call("repeat", [x]), "body")
+    body.output(body.call("relu", [body.input("x", outer=x)]))
+    builder.output(loop)
+    built = builder.finish()
+    compared = fxviz.compare(built, built)
+    compared.save(tmp_path / "loop.fxviz")
+    reached = [built, built["repeat"].subgraphs[0]]
+    for doc in (compared, fxviz.load(tmp_path / "loop.fxviz")):
+        (relu,) = doc[1].search("op:relu")
+        reached += [relu.graph, doc.changes[0].before, *(step.graph for step in relu.history())]
+    assert all(isinstance(graph, fxviz.Graph) for graph in reached)
+    assert all("relu" in [node.name for node in graph.search("op:relu")] for graph in reached)

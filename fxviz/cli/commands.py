@@ -25,13 +25,13 @@ from ..compile.report import plain_data
 from ..delegation.gate import WORDS, checked_words, difference
 from ..delegation.report import delegation_of
 from ..document import Document
+from ..files import real_path
 from ..magic import no_graph
 from ..model.contents import unique_name
 from ..model.errors import FxvizError, one_line
 from ..model.graph import Graph
 from ..model.order import in_flow
 from ..model.privacy import printable
-from ..readers.files import real_path
 from ..report import Report, Rows, as_json, counted
 from ..views.files import save, writable
 from ..views.options import ViewOptions

@@ -24,7 +24,7 @@ from .kernels.placing import add_kernels
 from .links import link_piece, link_stages, node_pairs
 from .memory import add_live_bytes, add_saved, mark_recomputed, recomputed
 from .modules import infer_modules
-from .reasons.summary import failure_warnings, section_events, summarize
+from .reasons.summary import failure_warnings, summarize
 from .records import PARTIAL
 from .stages import CompileStage, arrange
 
@@ -85,8 +85,8 @@ def _section(path: tuple[str, ...], compiles: list[CompileAttempt]) -> Section:
     titles = dict.fromkeys(compile.title for compile in compiles if compile.title)
     places = dict.fromkeys(compile.where for compile in compiles if compile.where)
     untitled = "Compiled Autograd" if path[-1].startswith("!") else ""
-    events = [event for compile in compiles for event in section_events(compile)]
-    return Section(path, ", ".join(titles) or untitled, ", ".join(places), events)
+    abandoned = any(compile.later for compile in compiles)
+    return Section(path, ", ".join(titles) or untitled, ", ".join(places), [], abandoned)
 
 
 def _graph(

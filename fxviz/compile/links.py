@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from itertools import groupby
+from typing import cast
 
 from ..matching import ancestry
 from ..matching.pairs import Matching
@@ -61,7 +62,7 @@ def with_other_half(change: Change, links_of: Callable[[Change], list[Link]]) ->
     links = links_of(change)
     if "joint" not in change.before.kind:
         return links
-    halves = [other for other in change.before.outgoing if other is not change]
+    halves = [cast(Change, other) for other in change.before.outgoing if other is not change]
     taken = {id for half in halves for link in links_of(half) if link.after for id in link.before}
     return [
         Link("elsewhere", k.before, (), k.evidence) if not k.after and k.before[0] in taken else k

@@ -184,25 +184,32 @@ class TraceListener(Listener):
         return with_compiles(contents, self._builder)
 
 
+def _paths_with(kind: str, trace: Contents) -> list[tuple[str, ...]]:
+    """List the paths of the compiles that have an event of some kind."""
+    return [
+        section.path
+        for section in trace.outline
+        if any(event.kind == kind for each in section.accounts for event in each.events)
+    ]
+
+
 def with_compiles(contents: Contents, builder: TraceBuilder) -> Contents:
     """Put the compiles that were heard after a recorder's own stages."""
     trace = builder.contents(lambda compile: not contents.graphs or _adds(compile))
-    hits = [s.path for s in trace.outline if any(e.kind == "cache hit" for e in s.events)]
+    hits = _paths_with("cache hit", trace)
     if hits:
         trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))
     if contents.graphs:  # Exporting and lowering log graphs too, outside any compile.
         compiled = {graph.path for graph in trace.graphs if graph.made_by}
-        compiled |= {s.path for s in trace.outline if any(e.kind == "failure" for e in s.events)}
+        compiled |= set(_paths_with("failure", trace))
         trace = subset(trace, lambda path: path[-1] != "-" or path in compiled)
         if not trace.graphs:
             return contents
     warnings = contents.warnings + trace.warnings
     if not trace.graphs:
-        accounts = (each for section in trace.outline for each in section.accounts or ())
+        accounts = (each for section in trace.outline for each in section.accounts)
         events = (event for each in accounts for event in each.events if event.kind != "failure")
         warnings += [f"{event.kind}: {event.text}" for event in events] or [NOTHING_COMPILED]
-    outline = [
-        Section(path, "Passes", accounts=[]) for path in {g.path: 0 for g in contents.graphs}
-    ]
+    outline = [Section(path, "Passes") for path in {g.path: 0 for g in contents.graphs}]
     changes = contents.changes + trace.changes
     return Contents(contents.graphs + trace.graphs, changes, warnings, outline + trace.outline)

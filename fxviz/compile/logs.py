@@ -16,10 +16,11 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
+import webencodings
+
 from ..model.contents import Contents
 from ..model.errors import FxvizError, check_limit, one_line
 from ..model.privacy import public
-from ..model.text import as_utf8
 from .builder import TraceBuilder
 from .scan import HEADER, Scanner
 
@@ -66,8 +67,9 @@ def _unix(block: bytes) -> bytes:
 def _utf8(file: BufferedReader) -> Iterator[bytes]:
     stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     # `read` would drop what it had unpacked when it met the end of a truncated gzip.
+    decoded, _ = webencodings.iter_decode(iter(lambda: stream.read1(_BLOCK), b""), "utf-8")
     bare_returns = None
-    for text in as_utf8(iter(lambda: stream.read1(_BLOCK), b""), stream.peek(4)[:4]):
+    for text in map(str.encode, decoded):
         # In a log that has newlines, a lone return is a progress bar's, and ends no line.
         if bare_returns is None and (b"\n" in text or b"\r" in text[:-1]):
             bare_returns = b"\n" not in text
@@ -161,7 +163,7 @@ def _no_graphs_error(path: Path, kinds: Counter[str], contents: Contents) -> str
         f"{' '.join(section.path)} {summary.title} {verbs[event.kind]}: {event.text}"
         + (f"\n  at {event.where}: {event.code}".removesuffix(": ") if event.where else "")
         for section in contents.outline
-        for summary in section.accounts or ()
+        for summary in section.accounts
         for event in [e for e in summary.events if e.kind in verbs][:1]
     ]
     lines += reasons[:5] or ["A graph is logged when a torch.compile function is first called."]

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ntpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import shortened
 from ..model.graph import Graph, Node
-from ..model.outline import CompileSummary, Event, Guard, Lookup, Section, compile_id
+from ..model.outline import CompileSummary, Event, Guard, Lookup, Section
 from ..report import Cell, Quantity, Report, Rows, counted
 
 _MOST_COMPILES = 40
@@ -182,7 +182,8 @@ class Compiles(list[Compile]):
 
 def compiles_of(contents: Contents) -> Compiles:
     graphs = {graph.name: graph for graph in contents.graphs}
-    ordered = sorted(_accounts(contents), key=lambda pair: pair[1].order)
+    pairs = ((section, each) for section in contents.outline for each in section.accounts)
+    ordered = sorted(pairs, key=lambda pair: pair[1].order)
     return Compiles(_compile(section, account, graphs) for section, account in ordered)
 
 
@@ -200,25 +201,6 @@ def plain_data(compile: Compile) -> dict[str, Any]:
         **{name: list(map(plain, getattr(compile, name))) for name in lists},
         "graphs": [graph.name for graph in compile.graphs],
     }
-
-
-def _accounts(contents: Contents) -> Iterator[tuple[Section, CompileSummary]]:
-    names: dict[tuple[str, ...], list[str]] = {}
-    for graph in contents.graphs:
-        names.setdefault(graph.path, []).append(graph.name)
-    abandoned: dict[tuple[str, ...], list[Event]] = {}
-    for section in contents.outline:
-        if section.accounts is not None:
-            yield from ((section, account) for account in section.accounts)
-            continue
-        # A file of an earlier release has a section for each attempt, and no more.
-        id = compile_id(section.path)
-        events = abandoned.pop(key := (*section.path[:-1], id), []) + section.events
-        if any(event.kind == "abandoned" for event in section.events):
-            abandoned[key] = [event for event in events if event.kind != "abandoned"]
-        else:
-            own = names.get(section.path, [])
-            yield section, CompileSummary(id, section.title, section.where, events, own)
 
 
 def _compile(section: Section, account: CompileSummary, graphs: dict[str, Graph]) -> Compile:

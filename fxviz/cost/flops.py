@@ -12,23 +12,19 @@ Whatever shows a total or a share reads these, and says what it leaves out.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
-from math import prod
 from typing import Any
 
 from ..model.arguments import map_refs
 from ..model.assembler import leaves
 from ..model.bulk import in_bulk
 from ..model.graph import Graph, Node
-from ..model.parts import Overlay, Ref, Text, Value, bytes_per_element
+from ..model.parts import Overlay, Ref, Text, Value
 from ..model.privacy import public
-from ..ops.formulas import NOT_KNOWN, OpCall, pieces, static_shape
+from ..ops.formulas import NOT_KNOWN, KnownCosts, OpCall, pieces, size_in_bytes, static_shape
 from ..ops.table import HEAVY, Operator, operator
 
 _MAKES_NOTHING = frozenset({"pick", "output", "check", "body", "scratch"})
-# The dtypes whose shapes count values that share a byte. `torch.int4` spends a byte on each.
-_PER_BYTE = {"quint4x2": 2, "quint2x4": 4, "qcint4": 2, "qbint4": 2}
 # A function from any other namespace may hold a product, whatever its name.
 _KNOWN_LIBRARIES = {
     *("aten", "prims", "torch", "export", "inductor", "mkldnn", "mkl", "onednn", "profiler"),
@@ -37,16 +33,6 @@ _KNOWN_LIBRARIES = {
     *("operator", "math", "fxviz"),
 }
 _LOOPS = ("while_loop", "scan", "associative_scan", "map_impl")
-
-
-@dataclass
-class KnownCosts:
-    """Costs that a reader leaves in `Graph.extras` where the nodes' shapes would mislead."""
-
-    # By node id, in place of the table's count. None is unknown.
-    flops: dict[str, int | None] = field(default_factory=dict)
-    # The nodes whose sizes are only upper bounds, which get neither value.
-    bounded: set[str] = field(default_factory=set)
 
 
 @in_bulk()
@@ -141,19 +127,6 @@ def _total(*outputs: Value) -> int | str | None:
     if not outputs or None in parts:
         return "dynamic sizes" if any(map(_is_dynamic, tensors)) else "no shape or dtype"
     return sum(parts) if parts else None
-
-
-def size_in_bytes(value: Value) -> int | None:
-    """Return a tensor's size in bytes, or None if its shape or dtype is unknown."""
-    if value.stored_bytes is not None or value.stored_dtype:
-        return value.stored_bytes
-    shape = static_shape(value)
-    # A reader names a dtype that it does not know by its number, as in "dtype 40".
-    if shape is None or not value.dtype or value.dtype.startswith("dtype "):
-        return None
-    if per_byte := _PER_BYTE.get(value.dtype):  # Each row starts at a whole byte.
-        return prod(shape[:-1]) * -(-prod(shape[-1:]) // per_byte)
-    return prod(shape) * bytes_per_element(value.dtype)
 
 
 def count_flops(name: str, args: Mapping[str, Any], outputs: Sequence[Value]) -> int | None:

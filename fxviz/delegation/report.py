@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..matching.side import Side
+from ..model.change import follow
 from ..model.graph import Graph, Node
-from ..model.history import follow
 from ..model.parts import Value, bytes_per_element
 from ..model.sizes import largest_size
 from ..ops.backends import is_closed_delegate

@@ -1,8 +1,7 @@
-"""Chunks back into graphs, changes and overlays."""
+"""Decodes stored chunks back into graphs, changes and overlays."""
 
 from __future__ import annotations
 
-import re
 import zlib
 from collections.abc import Iterator
 from itertools import accumulate, islice
@@ -14,25 +13,17 @@ from ..model.change import Change, Link
 from ..model.contents import Contents
 from ..model.errors import FxvizError, check_limit
 from ..model.graph import Graph, Node
-from ..model.parts import Block, Overlay, Ref, Scope
-from ..model.privacy import public
+from ..model.parts import Overlay, Ref, Scope
 from . import wire
 from .archive import Archive, Chunks
+from .older import StoredOutline, current_sections, mark_early_figures
 
 # msgspec's errors are ValueErrors. The rest come from indexes that point nowhere.
 _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zlib.error)
-# An early release's file does not say which text is public. These hold only names and figures.
-_EARLY_TABLES = re.compile(
-    "Memory( plan)?|Scratch memory|Alive at the peak|Saved (for backward|by module|in all)|Kernels"
-    "|Time( by kernel| of .*|d inside the delegate)?|Logged at run time|Crosses its border|Patterns"
-    "|Quantisation|Left in float|Network|Shapes|Parameters|Decay per step|Equation|Activity"
-)
-_EARLY_OVERLAYS = {"origin", "kernel", "quantization", "compute_dtype", "delegation_change"}
-_EARLY_OVERLAYS |= {"recomputed", "forward_op"}
 
 
 def decode(data: bytes, name: str) -> Contents:
-    """The contents of a `.fxviz` file. `name` is what errors call it."""
+    """Read the bytes of a `.fxviz` file. `name` is what errors call it."""
     try:
         archive = Archive.from_bytes(data, name)
         largest = max((graph.size for graph in archive.manifest.graphs), default=0)
@@ -67,7 +58,7 @@ def decode_archive(archive: Archive) -> Contents:
         if entry.summary:
             graph.summary = {t.title: t for t in chunks.take(entry.summary, wire.Summary).tables}
         if not chunks.forms:
-            _mark_early_figures(graph)
+            mark_early_figures(graph)
         graphs.append(graph)
     if any(not 0 <= change.before < change.after for change in manifest.changes):
         raise ValueError("a change leads backwards")
@@ -75,19 +66,10 @@ def decode_archive(archive: Archive) -> Contents:
         _change(graphs[c.before], graphs[c.after], chunks.take(c.chunk, wire.Links))
         for c in manifest.changes
     ]
-    outline = chunks.take(manifest.outline, wire.Outline).sections if manifest.outline else []
+    outline = []
+    if manifest.outline:
+        outline = current_sections(chunks.take(manifest.outline, StoredOutline), graphs)
     return Contents(graphs, changes, manifest.warnings, outline)
-
-
-def _mark_early_figures(graph: Graph) -> None:
-    def marked(block: Block) -> Block:
-        return public(block) if _EARLY_TABLES.fullmatch(block.title) else block
-
-    graph.summary = {title: marked(block) for title, block in graph.summary.items()}
-    for node in graph.walk():
-        node.blocks = node.blocks and tuple(map(marked, node.blocks))
-    for name in _EARLY_OVERLAYS.intersection(graph.overlays):
-        graph.overlays[name].values = public(graph.overlays[name].values)
 
 
 class _Series:

@@ -1,4 +1,4 @@
-"""Graphs, changes and overlays into chunks. `wire` describes the result."""
+"""Encodes graphs, changes and overlays as chunks. `wire` describes the result."""
 
 from __future__ import annotations
 
@@ -28,7 +28,11 @@ _SETTING_LENGTH = 60
 def encode(
     contents: Contents, paths: Container[tuple[str, ...]] | None = None, *, source: bool = True
 ) -> Archive:
-    """With `paths`, other graphs are only listed. Without `source`, only structure is kept."""
+    """Encode a Document for a file or a page.
+
+    Given `paths`, graphs with any other path are listed but not stored. With `source=False`, the
+    user's text is left out.
+    """
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
     chunks, entries, encoder = Chunks(source=source), [], _GraphEncoder()
@@ -61,9 +65,9 @@ def encode(
 def _differences(
     contents: Contents, entries: list[wire.GraphEntry], chunks: Chunks
 ) -> Iterator[wire.ChangeEntry]:
-    """For each recompile, from the compile that its first failed guard belongs to."""
+    """Store what each recompile changed, since the compile whose guard failed first."""
     held = {entry.name: index for index, entry in enumerate(entries) if entry.structure}
-    accounts = (each for section in contents.outline for each in section.accounts or ())
+    accounts = (each for section in contents.outline for each in section.accounts)
     for event in (event for each in accounts for event in each.events if event.guards):
         before, after = held.get(event.guards[0].graph), held.get(event.graph)
         if before is None or after is None:

@@ -14,8 +14,8 @@ import torch
 from msgspec.structs import replace
 from torch.fx.passes.shape_prop import TensorMetadata
 
-from ..cost.flops import size_in_bytes
 from ..model.parts import Value
+from ..ops.formulas import size_in_bytes
 
 MISSING: Any = object()
 Range = tuple[int | None, int | None]

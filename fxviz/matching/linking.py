@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..model.change import Change, Link, LinkKind
-from ..model.graph import Graph, Node
+from ..model.graph import Graph, Node, StageLinks
 from . import ancestry
 from .pairs import Groups, Matching, weakest
 from .rewrites import Move, RewriteFinder
@@ -76,7 +76,7 @@ def _pair_identical(matching: Matching) -> None:
             matching.pair(waiting.popleft(), a, "identity")
 
 
-def compose(first: Change, second: Change) -> Change:
+def compose(first: StageLinks, second: StageLinks) -> Change:
     """Join two changes into one, from the start of `first` to the end of `second`.
 
     Links that share a node of the middle graph merge, and take the weakest evidence among them. The

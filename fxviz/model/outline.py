@@ -17,7 +17,6 @@ EventKind = Literal[
     "abandoned",
     "cache hit",
     "note",
-    # Only an Account has these, so that earlier releases can read a Section's events.
     "specialisation",
     "no graph",
 ]
@@ -83,24 +82,28 @@ class CompileSummary(Struct, omit_defaults=True):
 
 
 class Section(Struct):
-    """One path. Its graphs, if it has any, are those with the same `path`."""
+    """One attempt at a compile, or one method's passes. Its graphs have the same `path`."""
 
     path: Public[tuple[str, ...]]
     # The function that was compiled, and where it is.
     title: Public[str]
     where: str = ""
-    events: Public[list[Event]] = []
-    # The compiles whose last attempt is here: none for an abandoned attempt, and several where an
-    # id was used again. It is None in files of earlier releases, and for what is not a compile.
-    accounts: Public[list[CompileSummary] | None] = None
+    # The compiles whose last attempt this is. There are several if torch used an id again.
+    accounts: Public[list[CompileSummary]] = []
+    # Whether Dynamo gave this attempt up, and started again.
+    abandoned: Public[bool] = False
+
+    @property
+    def events(self) -> list[Event]:  # TEMPORARY
+        return [Event("abandoned", "")] * self.abandoned
 
 
 def compile_id(path: tuple[str, ...]) -> str:
-    """The id of the compile that a path is an attempt at: "0/0" for "0/0_1"."""
+    """Give the id of the compile that an attempt belongs to: "0/0" for "0/0_1"."""
     return _ATTEMPT.sub("", path[-1])
 
 
-# The kind of a stage that is one partition, as a backend's own passes have it.
+# The kind of a stage that is one partition, as a backend's own passes see it.
 PARTITION = "partition"
 
 

@@ -1,20 +1,20 @@
-"""Extends the model's GraphBuilder with what the table knows about each operator."""
+"""Extends the model's Assembler with what the table knows about each operator."""
 
 from __future__ import annotations
 
 from msgspec.structs import replace
 
-from ..cost.flops import size_in_bytes
-from ..model import builder
+from ..model.assembler import Assembler
 from ..model.graph import Graph, Node
+from .formulas import size_in_bytes
 from .labels import call_look, quantization_caption
 
 _QUANTISING = ("quantize", "dequantize")
 _INNER = "access_subclass_inner_tensor"
 
 
-class GraphBuilder(builder.GraphBuilder):
-    __doc__ = builder.GraphBuilder.__doc__
+class GraphBuilder(Assembler):
+    """What fxviz's own readers build graphs with. It gives each operator its look."""
 
     def set_look(self, node: Node, label: str | None = None) -> None:
         """Give a call the form, caption and kind of its operator, and say whether it is a view."""

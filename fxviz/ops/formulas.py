@@ -7,15 +7,41 @@ where a size is unknown or symbolic, or where another library's op only shares t
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from math import isqrt, prod
 from typing import Any
 
 from ..model.assembler import leaves
-from ..model.parts import Value
+from ..model.parts import Value, bytes_per_element
 
 Shape = tuple[int, ...]
 NOT_KNOWN = (LookupError, ValueError, TypeError)
 _LONGEST_CHAIN = 100
+# The dtypes whose shapes count values that share a byte. `torch.int4` spends a byte on each.
+_PER_BYTE = {"quint4x2": 2, "quint2x4": 4, "qcint4": 2, "qbint4": 2}
+
+
+@dataclass
+class KnownCosts:
+    """Costs that a reader leaves in `Graph.extras` where the nodes' shapes would mislead."""
+
+    # By node id, in place of the table's count. None is unknown.
+    flops: dict[str, int | None] = field(default_factory=dict)
+    # The nodes whose sizes are only upper bounds, which get neither value.
+    bounded: set[str] = field(default_factory=set)
+
+
+def size_in_bytes(value: Value) -> int | None:
+    """Return a tensor's size in bytes, or None if its shape or dtype is unknown."""
+    if value.stored_bytes is not None or value.stored_dtype:
+        return value.stored_bytes
+    shape = static_shape(value)
+    # A reader names a dtype that it does not know by its number, as in "dtype 40".
+    if shape is None or not value.dtype or value.dtype.startswith("dtype "):
+        return None
+    if per_byte := _PER_BYTE.get(value.dtype):  # Each row starts at a whole byte.
+        return prod(shape[:-1]) * -(-prod(shape[-1:]) // per_byte)
+    return prod(shape) * bytes_per_element(value.dtype)
 
 
 def static_shape(value: Any) -> Shape | None:

@@ -13,11 +13,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
+import webencodings
+
 from ..model.contents import Contents
 from ..model.errors import FxvizError, check_limit, one_line
 from ..model.graph import Graph
 from ..model.request import Request
-from ..model.text import decode_text
 
 _HEAD = 512
 _KINDS = "a .fxviz, a .pt2, an ETRecord, a .pte, a NIR file, a trace log or a printed graph"
@@ -48,7 +49,7 @@ class File:
                 self.head = file.read(_HEAD)
 
     def text(self, most: int | None = None) -> str:
-        """Decode the file, whether it is UTF-8 or UTF-16, with or without a byte order mark.
+        """Decode the file as UTF-8, or as UTF-16 if it starts with that byte order mark.
 
         Args:
             most: How many bytes to read, for a look at the start. By default, all.
@@ -64,7 +65,7 @@ class File:
         if most is None:
             check_limit("BYTES", self.path.stat().st_size, f"{self.name} has")
         with self.path.open("rb") as file:
-            return decode_text(file.read(most))
+            return webencodings.decode(file.read(most), "utf-8")[0]
 
     @cached_property
     def members(self) -> list[str]:

@@ -8,10 +8,9 @@ from functools import cache, reduce
 from typing import Any
 
 from ..matching.linking import compose
-from ..model.change import Change
 from ..model.contents import unique_name
 from ..model.errors import FxvizError
-from ..model.graph import Graph, Node
+from ..model.graph import Graph, Node, StageLinks
 from ..model.order import in_flow
 from ..model.privacy import printable
 from .filters import SearchedStage, predicate
@@ -62,7 +61,7 @@ def _matches(graph: Graph, query: str) -> list[Node]:
     return [node for node in nodes if all(test(node) != negated for test, negated in tests)]
 
 
-def _since_baseline(graph: Graph) -> Change | None:
+def _since_baseline(graph: Graph) -> StageLinks | None:
     """Return the change that the viewer shows for a stage by default.
 
     That is the change from the stage before. A stage with partitions counts from the first stage,

@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from ..files import AnyPath, check_writable, real_path, write
 from ..format.archive import Archive, to_json
 from ..format.decode import decode
 from ..format.encode import encode
@@ -20,7 +21,6 @@ from ..model.errors import FxvizError, one_line
 from ..model.graph import Graph
 from ..model.masking import masked
 from ..model.privacy import public_part, without_controls
-from ..readers.files import AnyPath, check_writable, real_path, write
 from .options import ViewOptions
 
 _STATIC = Path(__file__).parent.parent / "static"

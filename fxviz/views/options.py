@@ -91,11 +91,11 @@ def opening_graph(contents: Contents) -> Graph:
     last = list(ends.values()) if contents.outline else contents.graphs[-1:]
     if failed := [graph for graph in last if graph.made_by and graph.made_by.error]:
         return failed[-1]
-    accounts = (each for section in contents.outline for each in section.accounts or ())
+    accounts = (each for section in contents.outline for each in section.accounts)
     broken = {e.graph for each in accounts for e in each.events if e.kind == "failure"}
     if failed := [graph for graph in contents.graphs if graph.name in broken]:
         return failed[-1]
-    abandoned = {s.path for s in contents.outline if any(e.kind == "abandoned" for e in s.events)}
+    abandoned = {s.path for s in contents.outline if s.abandoned}
     graph = min(contents.graphs, key=lambda graph: graph.path in abandoned)
     while graph.outgoing and not contents.outline:
         graph = graph.outgoing[-1 if graph.outgoing[-1].after.made_by else 0].after

@@ -57,13 +57,13 @@ export function Navigator({ store }: { store: Store }) {
   );
 }
 
-/** A section with no accounts of its own is of an older file, or holds recorded passes. */
+/** A section of recorded passes has no compile, and is listed as itself. */
 function compilesOf(sections: Section[], { graphs }: Manifest): Compile[] {
   const own = new Map<string, string[]>();
   for (const { path, name } of graphs) own.set(String(path), [...(own.get(String(path)) ?? []), name]);
   return sections
-    .flatMap<Compile>(({ accounts, ...section }) =>
-      accounts && (accounts.length || section.events?.length)
+    .flatMap<Compile>(({ accounts = [], abandoned, ...section }) =>
+      accounts.length || abandoned
         ? accounts.map((account) => ({ ...account, path: section.path }))
         : { ...section, id: section.path.at(-1) ?? "", graphs: own.get(String(section.path)) },
     )

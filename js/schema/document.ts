@@ -4,7 +4,17 @@ import { type Archive, inflate } from "./archive";
 import { Change } from "./change";
 import { Details } from "./details";
 import { Graph } from "./graph";
-import type { ChangeEntry, Links, Manifest, Outline, OverlayEntry, Section, Summary, Values } from "./wire";
+import type {
+  ChangeEntry,
+  Event,
+  Links,
+  Manifest,
+  Outline,
+  OverlayEntry,
+  Section,
+  Summary,
+  Values,
+} from "./wire";
 
 export interface Overlay extends OverlayEntry {
   values: Map<number, number | string>;
@@ -71,7 +81,9 @@ export class Document {
 
   async outline(): Promise<Section[]> {
     const { outline } = this.manifest;
-    return outline ? (await this.chunk<Outline>(outline)).sections : [];
+    return outline
+      ? (await this.chunk<Outline>(outline)).sections.map((each) => currentSection(each, this.manifest))
+      : [];
   }
 
   /** A widget leaves the graphs of a trace in the kernel until they are opened. */
@@ -155,4 +167,16 @@ export class Document {
     if (!this.cache.has(key)) this.cache.set(key, make());
     return this.cache.get(key) as Promise<T>;
   }
+}
+
+/** Converts a section of an earlier release, which listed each attempt's events. So does `format/older.py`. */
+export function currentSection(
+  { events, ...section }: Section & { events?: Event[] },
+  { graphs }: Pick<Manifest, "graphs">,
+): Section {
+  if (!events?.length) return { ...section, accounts: section.accounts ?? [] };
+  if (section.accounts) return { ...section, abandoned: events.some(({ kind }) => kind === "abandoned") };
+  const { path, title, where } = section;
+  const own = graphs.filter((graph) => String(graph.path) === String(path)).map(({ name }) => name);
+  return { ...section, accounts: [{ id: path.at(-1) ?? "", title, where, events, graphs: own }] };
 }

@@ -311,14 +311,27 @@ export interface Outline {
   sections: Section[];
 }
 /**
- * One path. Its graphs, if it has any, are those with the same `path`.
+ * One attempt at a compile, or one method's passes. Its graphs have the same `path`.
  */
 export interface Section {
   path: string[];
   title: string;
   where?: string;
+  accounts?: CompileSummary[];
+  abandoned?: boolean;
+}
+/**
+ * One compile, with all its attempts.
+ */
+export interface CompileSummary {
+  id: string;
+  title: string;
+  where?: string;
   events?: Event[];
-  accounts?: CompileSummary[] | null;
+  graphs?: string[];
+  phases?: [string, number][];
+  caches?: Lookup[];
+  order?: number;
 }
 export interface Event {
   kind: "abandoned" | "cache hit" | "failure" | "graph break" | "no graph" | "note" | "recompile" | "specialisation";
@@ -341,19 +354,6 @@ export interface Guard {
   new?: string;
   where?: string;
   code?: string;
-}
-/**
- * One compile, with all its attempts.
- */
-export interface CompileSummary {
-  id: string;
-  title: string;
-  where?: string;
-  events?: Event[];
-  graphs?: string[];
-  phases?: [string, number][];
-  caches?: Lookup[];
-  order?: number;
 }
 /**
  * What one cache of compiled graphs answered.

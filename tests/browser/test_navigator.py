@@ -7,7 +7,7 @@ import torch
 from playwright.sync_api import expect
 
 import fxviz
-from fxviz.model.outline import Event, Section
+from fxviz.model.outline import Section
 
 
 def broken(x):
@@ -44,7 +44,7 @@ def test_it_leads_to_each_compile_with_its_reasons_and_stages(open_page, trace):
 
 def test_a_trace_does_not_open_at_an_abandoned_attempt(trace):
     first = trace.graphs[0]
-    trace.outline.append(Section(first.path, "", events=[Event("abandoned", "")]))
+    trace.outline.append(Section(first.path, "", abandoned=True))
     assert fxviz.show(trace).graph == next(g.name for g in trace.graphs if g.path != first.path)
 
 

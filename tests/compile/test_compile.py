@@ -41,6 +41,9 @@ def test_record_agrees_with_the_log_file(tmp_path):
     subprocess.run(command, env=environment, check=True)
     live, logged = fxviz.load(tmp_path / "live.fxviz"), fxviz.load(tmp_path / "trace")
 
+    def events(section):
+        return [event for each in section.accounts for event in each.events]
+
     def said(doc):
         def tensors(node):  # Text leaves out the results that nothing picks.
             return [value for value in node.outputs if value.kind not in ("none", "unknown")]
@@ -50,13 +53,13 @@ def test_record_agrees_with_the_log_file(tmp_path):
             for g in doc.graphs
         ]
         # Only a live compile knows the class of a method.
-        outline = [(s.path, s.title.rpartition(".")[2], s.where, s.events) for s in doc.outline]
+        outline = [(s.path, s.title.rpartition(".")[2], s.where, events(s)) for s in doc.outline]
         return graphs, [(change.before.name, change.after.name) for change in doc.changes], outline
 
     assert said(live) == said(logged)
     kinds = {graph.kind for graph in live.graphs}
     assert {"aot_inference_graph", "aot_forward_graph", "compiled_autograd_graph"} <= kinds
-    assert {"graph break", "recompile"} <= {e.kind for s in live.outline for e in s.events}
+    assert {"graph break", "recompile"} <= {e.kind for s in live.outline for e in events(s)}
 
 
 def trained(x, w):

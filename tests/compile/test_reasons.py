@@ -11,6 +11,8 @@ import torch
 from oracle import corpus, links_of
 
 import fxviz
+from fxviz.format.older import StoredOutline, StoredSection, current_sections
+from fxviz.model.outline import Event
 
 PROGRAM = """
 import contextlib, json, os, socket, sys, torch, fxviz
@@ -310,8 +312,14 @@ def test_a_compiles_id_picks_all_its_attempts(tmp_path):
     assert (first.id, first.graphs[0].path) == ("0/0", ("0/0_1",))
     rec.document.save(tmp_path / "one.fxviz", compiles=[first.id])
     assert fxviz.load(tmp_path / "one.fxviz").compiles[0].breaks == first.breaks != []
-    for section in rec.document.outline:  # As an earlier release saved it.
-        section.accounts = None
+    # The earliest files have each attempt's events, and no summary of the compile.
+    broke = next(e for e in rec.document.outline[1].accounts[0].events if e.kind == "graph break")
+    stored = [
+        StoredSection(("0/0",), "printing", events=[broke, Event("abandoned", "")]),
+        StoredSection(("0/0_1",), "printing"),
+    ]
+    rec.document.outline = current_sections(StoredOutline(stored), rec.document.graphs)
+    assert [section.abandoned for section in rec.document.outline] == [True, False]
     old = rec.document.compiles[0]
     assert (old.id, old.breaks, old.graphs) == (first.id, first.breaks, first.graphs)
 

@@ -91,9 +91,9 @@ def test_old_logs_say_what_they_can(corpus):
     old = load(corpus / "traces" / "artifacts.log")
     assert old.graphs[1].name == "0/0 aot_forward_graph (forward or inference)"
     assert "_dynamo" not in old.outline[0].where
-    (failure,) = load(corpus / "traces" / "comp_failure.log").outline[0].events
+    (failure,) = load(corpus / "traces" / "comp_failure.log").compiles[0].failures
     assert failure.kind == "failure" and "RuntimeError: broken backend" in failure.text
-    (hit,) = load(corpus / "traces" / "cache_hit_miss.log").outline[1].events
+    (hit,) = load(corpus / "traces" / "cache_hit_miss.log").outline[1].accounts[1].events
     assert hit.kind == "cache hit" and "hides the post-grad graphs" in hit.text
 
 

@@ -19,14 +19,6 @@ _FIRST_GRAPHS = ("dynamo_output_graph", "exported_program")
 _MOST_WARNINGS = 5
 
 
-def section_events(compile: CompileAttempt) -> list[Event]:
-    """What happened in this one attempt."""
-    events = [
-        each.to_record() for each in compile.diagnostics.events if each.kind != "specialisation"
-    ]
-    return events + _cache_hits(compile)
-
-
 def summarize(
     compile: CompileAttempt, graphs: Mapping[LoggedGraph, Graph], names: Sequence[str], order: int
 ) -> CompileSummary:
@@ -93,7 +85,7 @@ def failure_warnings(outline: Sequence[Section]) -> list[str]:
         + public(": ")
         + edited(event.text, lambda text: text.partition("\n")[0])
         for section in outline
-        for summary in section.accounts or ()
+        for summary in section.accounts
         for event in summary.events
         if event.kind == "failure"
     ]

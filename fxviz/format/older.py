@@ -1,0 +1,75 @@
+"""Brings what earlier releases stored up to date, as a file is decoded.
+
+The page reads stored outlines too, so `js/schema/document.ts` has its own `currentSection`.
+"""
+
+from __future__ import annotations
+
+import re
+
+from msgspec import Struct
+
+from ..model.graph import Graph
+from ..model.outline import CompileSummary, Event, Section, compile_id
+from ..model.parts import Block
+from ..model.privacy import Public, public
+
+# An early release's file does not say which text is public. These hold only names and figures.
+_EARLY_TABLES = re.compile(
+    "Memory( plan)?|Scratch memory|Alive at the peak|Saved (for backward|by module|in all)|Kernels"
+    "|Time( by kernel| of .*|d inside the delegate)?|Logged at run time|Crosses its border|Patterns"
+    "|Quantisation|Left in float|Network|Shapes|Parameters|Decay per step|Equation|Activity"
+)
+_EARLY_OVERLAYS = {"origin", "kernel", "quantization", "compute_dtype", "delegation_change"}
+_EARLY_OVERLAYS |= {"recomputed", "forward_op"}
+
+
+class StoredSection(Struct):
+    """A Section as any release stored it. Earlier ones listed each attempt's `events`."""
+
+    path: Public[tuple[str, ...]]
+    title: Public[str]
+    where: str = ""
+    accounts: Public[list[CompileSummary] | None] = None
+    abandoned: Public[bool] = False
+    events: Public[list[Event]] = []
+
+
+class StoredOutline(Struct):
+    sections: Public[list[StoredSection]]
+
+
+def current_sections(outline: StoredOutline, graphs: list[Graph]) -> list[Section]:
+    """Convert stored sections. Where a file has no summaries, make them from its events."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for graph in graphs:
+        names.setdefault(graph.path, []).append(graph.name)
+    # The events of abandoned attempts, which belong to the attempt that finishes their compile.
+    carried: dict[tuple[str, ...], list[Event]] = {}
+    sections = []
+    for old in outline.sections:
+        abandoned = old.abandoned or any(event.kind == "abandoned" for event in old.events)
+        section = Section(old.path, old.title, old.where, old.accounts or [], abandoned)
+        if old.accounts is None:
+            id = compile_id(old.path)
+            events = carried.pop(key := (*old.path[:-1], id), []) + old.events
+            if abandoned:
+                carried[key] = [event for event in events if event.kind != "abandoned"]
+            else:
+                own = names.get(old.path, [])
+                section.accounts = [CompileSummary(id, old.title, old.where, events, own)]
+        sections.append(section)
+    return sections
+
+
+def mark_early_figures(graph: Graph) -> None:
+    """Mark fxviz's own tables and overlays as public, in a file that does not say what is."""
+
+    def marked(block: Block) -> Block:
+        return public(block) if _EARLY_TABLES.fullmatch(block.title) else block
+
+    graph.summary = {title: marked(block) for title, block in graph.summary.items()}
+    for node in graph.walk():
+        node.blocks = node.blocks and tuple(map(marked, node.blocks))
+    for name in _EARLY_OVERLAYS.intersection(graph.overlays):
+        graph.overlays[name].values = public(graph.overlays[name].values)

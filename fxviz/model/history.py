@@ -1,3 +1,0 @@
-from .change import follow
-
-__all__ = ["follow"]
