@@ -7,10 +7,12 @@ import sys
 import pytest
 import torch
 from models import Calls
+from msgspec.structs import replace
 from torch import nn
 from torch.export import Dim, export
 
 import fxviz
+from fxviz.delegation.gate import difference
 
 
 def exported(function, **options):
@@ -127,6 +129,17 @@ def test_the_gate_fails_on_a_regression_with_a_status_of_its_own(files):
 def test_a_gate_that_cannot_look_is_refused(files, word, message):
     done = diff(files, "good.pt2", "bad.pt2", "--fail-on", word)
     assert done.returncode == 1 and message in done.stderr and not done.stdout
+
+
+def test_the_gate_reads_a_memory_plan_that_was_stored_only_as_text(files, tmp_path):
+    doc = fxviz.load(files / "good.fxviz")
+    summary = doc["emitted"].summary
+    rows = (("arena 1", "1,024 B"), ("arena 2", "16 B"), ("peak, at add", "512 B"))
+    summary["Memory plan"] = replace(summary["Memory plan"], rows=rows, figures=())
+    doc.save(tmp_path / "early.fxviz")
+    early, today = fxviz.load(tmp_path / "early.fxviz"), fxviz.load(files / "good.fxviz")
+    found = difference(today, early, [], ["memory"])
+    assert found.methods[0].new.planned_bytes == 1040 and found.failed == ["memory"]
 
 
 def test_two_recordings_are_compared_at_their_last_stages(files):
