@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo docs picture test lint schema browser bench zoo fixes
+.PHONY: setup lab demo docs picture check test lint schema browser bench zoo fixes
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -47,9 +47,16 @@ browser: setup
 	@sh tests/install-browser.sh
 
 # By default xdist starts the files with most tests first, though the browser's are the slowest.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+
+# The quick loop. A test is `slow` if it uses the fixture `browser` or `lower`, or has that marker.
+check: lint
+	npm test
+	$(PYTEST) -m "not slow"
+
 test: setup browser
 	npm test
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+	$(PYTEST)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -16,23 +16,63 @@ pytest.register_assert_rewrite("oracle")
 torch.set_num_threads(1)
 # Inductor would spend ten seconds in each process trying out the processor's vector instructions.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+# Two workers fill both cores, so the processes that they start get one thread too.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 _SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte"}
+_SLOW_FIXTURES = {"browser", "lower"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share fixtures, and so a process. The notebooks share nothing."""
     for item in items:
+        if not _SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+        # A file's tests share fixtures, and so a process. The notebooks share nothing.
         if (file := item.path.stem) != "test_notebooks":
             item.add_marker(
                 pytest.mark.xdist_group("lowered" if file in _SHARE_LOWERINGS else file)
             )
 
 
-def unavailable(reason):
-    """On a developer's machine this skips. In CI nothing may be missing."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_in_ci((yield))
+
+
+def _fail_a_skip_in_ci(report):
+    """A developer may lack the corpus, a browser or an extra. CI must have them all."""
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _list_composite_ops_once_per_search():
+    """Remove repeated work from each decomposition and lowering, with no change in its result.
+
+    When torch searches the namespaces for composite ops, it loads all of the dispatcher's again
+    for each namespace. No op is registered during a search, so the first time is enough.
+    """
+    from torch._export import utils
+
+    search = utils._collect_all_valid_cia_ops_for_namespace
+
+    def search_without_reloading(namespace):
+        with pytest.MonkeyPatch.context() as patch:
+            if namespace.name not in ("aten", next(name for name in torch.ops if name != "aten")):
+                patch.setattr(utils, "_materialize_cpp_cia_ops", lambda: None)
+            return search(namespace)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(utils, search.__name__, search_without_reloading)
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +87,7 @@ def lower():
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
         from executorch.exir import to_edge_transform_and_lower
     except ImportError:
-        unavailable("executorch is not installed")
+        pytest.skip("executorch is not installed")
     return lambda program: to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
 
 
@@ -60,6 +100,6 @@ def browser():
         try:
             chromium = launch(playwright)
         except Error as error:
-            unavailable(f"There is no Chromium, which `make test` installs: {error}")
+            pytest.skip(f"There is no Chromium, which `make test` installs: {error}")
         yield chromium
         chromium.close()

@@ -9,6 +9,7 @@ from nbclient import NotebookClient
 
 import fxviz
 
+pytestmark = pytest.mark.slow
 CELLS = {
     "setup": """\
 import fxviz, torch

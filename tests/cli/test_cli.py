@@ -13,6 +13,8 @@ import torch
 
 import fxviz
 
+pytestmark = pytest.mark.slow
+
 
 def run(*arguments, **environment):
     quiet = {

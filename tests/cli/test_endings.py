@@ -11,7 +11,10 @@ import pytest
 
 import fxviz
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It sends POSIX signals.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="It sends POSIX signals."),
+]
 NO_CORE = "import os, resource, signal, sys\nresource.setrlimit(resource.RLIMIT_CORE, (0, 0))\n"
 
 

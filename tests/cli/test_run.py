@@ -13,6 +13,7 @@ import pytest
 
 import fxviz
 
+pytestmark = pytest.mark.slow
 REPORT = """\
 import atexit, os, pickle, sys, __main__
 class Own: pass

@@ -9,6 +9,7 @@ from torch._inductor.utils import fresh_cache
 
 import fxviz
 
+pytestmark = pytest.mark.slow
 OPTIONS = pytest.mark.parametrize("option", ["passes", "provenance"])
 
 

@@ -14,6 +14,7 @@ from torch import fx
 
 import fxviz
 
+pytestmark = pytest.mark.slow
 SCRIPT = """
 import sys, torch, fxviz
 

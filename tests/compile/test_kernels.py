@@ -17,6 +17,7 @@ from trace_logs import logged_to
 import fxviz
 from fxviz import FxvizError
 
+pytestmark = pytest.mark.slow
 CPP_KERNEL = "<built-in function kernel>"
 
 

@@ -17,6 +17,7 @@ from torch._inductor.utils import run_and_get_code
 import fxviz
 from fxviz.compile import compat
 
+pytestmark = pytest.mark.slow
 aten = torch.ops.aten
 HOOKS = (*compat.OBSERVED_PASSES, *compat.DIRECT_PASSES, *compat.FIRINGS, *compat.CACHE_CANDIDATES)
 HOOKS += (compat.PATTERN_PASS, compat.PRINT)

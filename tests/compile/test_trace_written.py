@@ -10,6 +10,8 @@ import pytest
 
 from fxviz import load
 
+pytestmark = pytest.mark.slow
+
 
 def named(doc, name):
     return next(graph for graph in doc.graphs if graph.name == name)

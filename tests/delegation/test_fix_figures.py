@@ -11,6 +11,7 @@ from torch.export import Dim, export
 import fxviz
 from fxviz.model.sizes import largest_size
 
+pytestmark = pytest.mark.slow
 X = (torch.ones(4, 4),)
 
 

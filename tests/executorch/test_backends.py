@@ -10,6 +10,8 @@ from models import Calls
 
 import fxviz
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def exported():

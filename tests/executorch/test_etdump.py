@@ -11,6 +11,8 @@ from oracle import contents
 import fxviz
 from fxviz import FxvizError
 
+pytestmark = pytest.mark.slow
+
 
 def dump_of(manager, inputs, folder, runs=3):
     from executorch.runtime import Runtime

@@ -15,6 +15,8 @@ import fxviz
 from fxviz.executorch.etrecord import read_live_etrecord
 from fxviz.executorch.instructions import emitted
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def saved(lower, tmp_path_factory):

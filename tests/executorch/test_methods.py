@@ -18,6 +18,8 @@ from transformers.integrations.executorch import TorchExportableModuleWithStatic
 import fxviz
 from fxviz.executorch import compat
 
+pytestmark = pytest.mark.slow
+
 
 def cached_llama():
     config = hf.LlamaConfig(

@@ -15,6 +15,7 @@ import fxviz
 from fxviz import FxvizError
 from fxviz.cli import main
 
+pytestmark = pytest.mark.slow
 X = torch.linspace(0.1, 1, 16).reshape(4, 4)
 
 

@@ -14,6 +14,8 @@ import fxviz
 from fxviz.executorch.instructions import emitted
 from fxviz.model.parts import Ref
 
+pytestmark = pytest.mark.slow
+
 
 def write(case, path):
     manager = lowered(case).emitted

@@ -31,7 +31,7 @@ class Lowered(nn.Module):
         return (self.fc(x).erf().squeeze(0) + torch.arange(4)).half()
 
 
-def test_a_delegated_graph_has_its_partitions_and_fallbacks(capsys):
+def test_a_delegated_graph_has_its_partitions_and_fallbacks(capsys, lower):
     exir = pytest.importorskip("executorch.exir")
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir.backend.utils import format_delegated_graph

@@ -3,15 +3,16 @@
 import pytest
 import torch
 import transformers as hf
-from conftest import unavailable
 from sweep import Trial
+
+pytestmark = pytest.mark.slow
 
 
 def fetch(auto_class, name):
     try:
         return auto_class.from_pretrained(name)
     except OSError as error:
-        unavailable(f"{name} could not be downloaded: {error}")
+        pytest.skip(f"{name} could not be downloaded: {error}")
 
 
 def distilgpt2():

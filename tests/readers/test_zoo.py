@@ -7,6 +7,7 @@ from sweep import Trial
 
 import fxviz
 
+pytestmark = pytest.mark.slow
 DOZEN = [
     "llama",
     "t5",

@@ -178,7 +178,6 @@ def compiled(marker):
 
 
 def lowered(marker):
-    pytest.importorskip("executorch")
     import lowering
     from executorch.exir import to_edge_transform_and_lower
     from executorch.exir.backend.compile_spec_schema import CompileSpec
@@ -198,7 +197,7 @@ SOURCES = {f.__name__: f for f in [*QUICK, exported, run_with_a_fault, captured,
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
+def made(tmp_path_factory, lower):
     """Gives a source's marker and Document, by its name."""
 
     @functools.cache
