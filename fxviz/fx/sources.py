@@ -12,8 +12,8 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ..model.bulk import in_bulk
 from ..model.errors import one_line, sentence
+from ..model.finding import Finding
 from ..model.graph import Graph, Node
-from ..model.parts import Note
 from ..model.privacy import public
 from ..model.request import Request
 from .bodies import fetch, has_graph
@@ -143,12 +143,9 @@ def read_fx(
     with in_bulk():
         GraphReader(graph, live, computed, None if computed else earlier).read(live, owner, program)
     for failed, error in failures.items():
-        text = mark_failure(graph.find(failed), sentence(error))
-        graph.warnings.append(
-            public(f"Node {failed.name!r} failed on example_inputs with ")
-            + text
-            + public(" Its shape, and those that depend on it, are unknown.")
-        )
+        opening = public(f"Node {failed.name!r} failed on example_inputs with ")
+        unknown = public("Its shape, and those that depend on it, are unknown.")
+        failure_at(graph.find(failed), opening + sentence(error), unknown).add_to(graph.warnings)
     if program:
         declared = program.range_constraints.items()
         graph.ranges.update((str(symbol), read_range(bounds)) for symbol, bounds in declared)
@@ -156,15 +153,13 @@ def read_fx(
     return graph
 
 
-def mark_failure(node: Node, error: str) -> str:
-    """Add a note with a node's error and its inputs' shapes, and return the note's text."""
+def failure_at(node: Node, title: str, outcome: str) -> Finding:
+    """Make the finding for a node that raised. Its detail is its inputs' shapes and `outcome`."""
     used = (node.graph[id] for id in node.inputs)
     shapes = [f"{each.name}: {', '.join(map(str, each.outputs))}" for each in used if each.outputs]
-    text = (
-        error + public(" Its inputs were ") + "; ".join(shapes) + public(".") if shapes else error
-    )
-    node.notes += (Note("Failed", text, "error"),)
-    return text
+    inputs = public("Its inputs were ") + "; ".join(shapes) + public(". ") if shapes else ""
+    detail, graph = inputs + outcome, node.graph.root
+    return Finding("failure", "error", title, detail, graph=graph, nodes=[node], label="Failed")
 
 
 def _inherited(program: Any, graph: fx.Graph) -> Any:

@@ -14,14 +14,15 @@ from ...fx.bodies import has_graph
 from ...fx.compat import outside_modes
 from ...fx.nesting import Convention, flatten
 from ...fx.snapshot import snapshot_of
-from ...fx.sources import mark_failure, read_fx
+from ...fx.sources import failure_at, read_fx
 from ...model.errors import FxvizError, sentence
+from ...model.finding import Finding
 from ...model.graph import Graph
-from ...model.privacy import joined, public
+from ...model.privacy import public
 from ...model.request import Request
 from .compat import uncompiled
 from .run import EagerRun, check_fit, name_of, run_once
-from .tracing import Cause, cause_of, export, mark_cause, trace_symbolically
+from .tracing import Cause, cause_of, export, stopped_export, trace_symbolically
 
 _ONE_RUN = "This graph shows the path of one run"
 _TRY_RUNNING = 'Pass capture="run" to record one real call instead.'
@@ -134,9 +135,8 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
         graph = _read_traced(trace_symbolically(model), request)
     except Exception:
         return _read_run(model, run(), cause)
-    instead = "This graph is from torch.fx.symbolic_trace instead."
-    graph.warnings.insert(0, cause.text + cause.where + public(f" {instead}"))
-    mark_cause(graph, cause, {})
+    instead = public("This graph is from torch.fx.symbolic_trace instead.")
+    stopped_export(graph, cause, {}, instead).add_to(graph.warnings, first=True)
     return graph
 
 
@@ -158,26 +158,23 @@ def _read_run(model: Any, run: EagerRun, cause: Cause | None) -> Graph:
     graph = read_fx(run.graph, Request(), owner=run.owner, convention=run.convention)
     for live, notes in run.notes.items():
         graph.find(live).notes += tuple(notes)
-    parts = [cause.text + cause.where] if cause and not run.failure else []
+    if finding := _finding_of_run(model, graph, run, cause):
+        finding.add_to(graph.warnings, first=True)
+    return graph
+
+
+def _finding_of_run(model: Any, graph: Graph, run: EagerRun, cause: Cause | None) -> Finding | None:
+    """Say where the model raised, or else why its graph holds only the path of one run."""
     if run.failure:
         node = graph.find(run.failure[0])
-        text = mark_failure(node, sentence(run.failure[1]))
+        raised = public(f"{name_of(model)} raised ") + sentence(run.failure[1])
         where = Cause("", node.source).where
-        raised = public(f"{name_of(model)} raised ") + text + where
-        parts.append(raised + public(f" It is drawn up to {node.id!r}."))
-    elif run.reads:
-        names = [repr(live.name) for live in run.reads]
+        return failure_at(node, raised + where, public(f"It is drawn up to {node.id!r}."))
+    text = f"{_ONE_RUN} instead."
+    if names := [repr(live.name) for live in run.reads]:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-        parts.append(
-            public(
-                f"{_ONE_RUN}: Python read the value of {listed}, "
-                "so other inputs may take another path."
-            )
-        )
-    elif cause:
-        parts.append(public(f"{_ONE_RUN} instead."))
-    if cause and not run.failure:
-        mark_cause(graph, cause, run.reads)
-    if parts:
-        graph.warnings.insert(0, joined(" ", parts))
-    return graph
+        text = f"{_ONE_RUN}: Python read the value of {listed}, "
+        text += "so other inputs may take another path."
+    if cause:
+        return stopped_export(graph, cause, run.reads, public(text))
+    return Finding("unchecked", "info", public(text), graph=graph) if names else None

@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import fx
@@ -20,8 +20,9 @@ from ...fx.isolation import quiet_failures
 from ...fx.origins import parse_frames
 from ...fx.state import restored, traced_safely
 from ...model.errors import one_line, sentence
+from ...model.finding import Finding
 from ...model.graph import Graph, Node
-from ...model.parts import Frame, Note
+from ...model.parts import Frame
 from ...model.privacy import public
 from ...model.request import Request
 from .places import is_users, stack_text
@@ -139,14 +140,17 @@ def cause_of(error: BaseException) -> Cause:
     return Cause(text + public(meaning), frames, "in output" in text)
 
 
-def mark_cause(graph: Graph, cause: Cause, reads: Mapping[Any, list[str]]) -> None:
-    """Add a note to the node at the line where export stopped, or to the nearest one before it."""
+def stopped_export(
+    graph: Graph, cause: Cause, reads: Mapping[Any, list[str]], instead: str
+) -> Finding:
+    """Make the finding for a failed export, on the node at its line or the nearest one before."""
     node = _node_at(graph, cause.frames, reads) if cause.frames else None
     if node is None and cause.in_results:
         node = graph.nodes[-1]
-    if node and all(note.severity != "error" for note in node.notes):
-        severity: Any = "info" if cause.in_results else "error"
-        node.notes += (Note("Export stopped here", cause.text + cause.where, severity),)
+    nodes = [node] if node and all(note.severity != "error" for note in node.notes) else []
+    severity: Literal["info", "error"] = "info" if cause.in_results else "error"
+    title, label = cause.text + cause.where, "Export stopped here"
+    return Finding("failure", severity, title, instead, graph=graph, nodes=nodes, label=label)
 
 
 def _node_at(graph: Graph, frames: list[Frame], reads: Mapping[Any, list[str]]) -> Node | None:
