@@ -68,7 +68,9 @@ class Rows(Struct):
     def stored(self, queries: Iterable[str] = ()) -> Table:
         """Make a table for the viewer. It is public, so it may hold only names and figures."""
         rows = tuple(tuple(map(shown, row)) for row in self.rows)
-        return public(Table(self.title, rows, tuple(self.header), tuple(queries)))
+        figures = tuple(float(last.value) for *_, last in self.rows if isinstance(last, Quantity))
+        figures = figures if len(figures) == len(rows) else ()
+        return public(Table(self.title, rows, tuple(self.header), tuple(queries), figures))
 
 
 class Report(Struct):

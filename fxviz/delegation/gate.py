@@ -11,6 +11,7 @@ from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import FxvizError, suggest
 from ..model.graph import Graph
+from ..model.parts import Table
 from ..report import Cell, Name, Quantity, Report, Rows, Verbatim
 from .report import Delegation, delegation_of
 
@@ -147,9 +148,10 @@ def _method(name: str, old: Graph | None, new: Graph | None) -> MethodDifference
 
 
 def _figures(report: Delegation) -> Figures:
-    plan = getattr(report.graph.summary.get("Memory plan"), "rows", None)
-    arenas = [row[1] for row in plan or () if row[0].startswith("arena")]
-    planned = None if plan is None else sum(int("".join(filter(str.isdigit, a))) for a in arenas)
+    plan, planned = report.graph.summary.get("Memory plan"), None
+    if isinstance(plan, Table) and plan.figures:
+        sizes = zip(plan.rows, plan.figures, strict=False)
+        planned = sum(int(size) for row, size in sizes if row[0].startswith("arena"))
     total = report.total
     if not sum(total) and not report.partitions:
         return Figures(planned_bytes=planned)

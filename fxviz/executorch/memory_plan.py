@@ -8,8 +8,8 @@ from typing import Any
 from ..fx.snapshot import snapshot_of
 from ..fx.values import leaves
 from ..model.graph import Graph, Node
-from ..model.parts import Overlay, Table
-from ..model.privacy import public
+from ..model.parts import Overlay
+from ..report import Cell, Quantity, Rows
 
 
 def add_memory_plan(graph: Graph) -> None:
@@ -23,7 +23,7 @@ def add_memory_plan(graph: Graph) -> None:
     sizes = owner.meta.get("non_const_buffer_sizes", ())
     arenas = {arena: size for arena, size in enumerate(sizes) if size}
     for node, specs in planned.items():
-        rows: list[tuple[str, ...]] = []
+        rows: list[tuple[Cell, ...]] = []
         scratch = {id(each.spec): each.label for each in _scratch(graph, node)}
         for spec in specs:
             start, end = (min(step, last) for step in spec.lifetime)
@@ -31,9 +31,9 @@ def add_memory_plan(graph: Graph) -> None:
             changes[end + 1] -= spec.allocated_memory
             place = f"arena {spec.mem_id}, offset {spec.mem_offset:,}"
             what = f"scratch {scratch[id(spec)]}".rstrip() if id(spec) in scratch else "place"
-            rows.append((what, place, f"{spec.allocated_memory:,} B"))
+            rows.append((what, place, Quantity(spec.allocated_memory, "B")))
             rows.append(("lifetime", f"{names[start]} to {names[end]}", f"{start} – {end}"))
-        node.blocks += (public(Table("Memory", tuple(rows))),)
+        node.blocks += (Rows(rows, title="Memory").stored(),)
 
     totals = list(accumulate(changes))
     peak = totals.index(max(totals))
@@ -43,15 +43,14 @@ def add_memory_plan(graph: Graph) -> None:
     }
     largest = sorted(((id, size) for id, size in alive.items() if size), key=lambda item: -item[1])
     graph.overlays["bytes_at_peak"] = Overlay("bytes_at_peak", dict(largest), "B")
-    plan = [(f"arena {arena}", f"{size:,} B") for arena, size in sorted(arenas.items())]
-    plan.append((f"peak, at {names[peak]}", f"{totals[peak]:,} B"))
-    graph.summary["Memory plan"] = public(
-        Table("Memory plan", tuple(plan), queries=("",) * len(arenas) + (names[peak],))
-    )
-    rows_at_peak = tuple((id, f"{size:,} B") for id, size in largest)
-    graph.summary["Alive at the peak"] = public(
-        Table("Alive at the peak", rows_at_peak, queries=tuple(id for id, _ in largest))
-    )
+    plan = [(f"arena {arena}", Quantity(size, "B")) for arena, size in sorted(arenas.items())]
+    plan.append((f"peak, at {names[peak]}", Quantity(totals[peak], "B")))
+    at_peak = [(id, Quantity(size, "B")) for id, size in largest]
+    for table in (
+        Rows(plan, title="Memory plan").stored([""] * len(arenas) + [names[peak]]),
+        Rows(at_peak, title="Alive at the peak").stored(id for id, _ in largest),
+    ):
+        graph.summary[table.title] = table
 
 
 def _planned(graph: Graph) -> dict[Node, list[Any]]:

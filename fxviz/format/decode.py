@@ -16,7 +16,7 @@ from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
 from . import wire
 from .archive import Archive, Chunks
-from .older import StoredOutline, current_sections, mark_early_figures
+from .older import StoredOutline, add_planned_sizes, current_sections, mark_early_figures
 
 # msgspec's errors are ValueErrors. The rest come from indexes that point nowhere.
 _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zlib.error)
@@ -57,6 +57,7 @@ def decode_archive(archive: Archive) -> Contents:
         )
         if entry.summary:
             graph.summary = {t.title: t for t in chunks.take(entry.summary, wire.Summary).tables}
+        add_planned_sizes(graph)
         if not chunks.forms:
             mark_early_figures(graph)
         graphs.append(graph)

@@ -8,10 +8,11 @@ from __future__ import annotations
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..model.graph import Graph
 from ..model.outline import CompileSummary, Event, Section, compile_id
-from ..model.parts import Block
+from ..model.parts import Block, Table
 from ..model.privacy import Public, public
 
 # An early release's file does not say which text is public. These hold only names and figures.
@@ -60,6 +61,15 @@ def current_sections(outline: StoredOutline, graphs: list[Graph]) -> list[Sectio
                 section.accounts = [CompileSummary(id, old.title, old.where, events, own)]
         sections.append(section)
     return sections
+
+
+def add_planned_sizes(graph: Graph) -> None:
+    """Read the sizes of a memory plan that was stored only as text, such as "1,024 B"."""
+    plan = graph.summary.get("Memory plan")
+    if isinstance(plan, Table) and not plan.figures:
+        cells = [row[-1].removesuffix(" B").replace(",", "") for row in plan.rows if row]
+        if all(map(str.isdecimal, cells)):
+            graph.summary[plan.title] = replace(plan, figures=tuple(map(float, cells)))
 
 
 def mark_early_figures(graph: Graph) -> None:

@@ -180,6 +180,8 @@ class Table(Struct, frozen=True, omit_defaults=True, tag="table"):
     header: Sentences[tuple[str, ...]] = ()
     # For each row, the search that a click on it runs, or nothing.
     queries: Sentences[tuple[str, ...]] = ()
+    # For each row, the number that its last cell shows. It is empty unless every row has one.
+    figures: Public[tuple[float, ...]] = ()
 
 
 class Code(Struct, frozen=True, tag="code"):

@@ -243,6 +243,7 @@ export interface Table {
   rows: string[][];
   header?: string[];
   queries?: string[];
+  figures?: number[];
 }
 /**
  * A block of the inspector: text whose lines and spaces matter.

@@ -15,6 +15,7 @@ from ...model.privacy import public
 from ...ops.backends import backend_name, is_operator
 from ...ops.builder import GraphBuilder
 from ...ops.table import operator as facts_of
+from ...report import Quantity, Rows
 from .. import compat
 from ..instructions import Instruction, delegate_table, mark_emitted
 from . import xnnpack
@@ -59,10 +60,9 @@ class MethodReader:
 
     def _summarise(self) -> None:
         graph, sizes = self.builder.graph, enumerate(self.plan.non_const_buffer_sizes)
-        arenas = tuple((f"arena {arena}", f"{size:,} B") for arena, size in sizes if size)
-        graph.summary["Memory plan"] = public(
-            Table("Memory plan", arenas or (("no arena", "0 B"),))
-        )
+        arenas = [(f"arena {arena}", Quantity(size, "B")) for arena, size in sizes if size]
+        plan = Rows(arenas or [("no arena", Quantity(0, "B"))], title="Memory plan")
+        graph.summary[plan.title] = plan.stored()
         if closed := Counter(n.look.label for n in graph.nodes if n.status == "unknown"):
             title = "Delegates with an unknown number of ops"
             rows = tuple((backend, f"{count:,}") for backend, count in closed.items())
