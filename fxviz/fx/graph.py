@@ -97,7 +97,7 @@ class GraphReader:
         self, root: Graph, source: fx.Graph, computed: Mapping[fx.Node, Any], earlier: Graph | None
     ) -> None:
         self.root = root
-        self.builder = GraphBuilder.filling(root)
+        self.builder = GraphBuilder(root)
         self.reuse = Reuse(earlier, source)
         self.computed = computed
         self.values = ValueReader()

@@ -2,7 +2,7 @@
 
 An `Assembler` fills one Graph. It makes ids, references, users, roles, looks and scopes, and
 enforces the limits on nodes and nesting. It checks nothing else, since fxviz's own readers call
-it for every node of a large graph. `GraphBuilder` adds the checked methods that plug-ins use.
+it for every node of a large graph. `plugins.GraphBuilder` adds methods that do check.
 """
 
 from __future__ import annotations
@@ -37,13 +37,6 @@ class Assembler:
         self._ids: set[str] = set()
         self._repeats: dict[str, int] = {}
         self._scopes: dict[str, Scope] = {}
-
-    @classmethod
-    def filling(cls: type[_Self], graph: Graph, whose: str = "This graph has") -> _Self:
-        """Make a builder for an empty Graph that exists already."""
-        made = cls.__new__(cls)
-        Assembler.__init__(made, graph, whose)
-        return made
 
     def expect(self, count: int) -> None:
         """Refuse at once, and not after the work, if `count` more nodes would be too many."""

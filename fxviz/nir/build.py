@@ -66,7 +66,7 @@ def build(tree: Tree, dt: float | None) -> Contents:
         tree = {"nodes": {type_of(tree).lower(): tree}, "edges": []}
     graph = Graph("nir", "nir", ("forward",))
     fields: dict[str, Fields] = {}
-    levels = list(_add_nodes(GraphBuilder.filling(graph, "The graph has"), tree, fields))
+    levels = list(_add_nodes(GraphBuilder(graph, "The graph has"), tree, fields))
     names = Names(graph)
     warnings = [problem for level, edges in levels for problem in connect(level, edges, names)]
     shapes = infer_shapes(graph, fields)

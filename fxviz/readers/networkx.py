@@ -33,7 +33,7 @@ def read_networkx(source: Any) -> Graph:
     if not source.is_directed():
         raise FxvizError("This networkx graph is undirected. Pass a DiGraph or a MultiDiGraph.")
     graph = Graph(str(source.name or "graph"), "networkx", ("forward",))
-    builder = GraphBuilder.filling(graph, "This networkx graph has")
+    builder = GraphBuilder(graph, "This networkx graph has")
     builder.expect(len(source))
     # Edges may form cycles, so add them after every node has its id.
     nodes = {key: _node(builder, str(key), data) for key, data in source.nodes(data=True)}

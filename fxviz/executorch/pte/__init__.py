@@ -43,7 +43,7 @@ def read_pte(file: Blob, name: str) -> Contents:
         for plan in plans:
             method = str(plan.name)
             graphs.append(Graph(unique_name(method, (g.name for g in graphs)), "pte", (method,)))
-            builders.append(GraphBuilder.filling(graphs[-1], f"{name} has a method of"))
+            builders.append(GraphBuilder(graphs[-1], f"{name} has a method of"))
             builders[-1].expect(sum(len(chain.instructions) for chain in plan.chains))
         blobs = [delegate_blobs(program, plan, segments) for plan in plans]
         decoded = decode_blobs([blob for each in blobs for blob in each if blob.backend == XNNPACK])

@@ -6,11 +6,11 @@ import math
 from collections import Counter
 from typing import Any
 
-from ...cost.flops import KnownCosts
 from ...model.graph import Node
 from ...model.parts import Ref, Role, Table, Value
 from ...model.privacy import public
 from ...ops.builder import GraphBuilder
+from ...ops.formulas import KnownCosts
 from ...report import Quantity
 
 

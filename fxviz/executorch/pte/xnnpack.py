@@ -14,10 +14,10 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from ...cost.flops import KnownCosts
 from ...model.graph import Node
 from ...model.parts import Look, Ref, Value
 from ...ops.builder import GraphBuilder
+from ...ops.formulas import KnownCosts
 from ...ops.labels import caption_of, family_of
 from .file import Blob
 from .slots import Namer

@@ -116,7 +116,7 @@ def fill_listing(graph: Graph, listing: Listing, text: str, whose: str) -> None:
         # `ast.parse` warns of odd escapes and numbers, but this is not the user's code.
         with in_bulk(), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            builder = GraphBuilder.filling(graph, whose)
+            builder = GraphBuilder(graph, whose)
             _PrintedGraphReader(builder, listing, _RepeatLimit(), True).fill()
             builder.close()
         graph.ranges = read_ranges(listing.trailer)
@@ -131,7 +131,7 @@ def fill_listing(graph: Graph, listing: Listing, text: str, whose: str) -> None:
 def _keep_text(graph: Graph, text: str, reason: str) -> None:
     block = Code("Text", text)
     graph.nodes = []
-    node = GraphBuilder.filling(graph).add("text", "call_function", "text", Look("op", "text"))
+    node = GraphBuilder(graph).add("text", "call_function", "text", Look("op", "text"))
     node.blocks = (block,)
     graph.summary["Text"] = block
     graph.warnings.append(

@@ -10,11 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ...cost.flops import size_in_bytes
 from ...model.contents import Contents, unique_name
 from ...model.errors import check_limit, one_line, sentence
 from ...model.graph import Graph
 from ...model.privacy import public
+from ...ops.formulas import size_in_bytes
 from .program import read_program
 from .values import Json, variant
 

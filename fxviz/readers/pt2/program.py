@@ -98,7 +98,7 @@ def read_program(
 ) -> Graph:
     graph = Graph(name, "exported_program", path)
     module = program["graph_module"]
-    builder = GraphBuilder.filling(graph, "a graph has")
+    builder = GraphBuilder(graph, "a graph has")
     _SavedGraphReader(builder, module["graph"], context or ContextReader()).fill(
         module["signature"]
     )
