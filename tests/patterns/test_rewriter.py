@@ -327,3 +327,13 @@ def test_showing_and_saving_leave_the_users_document_alone(tmp_path):
     for graph in fxviz.load(tmp_path / "why.fxviz"):
         assert graph.overlays["pattern"].values == {"relu": "agrees", "add": "differs"}
         assert not any(node.source for node in graph)
+
+
+def test_a_near_miss_without_source_keeps_our_words_and_hides_the_users_strings(tmp_path):
+    gm = fx.symbolic_trace(lambda x: torch.relu(x.rename("in_the_model")))
+    why = fxviz.explain(lambda x: torch.relu(x.rename("in_the_pattern")), gm)
+    assert "'in_the_model'" in why.misses[0].text
+    why.save(tmp_path / "why.fxviz", source=False)
+    graphs = fxviz.load(tmp_path / "why.fxviz")
+    texts = {note.text for graph in graphs for node in graph for note in node.notes}
+    assert texts == {"rename has arg1=<left out>, and the pattern has <left out>."}
