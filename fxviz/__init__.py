@@ -17,7 +17,7 @@ from .model.change import Change, Link
 from .model.errors import FxvizError
 from .model.graph import Node
 from .model.parts import Frame, Ref, Value
-from .model.verdict import Verdict
+from .verdict import Verdict
 
 if TYPE_CHECKING:
     from .views.widget import Viewer

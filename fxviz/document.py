@@ -20,11 +20,11 @@ from .model.contents import Contents, copy_contents, picked
 from .model.errors import FxvizError, guarded
 from .model.parts import Combine
 from .model.privacy import public
-from .model.verdict import Verdict
 from .quantization.layers import Layers, layers_of
 from .quantization.precision import precision_of
 from .recording.outline import outline_of
 from .report import counted
+from .verdict import Verdict
 from .views.options import ViewOptions
 
 
@@ -213,25 +213,24 @@ class Document(Contents):
             ```
         """
         from .executorch.etdump.attach import compare_outputs
+        from .quantization.noise import Noise
         from .verify.results import Tolerance
-        from .verify.run import run
-        from .verify.selection import batches_of, select
+        from .verify.run import run_stages
+        from .verify.runner import batches_of
+        from .verify.selection import select
 
         allowed, given = Tolerance(tolerance, rtol), batches_of(inputs, kwargs or {}, batches)
-        verdict: Verdict
         if any(graph.kind == "nir" for graph in self.graphs):
-            from .nir.simulation.run import run as simulate
+            from .nir.simulation.run import simulate
 
             if method not in (None, "forward"):
                 raise FxvizError(f"A NIR graph has no method {method!r}. Leave method= out.")
-            verdict = simulate(self, given, allowed, baseline)
+            record = simulate(self, given, allowed, baseline)
         else:
-            stages = select(self, method, baseline)
-            with next(graph.snapshot for graph in self.graphs if graph.snapshot).apart():
-                verdict = run(self, stages, given, allowed)
+            record = run_stages(self, select(self, method, baseline), given, allowed, Noise)
         compare_outputs(self)
         self.notify()
-        return verdict
+        return Verdict(record)
 
     def quantization(self, graph: records.Graph | str | int | None = None) -> Layers:
         """Rank the quantised layers by their own noise in the last `run`.

@@ -19,9 +19,19 @@ from msgspec import Struct
 from ..model.arguments import public_argument, public_literal
 from ..model.change import Evidence, LinkKind
 from ..model.outline import MadeBy, Section
-from ..model.parts import Block, Combine, Frame, Kernel, Look, Note, Role, Status, Value
+from ..model.parts import (
+    Block,
+    Combine,
+    Frame,
+    Kernel,
+    Look,
+    Note,
+    Role,
+    StageVerdict,
+    Status,
+    Value,
+)
 from ..model.privacy import LEFT_OUT, Kept, Public, Sentence, Sentences, redacted
-from ..model.verdict import StageVerdict
 
 FORMAT = 1
 

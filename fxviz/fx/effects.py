@@ -14,11 +14,10 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
+from networkx.utils import UnionFind
 from torch import fx
 
-from ..matching.pairs import Groups
 from ..model.graph import Graph, Node
-from ..model.snapshot import NodePlan
 from .compat import GUARDS
 from .isolation import written_arguments
 from .rebuild import without_out
@@ -27,34 +26,28 @@ from .targets import schema_of
 
 # The schemas of these are trusted. A custom op may write to its inputs without saying so.
 _TRUSTED = ("aten::", "prims::", "quantized_decomposed::", "dim_order_ops::", "torchao::")
-_PURE_OPERATORS = {
-    getattr(operator, name)
-    for name in [
-        "add",
-        "sub",
-        "mul",
-        "truediv",
-        "floordiv",
-        "mod",
-        "pow",
-        "neg",
-        "matmul",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-        "and_",
-        "or_",
-    ]
-}
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "matmul")
+_LOGIC = ("eq", "ne", "lt", "le", "gt", "ge", "and_", "or_")
+_PURE_OPERATORS = {getattr(operator, name) for name in (*_ARITHMETIC, *_LOGIC)}
 # These may return their input, or a view of it, though their schemas do not say so.
 _MAY_ALIAS = re.compile(
     r".*dropout|type_as|broadcast_tensors|atleast_\dd|einsum|_?unsafe_.*|meshgrid"
 )
 _LITERALS = {type(None), bool, int, float, complex, str, type(...)}
 _LITERALS |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
+
+
+class NodePlan(NamedTuple):
+    """What is known of a node before it runs."""
+
+    # The ids of the nodes that it reads, each once.
+    inputs: tuple[str, ...]
+    # Calls with equal keys and equal inputs give equal values, and do nothing else. None if unsure.
+    key: Hashable | None
+    # Whether its value's memory may be written to, by itself or by a later node.
+    exposed: bool
+    # How many transforms such as `vmap` it runs under. Each may add a dimension to its value.
+    transforms: int = 0
 
 
 class Effects(NamedTuple):
@@ -68,7 +61,7 @@ class Effects(NamedTuple):
 
 
 def effects_of(node: Node, call: FxCall, is_planned: bool) -> Effects:
-    """Stages share the record of a call that a pass left alone, and so share this too."""
+    """Work out a call's effects once, for all the stages in which no pass has changed it."""
     found: Effects | None = call.memo.get(is_planned)
     if found is None:
         found = call.memo[is_planned] = _effects(node, call, is_planned)
@@ -80,13 +73,13 @@ def _effects(node: Node, call: FxCall, is_planned: bool) -> Effects:
     if is_planned and node.op == "call_function":
         target, kwargs = without_out(node, target, kwargs)
     reads: dict[fx.Node, int] = {}
-    odd: list[Any] = []
+    not_literals: list[Any] = []
 
     def plain(leaf: Any) -> Any:
         if isinstance(leaf, fx.Node):
             return {reads.setdefault(leaf, len(reads))}
         if type(leaf) not in _LITERALS:
-            odd.append(leaf)
+            not_literals.append(leaf)
             return None
         return leaf
 
@@ -94,26 +87,30 @@ def _effects(node: Node, call: FxCall, is_planned: bool) -> Effects:
     if not node.op.startswith("call") or node.subgraphs or target == GUARDS:
         return Effects(tuple(reads), None, (), False)
     # An operator is slow to hash. The call keeps its target alive, so no other has that id.
-    key = None if odd else (id(target) if target is call.target else target, text)
+    key = None if not_literals else (id(target) if target is call.target else target, text)
     if target is operator.getitem or target in _PURE_OPERATORS:
         return Effects(tuple(reads), key, (), target is operator.getitem)
     trusted, is_random, aliases = _traits(target)
     if not trusted:
         return Effects(tuple(reads), None, tuple(reads), True)
     writes = [each for each in written_arguments(target, call.args, kwargs) if each in reads]
-    if is_random and node.args.get("train") is not False and node.args.get("dropout_p", _p(node)):
+    if (
+        is_random
+        and node.args.get("train") is not False
+        and node.args.get("dropout_p", _default_dropout(node))
+    ):
         key, writes = None, writes + [each for each in [kwargs.get("generator")] if each]
     return Effects(tuple(reads), None if writes else key, tuple(writes), aliases)
 
 
-def _p(node: Node) -> float:
-    """Attention drops nothing by default. Any other random op always draws."""
+def _default_dropout(node: Node) -> float:
+    """Give 0 for attention, which drops nothing by default. Other random ops always draw."""
     return 0.0 if "attention" in node.target else 1.0
 
 
 @functools.lru_cache(maxsize=4096)
 def _traits(target: Any) -> tuple[bool, bool, bool]:
-    """Whether an operator's schema is trusted, whether it is random, and whether it may alias."""
+    """Tell whether an op's schema is trusted, whether it is random, and whether it may alias."""
     schema = schema_of(target)
     if schema is None or not schema.name.startswith(_TRUSTED):
         return False, True, True
@@ -123,7 +120,7 @@ def _traits(target: Any) -> tuple[bool, bool, bool]:
 
 
 def plan(root: Graph) -> dict[str, tuple[NodePlan, Effects]]:
-    """For every node of a stage, nested ones included."""
+    """Work out the plan and the effects of every node of a stage, nested ones included."""
     snapshot, positions = snapshot_of(root), root.positions
     calls, is_planned = snapshot.calls, snapshot.is_planned
     # Pairs of positions whose values may share memory.
@@ -139,10 +136,10 @@ def plan(root: Graph) -> dict[str, tuple[NodePlan, Effects]]:
             effects = effects_of(node, call, is_planned)
             inputs = tuple([ids.get(live, "") for live in effects.reads])
             if is_planned and node.look.form == "pick":
-                inputs = tuple(_filler(graph[id]) for id in inputs)
-            known = call.memo.get("step")
+                inputs = tuple(_writer_of(graph[id]) for id in inputs)
+            known = call.memo.get("node_plan")
             if known is None or known[1] is not effects or known[0].inputs != inputs:
-                known = call.memo["step"] = NodePlan(inputs, effects.key, False), effects
+                known = call.memo["node_plan"] = NodePlan(inputs, effects.key, False), effects
             found[node.id] = known
             if not (effects.aliases or effects.writes or node.subgraphs or node.op == "get_attr"):
                 continue
@@ -163,17 +160,17 @@ def plan(root: Graph) -> dict[str, tuple[NodePlan, Effects]]:
                     aliases.append((own, positions[result.node]))
 
     visit(root)
-    shared = Groups()
+    shared = UnionFind()
     for pair in aliases if written else ():
-        shared.join(*pair)
-    exposed = {shared.find(position) for position in written}
-    for id, (step, effects) in found.items() if exposed else ():
-        if shared.find(positions[id]) in exposed:
-            found[id] = step._replace(exposed=True), effects
+        shared.union(*pair)
+    exposed = {shared[position] for position in written}
+    for id, (node_plan, effects) in found.items() if exposed else ():
+        if shared[positions[id]] in exposed:
+            found[id] = node_plan._replace(exposed=True), effects
     return found
 
 
-def _filler(node: Node) -> str:
-    """Where memory is planned, a `getitem` reads the memory that an op wrote into."""
+def _writer_of(node: Node) -> str:
+    """Find the op that writes into a planned allocation, which is what a `getitem` reads."""
     users = (node.graph[id] for id in node.users) if node.look.form == "scratch" else ()
     return next((user.id for user in users if user.look.form != "pick"), node.id)

@@ -7,21 +7,20 @@ import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import fx
 
 from ..model.graph import Graph, Node
-from ..model.snapshot import Evaluate, NodeFailure, NodePlan, RunOutput, Written
 from .bodies import wraps_program
 from .compat import DIFFERENTIATING, GUARDS, outside_modes, transform_depth
-from .effects import plan
+from .effects import NodePlan, plan
 from .isolation import storage_of
 from .modes import OutsideTransforms, same_modes, unwrapped
 from .nesting import Nest, cloned, copy_of, flatten
-from .rebuild import without_out
-from .snapshot import snapshot_of
+from .rebuild import rebuild, without_out
+from .snapshot import FxSnapshot, snapshot_of
 from .state import restored
 from .targets import is_observer
 from .values import leaves
@@ -33,10 +32,73 @@ _RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation
 _UNSET = re.compile(r"_?(new_)?empty(_like|_strided|_permuted|_dim_order)?")
 
 
-def run_stage(
+class Compute(Protocol):
+    def __call__(self, inputs: Sequence[Any], aside: bool = False, /) -> Any:
+        """Make a node's call on these inputs. With `aside`, the call changes no state."""
+
+
+# Gives a node's value, from the values of its inputs. It may call `Compute`, or know the answer.
+Evaluate = Callable[[Node, NodePlan, list[Any], Compute], Any]
+
+
+class Written(NamedTuple):
+    """A buffer or an input that a stage has, as it was before the run and after it."""
+
+    before: Any
+    after: Any
+    # The id of the node that stands for it and, in a functional graph, of its new value's.
+    holder: str | None
+    maker: str | None = None
+
+
+class RunOutput(NamedTuple):
+    """All that a run of a stage gives its caller."""
+
+    # The user's results, flattened, each with the id of the node that made it.
+    results: list[tuple[str | None, Any]]
+    # By its name in the model, or by its place among the inputs, such as "input 1".
+    state: dict[str, Written]
+    # A name for each result, where stages return different parts of the same results.
+    names: tuple[str, ...] | None = None
+    # For each tensor that is returned, the dict keys that lead to it, or "" if it is in no dict.
+    keys: tuple[str, ...] = ()
+
+
+class NodeFailure(Exception):
+    """A node raised `cause` while its stage was run."""
+
+    def __init__(self, node: Node, cause: Exception) -> None:
+        super().__init__(node.id)
+        self.node, self.cause = node, cause
+
+
+class RunnableSnapshot(FxSnapshot):
+    """The `Snapshot` of a live FX stage, which can be run or rebuilt as a module."""
+
+    def run(
+        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
+    ) -> RunOutput:
+        """Run the stage on copies of its inputs and state, and from a fixed seed.
+
+        Raises NodeFailure if a node raises, and FxvizError if the inputs do not fit.
+        """
+        return _run_stage(graph, args, kwargs, evaluate)
+
+    def to_fx(self, graph: Graph) -> fx.GraphModule:
+        with outside_modes():
+            return rebuild(graph)
+
+
+def runnable(graph: Graph) -> RunnableSnapshot:
+    """Get the snapshot of a stage that is known to be live, in order to run it."""
+    snapshot = graph.root.snapshot
+    assert isinstance(snapshot, RunnableSnapshot)
+    return snapshot
+
+
+def _run_stage(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
 ) -> RunOutput:
-    """Raises NodeFailure, or FxvizError if the inputs do not fit. Every stage gets one seed."""
     with outside_modes(), restored(args, kwargs) as state, same_modes() as note_mode:
         run = _Run(graph, note_mode)
         for node in graph.walk():
@@ -58,7 +120,7 @@ def run_stage(
 
 
 def _keys(results: Any, nest: Nest | None) -> tuple[str, ...]:
-    """`nest` is how the caller gets them, where the graph returns a flat list."""
+    """List the dict keys of each result. `nest` says how a flat list reaches the caller."""
     if nest is None:
         return tuple(flatten(results)[1].keys)
     pairs = zip(nest.keys, leaves(results), strict=False)
@@ -66,7 +128,7 @@ def _keys(results: Any, nest: Nest | None) -> tuple[str, ...]:
 
 
 def _flat(makers: list[Any], values: list[Any]) -> list[tuple[str | None, Any]]:
-    """One node may return several tensors, or an object that holds some."""
+    """Pair each result with its node's id. A node may return several tensors, or an object."""
     ids = makers if len(makers) == len(values) else [None] * len(values)
     return [
         (id if isinstance(id, str) else None, part)
@@ -85,18 +147,18 @@ def _shares_memory(made: Any, inputs: Sequence[Any]) -> bool:
     return bool(mine & theirs)
 
 
-def _just_compute(node: Node, step: NodePlan, inputs: list[Any], compute: Any) -> Any:
+def _just_compute(node: Node, node_plan: NodePlan, inputs: list[Any], compute: Any) -> Any:
     return compute(inputs)
 
 
-class _OnlyOnce(Exception):
-    """A call cannot be made aside, so its node gets no error of its own."""
+class _CannotRepeat(Exception):
+    """A call cannot be made a second time without effects, so its own error is not measured."""
 
 
 class _Run:
     def __init__(self, root: Graph, note_mode: Callable[[Any], None]) -> None:
         self.note_mode = note_mode
-        self.snapshot, self.steps = snapshot_of(root), plan(root)
+        self.snapshot, self.plans = snapshot_of(root), plan(root)
         self.state: dict[str, Written] = {}
         # A lifted weight's name in the model, which is the same in every stage.
         self.names = {
@@ -110,8 +172,8 @@ class _Run:
         self.returned: Any = ()
 
     def stateful(self, node: Node) -> list[Any]:
-        """The user's own objects that a node may change, such as a module or a generator."""
-        if node.subgraphs or self.steps[node.id][1].key:
+        """List the user's objects that a node may change, such as a module or a generator."""
+        if node.subgraphs or self.plans[node.id][1].key:
             return []
         call = self.snapshot.calls[node.id]
         arguments = leaves((call.args, call.kwargs))
@@ -125,12 +187,12 @@ class _Run:
 
     def graph(self, graph: Graph, given: dict[Any, Any], evaluate: Evaluate) -> Any:
         env: dict[str, Any] = {}
-        steps = self.steps
-        last_user = {id: node for node in graph.nodes for id in steps[node.id][0].inputs}
+        plans = self.plans
+        last_user = {id: node for node in graph.nodes for id in plans[node.id][0].inputs}
         for node in graph.nodes:
-            step = steps[node.id][0]
+            node_plan = plans[node.id][0]
             try:
-                inputs = [env[id] for id in step.inputs]
+                inputs = [env[id] for id in node_plan.inputs]
                 if node.op == "output":
                     return self._results(node, inputs)
                 if node.look.form == "scratch":
@@ -139,7 +201,7 @@ class _Run:
                     env[node.id] = self._under_transform(node, inputs, given, evaluate)
                 else:
                     compute = self._computer(node, given, evaluate)
-                    env[node.id] = evaluate(node, step, inputs, compute)
+                    env[node.id] = evaluate(node, node_plan, inputs, compute)
             except NodeFailure:
                 raise
             except Exception as error:
@@ -147,7 +209,7 @@ class _Run:
                 inner = error.__cause__ or error.__context__
                 failure = inner if isinstance(inner, NodeFailure) else NodeFailure(node, error)
                 raise failure from None
-            for id in step.inputs:
+            for id in node_plan.inputs:
                 if last_user[id] is node:
                     env.pop(id, None)
         return None
@@ -155,14 +217,14 @@ class _Run:
     def _computer(self, node: Node, given: dict[Any, Any], evaluate: Evaluate) -> Any:
         if node.op not in ("placeholder", "get_attr"):
             return functools.partial(self._compute, node, evaluate)
-        value = given[node.live] if node.live in given else self._held(node, self.steps[node.id][0])
+        value = given[node.live] if node.live in given else self._held(node, self.plans[node.id][0])
         return lambda *_: value
 
     def _under_transform(
         self, node: Node, inputs: list[Any], given: dict[Any, Any], evaluate: Evaluate
     ) -> Any:
-        """Computes a node once under `vmap` or the like, while `evaluate` works outside that."""
-        step = self.steps[node.id][0]._replace(key=None, transforms=transform_depth())
+        """Compute a node once under `vmap` or the like, while `evaluate` works outside that."""
+        node_plan = self.plans[node.id][0]._replace(key=None, transforms=transform_depth())
         made = seen = None
         with OutsideTransforms() as outside:
             compute = self._computer(node, given, evaluate)
@@ -170,15 +232,15 @@ class _Run:
             def once(_: Sequence[Any], aside: bool = False) -> Any:
                 nonlocal made, seen
                 if aside:
-                    raise _OnlyOnce
+                    raise _CannotRepeat
                 made = outside.inside(lambda: compute(inputs))
                 seen = unwrapped(made)
                 return seen
 
-            value = evaluate(node, step, list(map(unwrapped, inputs)), once)
+            value = evaluate(node, node_plan, list(map(unwrapped, inputs)), once)
         return value if seen is made else made
 
-    def _held(self, node: Node, step: NodePlan) -> Any:
+    def _held(self, node: Node, node_plan: NodePlan) -> Any:
         value = self.snapshot.attributes[node.id]
         if not isinstance(value, torch.Tensor | torch.Generator):
             return value
@@ -186,14 +248,14 @@ class _Run:
         known = self.state.get(name)  # Several nodes may name one buffer.
         if known is None or known.after is known.before:
             known = self.state[name] = Written(
-                value, cloned(value) if step.exposed else value, node.id
+                value, cloned(value) if node_plan.exposed else value, node.id
             )
         return known.after
 
     def _results(self, output: Node, inputs: list[Any]) -> Any:
-        """A functional program returns the new values of its state before the user's results."""
+        """Return the user's results, and record the new state that a functional program returns."""
         graph, returned = output.graph, self.snapshot.calls[output.id].args[0]
-        values = dict(zip(self.steps[output.id][1].reads, inputs, strict=True))
+        values = dict(zip(self.plans[output.id][1].reads, inputs, strict=True))
         program = self.snapshot.levels[graph.prefix].program
         specs = program.graph_signature.output_specs if program else []
         if specs and len(specs) == len(returned):
@@ -220,17 +282,17 @@ class _Run:
     def _compute(
         self, node: Node, evaluate: Evaluate, inputs: Sequence[Any], aside: bool = False
     ) -> Any:
-        """`aside` makes the call so that it leaves no trace: on copies, and unobserved."""
-        call, (step, effects) = self.snapshot.calls[node.id], self.steps[node.id]
+        """Make a node's call. With `aside`, make it on copies and without `evaluate`."""
+        call, (node_plan, effects) = self.snapshot.calls[node.id], self.plans[node.id]
         if not aside or effects.key:
             made = self._call(node, call, dict(zip(effects.reads, inputs, strict=True)), evaluate)
             self.note_mode(made)
             # An op may return its input unannounced, and no later write may reach that input.
-            unannounced = step.exposed and effects.key and not effects.aliases
+            unannounced = node_plan.exposed and effects.key and not effects.aliases
             return cloned(made) if unannounced and _shares_memory(made, inputs) else made
         # A call that takes no tensor may enter or leave a mode.
         if not flatten(inputs)[0] and torch.Generator not in map(type, inputs):
-            raise _OnlyOnce
+            raise _CannotRepeat
         kept = self.state, self.modules
         self.state, self.modules = {}, {}
         try:
@@ -272,20 +334,20 @@ class _Run:
     def _with_bodies(
         self, node: Node, target: Any, args: Any, kwargs: Any, evaluate: Evaluate
     ) -> Any:
-        def runner(body: Graph, inner: Evaluate) -> Callable[..., Any]:
+        def as_function(body: Graph, inner: Evaluate) -> Callable[..., Any]:
             signature = self.snapshot.levels[body.prefix].signature
             return lambda *a, **k: self.graph(body, signature.bind(a, k), inner)
 
         first = node.subgraphs[0]
         if first.kind == "module":
-            return runner(first, evaluate)(*args, **kwargs)
+            return as_function(first, evaluate)(*args, **kwargs)
         if first.kind == "partition":
-            return runner(first, evaluate)(*args[1:])
+            return as_function(first, evaluate)(*args[1:])
         inner = evaluate if node.look.label.startswith(_RUN_ONCE) else _just_compute
         bodies = iter(node.subgraphs)
         args, kwargs = fx.node.map_aggregate(
             (args, kwargs),
-            lambda a: runner(next(bodies), inner) if isinstance(a, fx.GraphModule) else a,
+            lambda a: as_function(next(bodies), inner) if isinstance(a, fx.GraphModule) else a,
         )
         if node.look.label == "cond":
             return args[1 if args[0] else 2](*args[3])

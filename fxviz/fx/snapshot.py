@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 
-from ..cost.flops import KnownCosts
 from ..model.graph import Graph, Node
 from ..model.released import Releaser
-from ..model.snapshot import Evaluate, RunOutput, Snapshot
+from ..model.snapshot import Snapshot
+from ..ops.formulas import KnownCosts
 from .bodies import fetch, has_graph, wraps_program
-from .compat import outside_modes
 from .inputs import Signature
-from .nesting import Convention, cloned
+from .nesting import Convention
 from .targets import is_observer, schema_of
 from .weights import Weight, alias_module, map_module, program_weights
 
@@ -45,12 +43,14 @@ class FxCall(NamedTuple):
         return {a.name: a.default_value for a in arguments if a.has_default_value()}
 
     def target_repr(self) -> str:
-        """The target as `from_node` spells it."""
+        """Spell the target as `from_node` does."""
         return str(self.target)
 
 
 class Level(NamedTuple):
     # Held, so that no other graph can take its id(), by which `from_node` names it.
+    """The live objects behind a stage's graph, or behind one of its subgraphs."""
+
     source: fx.Graph
     owner: torch.nn.Module | None
     program: Any
@@ -58,14 +58,14 @@ class Level(NamedTuple):
 
 
 def snapshot_of(graph: Graph) -> FxSnapshot:
-    """The snapshot of a stage, or of a subgraph's stage, that is known to be live."""
+    """Get the snapshot of a stage that is known to be live, or of a subgraph's stage."""
     snapshot = graph.root.snapshot
     assert isinstance(snapshot, FxSnapshot)
     return snapshot
 
 
 class FxSnapshot:
-    """A `Snapshot` of an FX graph and its subgraphs."""
+    """The calls and weights of an FX graph and its subgraphs. `RunnableSnapshot` runs them."""
 
     def __init__(self, convention: Convention | None = None) -> None:
         # For a graph that was recorded from a call: how that call's tensors were nested.
@@ -122,35 +122,18 @@ class FxSnapshot:
         if found is not None:
             self.attributes[node.id] = found
 
-    def to_fx(self, graph: Graph) -> fx.GraphModule:
-        from .rebuild import rebuild
-
-        with outside_modes():
-            return rebuild(graph)
-
     def __deepcopy__(self, memo: Any) -> FxSnapshot:
         return self  # It is not changed once its stage has been read.
 
-    def apart(self) -> AbstractContextManager[Any]:
-        return outside_modes()
-
     def check_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Raise FxvizError unless the stage can be called with these inputs."""
         self.levels[""].signature.bind(args, kwargs)
 
-    def copied(self, inputs: Any) -> Any:
-        return cloned(inputs)
-
-    def run(
-        self, graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], evaluate: Evaluate
-    ) -> RunOutput:
-        from .interpreter import run_stage
-
-        return run_stage(graph, args, kwargs, evaluate)
-
     def weights_read(self, graph: Graph) -> Iterator[tuple[str, dict[Hashable, Any]]]:
+        """Yield each op's id and weights. A weight has the same key in all stages that share it."""
         users = {user for id in self.weights for user in graph.by_id[id].users}
         for id in users | {id for id in self.weights if graph.by_id[id].op == "call_module"}:
-            held = self._held(graph.by_id[id])
+            held = self._weights_of(graph.by_id[id])
             yield id, {weight.place: weight.tensor for weight in held if weight.is_real}
 
     def called_module(self, id: str) -> Any:
@@ -188,6 +171,7 @@ class FxSnapshot:
         return [each.checksum for each in self.weights.get(id, ()) if each.checksum is not None]
 
     def changed_weight(self, checksums: dict[Any, int], last: bool) -> str | None:
+        """Find the id of a node whose weights were written to after the stage was read."""
         held = self.weights.items()
         return next(
             (id for id, ws in held if any(w.was_written(checksums, last) for w in ws)), None
@@ -195,10 +179,10 @@ class FxSnapshot:
 
     def weights_differ(self, mine: Node, theirs: Node) -> bool:
         """Whether a node of this stage and one of another hold different weights."""
-        first, second = self._held(mine), snapshot_of(theirs.graph)._held(theirs)
+        first, second = self._weights_of(mine), snapshot_of(theirs.graph)._weights_of(theirs)
         return len(first) != len(second) or not all(map(Weight.equals, first, second))
 
-    def _held(self, node: Node) -> list[Weight]:
+    def _weights_of(self, node: Node) -> list[Weight]:
         own = (id for id in node.inputs if node.graph.by_id.get(id, node).look.form == "weight")
         return [weight for id in (node.id, *own) for weight in self.weights.get(id, ())]
 

@@ -20,11 +20,12 @@ from .bodies import fetch, has_graph
 from .compat import GUARDS, FakeTensorMode, outside_modes, tree_map_only
 from .graph import GraphReader
 from .inputs import Signature
+from .interpreter import RunnableSnapshot
 from .isolation import quiet_failures
 from .modes import same_modes
 from .nesting import Convention
 from .partitions import mark_delegation
-from .snapshot import FxSnapshot, snapshot_of
+from .snapshot import snapshot_of
 from .state import State, restored
 from .values import MISSING, read_range, traced_value
 from .weights import map_module
@@ -139,7 +140,7 @@ def read_fx(
         computed, failures = infer_values(live, owner, request)
 
     graph = Graph(method, "exported_program" if program else "fx_graph", (method,))
-    graph.snapshot = FxSnapshot(convention)
+    graph.snapshot = RunnableSnapshot(convention)
     with in_bulk():
         GraphReader(graph, live, computed, None if computed else earlier).read(live, owner, program)
     for failed, error in failures.items():

@@ -18,9 +18,8 @@ from .contents import Contents
 from .errors import FxvizError
 from .finding import Finding
 from .graph import Graph
-from .parts import Block, Combine, Note, Overlay
+from .parts import Block, Combine, Note, Overlay, StageVerdict
 from .privacy import public
-from .verdict import StageVerdict
 
 
 @dataclass

@@ -15,14 +15,26 @@ from msgspec import Struct
 from .bulk import in_bulk, make_old
 from .errors import FxvizError, NotFoundError, suggest
 from .outline import PARTITION, MadeBy
-from .parts import Block, Frame, Kernel, Look, Note, Overlay, Ref, Role, Scope, Status, Value
+from .parts import (
+    Block,
+    Frame,
+    Kernel,
+    Look,
+    Note,
+    Overlay,
+    Ref,
+    Role,
+    Scope,
+    StageVerdict,
+    Status,
+    Value,
+)
 from .privacy import printable
 
 if TYPE_CHECKING:
     import torch
 
     from .snapshot import Snapshot
-    from .verdict import StageVerdict
 
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]

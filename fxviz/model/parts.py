@@ -237,3 +237,13 @@ class Overlay(Struct):
     alarm: Public[float | None] = None
     # A value that several nodes share is in `values` once. This lists them, by that one's id.
     shared: Public[dict[str, tuple[str, ...]]] = {}
+
+
+class StageVerdict(Struct, frozen=True, omit_defaults=True):
+    """What a run found about one stage. It is saved, and the viewer shows it."""
+
+    state: Public[Literal["reference", "agrees", "differs", "failed", "skipped"]]
+    # Whole sentences, such as "Result 1 is off by 99."
+    text: Sentences[str]
+    # The id of the node to blame.
+    node: Public[str | None] = None

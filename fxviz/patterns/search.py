@@ -18,6 +18,7 @@ from torch import fx
 
 from ..fx.bodies import has_graph
 from ..fx.graph import GraphReader
+from ..fx.interpreter import RunnableSnapshot
 from ..fx.snapshot import FxSnapshot
 from ..fx.sources import is_fx, owning_module, read_fx
 from ..fx.weights import hold
@@ -63,7 +64,7 @@ class SearchedGraph:
         program = self.source if isinstance(self.source, torch.export.ExportedProgram) else None
         twin = _rebuilt(self.nodes, self._calls, owner)
         graph = Graph("forward", "exported_program" if program else "fx_graph", ("forward",))
-        graph.snapshot = FxSnapshot()
+        graph.snapshot = RunnableSnapshot()
         GraphReader(graph, twin, {}, None).read(twin, owner, program)
         return graph
 

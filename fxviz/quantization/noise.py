@@ -1,4 +1,4 @@
-"""Each quantised layer's noise: its own, and all that has built up by then.
+"""Measures each quantised layer's own noise, and all the noise that has built up by then.
 
 A layer is an op that reads quantised weights, or whose output goes through a quantise and
 dequantise pair. Its own noise is what its weights and its pair add to the reference's inputs.
@@ -63,37 +63,39 @@ class _Layer:
 
 
 class Noise:
-    """The layers of one stage, by the id of the op that makes each one's output."""
+    """The `RunAnalysis` of one stage. It keeps each layer under the id of the layer's op."""
 
     def __init__(self) -> None:
         self.layers: dict[str, _Layer] = {}
 
-    def add(self, trial: StageRun) -> None:
-        # For each layer, the reading that has its output as the next layer gets it.
+    def add(self, run: StageRun) -> None:
+        if "quantization" not in run.graph.overlays:
+            return
+        # For each layer, the node that has its output as the next layer gets it.
         outputs: dict[str, NodeResult] = {}
         # The nodes that a quantised weight has reached, and that are not yet a layer's output.
         reached: set[str] = set()
-        for id, reading in trial.readings.items():
-            pair = trial.pair_of(reading)
-            if pair and reading.expected and not trial.is_requantised(reading):
-                outputs[pair[0].node.id] = reading
-            elif reading.is_weight and _is_quantised(reading):
+        for id, result in run.results.items():
+            pair = run.pair_of(result)
+            if pair and result.expected and not run.is_requantised(result):
+                outputs[pair[0].node.id] = result
+            elif result.is_weight and _is_quantised(result):
                 reached.add(id)  # It may be stored so, or be quantised in the graph.
-            elif reached and reached.intersection(trial.makers(reading)):
-                if reading.expected is None or reading.is_weight:
+            elif reached and reached.intersection(run.makers(result)):
+                if result.expected is None or result.is_weight:
                     reached.add(id)
-                elif reading.local_error:
-                    outputs[id] = reading
-        for id, reading in outputs.items():
+                elif result.local_error:
+                    outputs[id] = result
+        for id, result in outputs.items():
             if (
-                reading.expected
-                and reading.isolated
-                and reading.expected.shapes == reading.actual.shapes
+                result.expected
+                and result.isolated
+                and result.expected.shapes == result.actual.shapes
             ):
                 layer = self.layers.setdefault(id, _Layer())
-                _add_powers(layer, reading.expected, reading.isolated, reading.actual)
-                if pair := trial.pair_of(reading):
-                    _add_clipping(layer, trial, *pair)
+                _add_powers(layer, result.expected, result.isolated, result.actual)
+                if pair := run.pair_of(result):
+                    _add_clipping(layer, run, *pair)
 
     def annotate(self, found: Annotations) -> None:
         numbers = {id: layer.numbers() for id, layer in self.layers.items()}
@@ -123,10 +125,10 @@ def _add_powers(layer: _Layer, expected: Sample, isolated: Sample, actual: Sampl
     layer.high = max(layer.high, expected.statistics.get("max", -math.inf))
 
 
-def _add_clipping(layer: _Layer, trial: StageRun, maker: NodeResult, quantise: NodeResult) -> None:
+def _add_clipping(layer: _Layer, run: StageRun, maker: NodeResult, quantise: NodeResult) -> None:
     """Count the values that round to a step outside the range, each with its own scale."""
-    scales = trial.argument(quantise, "scale", "scales")
-    zeros = trial.argument(quantise, "zero_point", "zero_points")
+    scales = run.argument(quantise, "scale", "scales")
+    zeros = run.argument(quantise, "zero_point", "zero_points")
     fits = maker.actual.shapes == quantise.actual.shapes and len(maker.actual.tensors) == 1
     if scales is None or not fits or not maker.actual.tensors[0].numel():
         return
@@ -139,7 +141,7 @@ def _add_clipping(layer: _Layer, trial: StageRun, maker: NodeResult, quantise: N
         steps += _spread(zeros, block, values.shape)
     dtype = quantise.actual.tensors[0].dtype
     whole = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
-    ends = (trial.argument(quantise, "quant_min"), trial.argument(quantise, "quant_max"))
+    ends = (run.argument(quantise, "quant_min"), run.argument(quantise, "quant_max"))
     low, high = (
         float(default if end is None else end)
         for end, default in zip(ends, (whole.min, whole.max), strict=True)

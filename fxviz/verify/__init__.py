@@ -1,11 +1,18 @@
-"""Runs the stages of a pipeline side by side, and says whether they kept the numbers.
+"""Runs the stages of a pipeline on the same inputs, and says whether they kept the numbers.
 
-`run` takes each stage through a `trial`, which holds each node's value as a `Sample` and compares
-it with its counterpart in the reference stage (`counterparts`). A trial computes each node twice
-where it must: from its real inputs, and from the reference's, which gives the error that the node
-itself adds. Calls that an earlier trial has made are not made again.
+    verdict = fxviz.compare(exported, edited).run(x)
+    print(verdict)
+    # not ok: first in 'edited', at 'mul' (aten.mul.Tensor).
+    #   edited: Its result is off by 0.5.
 
-`results` compares what a stage returns and writes, and that alone decides whether it agrees. If it
-does not, `blame` finds the node that caused it. `findings` turns trials into overlays, and
-`quantization` ranks layers by their noise.
+`runner` has the loop that every kind of program shares: it calls each `Runner` on each batch,
+compares it with its reference, and words the verdict. Only what a runner returns and writes
+decides whether it agrees (`results`, with the measures in `distance`).
+
+`run` makes a runner of each FX stage that `selection` picks. A `StageRun` compares each node with
+its counterpart in the reference (`counterparts`). It computes a changed node twice: from its real
+inputs, and from the reference's, which gives the error that the node itself adds. From those
+errors, `blame` finds the node that caused a wrong result.
+
+`reproducer` and `spelling` write chosen nodes as a script for a bug report.
 """

@@ -3,13 +3,12 @@
 A suspect is a node that adds an error of its own, and whose error reaches a wrong result. A
 rewrite may change values on purpose and make up for it later, and a quantised model has noise in
 every layer, so there can be several. The stage is then run again with each one's own error taken
-out, and the one whose repair mends most is blamed.
+out, and the one whose repair helps most is blamed.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import torch
 
@@ -17,95 +16,127 @@ from ..model.graph import Node
 from ..model.parts import Block, Histogram, Table
 from ..model.privacy import private, public
 from .distance import gaps, is_comparable, statistics, widened
-from .results import OutputComparison
+from .results import OutputComparison, Tolerance, compare
+from .runner import Blame
 from .stage_run import NodeResult, StageRun
 
 # How many of the earliest suspects are repaired, and how many of the largest.
-_TRIED = 3
+_MOST_REPAIRS = 3
 _BINS = 40
 
 
-def blame(trial: StageRun, found: OutputComparison, error_without: Callable[[str], float]) -> Node:
-    """`error_without` runs the stage with one node repaired, and gives its results' error."""
-    output = trial.graph.nodes[-1]
-    faults = found.faults
-    wrong = _wrong_ancestors(trial, [fault.maker for fault in faults if fault.maker])
-    suspects = [each for each in trial.readings.values() if each in wrong and _share(each)]
-    has_writes = any(each.step.exposed for each in trial.readings.values())
+def blame_difference(run: StageRun, comparison: OutputComparison, tolerance: Tolerance) -> Blame:
+    """Find the node that made a run's results differ. Show its values, or the worst result's."""
+    node = _cause(run, comparison, tolerance)
+    values = comparison.faults_by_size[0].values
+    return Blame(node.id, blocks=_node_evidence(run, node) or (evidence(*values) if values else []))
+
+
+def _error_without(run: StageRun, node: Node, tolerance: Tolerance) -> float:
+    """Run the stage again with one node's own error removed, and give the error of its results."""
+    again = StageRun(run.graph, run.counterparts, run.reference, run, node.id).run(run.batch)
+    expected = run.reference.output if run.reference else None
+    return (
+        compare(again.output, expected, tolerance).error if again.output and expected else math.inf
+    )
+
+
+def _cause(run: StageRun, comparison: OutputComparison, tolerance: Tolerance) -> Node:
+    output = run.graph.nodes[-1]
+    faults = comparison.faults
+    wrong = _wrong_ancestors(run, [fault.maker for fault in faults if fault.maker])
+    suspects = [each for each in run.results.values() if each in wrong and _own_error(each)]
+    has_writes = any(each.plan.exposed for each in run.results.values())
     if not wrong and not has_writes:
         return output  # Every value is right, so the wrong ones are returned.
     # A write through a view reaches a result by no edge.
-    suspects = suspects or [each for each in trial.readings.values() if _share(each)]
+    suspects = suspects or [each for each in run.results.values() if _own_error(each)]
     if len(suspects) == 1 and suspects[0] in wrong:
         return suspects[0].node
-    tried = [*suspects[:_TRIED], *sorted(suspects, key=_share, reverse=True)[:_TRIED]]
-    left = {each: error_without(each.node.id) for each in suspects if each in tried}
+    tried = [
+        *suspects[:_MOST_REPAIRS],
+        *sorted(suspects, key=_own_error, reverse=True)[:_MOST_REPAIRS],
+    ]
+    left = {each: _error_without(run, each.node, tolerance) for each in suspects if each in tried}
     least = min(left.values(), default=math.inf)
-    if least < 0.9 * found.error:
+    if least < 0.9 * comparison.error:
         return next(each.node for each, error in left.items() if error <= 1.1 * least)
     # No one repair helps, so there are several faults, or they are not in any node's value.
     if reaching := [each for each in suspects if each in wrong]:
-        largest = max(map(_share, reaching))
-        return next(each.node for each in reaching if _share(each) > 0.1 * largest)
-    if drifted := [each for each in trial.readings.values() if each in wrong and each.expected]:
+        largest = max(map(_own_error, reaching))
+        return next(each.node for each in reaching if _own_error(each) > 0.1 * largest)
+    if drifted := [each for each in run.results.values() if each in wrong and each.expected]:
         return drifted[0].node
     holder = next((f.holder for f in faults if f.holder and not f.maker), None)
-    return _edited_writer(trial, trial.graph[holder]) if holder else output
+    return _edited_writer(run, run.graph[holder]) if holder else output
 
 
-def _edited_writer(trial: StageRun, holder: Node) -> Node:
-    """An op that is given the state and was edited, or else the state itself."""
-    kept = {id for id, own in trial.counterparts.items() if own.kept}
-    return next((trial.graph[id] for id in holder.users if id not in kept), holder)
+def _edited_writer(run: StageRun, holder: Node) -> Node:
+    """Find an edited op that is given a piece of state, or else give the state's own node."""
+    kept = {id for id, own in run.counterparts.items() if own.kept}
+    return next((run.graph[id] for id in holder.users if id not in kept), holder)
 
 
-def blame_failure(trial: StageRun, failed: Node) -> Node:
-    """The node that gave a failing one a value of another shape, or else that node itself."""
-    wrong = _wrong_ancestors(trial, failed.inputs)
+def blame_failure(run: StageRun) -> Blame:
+    """Blame the node that gave a failing one another shape or dtype, or else the failing one."""
+    assert run.failure and run.failure.node
+    failed = run.graph[run.failure.node]
+    wrong = _wrong_ancestors(run, failed.inputs)
     misshapen = (
         each.node
-        for each in trial.readings.values()
+        for each in run.results.values()
         if each in wrong
         and each.isolated
         and each.expected
         and each.isolated.form != each.expected.form
     )
-    return next(misshapen, failed)
+    cause = next(misshapen, failed)
+    text = public(f"{cause.id!r} gives another shape or dtype than in the reference.")
+    return Blame(cause.id, "" if cause is failed else text, _node_evidence(run, cause))
 
 
-def _share(reading: NodeResult) -> float:
-    """Its own error as a share of its value's size, or 0 if rounding can explain it."""
-    error, expected = reading.local_error, reading.expected
+def _own_error(result: NodeResult) -> float:
+    """Give a node's own error as a share of its value's size, or 0 if rounding explains it."""
+    error, expected = result.local_error, result.expected
     if error is None or expected is None:
         return 0
-    if reading.isolated and reading.isolated.form != expected.form:
+    if result.isolated and result.isolated.form != expected.form:
         return max(error / expected.scale, 1e-3)
     return error / expected.scale if error > expected.noise else 0
 
 
-def _wrong_ancestors(trial: StageRun, starts: list[str]) -> set[NodeResult]:
-    """The nodes from which an error reaches these, with no node on the way that is right."""
+def _wrong_ancestors(run: StageRun, starts: list[str]) -> set[NodeResult]:
+    """Find the nodes from which an error reaches `starts`, with no correct node on the way."""
     found: set[NodeResult] = set()
     pending, seen = list(starts), set(starts)
     for id in pending:
-        reading = trial.readings.get(id)
-        if reading is None:
+        result = run.results.get(id)
+        if result is None:
             continue
-        error, expected, node = reading.error, reading.expected, reading.node
+        error, expected, node = result.error, result.expected, result.node
         if error is not None and expected:
-            if error <= expected.noise and expected.form == reading.actual.form:
+            if error <= expected.noise and expected.form == result.actual.form:
                 continue
-            found.add(reading)
+            found.add(result)
         results = [ref for body in node.subgraphs for ref in body.results]
         outside = [ref.node for ref in (*results, node.outer) if ref]
-        fresh = {*reading.step.inputs, *outside} - seen
+        fresh = {*result.plan.inputs, *outside} - seen
         pending += fresh
         seen |= fresh
     return found
 
 
+def _node_evidence(run: StageRun, node: Node) -> list[Block]:
+    """Describe the first of a node's values that is not the reference's, if there is one."""
+    result = run.results.get(node.id)
+    if not result or not result.expected:
+        return []
+    pairs = zip(result.actual.tensors, result.expected.tensors, strict=False)
+    return next((evidence(a, b) for a, b in pairs if a.dtype != b.dtype or not a.equal(b)), [])
+
+
 def evidence(actual: torch.Tensor, expected: torch.Tensor) -> list[Block]:
-    """For the inspector: both values' ranges and histograms, and the element that differs most."""
+    """Describe two values for the inspector: ranges, histograms and the worst element."""
     pair = actual, expected
     found = [statistics([tensor]) for tensor in pair]
     rows = [("dtype", *(str(t.dtype).removeprefix("torch.") for t in pair))]

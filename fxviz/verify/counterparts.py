@@ -1,8 +1,8 @@
-"""For each node of a stage, the nodes of the reference whose value it may be meant to have.
+"""Finds, for each node of a stage, the nodes of the reference whose value it should have.
 
 Links say which nodes became which. They do not say which value of a rewrite is its result, nor
 that a convolution has taken over the job of a batch norm that is gone. So a node gets a few
-candidates here, and a trial takes the one whose numbers are nearest.
+candidates here, and a run takes the one whose numbers are nearest.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from ..model.change import Change, Link
 from ..model.graph import Graph, Node
 
 # Past this many results of one rewrite, each is compared only with what its users read before.
-_MOST_RIVALS = 16
+_MOST_CANDIDATES = 16
 # How many removed nodes in a row may have been folded into the one before them.
 _LONGEST_FOLD = 4
 
@@ -36,7 +36,7 @@ def of_reference(graph: Graph) -> Counterparts:
 
 
 def advance(earlier: Counterparts, change: Change) -> Counterparts:
-    """The counterparts of `change.after`, from those of `change.before`."""
+    """Derive the counterparts of `change.after` from those of `change.before`."""
     found: Counterparts = {}
     rest: list[Link] = []
     for link in change.links:
@@ -75,7 +75,7 @@ class _Rewrites:
             elif not link.after:
                 self._removed(self.change.before.by_id[link.before[0]])
             elif self._may_be_a_fold(link):
-                for node in self.old.exits(link.before)[:_MOST_RIVALS]:
+                for node in self.old.exits(link.before)[:_MOST_CANDIDATES]:
                     self._removed(node, link)
         for node in (self.change.after.by_id[id] for link in links for id in link.after):
             is_observer = node.look.form == "quantize" and node.op == "call_module"
@@ -83,11 +83,11 @@ class _Rewrites:
                 self._passed_on(node)
 
     def _may_be_a_fold(self, link: Link) -> bool:
-        """A quantise and dequantise pair can stand where a folded op stood, and not do its job."""
+        """Tell whether only quantise ops and weights replace an op, which was then folded."""
         forms = {self.change.after.by_id[id].look.form for id in link.after}
         return forms <= {"quantize", "dequantize", "weight"}
 
-    def _through(self, nodes: list[Node]) -> tuple[str, ...]:
+    def _in_reference(self, nodes: list[Node]) -> tuple[str, ...]:
         known = filter(None, (self.earlier.get(node.id) for node in nodes))
         return tuple(dict.fromkeys(id for candidates in known for id in candidates.ids))
 
@@ -107,19 +107,19 @@ class _Rewrites:
         # Any more than there were results are steps on the way, which other ops share.
         results = sum(len(node.outputs) or 1 for node in olds)
         for node in news[-results:] if results else ():
-            rivals = olds if len(olds) <= _MOST_RIVALS else self._read_before(node)
-            if ids := self._through(rivals):
-                self.found[node.id] = Candidates(ids, sure and len(rivals) == 1)
+            candidates = olds if len(olds) <= _MOST_CANDIDATES else self._read_before(node)
+            if ids := self._in_reference(candidates):
+                self.found[node.id] = Candidates(ids, sure and len(candidates) == 1)
 
     def _added(self, node: Node) -> None:
-        """What was inserted on an edge should have the value that the edge had."""
+        """Pair a node that was inserted on an edge with the value that the edge had."""
         if is_call(node) and not self.new.is_border(self.change.after.positions[node.id]):
             olds = [old for old in self._read_before(node) if old.look.form != "weight"]
-            if ids := self._through(olds):
+            if ids := self._in_reference(olds):
                 self.found[node.id] = Candidates(ids, False)
 
     def _passed_on(self, node: Node) -> None:
-        """An observer, or a quantise and dequantise pair, should give what it is given."""
+        """Pair an observer, or a quantise and dequantise pair, with the value that it is given."""
         index = self.change.after.positions[node.id]
         for _ in range(1 if node.op == "call_module" else 2):
             index = next((each.node for each in self.new.inputs_of(index)), index)
@@ -129,24 +129,30 @@ class _Rewrites:
             self.found[node.id] = Candidates(tuple(dict.fromkeys(own.ids + given.ids)), False)
 
     def _removed(self, node: Node, within: Link | None = None) -> None:
-        """A node that is gone may have been folded into the one that fed it."""
-        if not is_call(node) or node.look.form == "check" or not (ids := self._through([node])):
+        """Offer a removed node to the nodes that fed it, since it may have been folded into one."""
+        if (
+            not is_call(node)
+            or node.look.form == "check"
+            or not (ids := self._in_reference([node]))
+        ):
             return
         pending = [(self.change.before.positions[node.id], 0)]
         for index, distance in pending:
-            for feeder in self.old.inputs_of(index)[:2]:
-                old = self.old.nodes[feeder.node]
+            for source in self.old.inputs_of(index)[:2]:
+                old = self.old.nodes[source.node]
                 link = self.change.by_before[old.id]
                 if (not link.after or link is within) and distance < _LONGEST_FOLD:
-                    pending.append((feeder.node, distance + 1))
-                for id in link.after if is_call(old) and len(link.after) <= _MOST_RIVALS else ():
-                    if (own := self.found.get(id)) and len(own.ids) < _MOST_RIVALS:
+                    pending.append((source.node, distance + 1))
+                for id in (
+                    link.after if is_call(old) and len(link.after) <= _MOST_CANDIDATES else ()
+                ):
+                    if (own := self.found.get(id)) and len(own.ids) < _MOST_CANDIDATES:
                         self.found[id] = own._replace(ids=tuple(dict.fromkeys(own.ids + ids)))
 
     def _read_before(self, node: Node) -> list[Node]:
-        """What the users of a node that were there before read in its place."""
+        """List the nodes that this node's users read in its place before the change."""
         index, found = self.change.after.positions[node.id], []
-        for user in self.new.users[index][:_MOST_RIVALS]:
+        for user in self.new.users[index][:_MOST_CANDIDATES]:
             link = self.change.by_after[self.new.nodes[user].id]
             if len(link.before) == len(link.after) == 1:
                 if user not in self.slots:

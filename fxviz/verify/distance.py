@@ -1,4 +1,4 @@
-"""Measures how far one value of a run is from another, and keeps what was worked out about each."""
+"""Measures how far one value is from another. A `Sample` caches the measures of one value."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _LONG = (torch.int64, torch.uint64)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
-    """The dense tensors in a node's value, with quantised ones as the numbers that they mean."""
+    """List the dense tensors in a node's value. Quantised ones are dequantised."""
     if type(value) is torch.Tensor and value.dtype in _EXACT_ENOUGH:  # Nearly every value is.
         plain = value.layout is torch.strided and not value.is_meta and not value.is_nested
         return [value] if plain else []
@@ -43,12 +43,13 @@ def is_packed(tensor: torch.Tensor) -> bool:
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """Convert to float64 on the CPU. A complex number becomes a last dimension of two."""
     real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
     return real.cpu().double()
 
 
 def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
-    """The difference at each place of two comparable values, as `widened` lays them out."""
+    """Give the absolute difference at each place of two values, in the layout of `widened`."""
     a, b = widened(actual), widened(expected)
     found = (a - b).abs().nan_to_num(math.inf, math.inf)
     found[(a == b) | (a.isnan() & b.isnan())] = 0
@@ -59,7 +60,7 @@ def gaps(actual: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:
 
 
 def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    """Equal infinities and NaNs in the same place agree. Another shape is infinitely wrong."""
+    """Give the largest difference. Matching NaNs agree, and another shape is infinitely wrong."""
     alike = actual.dtype == expected.dtype and actual.dtype in _EXACT_ENOUGH
     if alike and actual.shape == expected.shape and actual.numel():
         quick = float((actual - expected).abs_().max())
@@ -75,7 +76,7 @@ def is_comparable(actual: torch.Tensor, expected: torch.Tensor) -> bool:
 
 
 def statistics(tensors: list[torch.Tensor]) -> dict[str, float]:
-    """`nan_count`, and the `min` and `max` of what is not NaN."""
+    """Measure `nan_count`, and the `min` and `max` of the elements that are not NaN."""
     result: dict[str, float] = {"nan_count": 0}
     for tensor in tensors:
         numbers = tensor if tensor.dtype in _EXACT_ENOUGH else widened(tensor)
@@ -92,7 +93,7 @@ def statistics(tensors: list[torch.Tensor]) -> dict[str, float]:
 
 
 def weight_statistics(tensor: torch.Tensor) -> dict[str, float]:
-    """`statistics`, with the `count` of elements and their root mean square, `rms`."""
+    """Measure `statistics`, with the `count` of elements and their root mean square, `rms`."""
     tensors = tensors_in(tensor)
     found = statistics(tensors)
     if "min" in found:
@@ -103,7 +104,7 @@ def weight_statistics(tensor: torch.Tensor) -> dict[str, float]:
 
 
 def sqnr_db(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    """The ratio of the expected signal's power to that of the difference, in decibels."""
+    """Give the ratio of the expected signal's power to that of the difference, in decibels."""
     if not is_comparable(actual, expected):
         return -math.inf
     signal = widened(expected)
@@ -117,7 +118,10 @@ _SCALARS = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.
 
 
 class Sample:
-    """Equal values of two stages are one Sample, so identity says that an input is unchanged."""
+    """A node's value, with its cached statistics and errors.
+
+    Equal values in two stages share one Sample, so `is` tells whether an input is unchanged.
+    """
 
     __slots__ = ("_errors", "_statistics", "data", "form", "strides", "tensors")
 
@@ -156,7 +160,7 @@ class Sample:
         return min(_ROUNDINGS * epsilon, 0.01) * self.scale
 
     def error(self, expected: Sample) -> float:
-        """The largest difference from a value of the reference. It is infinite for other shapes."""
+        """Give the largest difference from a value of the reference. Another shape gives inf."""
         if expected is self:
             return 0.0
         found = self._errors.get(expected)

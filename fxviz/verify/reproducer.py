@@ -1,7 +1,7 @@
 """Writes some of a graph's nodes as a script that needs only torch, for `Graph.extract`.
 
-`pieces` decides which nodes the script has, on one side of a rewrite or on both, and which of
-their inputs the sides share. `script` writes them out, with `spelling` for each call and literal.
+`pieces_of` decides which nodes the script has, on one side of a rewrite or on both. `_Script`
+writes them out, and `spelling` turns each call and literal into source.
 It all works from the nodes' records, so a graph from a file can be extracted too. Such a file may
 be anyone's: its names become plain identifiers, its strings literals, and its calls operators.
 """
@@ -20,11 +20,12 @@ from typing import Any
 
 import torch
 
+from ..fx.effects import NodePlan
+from ..fx.interpreter import Compute, NodeFailure, runnable
 from ..matching.side import Side, is_call
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
 from ..model.parts import Ref, Value
-from ..model.snapshot import Compute, NodeFailure, NodePlan
 from ..readers.files import AnyPath, write
 from . import spelling
 
@@ -52,7 +53,7 @@ class Piece:
         self.results = exits or last
 
     def maker(self, id: str) -> str:
-        """The node behind a value. It looks through a partition's border to a call that it has."""
+        """Find the node that makes a value, across a partition's border if need be."""
         node = self.graph[id]
         is_pick_of_own = node.look.form == "pick" and node.refs[0][1].node in self.own
         return id if id in self.own or is_pick_of_own else self.side.maker(id)
@@ -64,7 +65,7 @@ def _callers(node: Node) -> list[Node]:
 
 
 def pieces_of(graph: Graph, which: Any) -> tuple[Piece | None, Piece]:
-    """The chosen nodes and, where they replaced others, the whole of that rewrite and those."""
+    """Give the nodes before and after the rewrite that made the chosen ones, if one did."""
     several = isinstance(which, Iterable) and not isinstance(which, str)
     ids = [graph.find(each).id for each in (which if several else [which])]
     root, change = graph.root, graph.root.incoming
@@ -82,13 +83,13 @@ def pieces_of(graph: Graph, which: Any) -> tuple[Piece | None, Piece]:
 
 
 def shared_inputs(before: Piece, after: Piece) -> dict[str, str]:
-    """For each input of `before` that `after` reads too, the id that it has there."""
+    """Map each input of `before` that `after` reads too to the id that it has there."""
     change = after.graph.incoming
     assert change is not None
     found: dict[str, str] = {}
     for old in before.inputs:
-        heirs = set(change.by_before[old.id].after)
-        alike = (n for n in after.inputs if n.id in heirs and _form(n) == _form(old))
+        successors = set(change.by_before[old.id].after)
+        alike = (n for n in after.inputs if n.id in successors and _form(n) == _form(old))
         if new := next((n for n in alike if n.id not in found.values()), None):
             found[old.id] = new.id
     return found
@@ -182,20 +183,20 @@ def _is_ours(path: Path) -> bool:
 
 
 def _real_values(graph: Graph, call: Any) -> dict[str, Any]:
-    """Every node's value as it was made, in one run of the stage."""
+    """Run the stage once, and give every node's value as it was when the node made it."""
     if graph.snapshot is None:
         raise FxvizError(
             f"{graph.name!r} is from a file, which holds no values. Leave out inputs=."
         )
     values = {}
 
-    def keep(node: Node, step: NodePlan, inputs: list[Any], compute: Compute) -> Any:
+    def keep(node: Node, plan: NodePlan, inputs: list[Any], compute: Compute) -> Any:
         value = compute(inputs)
-        values[node.id] = value.clone() if step.exposed and torch.is_tensor(value) else value
+        values[node.id] = value.clone() if plan.exposed and torch.is_tensor(value) else value
         return value
 
     with contextlib.suppress(NodeFailure):  # The failing node may be what a report is about.
-        graph.snapshot.run(graph, call[0], call[1], keep)
+        runnable(graph).run(graph, call[0], call[1], keep)
     return values
 
 
@@ -219,9 +220,9 @@ class _Script:
         if before:
             shared, old = shared_inputs(before, after), {}
             for node in before.inputs:
-                heir = shared.get(node.id)
-                same = heir and not self._has_new_values(node, after.graph[heir])
-                old[node.id] = new[heir] if heir and same else self.value(node)
+                successor = shared.get(node.id)
+                same = successor and not self._has_new_values(node, after.graph[successor])
+                old[node.id] = new[successor] if successor and same else self.value(node)
             if self.call is None and set(old.values()) != set(new.values()):
                 self.setup.append('print("The sides have inputs of their own, which are random.")')
             functions.insert(0, _Function(self, before, "before", old).text())
@@ -256,13 +257,13 @@ class _Script:
         return self.real[root].get(node.id)
 
     def _has_new_values(self, old: Node, new: Node) -> bool:
-        """A fold keeps a weight's name and changes its numbers."""
+        """Tell whether a pass changed a weight's numbers and kept its name, as a fold does."""
         if self.call is None or old.look.form != "weight":
             return False
         return not torch.equal(self._real(old), self._real(new))
 
     def value(self, node: Node) -> str:
-        """Makes a variable for an input or a weight, and gives its name."""
+        """Make a variable for an input or a weight, and give its name."""
         name = self.name(node.name, self.taken)
         if self.call is not None and (real := self._real(node)) is not None:
             # A view would take its whole storage into the file.
@@ -281,7 +282,7 @@ class _Script:
         return name
 
     def layer(self, node: Node) -> str:
-        """Makes a variable for a called module. Both sides share one that a pass left alone."""
+        """Make a variable for a called module. Both sides share one that a pass left alone."""
         snapshot = node.graph.root.snapshot
         module: Any = snapshot.called_module(node.id) if snapshot else None
         code = spelling.constructor(module, node)
@@ -375,7 +376,7 @@ class _Function:
 
 
 def _positional(node: Node) -> int:
-    """How many arguments were passed by position. A file names all that have a name."""
+    """Count the arguments that were passed by position. For a saved graph, infer it."""
     snapshot = node.graph.root.snapshot
     if snapshot and node.id in snapshot.calls:
         return len(snapshot.calls[node.id].args)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..fx.interpreter import RunOutput, Written
 from ..model.errors import FxvizError
 from ..model.privacy import public
-from ..model.snapshot import RunOutput, Written
 from .distance import max_abs_error, tensors_in, widened
 
 _MOST_KEYS = 12
@@ -42,7 +42,7 @@ class Tolerance:
 
 
 class ResultDifference(NamedTuple):
-    """One result or piece of state, held against the reference's."""
+    """How far one result or piece of state is from the reference's."""
 
     error: float
     # What is wrong, as a sentence. It is empty if they agree.
@@ -64,6 +64,16 @@ class OutputComparison(NamedTuple):
     @property
     def faults(self) -> list[ResultDifference]:
         return [each for each in self.differences if each.text]
+
+    @property
+    def faults_by_size(self) -> list[ResultDifference]:
+        return sorted(self.faults, key=lambda fault: -fault.error)
+
+    def describe(self) -> str:
+        """Describe the worst fault, and count the others."""
+        worst, *others = self.faults_by_size
+        more = "So is another" if len(others) == 1 else f"So are {len(others)} more"
+        return worst.text + public(f" {more} of its results and writes." if others else "")
 
 
 def compare(actual: RunOutput, expected: RunOutput, tolerance: Tolerance) -> OutputComparison:
@@ -94,7 +104,7 @@ def _by_name(
     found: OutputComparison, actual: RunOutput, expected: RunOutput, tolerance: Tolerance
 ) -> None:
     theirs = dict(zip(expected.names or (), expected.results, strict=True))
-    strangers = []
+    unmatched = []
     for name, (maker, value) in zip(actual.names or (), actual.results, strict=True):
         wanted = theirs[name][1] if name in theirs else None
         if value is None and wanted is not None:
@@ -102,10 +112,10 @@ def _by_name(
         elif wanted is not None:
             _add(found, name, value, wanted, tolerance, maker, None)
         elif value is not None:
-            strangers.append(name)
-    if strangers:
-        more = f", and neither have {len(strangers) - 1} more results" if strangers[1:] else ""
-        found.unchecked.append(f"{strangers[0]} has no counterpart in the reference{more}.")
+            unmatched.append(name)
+    if unmatched:
+        more = f", and neither have {len(unmatched) - 1} more results" if unmatched[1:] else ""
+        found.unchecked.append(f"{unmatched[0]} has no counterpart in the reference{more}.")
 
 
 def _by_place(
@@ -178,21 +188,21 @@ def _has_changed(written: Written) -> bool:
 def _state(
     mine: dict[str, Written], theirs: dict[str, Written], unchecked: list[str]
 ) -> Iterator[tuple[str, Written, Any]]:
-    """Each piece of state that either side changes, with the reference's new value of it."""
+    """Yield each piece of state that either side changes, with the reference's new value."""
     changed = {name: each for name, each in mine.items() if _has_changed(each)}
-    strangers = {name: each for name, each in changed.items() if name not in theirs}
+    unmatched = {name: each for name, each in changed.items() if name not in theirs}
     for name, wanted in theirs.items():
         if name in changed or _has_changed(wanted):
             # A tracer may rename a buffer. A pass may drop it, along with the write.
-            own = mine.get(name) or _take_renamed(strangers, wanted)
+            own = mine.get(name) or _take_renamed(unmatched, wanted)
             yield name, own or Written(wanted.before, wanted.before, None), wanted.after
-    if strangers:
-        names = listed([repr(name) for name in strangers])
+    if unmatched:
+        names = listed([repr(name) for name in unmatched])
         unchecked.append(f"It writes to {names}, which the reference does not have.")
 
 
-def _take_renamed(strangers: dict[str, Written], wanted: Written) -> Written | None:
-    for name, each in strangers.items():
+def _take_renamed(unmatched: dict[str, Written], wanted: Written) -> Written | None:
+    for name, each in unmatched.items():
         if not _has_changed(Written(each.before, wanted.before, None)):
-            return strangers.pop(name)
+            return unmatched.pop(name)
     return None

@@ -1,4 +1,4 @@
-"""Chooses the stages that a run takes, their reference and their inputs.
+"""Chooses the FX stages to run, and the reference of each.
 
 A pass that runs on one partition gives a stage that takes other inputs than the model does.
 
@@ -8,8 +8,8 @@ an activation into a note on the op before. Its stage is then a reference for th
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..model.contents import Contents
 from ..model.errors import FxvizError
@@ -18,12 +18,12 @@ from ..model.outline import PARTITION
 from .stage_run import StageRun
 
 
-def is_part(graph: Graph) -> bool:
+def is_partition(graph: Graph) -> bool:
     return graph.kind == PARTITION
 
 
 def stages_of(first: Graph) -> list[Graph]:
-    """A partition's first stage, and all that were made from it."""
+    """List a partition's first stage, and all that were made from it."""
     stages = [first]
     for stage in stages:
         stages += [change.after for change in stage.outgoing]
@@ -31,7 +31,7 @@ def stages_of(first: Graph) -> list[Graph]:
 
 
 def comparable(first: Graph) -> Iterator[list[Graph]]:
-    """Each reference among a partition's stages, with those that must agree with it, if any do."""
+    """Group a partition's stages into a reference and those that must agree with it."""
     groups: dict[Graph, list[Graph]] = {}
     for stage in stages_of(first):
         if (
@@ -48,7 +48,7 @@ def comparable(first: Graph) -> Iterator[list[Graph]]:
 
 
 def inputs_of(first: Graph, whole: StageRun) -> tuple[object, ...] | None:
-    """The values that flowed into a partition while the whole graph ran, if all are known."""
+    """Get the values that flowed into a partition while the whole graph ran, if all are known."""
     assert first.incoming is not None
     # Its inputs may have new names, so each is found through an op that reads it.
     outer: dict[str, str] = {}
@@ -57,11 +57,8 @@ def inputs_of(first: Graph, whole: StageRun) -> tuple[object, ...] | None:
             old, new = whole.graph.by_id[link.before[0]], first.by_id[link.after[0]]
             if len(old.refs) == len(new.refs):
                 outer |= {a.node: b.node for (_, a), (_, b) in zip(new.refs, old.refs, strict=True)}
-    found = [whole.readings.get(outer.get(n.id, "")) for n in first.nodes if n.role == "input"]
+    found = [whole.results.get(outer.get(n.id, "")) for n in first.nodes if n.role == "input"]
     return tuple(each.actual.data for each in found if each) if all(found) else None
-
-
-Batch = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Selection(NamedTuple):
@@ -71,7 +68,7 @@ class Selection(NamedTuple):
     earlier: list[Graph]
     unchecked: list[str]
     # By a partition's first stage, the pipelines among its stages.
-    parts: dict[Graph, list[list[Graph]]]
+    partitions: dict[Graph, list[list[Graph]]]
 
 
 def select(contents: Contents, method: str | None, baseline: Graph | str | int | None) -> Selection:
@@ -85,7 +82,7 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
     start = None if baseline is None else contents.find_graph(baseline)
     if start and not start.snapshot:
         raise FxvizError(f"The baseline {start.name!r} is from a file. Pick a live stage.")
-    if start and is_part(start):
+    if start and is_partition(start):
         raise FxvizError(f"The baseline {start.name!r} is one partition. Pick a whole graph.")
     methods = list(dict.fromkeys("/".join(graph.path) for graph in live))
     if method is None:
@@ -99,17 +96,19 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
     pipelines: list[list[Graph]] = []
     taken: set[Graph] = set()
     for graph in [start] if start else own:
-        if graph not in taken and not is_part(graph):
+        if graph not in taken and not is_partition(graph):
             pipelines.append(stages := [graph])
             for stage in stages:
-                stages += [change.after for change in stage.outgoing if not is_part(change.after)]
+                stages += [
+                    change.after for change in stage.outgoing if not is_partition(change.after)
+                ]
             taken.update(stages)
     wholes = (stage for stages in pipelines for stage in stages)
     firsts = [
-        change.after for stage in wholes for change in stage.outgoing if is_part(change.after)
+        change.after for stage in wholes for change in stage.outgoing if is_partition(change.after)
     ]
-    parts = {first: list(comparable(first)) for first in firsts}
-    compared = {stage for each in parts.values() for stages in each for stage in stages[1:]}
+    partitions = {first: list(comparable(first)) for first in firsts}
+    compared = {stage for each in partitions.values() for stages in each for stage in stages[1:]}
     backends = [
         stage for first in firsts for stage in stages_of(first)[1:] if stage not in compared
     ]
@@ -126,11 +125,11 @@ def select(contents: Contents, method: str | None, baseline: Graph | str | int |
         unchecked.append(
             f"{_listed(others)} did not run: not live, or not made from the method {method!r}."
         )
-    return Selection(pipelines, earlier, unchecked, parts)
+    return Selection(pipelines, earlier, unchecked, partitions)
 
 
 def _usual_method(contents: Contents, methods: list[str]) -> str:
-    abandoned = (s for s in contents.outline if any(e.kind == "abandoned" for e in s.events))
+    abandoned = (s for s in contents.outline if s.abandoned)
     given_up = {"/".join(section.path) for section in abandoned}
     finished = [method for method in methods if method not in given_up] or methods
     return finished[0] if len(finished) == 1 else "forward"
@@ -139,30 +138,3 @@ def _usual_method(contents: Contents, methods: list[str]) -> str:
 def _listed(graphs: list[Graph]) -> str:
     more = f" and {len(graphs) - 3} more" if len(graphs) > 3 else ""
     return ", ".join(repr(graph.name) for graph in graphs[:3]) + more
-
-
-def batches_of(args: Sequence[Any], kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Batch]:
-    """One at a time, so that a data loader is never held in memory."""
-    if not isinstance(kwargs, Mapping):
-        raise FxvizError(f"kwargs is a {type(kwargs).__name__}. Pass a dict from names to values.")
-    if batches is None:
-        yield tuple(args), dict(kwargs)
-        return
-    if args or hasattr(batches, "shape") or isinstance(batches, Mapping | str):
-        raise FxvizError(
-            "Pass either inputs or batches=, which is an iterable of tuples of inputs."
-        )
-    try:
-        items = iter(batches)
-    except TypeError:
-        kind = type(batches).__name__
-        raise FxvizError(f"batches is a {kind}. Pass an iterable of tuples of inputs.") from None
-    is_empty = True
-    for item in items:
-        is_empty = False
-        if isinstance(item, Mapping):
-            yield (), {**item, **kwargs}
-        else:
-            yield tuple(item) if isinstance(item, tuple | list) else (item,), dict(kwargs)
-    if is_empty:
-        raise FxvizError("batches is empty, or is an iterator that was used up. Pass a new one.")

@@ -1,4 +1,4 @@
-"""Targets, literals and tensors as Python source. Nothing from a graph becomes code of its own."""
+"""Writes targets, literals and tensors as Python source. No text from a graph becomes code."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def refusal(node: Node, why: str) -> FxvizError:
 
 
 def callee(node: Node, imports: set[str]) -> str:
-    """What a `call_function` node calls."""
+    """Write the function that a `call_function` node calls, and add what it needs to `imports`."""
     target = node.target.removeprefix("torch.ops.")
     if target == "executorch.exir.memory.view":
         return "torch.ops.aten.view.default"
@@ -108,7 +108,7 @@ def is_keyword(name: str) -> bool:
 
 
 def random_value(value: Value, node: Node, is_positive: bool) -> str:
-    """An expression that makes a value like this one."""
+    """Write an expression that makes a random value of this shape and dtype."""
     if value.kind == "int":
         return str(_size(value.text or "", node))
     if value.kind == "none":
@@ -130,7 +130,7 @@ def random_value(value: Value, node: Node, is_positive: bool) -> str:
 
 
 def _size(expression: str, node: Node) -> int:
-    """Each symbol is given one small size within its range."""
+    """Evaluate a symbolic size, with one small value in its range for each symbol."""
 
     def symbol(name: str) -> int:
         low, high = node.graph.root.ranges.get(name, (None, None))
@@ -143,7 +143,7 @@ def _size(expression: str, node: Node) -> int:
 
 
 def constructor(module: Any, node: Node) -> str:
-    """One of `torch.nn`'s own layers, from its repr, which lists its arguments."""
+    """Write the call that builds one of `torch.nn`'s layers, from the arguments in its repr."""
     name = type(module).__name__
     try:
         call = ast.parse(repr(module), mode="eval").body

@@ -1,49 +1,40 @@
-"""One run of one stage, beside the reference's.
+"""Runs one FX stage on one batch, and compares each node with the reference's.
 
 Each node gets two values. The *actual* one comes from its real inputs. The *isolated* one comes
 from the reference's inputs, so its error is the node's own and not what reached it from upstream.
-Both go through a table of the calls that this trial, the one before and the reference have made,
-so a node whose call and inputs are unchanged costs a lookup. Where its counterparts and all that is
-known of its inputs are unchanged too, it takes over the whole reading of the trial before.
+Calls are cached across this run, the previous stage's and the reference's, so a node whose call
+and inputs are unchanged costs a lookup. If its counterparts are unchanged too, it takes over the
+whole `NodeResult` of the previous run.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 
+from ..fx.effects import NodePlan
+from ..fx.interpreter import Compute, NodeFailure, runnable
 from ..matching.side import Side
 from ..model.graph import Graph, Node
 from ..model.parts import Ref
-from ..model.snapshot import Compute, NodeFailure, NodePlan, RunOutput
 from .counterparts import Counterparts
 from .distance import Sample, is_dense
+from .runner import Batch, Failure, Run
 
 
 class NodeResult:
-    """What a trial knows of one node."""
+    """One node's values in a run, with the reference's value that they should equal."""
 
-    __slots__ = (
-        "actual",
-        "call",
-        "expected",
-        "is_weight",
-        "isolated",
-        "node",
-        "seconds",
-        "step",
-        "twin",
-    )
+    __slots__ = ("actual", "call", "expected", "is_weight", "isolated", "node", "plan", "seconds")
 
-    def __init__(self, node: Node, step: NodePlan, actual: Sample, seconds: float | None) -> None:
-        self.node, self.step, self.actual, self.seconds = node, step, actual, seconds
+    def __init__(self, node: Node, plan: NodePlan, actual: Sample, seconds: float | None) -> None:
+        self.node, self.plan, self.actual, self.seconds = node, plan, actual, seconds
         # None where the node could not be computed from the reference's inputs.
         self.isolated: Sample | None = actual
-        # The node of the reference that it is compared with, and that node's value.
-        self.twin: str | None = None
+        # The value of the reference's node that it is compared with.
         self.expected: Sample | None = None
         # Whether it is a weight, or is made from weights alone, as a transposed one is.
         self.is_weight = False
@@ -57,7 +48,7 @@ class NodeResult:
             and self.isolated is other.isolated
             and self.expected is other.expected
             and self.is_weight == other.is_weight
-            and not (self.step.exposed or other.step.exposed)
+            and not (self.plan.exposed or other.plan.exposed)
         )
 
     @property
@@ -69,150 +60,153 @@ class NodeResult:
         return self.isolated.error(self.expected) if self.isolated and self.expected else None
 
     @property
-    def anchor(self) -> Sample | None:
-        """What its users are given in place of its value, to compute their isolated ones."""
+    def reference_value(self) -> Sample | None:
+        """The value that its users are given in order to compute their isolated ones."""
         fits = self.expected is not None and self.expected.form == self.actual.form
         return self.expected if fits else self.isolated
 
 
-class StageRun:
-    """`repair` is the id of a node whose own error is taken out, to see what that mends."""
+class StageRun(Run):
+    """A run of one stage, with a `NodeResult` for each node.
+
+    `repair` is the id of a node whose own error is removed, to see whether that fixes the results.
+    """
 
     def __init__(
         self,
         graph: Graph,
         counterparts: Counterparts,
         reference: StageRun | None = None,
-        earlier: StageRun | None = None,
+        previous: StageRun | None = None,
         repair: str | None = None,
     ) -> None:
         self.graph, self.counterparts, self.reference = graph, counterparts, reference
         self.repair = repair
-        self.readings: dict[str, NodeResult] = {}
-        self.outcome: RunOutput | None = None
-        self.failure: NodeFailure | None = None
+        self.results: dict[str, NodeResult] = {}
+        self.batch: Batch = ((), {})
         # Values that were written to after they were made, as each user found them.
         self.rewritten: dict[str, dict[str, Sample]] = {}
         self.calls: dict[Hashable, tuple[Sample, float | None]] = {}
-        self._tables = [trial.calls for trial in (earlier, reference) if trial]
-        self._earlier = earlier.readings if earlier else {}
+        self._tables = [run.calls for run in (previous, reference) if run]
+        self._previous = previous.results if previous else {}
         self._side = Side(graph) if len(graph.by_id) > len(graph.nodes) else None
-        # The reference's readings have no errors, and a partition's border hides a node's makers.
-        follows = earlier and earlier.reference and not (repair or self._side or earlier._side)
-        self._earlier_counterparts = earlier.counterparts if earlier and follows else {}
-        # The ids of the nodes whose readings repeat those of the trial before.
+        # The reference's results have no errors, and a partition's border hides a node's makers.
+        follows = previous and previous.reference and not (repair or self._side or previous._side)
+        self._previous_counterparts = previous.counterparts if previous and follows else {}
+        # The ids of the nodes whose results repeat those of the previous run.
         self._repeated: set[str] = set()
-        # The ids of the nodes that took over such a reading whole.
+        # The ids of the nodes that took over such a result whole.
         self.reused: set[str] = set()
-        # By overlay and node id. They are the earlier trial's until `Findings` has seen this one.
-        self.numbers: dict[str, dict[str, Any]] = earlier.numbers if earlier else {}
+        # By overlay and node id. They are the previous run's until this one is measured.
+        self.numbers: dict[str, dict[str, Any]] = previous.numbers if previous else {}
 
-    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any], keep: bool = True) -> StageRun:
-        """Without `keep`, each value is freed once its statistics are known."""
-        assert self.graph.snapshot is not None
+    def run(self, batch: Batch, keep: bool = True) -> StageRun:
+        """Run the stage. Without `keep`, each value is freed once its statistics are known."""
+        self.batch = batch
         try:
             evaluate = self._reuse_or_evaluate if keep else self._evaluate_and_forget
-            self.outcome = self.graph.snapshot.run(self.graph, args, kwargs, evaluate)
+            self.output = runnable(self.graph).run(self.graph, *batch, evaluate)
         except NodeFailure as failure:
-            self.failure = failure
-        self._tables, self._earlier = [], {}  # Or each trial would hold all those before it.
+            self.failure = Failure.at(failure.node.id, failure.cause)
+        self._tables, self._previous = [], {}  # Or each run would hold all those before it.
         return self
 
     def source_of(self, id: str) -> NodeResult | None:
-        """The reading of the node that makes a value, on whichever side of a partition's border."""
+        """Find the node that makes a value, on whichever side of a partition's border it is."""
         made = self._side.maker(id) if self._side else id
-        return self.readings.get(made) or self.readings.get(id)
+        return self.results.get(made) or self.results.get(id)
 
-    def makers(self, reading: NodeResult) -> list[str]:
-        """The ids of the nodes that make what a node reads."""
-        return [found.node.id for id in reading.step.inputs if (found := self.source_of(id))]
+    def makers(self, result: NodeResult) -> list[str]:
+        """List the ids of the nodes that make what a node reads."""
+        return [found.node.id for id in result.plan.inputs if (found := self.source_of(id))]
 
-    def pair_of(self, reading: NodeResult) -> tuple[NodeResult, NodeResult] | None:
-        """For the dequantise node of an activation: the layer that makes it, and its quantise."""
-        if reading.node.look.form != "dequantize" or reading.is_weight:
+    def pair_of(self, result: NodeResult) -> tuple[NodeResult, NodeResult] | None:
+        """Find the layer and the quantise node that feed an activation's dequantise node."""
+        if result.node.look.form != "dequantize" or result.is_weight:
             return None
-        quantise = self.source_of(reading.step.inputs[0])
+        quantise = self.source_of(result.plan.inputs[0])
         if quantise is None or quantise.node.look.form != "quantize":
             return None
-        maker = self.source_of(quantise.step.inputs[0])
+        maker = self.source_of(quantise.plan.inputs[0])
         return (maker, quantise) if maker else None
 
-    def is_requantised(self, reading: NodeResult) -> bool:
-        """Whether a pair only repeats the one before a pooling or a view, with the same scale."""
-        pair = self.pair_of(reading)
-        feeders = [self.readings[id] for id in self.makers(pair[0])] if pair else []
-        earlier = next(filter(self.pair_of, feeders), None)
-        if not pair or not earlier or any(each.is_weight for each in feeders):
+    def is_requantised(self, result: NodeResult) -> bool:
+        """Tell whether a quantise pair only repeats the one before a pooling or a view."""
+        pair = self.pair_of(result)
+        sources = [self.results[id] for id in self.makers(pair[0])] if pair else []
+        previous = next(filter(self.pair_of, sources), None)
+        if not pair or not previous or any(each.is_weight for each in sources):
             return False
         mine, theirs = (
-            [x.node.args.get(n) for n in ("scale", "zero_point")] for x in (reading, earlier)
+            [x.node.args.get(n) for n in ("scale", "zero_point")] for x in (result, previous)
         )
         return (
             mine == theirs
             and isinstance(mine[0], float)
-            and reading.actual.error(pair[0].actual) == 0
+            and result.actual.error(pair[0].actual) == 0
         )
 
-    def argument(self, reading: NodeResult, *names: str) -> torch.Tensor | None:
-        """The value of the first of these arguments that a node has, be it a number or a node's."""
-        given = next((reading.node.args[name] for name in names if name in reading.node.args), None)
+    def argument(self, result: NodeResult, *names: str) -> torch.Tensor | None:
+        """Get the first of these arguments that a node has, be it a number or a node's value."""
+        given = next((result.node.args[name] for name in names if name in result.node.args), None)
         if isinstance(given, Ref):
-            found = self.readings.get(given.node)
+            found = self.results.get(given.node)
             return found.actual.tensors[0] if found and found.actual.tensors else None
         return torch.tensor(given, dtype=torch.float64) if isinstance(given, int | float) else None
 
     def _evaluate_and_forget(
-        self, node: Node, step: NodePlan, inputs: list[Any], compute: Compute
+        self, node: Node, plan: NodePlan, inputs: list[Any], compute: Compute
     ) -> Any:
         value, seconds = _timed(compute, inputs)
         sample = Sample(value)
-        reading = self.readings[node.id] = NodeResult(node, step, sample, seconds)
-        reading.is_weight = node.look.form == "weight"
+        result = self.results[node.id] = NodeResult(node, plan, sample, seconds)
+        result.is_weight = node.look.form == "weight"
         _ = sample.statistics
         sample.data, sample.tensors = None, []
         return value
 
     def _reuse_or_evaluate(
-        self, node: Node, step: NodePlan, inputs: list[Any], compute: Compute
+        self, node: Node, plan: NodePlan, inputs: list[Any], compute: Compute
     ) -> Any:
         id = node.id
-        before, own = self._earlier.get(id), self._earlier_counterparts.get(id)
+        before, own = self._previous.get(id), self._previous_counterparts.get(id)
         if (
             before
             and own
             and before.call
-            and before.step == step
-            and self._repeated.issuperset(step.inputs)
+            and before.plan == plan
+            and self._repeated.issuperset(plan.inputs)
             and own == self.counterparts.get(id)
         ):
-            reading = self.readings[id] = NodeResult(node, step, before.actual, before.seconds)
-            reading.isolated, reading.expected = before.isolated, before.expected
-            reading.twin, reading.is_weight = before.twin, before.is_weight
-            reading.call = before.call
+            result = self.results[id] = NodeResult(node, plan, before.actual, before.seconds)
+            result.isolated, result.expected = before.isolated, before.expected
+            result.is_weight, result.call = before.is_weight, before.call
             self.calls[before.call] = before.actual, before.seconds
             self._repeated.add(id)
             self.reused.add(id)
             return before.actual.data
-        value = self._evaluate(node, step, inputs, compute)
-        if before and self.readings[id].repeats(before):
+        value = self._evaluate(node, plan, inputs, compute)
+        if before and self.results[id].repeats(before):
             self._repeated.add(id)
         return value
 
-    def _evaluate(self, node: Node, step: NodePlan, inputs: list[Any], compute: Compute) -> Any:
+    def _evaluate(self, node: Node, plan: NodePlan, inputs: list[Any], compute: Compute) -> Any:
         if node.op in ("placeholder", "get_attr"):
-            return self._source(node, step, compute(inputs))
-        feeders = [self.readings.get(id) for id in step.inputs]
-        is_exposed = step.exposed or any(each and each.step.exposed for each in feeders)
+            return self._add_input(node, plan, compute(inputs))
+        sources = [self.results.get(id) for id in plan.inputs]
+        is_exposed = plan.exposed or any(each and each.plan.exposed for each in sources)
         if is_exposed:
-            actual = [self._found(node, *pair) for pair in zip(feeders, inputs, strict=True)]
+            actual = [
+                self._current_value(node, *pair) for pair in zip(sources, inputs, strict=True)
+            ]
         else:
-            actual = [each.actual if each else None for each in feeders]
-        given = self._references_inputs(node, feeders, actual) if self.reference else actual
+            actual = [each.actual if each else None for each in sources]
+        given = self._references_inputs(node, sources, actual) if self.reference else actual
         # First, since the real call may write to its inputs, and draw random numbers.
-        isolated = None if given == actual else self._isolated(node, step, given, compute)
+        isolated = None if given == actual else self._isolated(node, plan, given, compute)
 
-        key = step.key and (step.key, *actual)
-        known = self._recall(key) if key and not step.exposed else None
+        key = plan.key and (plan.key, *actual)
+        known = self._cached(key) if key and not plan.exposed else None
         if known:
             sample, seconds = known
             value = sample.data
@@ -221,34 +215,34 @@ class StageRun:
             sample = self._sample(node, value, is_exposed)
             if key:
                 self.calls[key] = sample, seconds
-        reading = self.readings[node.id] = NodeResult(node, step, sample, seconds)
+        result = self.results[node.id] = NodeResult(node, plan, sample, seconds)
         if given != actual:
-            reading.isolated = isolated
+            result.isolated = isolated
         # What is said of a quantise or dequantise node depends on the nodes round it.
         if not is_exposed and node.look.form not in ("quantize", "dequantize"):
-            reading.call = key
-        reading.is_weight = bool(feeders) and all(each and each.is_weight for each in feeders)
+            result.call = key
+        result.is_weight = bool(sources) and all(each and each.is_weight for each in sources)
         if self.reference:
-            self._compare(reading, self.reference)
-            if node.look.form == "dequantize" and self.is_requantised(reading):
-                reading.isolated = reading.expected  # What it would clip is clipped already.
-        return self._repaired(reading, value) if node.id == self.repair else value
+            self._compare(result, self.reference)
+            if node.look.form == "dequantize" and self.is_requantised(result):
+                result.isolated = result.expected  # What it would clip is clipped already.
+        return self._repaired(result, value) if node.id == self.repair else value
 
-    def _source(self, node: Node, step: NodePlan, value: Any) -> Any:
-        outer = self.readings.get(node.outer.node) if node.outer else None
-        if outer and not step.exposed and outer.actual.data is value:
+    def _add_input(self, node: Node, plan: NodePlan, value: Any) -> Any:
+        outer = self.results.get(node.outer.node) if node.outer else None
+        if outer and not plan.exposed and outer.actual.data is value:
             sample = outer.actual
         else:
-            sample = self._sample(node, value, step.exposed)
-        reading = self.readings[node.id] = NodeResult(node, step, sample, None)
-        reading.is_weight = outer.is_weight if outer else node.look.form == "weight"
+            sample = self._sample(node, value, plan.exposed)
+        result = self.results[node.id] = NodeResult(node, plan, sample, None)
+        result.is_weight = outer.is_weight if outer else node.look.form == "weight"
         if outer and outer.actual is sample:
-            reading.isolated = outer.anchor
+            result.isolated = outer.reference_value
         elif self.reference and node.role == "input":
-            self._compare(reading, self.reference)
+            self._compare(result, self.reference)
         return value
 
-    def _recall(self, key: Hashable) -> tuple[Sample, float | None] | None:
+    def _cached(self, key: Hashable) -> tuple[Sample, float | None] | None:
         found = self.calls.get(key)
         for table in self._tables if found is None else ():
             if found := table.get(key):
@@ -257,55 +251,55 @@ class StageRun:
         return found
 
     def _sample(self, node: Node, value: Any, copy: bool) -> Sample:
-        """The Sample of the reference or the trial before, if it is equal, and else a new one."""
+        """Reuse the Sample of the reference or the previous run if it is equal, or make one."""
         own = self.counterparts.get(node.id)
-        twins = own.ids[:2] if own and self.reference else ()
-        known = [self.reference.readings.get(id) for id in twins if self.reference]
-        for reading in (*known, self._earlier.get(node.id)):
-            if reading and _is_same(reading.actual, value):
-                return reading.actual
+        counterparts = own.ids[:2] if own and self.reference else ()
+        known = [self.reference.results.get(id) for id in counterparts if self.reference]
+        for result in (*known, self._previous.get(node.id)):
+            if result and _is_same(result.actual, value):
+                return result.actual
         return Sample(value, copy)
 
-    def _found(self, node: Node, feeder: NodeResult | None, value: Any) -> Sample | None:
-        """An input as it is now, which a write through another view may have changed."""
-        if feeder is None or not feeder.step.exposed or feeder.actual.holds(value):
-            return feeder.actual if feeder else None
-        theirs = self._as_reference_found(node, feeder)
+    def _current_value(self, node: Node, source: NodeResult | None, value: Any) -> Sample | None:
+        """Get an input as it is now, since a write through another view may have changed it."""
+        if source is None or not source.plan.exposed or source.actual.holds(value):
+            return source.actual if source else None
+        theirs = self._reference_current_value(node, source)
         sample = theirs if theirs and theirs.holds(value) else Sample(value, copy=True)
-        self.rewritten.setdefault(feeder.node.id, {})[node.id] = sample
+        self.rewritten.setdefault(source.node.id, {})[node.id] = sample
         return sample
 
-    def _as_reference_found(self, node: Node, feeder: NodeResult) -> Sample | None:
-        own, its = self.counterparts.get(node.id), self.counterparts.get(feeder.node.id)
+    def _reference_current_value(self, node: Node, source: NodeResult) -> Sample | None:
+        own, its = self.counterparts.get(node.id), self.counterparts.get(source.node.id)
         if not (self.reference and own and its):
             return None
         return self.reference.rewritten.get(its.ids[0], {}).get(own.ids[0])
 
     def _references_inputs(
-        self, node: Node, feeders: list[NodeResult | None], actual: list[Sample | None]
+        self, node: Node, sources: list[NodeResult | None], actual: list[Sample | None]
     ) -> list[Sample | None]:
         given: list[Sample | None] = []
-        for feeder, found in zip(feeders, actual, strict=True):
-            maker = self.source_of(feeder.node.id) if feeder and self._side else feeder
-            if feeder is None or maker is None:
+        for source, found in zip(sources, actual, strict=True):
+            maker = self.source_of(source.node.id) if source and self._side else source
+            if source is None or maker is None:
                 given.append(None)
-            elif feeder.step.exposed and (theirs := self._as_reference_found(node, feeder)):
+            elif source.plan.exposed and (theirs := self._reference_current_value(node, source)):
                 given.append(theirs)
-            elif found is not feeder.actual or maker.actual.form != feeder.actual.form:
+            elif found is not source.actual or maker.actual.form != source.actual.form:
                 given.append(found)
             else:
                 # A quantise and dequantise pair is one unit with the layer that makes its input.
                 is_unit = node.look.form == "quantize" or "choose_qparams" in node.target
-                given.append(maker.isolated if is_unit else maker.anchor)
+                given.append(maker.isolated if is_unit else maker.reference_value)
         return given
 
     def _isolated(
-        self, node: Node, step: NodePlan, given: list[Sample | None], compute: Compute
+        self, node: Node, plan: NodePlan, given: list[Sample | None], compute: Compute
     ) -> Sample | None:
         if node.subgraphs and node.id not in self.counterparts:
             return None  # The nodes inside it have their own.
-        key = step.key and (step.key, *given)
-        if known := self._recall(key) if key else None:
+        key = plan.key and (plan.key, *given)
+        if known := self._cached(key) if key else None:
             return known[0]
         try:
             sample = Sample(compute([each and each.data for each in given], True))
@@ -315,38 +309,41 @@ class StageRun:
             self.calls[key] = sample, None
         return sample
 
-    def _compare(self, reading: NodeResult, reference: StageRun) -> None:
-        own = self.counterparts.get(reading.node.id)
-        # A weight may be changed on purpose, as in a fold. The op that uses it shows the outcome.
-        if own is None or not reading.actual.form or (reading.is_weight and own.kept):
+    def _compare(self, result: NodeResult, reference: StageRun) -> None:
+        own = self.counterparts.get(result.node.id)
+        # A weight may be changed on purpose, as in a fold. The op that uses it shows the effect.
+        if own is None or not result.actual.form or (result.is_weight and own.kept):
             return
-        twins = [found for id in own.ids if (found := reference.readings.get(id))]
-        twins = [each for each in twins if each.step.transforms == reading.step.transforms]
-        if twins and twins[0].actual is not reading.actual and (len(twins) > 1 or not own.sure):
-            shapes = reading.actual.shapes
-            fitting = [each for each in twins if each.actual.shapes == shapes]
-            twins = fitting or twins[: own.sure and len(own.ids) > 1]
-            values = [reading.actual, reading.isolated or reading.actual]
-            twins.sort(key=lambda each: min(value.error(each.actual) for value in values))
-        if twins and len(twins[0].actual.form) == len(reading.actual.form):
-            reading.twin, reading.expected = twins[0].node.id, twins[0].actual
+        counterparts = [found for id in own.ids if (found := reference.results.get(id))]
+        counterparts = [
+            each for each in counterparts if each.plan.transforms == result.plan.transforms
+        ]
+        if (
+            counterparts
+            and counterparts[0].actual is not result.actual
+            and (len(counterparts) > 1 or not own.sure)
+        ):
+            shapes = result.actual.shapes
+            fitting = [each for each in counterparts if each.actual.shapes == shapes]
+            counterparts = fitting or counterparts[: own.sure and len(own.ids) > 1]
+            values = [result.actual, result.isolated or result.actual]
+            counterparts.sort(key=lambda each: min(value.error(each.actual) for value in values))
+        if counterparts and len(counterparts[0].actual.form) == len(result.actual.form):
+            result.expected = counterparts[0].actual
 
-    def _repaired(self, reading: NodeResult, value: Any) -> Any:
-        expected, isolated = reading.expected, reading.isolated
+    def _repaired(self, result: NodeResult, value: Any) -> Any:
+        expected, isolated = result.expected, result.isolated
         if expected is None or isolated is None:
             return value
-        mended = expected.data
-        if (
-            isinstance(value, torch.Tensor)
-            and expected.form == isolated.form == reading.actual.form
-        ):
+        repaired = expected.data
+        if isinstance(value, torch.Tensor) and expected.form == isolated.form == result.actual.form:
             if value.is_floating_point():
                 shifted = value - (isolated.data - expected.data)
-                mended = torch.where(shifted.isfinite(), shifted, expected.data)
-            if reading.step.exposed:
-                mended = value.copy_(mended)
-        reading.actual = Sample(mended, copy=True)
-        return mended if mended is not expected.data else Sample(mended, copy=True).data
+                repaired = torch.where(shifted.isfinite(), shifted, expected.data)
+            if result.plan.exposed:
+                repaired = value.copy_(repaired)
+        result.actual = Sample(repaired, copy=True)
+        return repaired if repaired is not expected.data else Sample(repaired, copy=True).data
 
 
 def _timed(compute: Compute, inputs: list[Any]) -> tuple[Any, float]:
@@ -358,7 +355,7 @@ def _timed(compute: Compute, inputs: list[Any]) -> tuple[Any, float]:
 
 
 def _synchronize(values: Any) -> None:
-    """Waits for the accelerator, on which an op returns before its work is done."""
+    """Wait for the accelerator, on which an op returns before its work is done."""
     accelerator = torch.accelerator.current_accelerator()
     if accelerator and torch.accelerator.is_available():
         torch.accelerator.synchronize()  # This does not start one that is not in use.
@@ -374,7 +371,7 @@ def _devices(value: Any) -> set[torch.device]:
 
 
 def _is_same(sample: Sample, value: Any) -> bool:
-    """Stages usually share their weights' memory, which saves reading it."""
+    """Tell whether a value equals a Sample. Weights that share memory need no comparison."""
     mine = sample.data
     if value is mine:
         return True

@@ -21,7 +21,7 @@ from ...model.errors import FxvizError
 
 
 class Given(NamedTuple):
-    """What one placeholder is given."""
+    """The value of one placeholder, or where to find it in the user's call."""
 
     # The tracer's fake value, whose sizes may be symbolic.
     traced: Any
@@ -52,7 +52,7 @@ class CompiledCall:
     @classmethod
     @outside_modes()
     def of_frame(cls, graph: fx.Graph, passed: Mapping[str, Any]) -> CompiledCall:
-        """For Dynamo's graph, whose placeholders know their real values until it is compiled."""
+        """Read the call from Dynamo's graph, which holds real values until it is compiled."""
         arguments: dict[str, Argument] = {}
         places: dict[int, int] = {}
         count = 0
@@ -79,7 +79,7 @@ class CompiledCall:
 
     @classmethod
     def of_placeholders(cls, traced: Mapping[str, Any]) -> CompiledCall:
-        """For a graph that Dynamo did not make. Its caller passes each of its tensors."""
+        """Describe the call of a graph that Dynamo did not make, which is passed each tensor."""
         tensors = [name for name, value in traced.items() if isinstance(value, torch.Tensor)]
         places = {name: place for place, name in enumerate(tensors)}
         given = {name: Given(value, places.get(name)) for name, value in traced.items()}
@@ -93,7 +93,7 @@ class CompiledCall:
                 self.given[name] = given._replace(value=given.traced)
 
     def tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        """The tensors of a new call, in the recorded order. With no inputs, the recorded ones."""
+        """List a new call's tensors in the recorded order. With no inputs, list the old ones."""
         recorded = [tensor for each in self.arguments.values() for tensor in each.tensors]
         if not args and not kwargs and all(tensor is not None for tensor in recorded):
             return recorded
@@ -101,31 +101,31 @@ class CompiledCall:
         free = [name for name in self.arguments if name not in kwargs]
         passed = dict(zip(free, args, strict=False)) | dict(kwargs)
         # A decorator's frame has no names for its positional arguments.
-        strangers = [name for name in kwargs if name not in self.arguments]
+        unknown = [name for name in kwargs if name not in self.arguments]
         nameless = [name for name in free if name not in passed and name.endswith("]")]
-        if len(strangers) == len(nameless) == 1:
-            passed[nameless[0]] = passed.pop(strangers[0])
+        if len(unknown) == len(nameless) == 1:
+            passed[nameless[0]] = passed.pop(unknown[0])
         if len(args) > len(free) or not passed.keys() <= self.arguments.keys():
-            raise self._misfit("it was given other arguments")
+            raise self._mismatch("it was given other arguments")
         found: list[Any] = []
         for name, argument in self.arguments.items():
             tensors, nest = flatten(passed.get(name))
             if len(tensors) != len(argument.tensors):
-                raise self._misfit(f"{name} holds {len(tensors)} tensors")
+                raise self._mismatch(f"{name} holds {len(tensors)} tensors")
             if name in passed and nest.settings != argument.settings:
-                raise self._misfit(f"{name} has {nest.settings} in place of {argument.settings}")
+                raise self._mismatch(f"{name} has {nest.settings} in place of {argument.settings}")
             found += tensors
         return found
 
     def symbols(self, tensors: Sequence[Any]) -> dict[Any, int]:
-        """The value of each symbolic size. Raises FxvizError if a tensor does not fit."""
+        """Find the value of each symbolic size. Raise FxvizError if a tensor does not fit."""
         found: dict[Any, int] = {}
         for traced, place, value in self.given.values():
             real = value if place is None else tensors[place]
             are_tensors = isinstance(traced, torch.Tensor) and isinstance(real, torch.Tensor)
             if are_tensors and not _fits(traced, real, found):
                 new, old = (ValueReader().tensor(each) for each in (real, traced))
-                raise self._misfit(f"it was given {new} in place of {old}")
+                raise self._mismatch(f"it was given {new} in place of {old}")
         for traced, _, value in self.given.values():
             if (
                 isinstance(traced, torch.SymInt)
@@ -135,7 +135,7 @@ class CompiledCall:
                 found.setdefault(traced.node.expr, value)
         return found
 
-    def _misfit(self, why: str) -> FxvizError:
+    def _mismatch(self, why: str) -> FxvizError:
         names = [name for name, each in self.arguments.items() if each.tensors]
         return FxvizError(
             f"The compiled graph takes the tensors of ({', '.join(names)}), and {why}. Pass inputs "
@@ -144,7 +144,7 @@ class CompiledCall:
 
 
 def _fits(traced: Any, real: torch.Tensor, symbols: dict[Any, int]) -> bool:
-    """Adds to `symbols` the sizes and strides that this tensor settles."""
+    """Tell whether a tensor fits the traced one, and add its sizes and strides to `symbols`."""
     if traced.dtype != real.dtype or traced.dim() != real.dim():
         return False
     if real.is_nested or real.layout is not torch.strided:
@@ -166,7 +166,7 @@ def is_known(size: Any, symbols: Mapping[Any, int]) -> bool:
 
 
 def size_of(size: Any, symbols: Mapping[Any, int]) -> int:
-    """A traced size in this run. `int(size)` would add a guard to the user's compile."""
+    """Evaluate a traced size for this run. `int(size)` would add a guard to the user's compile."""
     value = size.node.expr.subs(symbols) if isinstance(size, torch.SymInt) else size
     if getattr(value, "free_symbols", ()):
         raise FxvizError(f"It needs the size {value}, which does not follow from its inputs.")

@@ -20,21 +20,19 @@ from torch import fx
 
 from ...fx.compat import outside_modes
 from ...fx.inputs import Signature
-from ...fx.interpreter import run_stage
+from ...fx.interpreter import Evaluate, NodeFailure, RunnableSnapshot, RunOutput, runnable
 from ...fx.nesting import copy_of
-from ...fx.snapshot import FxSnapshot, snapshot_of
 from ...fx.values import traced_value
 from ...fx.weights import Weight, hold
 from ...model.contents import copy_graph
 from ...model.errors import FxvizError
 from ...model.graph import Graph, Node
-from ...model.snapshot import Evaluate, NodeFailure, RunOutput
 from .inputs import CompiledCall, Given, is_known, size_of
 
 
 @dataclass
 class Wiring:
-    """How one stage's placeholders and results stand to the user's call."""
+    """How one stage's placeholders and results map to those of the user's call."""
 
     call: CompiledCall
     # By placeholder: the name of what it stands for in the compile's first graph.
@@ -55,11 +53,11 @@ class Wiring:
     obstacle: str = ""
 
 
-class CompiledSnapshot(FxSnapshot):
-    """The snapshot that was read of a stage, with the weights and the convention of its compile."""
+class CompiledSnapshot(RunnableSnapshot):
+    """A stage's snapshot, joined with the weights and the calling convention of its compile."""
 
     def __init__(self, graph: Graph, wiring: Wiring, is_reference: bool) -> None:
-        self._read = read = snapshot_of(graph)
+        self._read = read = runnable(graph)
         vars(self).update(vars(read))
         self.wiring, self.is_reference = wiring, is_reference
         self.attributes, self.weights = dict(read.attributes), dict(read.weights)
@@ -85,7 +83,7 @@ class CompiledSnapshot(FxSnapshot):
         self.wiring.call.symbols(self.wiring.call.tensors(args, kwargs))
 
     def changed_weight(self, checksums: dict[Any, int], last: bool) -> str | None:
-        """All stages read the same weights, so a training step since then does no harm."""
+        """Find none: all stages read the same weights, so a later training step does no harm."""
         return None
 
     def run(
@@ -104,7 +102,7 @@ class CompiledSnapshot(FxSnapshot):
             # AOTAutograd writes the casts out as ops.
             for device, dtype in () if wiring.traced_from else wiring.call.casts.items():
                 stack.enter_context(torch.autocast(device, dtype, cache_enabled=False))
-            found = run_stage(graph, tensors, {}, evaluate)
+            found = super().run(graph, tensors, {}, evaluate)
         state = {wiring.origins.get(name, name): each for name, each in found.state.items()}
         if wiring.forward:  # The reference has made forward's writes too.
             earlier = _forward_run(wiring.forward, tensors)[1].state
@@ -125,16 +123,18 @@ class CompiledSnapshot(FxSnapshot):
         return RunOutput(results, state, tuple(names))
 
     def to_fx(self, graph: Graph) -> fx.GraphModule:
-        """Saved values and the gradients of results stay inputs, after the user's tensors."""
-        plain, twin = copy(self._read), copy_graph(graph.root)
-        plain.calls, twin.snapshot = self.calls, plain
+        """Rebuild the stage to take the user's tensors, then any saved values and gradients."""
+        plain, duplicate = copy(self._read), copy_graph(graph.root)
+        plain.calls, duplicate.snapshot = self.calls, plain
         # A joint graph nests its results in a way of its own.
         level, signature = plain.levels[""], copy(plain.levels[""].signature)
         signature.flat = False
         plain.levels = plain.levels | {"": level._replace(signature=signature)}
         if graph.caller:
-            return plain.to_fx(twin[graph.caller.id].subgraphs[graph.caller.subgraphs.index(graph)])
-        module = plain.to_fx(twin)
+            return plain.to_fx(
+                duplicate[graph.caller.id].subgraphs[graph.caller.subgraphs.index(graph)]
+            )
+        module = plain.to_fx(duplicate)
         with outside_modes():
             self._take_users_inputs(graph, module)
         module.recompile()
@@ -160,14 +160,19 @@ class CompiledSnapshot(FxSnapshot):
             traced, place, value = wiring.given[wiring.origins[node.id]]
             with new.inserting_before(start):
                 if place is not None:
-                    heir = inputs[place]
+                    replacement = inputs[place]
                 elif isinstance(traced, torch.SymInt) and traced.node.expr in sizes:
-                    heir = new.call_method("size", sizes[traced.node.expr])
+                    replacement = new.call_method("size", sizes[traced.node.expr])
                 else:
-                    hold(module, f"held_{old.name}", _own(node, value), node.role == "buffer")
-                    heir = new.create_node("get_attr", f"held_{old.name}")
-            heir.meta = old.meta
-            old.replace_all_uses_with(heir)
+                    hold(
+                        module,
+                        f"held_{old.name}",
+                        _value_to_hold(node, value),
+                        node.role == "buffer",
+                    )
+                    replacement = new.create_node("get_attr", f"held_{old.name}")
+            replacement.meta = old.meta
+            old.replace_all_uses_with(replacement)
             new.erase_node(old)
         output = new.output_node()
         pairs = zip(self._returned, output.args[0], strict=True)  # type: ignore[arg-type]
@@ -183,8 +188,8 @@ def placeholders(graph: Graph) -> list[Node]:
     return [node for node in graph.nodes if node.op == "placeholder"]
 
 
-def _own(node: Node, value: Any) -> Any:
-    """Parameters share the model's memory. Whatever the module may write to is a copy."""
+def _value_to_hold(node: Node, value: Any) -> Any:
+    """Share a parameter's memory with the model, and copy any tensor that may be written to."""
     if not isinstance(value, torch.Tensor):
         return value
     if node.role != "parameter":
@@ -202,13 +207,13 @@ def _holds_numbers(live: Any) -> bool:
 
 
 def _is_freed(value: Any) -> bool:
-    """Sharded training frees its tensors' memory in place, and reading one then would crash."""
+    """Tell whether a tensor's memory was freed, as in sharded training. Reading it would crash."""
     is_plain = type(value) is torch.Tensor and value.layout is torch.strided and not value.is_nested
     return is_plain and value.numel() > 0 and value.untyped_storage().nbytes() == 0
 
 
 def _forward_run(forward: Graph, tensors: Sequence[Any]) -> tuple[dict[str, Any], RunOutput]:
-    """The values that a forward graph returns, by their nodes' names, and its outcome."""
+    """Run a forward graph. Give the values that it returns, by node name, and its output."""
     returned, values = set(forward.nodes[-1].inputs), {}
 
     def evaluate(node: Node, _: Any, inputs: list[Any], compute: Any) -> Any:
@@ -239,7 +244,7 @@ class _Inputs(Signature):
         self.nodes = [live for _, live, _ in self._open]
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[fx.Node, Any]:
-        """`args` is the flat list of the user's tensors."""
+        """Give each open placeholder a value. `args` is the flat list of the user's tensors."""
         wiring, values = self._wiring, {}
         symbols = wiring.call.symbols(args)
         saved = _forward_run(wiring.forward, args)[0] if wiring.forward else {}
@@ -263,18 +268,18 @@ class _Inputs(Signature):
         return values
 
     def _sizes_of_result(self, result: Any, traced: Any, args: Sequence[Any]) -> dict[Any, int]:
-        """Sizes that depend on the data, as those of `x[mask]` do, are known only from a run."""
+        """Run the forward pass to learn the sizes that depend on data, as those of `x[mask]` do."""
         source = self._wiring.traced_from
         if source is None or type(result).__name__ != "PlainAOTOutput":
             return {}
-        outcome = _forward_run(source, args)[1]
-        real = outcome.results[(outcome.names or ()).index(result_name(result.idx))][1]
+        output = _forward_run(source, args)[1]
+        real = output.results[(output.names or ()).index(result_name(result.idx))][1]
         pairs = zip(traced.shape, real.shape, strict=True)
         return {size.node.expr: n for size, n in pairs if isinstance(size, torch.SymInt)}
 
 
 def _gradient(traced: Any, symbols: Mapping[Any, int], seed: int) -> torch.Tensor:
-    """Random, since a gradient of ones would hide a fault in a softmax or a norm."""
+    """Make a random gradient, since one of all ones would hide a fault in a softmax or a norm."""
     shape, stride = (
         [size_of(n, symbols) for n in each] for each in (traced.shape, traced.stride())
     )

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from ...fx.snapshot import snapshot_of
+from ...fx.effects import NodePlan
+from ...fx.interpreter import Compute, NodeFailure, runnable
 from ...matching.linking import compose
 from ...matching.side import Side
 from ...model.annotations import Annotations
@@ -18,7 +19,6 @@ from ...model.errors import FxvizError, one_line
 from ...model.graph import Graph, Node
 from ...model.parts import Overlay, Table, Value
 from ...model.privacy import public
-from ...model.snapshot import Compute, NodeFailure, NodePlan
 from ...verify.distance import max_abs_error, sqnr_db, statistics, tensors_in
 from ..instructions import Instruction, emitted
 from ..pte.slots import SCALAR_TYPES
@@ -151,5 +151,5 @@ def _measure(
             ratios.values[id] = min(map(sqnr_db, actual, expected))
         return value
 
-    snapshot_of(stage).run(stage, args, kwargs, observe)
+    runnable(stage).run(stage, args, kwargs, observe)
     return [errors, ratios]

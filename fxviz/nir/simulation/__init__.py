@@ -1,11 +1,12 @@
-"""`Document.run` for a Document that has a NIR stage: every stage is stepped through time.
+"""Steps NIR graphs and spiking torch models through time, and compares their spikes.
 
-Readers leave on each graph what a run needs (`origins`). A NIR graph becomes a `simulator`, whose
-`wiring` gives the order of its nodes and whose `dynamics` are NIR's equations by forward Euler. A
-torch `model` is called as its library expects, from a fresh state. Both give a `Trace`, which has
-each layer's output at each step.
+    doc = fxviz.compare(model, nir_graph, dt=1e-4)
+    verdict = doc.run(spikes)       # Time first, then batch.
 
-`comparison` holds a stage's trace against the reference's and finds the layer to blame, `evidence`
-draws the two, `counts` gives firing rates and synaptic operations, and `run` makes the verdict.
-Importing this package or `origins` imports neither torch nor numpy.
+A NIR graph becomes a `simulator`, whose `dynamics` are NIR's equations by forward Euler. A torch
+`model` is called as its library expects, from a fresh state. Both give a `Trace` (`stage`), which
+has each layer's output at each step.
+
+`run` makes a `Runner` of each, for the loop in `fxviz.verify`. `comparison` compares two traces and
+finds the layer to blame, and `counts` measures firing rates and synaptic operations.
 """

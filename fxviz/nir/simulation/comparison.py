@@ -1,4 +1,4 @@
-"""Holds one stage's trace against the reference's, and finds the layer to blame.
+"""Compares one stage's trace with the reference's, and finds the layer to blame.
 
 A stage agrees if its results do, and the spikes of every layer: a silent output must not hide a
 fault. Other layers may differ, as when weights and thresholds are scaled together. To find the
@@ -18,9 +18,10 @@ from ...model.graph import Graph
 from ...model.parts import Block, Raster, Series, Table
 from ...model.privacy import public
 from ...verify.distance import max_abs_error
-from ...verify.results import Tolerance
-from .model import Model
-from .stage import Signals, Stage, Trace, core, fitted
+from ...verify.results import ResultDifference, Tolerance
+from ...verify.runner import Blame, Failure
+from .model import SteppedModel
+from .stage import Signals, Steppable, Trace, core, fitted
 
 # Rounding decides about one spike in a million. Ties that are far more common are a difference
 # between `>` and `>=`, which changes what a network does.
@@ -28,7 +29,7 @@ _MOST_TIES = 1e-3
 
 
 @dataclass(frozen=True)
-class Pair:
+class SignalPair:
     """One layer's signal in a stage and in the reference."""
 
     actual: Tensor
@@ -41,15 +42,14 @@ class Pair:
 @dataclass
 class TraceComparison:
     # By the stage's ids, in the order of flow. In `local`, each had the reference's input.
-    free: dict[str, Pair]
-    local: dict[str, Pair] = field(default_factory=dict)
-    faults: list[str] = field(default_factory=list)
-    error: float = 0.0
-    blamed: str | None = None
+    free: dict[str, SignalPair]
+    local: dict[str, SignalPair] = field(default_factory=dict)
+    # The layers that decide whether the stage agrees: its results, and those that spike.
+    differences: list[ResultDifference] = field(default_factory=list)
 
 
-def counterparts(stages: dict[Graph, Stage], graph: Graph, reference: Graph) -> dict[str, str]:
-    """For each node of a stage that gives a layer's output, the reference's node that gives it."""
+def counterparts(stages: dict[Graph, Steppable], graph: Graph, reference: Graph) -> dict[str, str]:
+    """Map each node that gives a layer's output to the reference's node that gives it."""
     change = graph.incoming
     assert change is not None
     found = {}
@@ -64,12 +64,12 @@ def counterparts(stages: dict[Graph, Stage], graph: Graph, reference: Graph) -> 
     return {mine: earlier[theirs] for mine, theirs in found.items() if theirs in earlier}
 
 
-def _outlet(graph: Graph, ids: Sequence[str], stage: Stage | None) -> str | None:
-    """The one node of a linked set that the rest of the graph reads."""
+def _outlet(graph: Graph, ids: Sequence[str], stage: Steppable | None) -> str | None:
+    """Find the one node of a linked set that the rest of the graph reads."""
     nodes = [graph[id] for id in ids]
     nodes = [node for node in nodes if not (node.graph.caller and node.graph.caller.id in ids)]
     calls = [node for node in nodes if node.op == "call_module"]
-    if isinstance(stage, Model) and calls and len({call.target for call in calls}) == 1:
+    if isinstance(stage, SteppedModel) and calls and len({call.target for call in calls}) == 1:
         if len(calls) == stage.loops > 1:
             return calls[0].id
         if len(calls) > 1:
@@ -86,8 +86,10 @@ def _outlet(graph: Graph, ids: Sequence[str], stage: Stage | None) -> str | None
     return outlets.pop() if len(outlets) == 1 else None
 
 
-def guided(stage: Stage, inputs: Sequence[Tensor], guides: Signals, plain: Trace | None) -> Trace:
-    """A run whose rare ties go as in `guides`. `plain` is the run without any, if it is known."""
+def guided(
+    stage: Steppable, inputs: Sequence[Tensor], guides: Signals, plain: Trace | None
+) -> Trace:
+    """Run a stage with its rare ties settled as in `guides`. `plain` is its unguided run."""
     guides = {id: guide for id, guide in guides.items() if id in stage.spiking}
     while guides or plain is None:
         trace = stage.run(inputs, {}, guides)
@@ -98,11 +100,11 @@ def guided(stage: Stage, inputs: Sequence[Tensor], guides: Signals, plain: Trace
     return plain
 
 
-class Judge:
+class TraceComparer:
     """Compares the traces of one stage and its reference."""
 
     def __init__(
-        self, stage: Stage, reference: Stage, theirs: dict[str, str], tolerance: Tolerance
+        self, stage: Steppable, reference: Steppable, theirs: dict[str, str], tolerance: Tolerance
     ) -> None:
         self.stage, self.reference, self.tolerance = stage, reference, tolerance
         self.theirs = {id: theirs[id] for id in stage.feeds if id in theirs}
@@ -111,31 +113,40 @@ class Judge:
             self.theirs.setdefault(stage.results[0], reference.results[0])
 
     def signals(self, expected: Trace) -> dict[str, Tensor]:
-        """The reference's signals, by the stage's ids."""
+        """Give the reference's signals, by the stage's ids."""
         return {a: expected.values[b] for a, b in self.theirs.items() if b in expected.values}
 
     def compare(self, inputs: Sequence[Tensor], actual: Trace, expected: Trace) -> TraceComparison:
         signals = self.signals(expected)
         found = TraceComparison(self._pairs(actual, signals))
-        judged = {id: p for id, p in found.free.items() if p.spiking or id in self.stage.results}
-        found.faults = [id for id, pair in judged.items() if not pair.agrees]
-        found.error = max((pair.error for pair in judged.values()), default=0.0)
+        for id, pair in found.free.items():
+            if pair.spiking or id in self.stage.results:
+                text = "" if pair.agrees else public(f"{id!r} is off by {pair.error:.3g}.")
+                found.differences.append(ResultDifference(pair.error, text, maker=id))
         if not actual.failure and all(pair.agrees for pair in found.free.values()):
             found.local = found.free
             return found
         forced = {id: signal for id, signal in signals.items() if not self._is_feedback(id)}
         guides = {id: signals[id] for id in actual.ties if id in signals}
         found.local = self._pairs(self.stage.run(inputs, forced, guides), signals)
-        if actual.failure:
-            found.error = math.inf
-        wrong = next(iter(found.faults), actual.failure[0] if actual.failure else None)
-        found.blamed = self._blame(found, wrong) if wrong else None
         return found
+
+    def blame(self, found: TraceComparison, failure: Failure | None, dt: float | None) -> Blame:
+        """Find the layer that caused the first wrong signal or the failure, and describe it."""
+        faults = (each.maker for each in found.differences if each.text)
+        wrong = next(faults, failure.node if failure else None)
+        id = self._cause(found, wrong) if wrong else None
+        names = self.reference.graph.name, self.stage.graph.name
+        for pairs, lead in ((found.local, "Given the reference's input, "), (found.free, "")):
+            if id in pairs and not pairs[id].agrees:
+                clause, blocks = describe(pairs[id], names, dt, self.tolerance)
+                return Blame(id, public(f"{lead}{id!r} {clause}."), blocks)
+        return Blame(id)
 
     def _is_feedback(self, id: str) -> bool:
         return id in self.stage.feedback or self.theirs[id] in self.reference.feedback
 
-    def _pairs(self, trace: Trace, signals: Signals) -> dict[str, Pair]:
+    def _pairs(self, trace: Trace, signals: Signals) -> dict[str, SignalPair]:
         pairs = {}
         for id, signal in signals.items():
             if (actual := trace.values.get(id)) is None:
@@ -148,20 +159,20 @@ class Judge:
                 pairs[id] = min(pairs[id], *shifted, key=lambda pair: pair.error)
         return pairs
 
-    def _pair(self, actual: Tensor, signal: Tensor, spiking: bool) -> Pair:
+    def _pair(self, actual: Tensor, signal: Tensor, spiking: bool) -> SignalPair:
         expected = fitted(signal, actual)
         if expected is None:
-            return Pair(actual, signal, spiking, math.inf, False)
+            return SignalPair(actual, signal, spiking, math.inf, False)
         error = max_abs_error(actual, expected)
         agrees = self.tolerance.allows(actual, expected, error)
-        return Pair(actual, expected, spiking, error, agrees)
+        return SignalPair(actual, expected, spiking, error, agrees)
 
-    def _blame(self, found: TraceComparison, wrong: str) -> str:
-        """The first layer with an error of its own that can reach the first wrong one."""
-        sound = {id for id, pair in found.free.items() if pair.spiking and pair.agrees}
+    def _cause(self, found: TraceComparison, wrong: str) -> str:
+        """Find the first layer with an error of its own that can reach the first wrong one."""
+        correct = {id for id, pair in found.free.items() if pair.spiking and pair.agrees}
         upstream, waiting = {wrong}, [wrong]
         for id in waiting:
-            sources = set(self.stage.feeds.get(id, ())) - upstream - sound
+            sources = set(self.stage.feeds.get(id, ())) - upstream - correct
             upstream |= sources
             waiting += sources
         own = [id for id, pair in found.local.items() if id in upstream and not pair.agrees]
@@ -180,8 +191,8 @@ class Judge:
         return notes
 
 
-def mismatches(pair: Pair, tolerance: Tolerance) -> Tensor | None:
-    """Where a layer is wrong, as (time, batch, neuron). None if its shape is another."""
+def mismatches(pair: SignalPair, tolerance: Tolerance) -> Tensor | None:
+    """Mark where a layer is wrong, as (time, batch, neuron). Give None for another shape."""
     if core(pair.actual.shape) != core(pair.expected.shape):
         return None
     a, b = pair.actual, pair.expected
@@ -194,9 +205,9 @@ _ROWS, _COLUMNS = 24, 250
 
 
 def describe(
-    pair: Pair, names: tuple[str, str], dt: float | None, tolerance: Tolerance
+    pair: SignalPair, names: tuple[str, str], dt: float | None, tolerance: Tolerance
 ) -> tuple[str, list[Block]]:
-    """A clause such as "fires 50 times…", and blocks. `names` are the reference's, then ours."""
+    """Word a difference, as in "fires 50 times…", and draw it. The reference's name is first."""
     wrong = mismatches(pair, tolerance)
     if wrong is None:
         mine, theirs = list(pair.actual.shape), list(pair.expected.shape)
@@ -237,7 +248,7 @@ def describe(
 def _rasters(
     shown: list[Tensor], names: tuple[str, str], seconds: float, sample: int, step: int
 ) -> list[Block]:
-    """The reference's spikes, the stage's, and where they differ, for the first neurons to part."""
+    """Draw both stages' spikes and their difference, for the neurons that differ first."""
     wrong = shown[2]
     steps, neurons = wrong.shape
     first = torch.where(wrong.any(0), wrong.byte().argmax(0), steps)

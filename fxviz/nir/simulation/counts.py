@@ -1,4 +1,4 @@
-"""What a network did in a run: firing rates, silent and saturated layers, synaptic operations."""
+"""Measures what a network did: firing rates, silent and saturated layers, synaptic operations."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Counts:
         self.samples += next(iter(trace.values.values())).shape[1]
 
     def _reached(self, id: str, events: Tensor) -> float:
-        """How many non-zero weights the events at each input pass through, in all."""
+        """Count the non-zero weights that the events at all inputs pass through."""
         node, weight = self.network.graph[id], self.network.parameters[id]["weight"]
         spread = stateless(node.target, {"weight": weight != 0}, node.args)
         return float(spread(events.to(torch.float64)).sum())
@@ -69,8 +69,11 @@ class Counts:
         shares = {id: self.spikes[id] / count for id, count in self.chances.items()}
         rates = {id: share / dt for id, share in shares.items()} if dt else {}
         operations = {id: total / self.samples for id, total in self.operations.items()}
-        found.overlays.append(Overlay("synaptic_ops", {**operations}, "", "sum"))
-        found.overlays.append(Overlay(rate_name, {**rates}, "Hz", "mean"))
+        # First, since an open viewer is coloured by the last overlay, and errors matter more.
+        found.overlays[:0] = [
+            Overlay("synaptic_ops", {**operations}, "", "sum"),
+            Overlay(rate_name, {**rates}, "Hz", "mean"),
+        ]
         found.blocks += self.blocks.items()
         rows = []
         for id in network.feeds:

@@ -1,4 +1,4 @@
-"""A torch model as a stage that can be stepped: from a fresh state, and left as it was.
+"""Steps a torch model through time, from a fresh state, and leaves it as it was.
 
 The user's own module is called, since a trace of it loses how it hands its state on. Forward hooks
 read each layer's output. A stage that was a graph from the start is interpreted node by node.
@@ -18,17 +18,18 @@ from torch import Tensor, fx, nn
 
 from ...fx.snapshot import snapshot_of
 from ...fx.state import traced_safely
-from ...model.errors import FxvizError, one_line, sentence
+from ...model.errors import FxvizError
 from ...model.graph import Graph
 from ...verify.distance import tensors_in
+from ...verify.runner import Failure
 from ..libraries import Layout, library_of
 from .stage import Signals, Trace, TracedModel, fitted
 
 # Is given a node's id and value, and returns the value that its readers get.
-Tap = Callable[[str, Any], Any]
+NodeHook = Callable[[str, Any], Any]
 
 
-class Model:
+class SteppedModel:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.feeds = {node.id: node.inputs for node in graph.nodes}
@@ -66,8 +67,8 @@ class Model:
         steps, batch = inputs[0].shape[:2]
         like = next((p for p in self.module.parameters() if p.is_floating_point()), inputs[0])
         given = [x.to(like, copy=True) for x in inputs]
-        taps = _Taps(self, steps, batch, forced)
-        with torch.no_grad(), traced_safely(self.module), self._called(taps) as call:
+        outputs = _LayerOutputs(self, steps, batch, forced)
+        with torch.no_grad(), traced_safely(self.module), self._called(outputs) as call:
             self.module.eval()
             for module in self.neurons:
                 library = library_of(module)
@@ -76,27 +77,29 @@ class Model:
                 if library.layout(module) == "squeezed":
                     vars(module).update(batch_size=batch, num_timesteps=steps)
             try:
-                self._drive(call, given, taps)
+                self._drive(call, given, outputs)
             except FxvizError:
                 raise
             except Exception as error:
-                return Trace(failure=(None, sentence(one_line(error))))
-        return taps.trace()
+                return Trace(failure=Failure.at(None, error))
+        return outputs.trace()
 
-    def _drive(self, call: Callable[..., Any], inputs: list[Tensor], taps: _Taps) -> None:
+    def _drive(
+        self, call: Callable[..., Any], inputs: list[Tensor], outputs: _LayerOutputs
+    ) -> None:
         if self.loops > 1:
-            taps.result(call(*self._for_own_loop(inputs)), whole=True)
+            outputs.result(call(*self._for_own_loop(inputs)), whole=True)
         elif self.layout != "step":
-            taps.result(call(*map(taps.laid_out, inputs), *self._first_state(len(inputs))))
+            outputs.result(call(*map(outputs.laid_out, inputs), *self._first_state(len(inputs))))
         else:
             state = self._first_state(len(inputs))
             for time in range(len(inputs[0])):
                 result = call(*(x[time] for x in inputs), *state)
-                taps.result(result)
+                outputs.result(result)
                 state = self._next_state(result, state)
 
     def _for_own_loop(self, inputs: list[Tensor]) -> list[Tensor]:
-        """Such a model reads `x[step]`, or else is shown the same input at every step."""
+        """Give the inputs of a model with its own loop: all steps, or one that it repeats."""
         name = self.graph.name
         if len(inputs[0]) != self.loops:
             raise FxvizError(
@@ -114,7 +117,7 @@ class Model:
         return [x[0] for x in inputs]
 
     def _first_state(self, inputs: int) -> list[Any]:
-        """None for each argument after the inputs that can hold a state."""
+        """Give None for each argument after the inputs that can hold a state."""
         parameters = list(inspect.signature(self.module.forward).parameters.values())[inputs:]
         state: list[Any] = []
         for each in parameters:
@@ -144,21 +147,23 @@ class Model:
         return bool(holders) and all(holders.issuperset(node.users) for node in arguments)
 
     @contextlib.contextmanager
-    def _called(self, taps: _Taps) -> Iterator[Callable[..., Any]]:
+    def _called(self, outputs: _LayerOutputs) -> Iterator[Callable[..., Any]]:
         with contextlib.ExitStack() as hooks:
             for module in self.neurons:
                 if self.layout == "step" and not _remembers(module):
-                    check = functools.partial(self._check_state, taps)
+                    check = functools.partial(self._check_state, outputs)
                     hooks.enter_context(module.register_forward_pre_hook(check, with_kwargs=True))
             if self._is_graph:
-                yield _Interpreter(self.module, taps.node).run
+                yield _Interpreter(self.module, outputs.node).run
                 return
             for module in self.calls:
-                hooks.enter_context(module.register_forward_hook(taps.module))
+                hooks.enter_context(module.register_forward_hook(outputs.module))
             yield self.module
 
-    def _check_state(self, taps: _Taps, module: nn.Module, args: Any, kwargs: Any) -> None:
-        if taps.time and all(value is None for value in (*args[1:], *kwargs.values())):
+    def _check_state(
+        self, outputs: _LayerOutputs, module: nn.Module, args: Any, kwargs: Any
+    ) -> None:
+        if outputs.time and all(value is None for value in (*args[1:], *kwargs.values())):
             raise FxvizError(
                 f"{self.graph.name!r} does not hand its {type(module).__name__} the state of the "
                 "step before, so it cannot be stepped. Give it a forward(x, state=None) that "
@@ -177,19 +182,19 @@ def _remembers(module: nn.Module) -> bool:
 
 
 class _Interpreter(fx.Interpreter):
-    def __init__(self, module: nn.Module, tap: Tap) -> None:
+    def __init__(self, module: nn.Module, hook: NodeHook) -> None:
         super().__init__(module)
-        self.tap, self.extra_traceback = tap, False
+        self.hook, self.extra_traceback = hook, False
 
     def run_node(self, n: fx.Node) -> Any:
         value = super().run_node(n)
-        return self.tap(n.name, value) if n.op.startswith("call") else value
+        return self.hook(n.name, value) if n.op.startswith("call") else value
 
 
-class _Taps:
-    """Collects the outputs of one run time first, and swaps in the forced ones."""
+class _LayerOutputs:
+    """Collects each layer's outputs with time first, and replaces those that are forced."""
 
-    def __init__(self, model: Model, steps: int, batch: int, forced: Signals) -> None:
+    def __init__(self, model: SteppedModel, steps: int, batch: int, forced: Signals) -> None:
         self.model, self.steps, self.batch, self.forced = model, steps, batch, forced
         self.time = 0
         self.pieces: dict[str, list[Tensor]] = {}
@@ -199,7 +204,7 @@ class _Taps:
         self.layers = {id: ids[0] for ids in loops for id in ids}
 
     def laid_out(self, signal: Tensor, layout: Layout | None = None) -> Tensor:
-        """From time first to what one call takes."""
+        """Convert a signal with time first to the layout that one call takes."""
         layout = layout or self.model.layout
         if layout == "time_batch":
             return signal
@@ -240,7 +245,7 @@ class _Taps:
         return forced if first is value else (forced, *value[1:])
 
     def result(self, value: Any, whole: bool = False) -> None:
-        """A model's result is the first tensor that it returns."""
+        """Record a model's result, which is the first tensor that it returns."""
         if whole and isinstance(value, tuple) and value and isinstance(value[0], list):
             value = value[0]
         if found := tensors_in(value):

@@ -1,4 +1,4 @@
-"""A NIR graph as a stage that can be stepped. What cannot be stepped is refused before any step.
+"""Steps a NIR graph through time. A node that cannot be stepped is refused before any step.
 
 Nodes outside a cycle take all steps at once. Those of one cycle are a group, which goes step by
 step, and the edges that close the cycle are late: they carry the step before.
@@ -7,15 +7,17 @@ step, and the edges that close the cycle are late: they carry the step before.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...model.errors import FxvizError, one_line, sentence
+from ...model.errors import FxvizError, sentence
 from ...model.graph import Graph, Node
+from ...verify.runner import Failure
 from ..arrays import as_array
 from ..edges import ports
 from ..fields import DEFAULTS, PRIMITIVES, is_graph
@@ -27,14 +29,14 @@ from .stage import NirOrigin, Signals, Trace, core, fitted
 Edges = Mapping[str, list[str]]
 
 
-class Wiring(NamedTuple):
+class StepOrder(NamedTuple):
     groups: list[list[str]]
     # As (source, reader).
     late: set[tuple[str, str]]
 
 
 def feeds_of(graph: Graph) -> dict[str, list[str]]:
-    """The ids whose sum each node reads. A nested graph stands for its Output."""
+    """Map each node to the ids whose sum it reads. A nested graph stands for its Output."""
     feeds = {node.id: [ref.node for _, ref in node.refs] for node in graph.walk()}
     for node in graph.walk():
         if inner := [each for subgraph in node.subgraphs for each in subgraph.nodes]:
@@ -44,44 +46,33 @@ def feeds_of(graph: Graph) -> dict[str, list[str]]:
     return feeds
 
 
-def wire(feeds: Edges, starts: list[str], delays: Collection[str]) -> Wiring:
-    """`delays` hold a signal for a step or more, so a cycle through one needs no other wait."""
-    readers: dict[str, list[str]] = {id: [] for id in feeds}
-    for id, sources in feeds.items():
-        for source in sources:
-            readers[source].append(id)
-    order = _flow(readers, [*starts, *feeds])
-    seen: set[str] = set()
-    # Kosaraju's algorithm: against the edges, each search finds just one cycle, or one node.
-    groups = [group for id in order if (group := list(_finished(feeds, [id], seen)))]
+def step_order(feeds: Edges, starts: list[str], delays: Collection[str]) -> StepOrder:
+    """Order the nodes. A cycle through one of `delays` waits there, and needs no other wait."""
+    flow: nx.DiGraph[str] = nx.DiGraph()
+    flow.add_nodes_from([*starts, *feeds])
+    flow.add_edges_from((source, id) for id, sources in feeds.items() for source in sources)
+    rank = {id: index for index, id in enumerate(_sources_first(flow))}
+    groups = [
+        sorted(cycle, key=rank.__getitem__) for cycle in nx.strongly_connected_components(flow)
+    ]
+    groups.sort(key=lambda group: rank[group[0]])
     late: set[tuple[str, str]] = set()
     for index, group in enumerate(groups):
         if len(group) == 1 and group[0] not in feeds[group[0]]:
             continue
-        inside = set(group)
-        onward = {id: [r for r in readers[id] if r in inside and r not in delays] for id in group}
-        groups[index] = _flow(onward, [id for id in order if id in inside])
+        cycle: nx.DiGraph[str] = nx.DiGraph()
+        cycle.add_nodes_from(group)
+        cycle.add_edges_from((a, b) for a, b in flow.edges(group) if b in cycle and b not in delays)
+        groups[index] = _sources_first(cycle)
         place = {id: position for position, id in enumerate(groups[index])}
         for id in group:
             late |= {(s, id) for s in feeds[id] if id in delays or place.get(s, -1) >= place[id]}
-    return Wiring(groups, late)
+    return StepOrder(groups, late)
 
 
-def _flow(readers: Edges, starts: Iterable[str]) -> list[str]:
-    """Each node before its readers, but for the edges that lead back to where a path has been."""
-    return list(_finished(readers, starts, set()))[::-1]
-
-
-def _finished(edges: Edges, starts: Iterable[str], seen: set[str]) -> Iterator[str]:
-    """A depth-first search, which gives each node once all that it leads to has been given."""
-    path: list[tuple[str | None, Iterator[str]]] = [(None, iter(starts))]
-    while path:
-        following = next((id for id in path[-1][1] if id not in seen), None)
-        if following is not None:
-            seen.add(following)
-            path.append((following, iter(edges[following])))
-        elif (done := path.pop()[0]) is not None:
-            yield done
+def _sources_first(flow: nx.DiGraph[str]) -> list[str]:
+    """Put each node before its readers, except along the edges that close a cycle."""
+    return list(nx.dfs_postorder_nodes(flow))[::-1]
 
 
 _FATAL = ("Missing node", "Unknown type", "Unreadable node", "Missing parameter", "NaN parameter")
@@ -112,7 +103,7 @@ class Simulator:
                     "Mend or replace that node."
                 ) from None
         waits = {id for id, steps in self._delays.items() if steps.min() >= 1}
-        self._groups, self._late = wire(feeds, [node.id for node in self.inputs], waits)
+        self._groups, self._late = step_order(feeds, [node.id for node in self.inputs], waits)
         for id in waits & {reader for _, reader in self._late}:
             self._delays[id] -= 1
         self.feeds = {id: feeds[id] for group in self._groups for id in group}
@@ -126,7 +117,7 @@ class Simulator:
         return f"The {node.target} node {node.id!r} of {self.graph.name!r}"
 
     def _prepare(self, node: Node, member: Tree, dt_hint: str) -> None:
-        """Raises ValueError, with the reason, for a node that cannot be stepped."""
+        """Read a node's parameters. Raise ValueError, with the reason, if it cannot be stepped."""
         kind = node.target
         if note := next((note for note in node.notes if note.title in _FATAL), None):
             raise ValueError(f"{note.title.lower()}. {note.text}")
@@ -171,7 +162,7 @@ class Simulator:
         return found
 
     def takes(self, node: Node) -> tuple[int, ...] | None:
-        """The shape of one step of one sample of an input, if it is known."""
+        """Give the shape of one step of one sample of a node's input, if it is known."""
         weight = self.parameters.get(node.id, {}).get("weight")
         if weight is not None:
             return (weight.shape[-1],) if weight.dim() == 2 else None
@@ -193,8 +184,7 @@ class Simulator:
                 else:
                     sweep.whole(group[0])
         except (ValueError, RuntimeError, TypeError, IndexError) as error:
-            text = str(error) if isinstance(error, ValueError) else one_line(error)
-            sweep.trace.failure = sweep.at, sentence(text)
+            sweep.trace.failure = Failure.at(sweep.at, error)
         for id, step in steps.items():
             if isinstance(step, Neurons) and step.ties:
                 sweep.trace.ties[id] = step.ties
@@ -245,7 +235,7 @@ class _Sweep:
             self._keep(id, torch.cat(outputs[id]))
 
     def _at_rest(self, group: list[str]) -> dict[str, Tensor]:
-        """The step before the first. No neuron has fired, but a bias after one is there."""
+        """Give the values before the first step: no spikes, but any bias that follows a neuron."""
         rest: dict[str, Tensor] = {}
         for id in group:
             node = self.network.graph[id]
@@ -278,7 +268,7 @@ def _added(total: Tensor, term: Tensor) -> Tensor:
 
 
 def _member(tree: Tree, node: Node) -> Tree:
-    """A node's own part of the tree. In a file, a name with slashes is a path of groups."""
+    """Find a node's own part of the tree. In a file, a name with slashes is a path of groups."""
     if not is_graph(tree):
         return tree
     caller = node.graph.caller
@@ -289,7 +279,7 @@ def _member(tree: Tree, node: Node) -> Tree:
 
 
 def _floats(value: Any, default: float | None) -> Any:
-    """Always a copy, since the model may share the array, and torch cannot take every layout."""
+    """Copy a parameter, since the model may share the array and torch cannot take every layout."""
     array = as_array(default if value is None else value)
     if array is None:
         raise ValueError("one of its parameters holds no numbers")

@@ -1,4 +1,4 @@
-"""What a NIR graph and a torch model have in common, as stages that are stepped through time."""
+"""The interface that a NIR graph and a torch model share, and what readers keep for a run."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ...model.errors import FxvizError
 from ...model.graph import Graph
 from ..hdf5 import Stored, Tree, open_tree
 
+if TYPE_CHECKING:  # A .nir file can be read without torch.
+    from torch import Tensor
+
+    from ...verify.runner import Failure
+
 # By node id. Each is (time, batch, ...).
-Signals = Mapping[str, Tensor]
+Signals = Mapping[str, "Tensor"]
 
 
 @dataclass
@@ -23,13 +26,14 @@ class Trace:
     """Each layer's own output at each step, as far as the stage got."""
 
     values: dict[str, Tensor] = field(default_factory=dict)
-    # The node at which it stopped, if that is known, and the reason.
-    failure: tuple[str | None, str] | None = None
+    failure: Failure | None = None
     # For each layer, how many times rounding would have decided a spike and the guide did.
     ties: dict[str, int] = field(default_factory=dict)
 
 
-class Stage(Protocol):
+class Steppable(Protocol):
+    """A network that can be stepped through time."""
+
     graph: Graph
     # The ids that each node reads, with the nodes in the order of flow.
     feeds: dict[str, list[str]]
@@ -49,12 +53,12 @@ class Stage(Protocol):
 
 
 def core(shape: Sequence[int]) -> list[int]:
-    """A shape without its ones, which exporters add and drop freely."""
+    """Drop a shape's dimensions of one, which exporters add and remove freely."""
     return [size for size in shape if size != 1]
 
 
 def fitted(signal: Tensor | None, like: Tensor) -> Tensor | None:
-    """`signal` in the shape of `like`, if the two differ only by dimensions of one."""
+    """Reshape `signal` to match `like`, or give None if more than dimensions of one differ."""
     if signal is None or core(signal.shape) != core(like.shape):
         return None
     return signal.reshape(like.shape).to(like)
@@ -66,7 +70,7 @@ _MOST_KEPT = 32 << 20
 
 @dataclass(frozen=True)
 class TracedModel:
-    """The module that a stage was traced from. A trace loses how it hands its state on."""
+    """The module that a stage was traced from. The trace does not show how state is passed on."""
 
     module: Any
 
@@ -90,7 +94,7 @@ class NirOrigin:
         return cls(dt, None, path.resolve(), _stamp(path))
 
     def read(self) -> Tree:
-        """The tree, with all its arrays in memory."""
+        """Give the tree, with all its arrays in memory."""
         if self.tree is not None:
             return self.tree
         assert self.path is not None
