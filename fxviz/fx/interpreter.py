@@ -16,8 +16,7 @@ from ..model.graph import Graph, Node
 from .bodies import wraps_program
 from .compat import DIFFERENTIATING, GUARDS, outside_modes, transform_depth
 from .effects import NodePlan, plan
-from .isolation import storage_of
-from .modes import OutsideTransforms, same_modes, unwrapped
+from .isolation import OutsideTransforms, same_modes, storage_of, unwrapped
 from .nesting import Nest, cloned, copy_of, flatten
 from .rebuild import rebuild, without_out
 from .snapshot import FxSnapshot, snapshot_of

@@ -7,12 +7,26 @@ import functools
 import logging
 import random
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from .compat import TRACER_LOGGERS, TorchDispatchMode, handle_of, set_version, version_of
+from .compat import (
+    TRACER_LOGGERS,
+    InferenceMode,
+    TorchDispatchMode,
+    handle_of,
+    is_transformed,
+    pop_transform,
+    push_transform,
+    saved_modes,
+    set_version,
+    transform_depth,
+    tree_leaves,
+    tree_map_only,
+    version_of,
+)
 from .targets import schema_of
 
 
@@ -150,3 +164,59 @@ class SavingWrites(TorchDispatchMode):
         for value in (*written_arguments(op, args, kwargs), kwargs.get("generator")):
             self.backups.save(value)
         return op(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def same_modes() -> Iterator[Callable[[Any], None]]:
+    """Restore autocast, grad mode, `vmap` and torch's other modes on exit.
+
+    Dynamo and export write a `with` block as two plain calls. If a node between them raises, or a
+    pass has removed the second, nothing leaves the mode.
+
+    Call the yielded function with each node's result, since that may be an open inference mode.
+    """
+    with contextlib.ExitStack() as stack:
+
+        def note(result: Any) -> None:
+            # Left open, it would set the grad mode whenever it came to be freed.
+            if isinstance(result, InferenceMode):
+                stack.callback(result.__exit__, None, None, None)
+
+        stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        if accelerator_in_use():
+            stack.callback(torch.accelerator.set_stream, torch.accelerator.current_stream())
+        for put_back in saved_modes():
+            stack.callback(put_back)
+        yield note
+
+
+class OutsideTransforms:
+    """Suspends `vmap`, `grad` and `jvp`, under which even an op on a plain tensor may fail."""
+
+    def __init__(self) -> None:
+        self._layers: list[Any] = []
+
+    def __enter__(self) -> OutsideTransforms:
+        while transform_depth():
+            self._layers.append(pop_transform())
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        while self._layers:
+            push_transform(self._layers.pop())
+
+    def inside(self, call: Callable[[], Any]) -> Any:
+        """Call a function under the transforms again. The call may enter or leave one."""
+        self.__exit__()
+        try:
+            return call()
+        finally:
+            self.__enter__()
+
+
+def unwrapped(value: Any) -> Any:
+    """Replace the `vmap`, `grad` and `jvp` wrappers in a value with their plain tensors."""
+    tensors = (leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor))
+    if not any(map(is_transformed, tensors)):
+        return value
+    return tree_map_only(torch.Tensor, torch.func.debug_unwrap, value)

@@ -21,8 +21,7 @@ from .compat import GUARDS, FakeTensorMode, outside_modes, tree_map_only
 from .graph import GraphReader
 from .inputs import Signature
 from .interpreter import RunnableSnapshot
-from .isolation import quiet_failures
-from .modes import same_modes
+from .isolation import quiet_failures, same_modes
 from .nesting import Convention
 from .partitions import mark_delegation
 from .snapshot import snapshot_of
