@@ -122,17 +122,27 @@ def _is_taken(node: Node) -> bool:
 
 
 def _unmerged(graph: Graph) -> set[str | None]:
-    """Find the partitions that were made in `per_op_mode`."""
+    """Find the partitions that were made in `per_op_mode`, or may have been."""
     if marked := graph.overlays.get(PER_OP_MODE):
         return {graph.by_id[id].partition for id in marked.values}
-    # With no recording, only the tags tell. Merging numbers them from the graph's end.
-    tags = {
-        node.partition: node.meta.get("delegation_tag")
-        for node in graph.by_id.values()
-        if node.status == "delegated" and node.backend == "XnnpackBackend"
-    }
-    ascends = len(tags) > 1 and all(tag == f"tag{n}" for n, tag in enumerate(tags.values()))
-    return set(tags) if ascends else set()
+    nodes = graph.by_id.values()
+    taken = [n for n in nodes if _is_taken(n) and n.backend == "XnnpackBackend"]
+    tags = {node.partition: node.meta.get("delegation_tag") for node in taken}
+    if any(tags.values()) or any(node.reason for node in nodes):
+        # With no recording, only the tags tell. Merging numbers them from the graph's end.
+        ascends = len(tags) > 1 and all(tag == f"tag{n}" for n, tag in enumerate(tags.values()))
+        return set(tags) if ascends else set()
+    # ExecuTorch saves no tags. Only two matches in one partition prove that they merge.
+    matches = Counter(node.partition for node in taken if not _COMPANION.search(node.target))
+    return set() if max(matches.values(), default=0) > 1 else set(tags)
+
+
+# The ops that XNNPACK may take in one match with another op, and those that it adds in a blob.
+_COMPANION = re.compile(
+    r"quantize|qparams|convert|permute|transpose|view|reshape|expand|copy|concatenate"
+    r"|relu|clamp|hardtanh|batch_norm|\badd\b",
+    re.IGNORECASE,
+)
 
 
 def _region(graph: Graph) -> Graph:

@@ -15,12 +15,12 @@ pytestmark = pytest.mark.slow
 X = (torch.ones(4, 4),)
 
 
-def xnnpack(program, *options):
+def xnnpack(program, *options, **settings):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 
     return to_edge_transform_and_lower(
-        program, partitioner=[XnnpackPartitioner(**each) for each in options]
+        program, partitioner=[XnnpackPartitioner(**each) for each in options], **settings
     )
 
 
@@ -82,6 +82,22 @@ def test_partitions_that_touch_show_that_none_merge_even_in_a_pte(tmp_path):
     program = export(models.Calls(lambda x: x.abs().sigmoid().erf().sigmoid()), X)
     (tmp_path / "m.pte").write_bytes(xnnpack(program, {"per_op_mode": True}).to_executorch().buffer)
     assert saved_by(fxviz.load(tmp_path / "m.pte")) == {"erf": None}
+
+
+@pytest.mark.parametrize(
+    ("function", "per_op_mode", "saved"),
+    [
+        (lambda x: x.sigmoid().erf().sigmoid(), True, None),
+        (lambda x: x.abs().sigmoid().erf().sigmoid(), False, 1),
+    ],
+)
+def test_a_file_promises_only_what_its_partitions_prove(function, per_op_mode, saved, tmp_path):
+    program = export(models.Calls(function), X)
+    edge = xnnpack(program, {"per_op_mode": per_op_mode}, generate_etrecord=True)
+    (emitted := edge.to_executorch()).save(str(tmp_path / "m.pte"))
+    emitted.get_etrecord().save(tmp_path / "m.etrecord")
+    for name in ("m.pte", "m.etrecord"):
+        assert saved_by(fxviz.load(tmp_path / name)) == {"erf": saved}
 
 
 def test_a_fix_does_not_merge_what_an_earlier_partitioner_took_op_by_op():

@@ -167,7 +167,8 @@ def test_each_format_gives_the_same_lowering(name, files):
     report = doc.delegation()
     assert (report.partitions, report.total, doc.warnings) == (2, (2, 1, 0, 0), [])
     assert [fix.ops for fix in report.fixes] == [("cumsum",)]
-    assert report.fixes[0].partitions_saved == 1
+    # With one op in each partition, ExecuTorch's own files are the same in `per_op_mode`.
+    assert report.fixes[0].partitions_saved == (1 if name == "a.fxviz" else None)
 
 
 def test_a_saved_edge_program_equals_the_live_one(files):
