@@ -25,7 +25,7 @@ def views(page: Page, site: Path, demo: Path | None) -> Iterator[str]:
     yield "near-miss"
     show(site / "viewers/kernels-3.html")
     yield "kernels"
-    show(site / "viewers/torch-compile-5.html")
+    show(site / "viewers/recipes/recompile-1.html")
     page.get_by_text("recompile", exact=True).last.click()
     page.get_by_text("Difference from").last.click()
     yield "recompile"
