@@ -7,7 +7,7 @@ from itertools import zip_longest
 from ..model.arguments import format_argument, map_refs
 from ..model.assembler import leaves
 from ..model.graph import Graph, Node
-from ..model.parts import Note, Text
+from ..model.parts import Note, Ref, Text
 from ..model.privacy import joined, public
 
 
@@ -15,26 +15,26 @@ def _collectives(graph: Graph) -> list[Node]:
     return [n for n in graph.walk() if "c10d" in n.target and "wait_tensor" not in n.target]
 
 
-def _has_text(argument: object) -> bool:
-    return any(isinstance(leaf, str) for leaf in leaves(argument))
+def _argument(value: object, graph: Graph) -> str:
+    """Format an argument with shapes for its references. A string in it is the user's text."""
+
+    def shapes(ref: Ref) -> Text:
+        node = graph.by_id.get(ref.node)
+        return Text(", ".join(map(str, node.outputs)) if node else "?")
+
+    def is_users(leaf: object) -> bool:
+        if isinstance(leaf, Ref) and (node := graph.by_id.get(leaf.node)):
+            return any(output.text for output in node.outputs)
+        return isinstance(leaf, str)
+
+    text = format_argument(map_refs(value, shapes))
+    return text if any(map(is_users, leaves(value))) else public(text)
 
 
 def _describe(node: Node | None) -> str:
     if node is None:
         return public("nothing")
-    by_id = node.graph.root.by_id
-    shaped = map_refs(
-        list(node.args.values()),
-        lambda ref: Text(
-            ", ".join(map(str, by_id[ref.node].outputs)) if ref.node in by_id else "?"
-        ),
-    )
-    # A string argument, such as a group's name, is the user's text.
-    texts = (
-        (format_argument(each), _has_text(raw))
-        for each, raw in zip(shaped, node.args.values(), strict=True)
-    )
-    arguments = joined(", ", (text if is_users else public(text) for text, is_users in texts))
+    arguments = joined(", ", (_argument(each, node.graph.root) for each in node.args.values()))
     return public(f"{node.look.label}(") + arguments + public(")")
 
 

@@ -173,7 +173,7 @@ def test_a_save_holds_the_compiles_and_ranks_that_are_picked(tmp_path):
         doc.save(tmp_path / "none.fxviz", ranks=[7])
 
 
-def test_the_first_collective_on_which_two_ranks_differ():
+def test_the_first_collective_on_which_two_ranks_differ(tmp_path):
     import torch.distributed._functional_collectives
 
     ops = torch.ops._c10d_functional
@@ -190,3 +190,8 @@ def test_the_first_collective_on_which_two_ranks_differ():
     assert fxviz.compare(rank("sum"), rank("sum")).warnings == []
     (warning,) = fxviz.compare(rank("sum"), rank("max")).warnings
     assert re.search("Collective 2 .*'sum'.*'max'.*all_reduce_default_1", warning)
+
+    fxviz.compare(rank("sum"), rank("secret")).save(tmp_path / "shared.fxviz", source=False)
+    (shared,) = fxviz.load(tmp_path / "shared.fxviz").warnings
+    assert re.search("Collective 2 is the first that differs.*all_reduce_default_1", shared)
+    assert "secret" not in shared
