@@ -19,7 +19,8 @@ from .model.privacy import public
 from .model.request import Request
 from .readers.reader import is_text
 from .recording.listener import Listener
-from .recording.recorder import StageKeeper
+from .recording.passes import TorchPasses
+from .recording.recorder import BaseRecorder
 from .views.options import ViewOptions
 
 if TYPE_CHECKING:
@@ -214,7 +215,7 @@ def _link_with_nir(before: Graph, after: Graph) -> tuple[Change, list[str]] | No
     return link_nir(before, after)
 
 
-class Recorder(StageKeeper):
+class Recorder(BaseRecorder):
     """Keeps a stage for each `step`, and links it to the one before. `record` makes one.
 
     Example:
@@ -296,18 +297,16 @@ def recorder_for(name: str, source: Any, request: Request) -> Recorder:
 def _listeners(request: Request, has_source: bool) -> list[Listener]:
     """Make the listeners of one recording, in the order in which they start."""
     from .executorch.partitioners import ReasonListener
-    from .recording.hooks import HookListener
 
     passes = bool(request.options.get("passes"))
     listeners: list[Listener]
     if passes:
         from .executorch.passes import LoweringPasses
-        from .recording.torch_passes import TorchPasses
 
         # A partitioner's reasons must be known by the time that its stage is kept.
-        listeners = [ReasonListener(), LoweringPasses(), HookListener(), TorchPasses()]
+        listeners = [ReasonListener(), LoweringPasses(), TorchPasses()]
     else:
-        listeners = [ReasonListener(), HookListener()]
+        listeners = [ReasonListener()]
     # While its log has a listener, torch prints every graph that it traces, which is slow.
     if not has_source:
         from .compile.listener import TraceListener

@@ -22,14 +22,14 @@ def register_magic() -> None:
 
 
 def no_graph(name: str, warnings: list[str]) -> str:
-    """What to say of a script or a cell in which nothing was recorded."""
-    said = (
+    """Write the message for a script or a cell in which nothing was recorded."""
+    message = (
         f"{name} made no graph, so there is nothing to show. fxviz records export, passes, "
         "lowering and torch.compile, but not in other threads or processes."
     )
-    # The recorder's own word on this tells the user to call `record()` differently.
+    # The recorder's own warning tells the user to call `record()` differently.
     others = (text for text in warnings if not text.startswith("Nothing was"))
-    return printable(" ".join([said, *others]))
+    return printable(" ".join([message, *others]))
 
 
 def _record_cell(line: str, cell: str) -> Any:
@@ -91,7 +91,7 @@ def _options(line: str) -> tuple[str | None, str | None]:
 
 
 def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
-    """The cell's statements, and its last expression.
+    """Compile the cell's statements, and its last expression.
 
     `shell.run_cell` would swallow an error, and Run All would go on past the failed cell.
     """

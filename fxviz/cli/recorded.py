@@ -1,4 +1,4 @@
-"""The two ends of a recorded script: the process that runs it, and the reading of what it left.
+"""Runs a script under a recorder in a child process, and reads what that process left.
 
 The script's process writes into a private folder. Its journal grows as the script runs. If Python
 gets to end the script, the finished Document is put beside the journal, and is used instead.
@@ -25,7 +25,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.privacy import printable, public
 from ..model.request import Request
-from ..recording.journal import Heard, Journal, recover
+from ..recording.journal import Journal, ListenerEntry, recover
 from .scripts import once_torch_is_imported, prepare, print_as_python
 from .supervising import cause_of_death
 
@@ -81,12 +81,10 @@ class Recording(NamedTuple):
         return Document(contents), public(f"The script {how}{during}.") if how else ""
 
 
-def _add_compiles(contents: Contents, heard: Sequence[Heard]) -> Contents:
-    """Add the compiles that a journal holds to the stages that it holds."""
-    from ..compile.journaling import replayed
-    from ..compile.listener import with_compiles
+def _add_compiles(contents: Contents, entries: Sequence[ListenerEntry]) -> Contents:
+    from ..compile.listener import replay  # It imports torch, which is slow.
 
-    return with_compiles(contents, replayed(heard))
+    return replay(contents, entries)
 
 
 def main() -> None:

@@ -17,13 +17,13 @@ import pkgutil
 import runpy
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from importlib.machinery import ModuleSpec, SourceFileLoader, SourcelessFileLoader
-from importlib.util import find_spec
+from importlib.machinery import SourceFileLoader, SourcelessFileLoader
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any
 
 from ..model.errors import FxvizError
+from ..recording.patching import FORWARDER, ImportHook
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 # This is what `python -m` calls. The public `run_module` takes `__main__` away again too early for
@@ -120,8 +120,8 @@ def _without_ours(trace: TracebackType | None) -> TracebackType | None:
         entries.append(trace)
         trace = trace.tb_next
     files = (entry.tb_frame.f_code.co_filename for entry in entries)
-    ours = [file.startswith((_PACKAGE, "<fxviz>")) for file in files]
-    # Frames of ours at the very end raised the error, so they are part of its story.
+    ours = [file.startswith((_PACKAGE, FORWARDER)) for file in files]
+    # Frames of ours at the very end raised the error, so they stay.
     last = max((index for index, own in enumerate(ours) if not own), default=len(ours))
     for index, entry in reversed(list(enumerate(entries))):
         if index > last or not ours[index]:
@@ -131,45 +131,25 @@ def _without_ours(trace: TracebackType | None) -> TracebackType | None:
 
 @contextlib.contextmanager
 def once_torch_is_imported(start: Callable[[], None]) -> Iterator[None]:
-    finder = _Finder(start)
-    sys.meta_path.insert(0, finder)
+    """Call `start` once, as soon as torch has been imported inside this block."""
+    pending = [start]
+
+    def begin(_: str = "") -> None:
+        if pending:
+            pending.pop()()
+
+    def wants(name: str) -> bool:
+        # Such a module would import torch while it loads, and so too late for it to be patched.
+        if name.startswith("executorch."):
+            begin()
+        return name == "torch" and bool(pending)
+
+    hook = ImportHook(wants, begin)
+    hook.install()
     try:
         if "torch" in sys.modules:
-            finder.start()
+            begin()
         yield
     finally:
-        finder.waiting = False
-        with contextlib.suppress(ValueError):
-            sys.meta_path.remove(finder)
-
-
-class _Finder:
-    def __init__(self, start: Callable[[], None]) -> None:
-        self._start, self._finding, self.waiting = start, False, True
-
-    def start(self) -> None:
-        if self.waiting:
-            self.waiting = False
-            self._start()
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        # One of these would import torch halfway through its own loading, when it cannot be hooked.
-        if name.startswith("executorch."):
-            self.start()
-        if name != "torch" or self._finding or not self.waiting:
-            return None
-        self._finding = True
-        try:
-            spec = find_spec(name)
-        finally:
-            self._finding = False
-        if spec and spec.loader:
-            loader: Any = spec.loader
-
-            def exec_module(module: ModuleType) -> None:
-                del loader.exec_module
-                loader.exec_module(module)
-                self.start()
-
-            loader.exec_module = exec_module
-        return spec
+        pending.clear()
+        hook.remove()

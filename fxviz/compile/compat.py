@@ -11,55 +11,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-from ..recording.patching import Method
-
 # Its handlers get the records that `TORCH_TRACE` would write to a file.
 TRACE_LOGGER = "torch.__trace"
-# torch prints each graph in those records with this method.
-PRINT = Method("torch.fx.graph_module", "GraphModule", "print_readable")
-
-# Inductor runs most passes, and every custom one, through an observer.
-OBSERVED_PASSES = tuple(
-    Method("torch.fx.passes.graph_transform_observer", "GraphTransformObserver", name)
-    for name in ("apply_gm_pass", "apply_graph_pass")
-)
-# Inductor calls these passes directly, on a graph or its module.
-DIRECT_PASSES = tuple(
-    Method(f"torch._inductor.{module}", "", name)
-    for module, name in (
-        ("fx_passes.misc_patterns", "numpy_compat_normalization"),
-        ("fx_passes.quantization", "quant_lift_up"),
-        ("fx_passes.joint_graph", "canonicalize_aten_ir_passes"),
-        ("fx_passes.replace_random", "replace_random_passes"),
-        ("pattern_matcher", "stable_topological_sort"),
-    )
-)
-PATTERN_PASS = Method("torch._inductor.pattern_matcher", "PatternMatcherPass", "apply")
-# One call is one rewrite by one pattern.
-FIRINGS = tuple(
-    Method("torch._inductor.pattern_matcher", f"{kind}PatternEntry", "apply")
-    for kind in ("Lowering", "Graph", "Replacement")
-)
-# Each is a generator of the entries that a graph cache holds under a key, local and remote.
-CACHE_CANDIDATES = tuple(
-    Method(module, cache, "iterate_over_candidates")
-    for module, cache in (
-        ("torch._inductor.codecache", "FxGraphCache"),
-        ("torch._functorch._aot_autograd.autograd_cache", "AOTAutogradCache"),
-    )
-)
-# This collects the settings that go into the keys of both caches.
-CACHE_KEY = Method("torch._inductor.codecache", "FxGraphHashDetails", "__init__")
-
-# The scheduler fuses in its constructor, and calls `WhyNoFuse` with each reason not to fuse.
-SCHEDULER = Method("torch._inductor.scheduler", "Scheduler", "__init__")
-NOT_FUSED = Method("torch._inductor.scheduler", "WhyNoFuse", "__call__")
-# One of these is called for each kernel call that it writes, whether or not provenance is tracked.
-GENERATED_CALL = Method("torch._inductor.debug", "", "set_kernel_post_grad_provenance_tracing")
-LIBRARY_CALL = Method("torch._inductor.scheduler", "Scheduler", "codegen_extern_call")
-
-EXPORT = Method("torch.export", "", "export")
-# While it traces, the user's model is this submodule of a wrapper.
+# While export traces, the user's model is this submodule of a wrapper.
 EXPORT_ROOT = "_export_root"
 
 # The guards that `before_lookup` has added, and whether each is still in use.

@@ -1,4 +1,9 @@
-"""Listens to the records that `TORCH_TRACE` would have written, and reads their graphs live."""
+"""Records `torch.compile` from the records that `TORCH_TRACE` would write, and their live graphs.
+
+A compile is put together only when the recording ends. So a journal gets the trace's records as
+they come, and the stages of Inductor's passes, which torch does not log. After a crash, `replay`
+reads them as it would a `TORCH_TRACE` log.
+"""
 
 from __future__ import annotations
 
@@ -8,30 +13,36 @@ import logging
 import sys
 import traceback
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from ..model.contents import Contents, subset
-from ..model.outline import Section
+from ..model.outline import MadeBy, Section
 from ..model.parts import Frame, Scope
 from ..model.released import Releaser
-from ..recording.journal import Journal
+from ..recording import patched
+from ..recording.journal import Journal, ListenerEntry, Running, packed, unpacked
 from ..recording.listener import Listener
-from ..recording.logs import tap
-from ..recording.patching import overhear, surround
-from . import compat
+from ..recording.patching import after_call, around_call, on_log
+from . import compat, records
 from .builder import TraceBuilder
-from .compiles import CompileAttempt, LiveContext, LoggedGraph
-from .journaling import TraceJournal
+from .compiles import CompileAttempt, InductorPass, LiveContext, LoggedGraph
 from .kernels.scheduling import SchedulerWatcher
 from .live.caches import compiling_again, with_provenance
-from .live.capture import Capture
+from .live.capture import Capture, read_module
 from .live.inductor import PassWatcher
 
+_RECORD, _STEP = "trace record", "compile step"
+_COMPILING = MadeBy("torch.compile")
+# A compile whose graphs hold more weights than this, as frozen ones do, is kept as text.
+_MOST_BYTES = 2**20
 
-class LiveWitness(LiveContext):
+
+class RunningCompile(LiveContext):
+    """Answers questions about the compile that is running in this thread."""
+
     def caller(self) -> list[Frame]:
         stack = [(frame.f_code, line) for frame, line in traceback.walk_stack(None)]
         return [Frame(code.co_filename, line, code.co_name, "") for code, line in stack[::-1]]
@@ -52,8 +63,6 @@ class LiveWitness(LiveContext):
         traced = compat.graph_being_traced(error) if error else None
         if traced is None or not any(node.op.startswith("call_") for node in traced.nodes):
             return None
-        from .live.capture import read_module
-
         graph = read_module(traced, None)
         graph.snapshot = None  # It has no end, and so cannot be run.
         for node in graph.walk():
@@ -75,8 +84,8 @@ NOTHING_COMPILED = (
 _CACHED = "A cache hid some stages of compile {}. To get them, use record(provenance=True)."
 
 
-def _is_a_passes_own(metadata: dict[str, Any]) -> bool:
-    """Whether a record tells of an export or a pass, which has its own stage if it mattered."""
+def _is_from_a_pass(metadata: dict[str, Any]) -> bool:
+    """Return whether a record comes from an export or a pass, which the tracker records."""
     if "dynamo_output_graph" in metadata:
         return bool(sys.modules["torch"].compiler.is_exporting())
     # A pass may try a graph in an interpreter, and go on from its error.
@@ -84,14 +93,80 @@ def _is_a_passes_own(metadata: dict[str, Any]) -> bool:
     return is_error and "frame_id" not in metadata
 
 
-def _adds(compile: CompileAttempt) -> bool:
-    """Whether it holds what a recorder's own stages do not. Exports log graphs too."""
+def _is_more_than_export(compile: CompileAttempt) -> bool:
+    """Return whether a compile holds more than the graphs that any export logs."""
     is_lowered = any("_grad" in graph.kind for graph in compile.graphs)
     return compile.id != "-" or compile.diagnostics.failed or is_lowered
 
 
+class TraceJournal:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        # The place of each graph among all that were logged, and how many of its steps are written.
+        self._numbers: dict[LoggedGraph, int] = {}
+        self._written: dict[LoggedGraph, int] = {}
+        self._running = Running()
+        self._held: list[LoggedGraph] = []
+
+    def add_record(self, metadata: str, payload: str | None) -> None:
+        data = None if payload is None else payload.encode(errors="replace")
+        self._journal.write(ListenerEntry(_RECORD, metadata, data))
+
+    def add_graph(self, compile: CompileAttempt, logged: LoggedGraph) -> None:
+        self._numbers[logged] = len(self._numbers)
+        self._held.append(logged)
+        self.begin(compile)
+
+    def begin(self, compile: CompileAttempt) -> None:
+        # Nothing says when the work outside any compile ends.
+        self._running = Running(None if compile.id == "-" else _COMPILING, path=compile.path)
+        if self._running.made_by:
+            self._journal.write(self._running)
+
+    def on_pass(self, logged: LoggedGraph, made_by: MadeBy | None) -> None:
+        """Write the new stages, and the pass that is about to run. None says that one has ended."""
+        for step in logged.steps[self._written.get(logged, 0) :]:
+            step.graph.made_by, step.graph.seconds = step.made_by, step.seconds
+            self._journal.write(
+                ListenerEntry(_STEP, str(self._numbers[logged]), packed(step.graph))
+            )
+        self._written[logged] = len(logged.steps)
+        path = self._running.path
+        self._journal.write(Running(made_by, path=path) if made_by else self._running)
+
+    def end_if_last(self, metadata: dict[str, Any]) -> bool:
+        """Release what a compile holds, if this is the record that ends one."""
+        if records.METRICS.isdisjoint(metadata):
+            return False
+        if self._running.made_by:
+            self._running = Running()
+            self._journal.write(self._running)
+        has_weights = any(_weight_bytes(logged) > _MOST_BYTES for logged in self._held)
+        for logged in self._held:
+            if has_weights:
+                _keep_as_text(logged)
+            elif logged.call:
+                logged.call.release()
+        self._held.clear()
+        return True
+
+
+def _weight_bytes(logged: LoggedGraph) -> int:
+    from ..fx.snapshot import snapshot_of
+
+    held = snapshot_of(logged.live).weights.values() if logged.live and logged.live.snapshot else ()
+    tensors = (weight.tensor for each in held for weight in each)
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+
+
+def _keep_as_text(logged: LoggedGraph) -> None:
+    logged.live = logged.call = logged.schedule = None
+    for step in logged.steps:
+        step.graph, step.moves, step.firings = unpacked(packed(step.graph)), [], []
+
+
 class TraceListener(Listener):
-    gives = "graphs of torch.compile"
+    provides = "graphs of torch.compile"
 
     def __init__(self, provenance: bool, passes: bool, journal: Journal | None) -> None:
         super().__init__()
@@ -102,7 +177,7 @@ class TraceListener(Listener):
         self._capture = Capture(exports=not passes)
         self._passes = PassWatcher(self) if passes else None
         self._scheduler = SchedulerWatcher(self)
-        self._builder.event_reader.context = LiveWitness()
+        self._builder.event_reader.context = RunningCompile()
         self._builder.on_start, self._builder.on_graph = self._start, self._read
         self._journal = journal and TraceJournal(journal)
         if self._journal and self._passes:
@@ -122,16 +197,16 @@ class TraceListener(Listener):
         if self._passes:
             self._passes.follow(logged, module)
 
-    def _hear(self, record: logging.LogRecord) -> None:
+    def _on_record(self, record: logging.LogRecord) -> None:
         metadata = vars(record)["metadata"]
         if "chromium_event" in metadata:  # Most records are, and none is used.
             return
         if "frame_id" in metadata and compat.is_in_plain_export():
             metadata = compat.without_compile_id(metadata)
-        if self._passes and _is_a_passes_own(metadata):
+        if self._passes and _is_from_a_pass(metadata):
             return
         with self.reporting():
-            self.heard += 1
+            self.event_count += 1
             # Not before now: torch's idle handler takes itself off the logger as it gets a
             # process's first record, and the next handler then misses that record.
             if not self._knows_files:
@@ -154,14 +229,14 @@ class TraceListener(Listener):
         self._capture.forget()
 
     def _export(self, call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
-        heard = self._builder.export_began()
+        mark = self._builder.export_began()
         try:
             call()
         except Exception:
-            self.heard += 1
-            self._builder.export_failed(heard)
+            self.event_count += 1
+            self._builder.export_failed(mark)
         else:
-            self._builder.export_ended(heard)
+            self._builder.export_ended(mark)
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -175,9 +250,9 @@ class TraceListener(Listener):
                 stack.enter_context(self._passes.listening())
             stack.enter_context(self._scheduler.listening())
             stack.callback(self._capture.forget)
-            stack.enter_context(overhear(compat.PRINT, self, self._capture.printed))
-            stack.enter_context(surround(compat.EXPORT, self, self._export))
-            stack.enter_context(tap(compat.TRACE_LOGGER, self._hear, as_it_is=True))
+            stack.enter_context(after_call(patched.PRINT_GRAPH, self, self._capture.printed))
+            stack.enter_context(around_call(patched.EXPORT, self, self._export))
+            stack.enter_context(on_log(compat.TRACE_LOGGER, self._on_record))
             yield
 
     def extend(self, contents: Contents) -> Contents:
@@ -193,9 +268,24 @@ def _paths_with(kind: str, trace: Contents) -> list[tuple[str, ...]]:
     ]
 
 
+def replay(contents: Contents, entries: Sequence[ListenerEntry]) -> Contents:
+    """Add the compiles that a journal holds to the stages that it holds."""
+    builder = TraceBuilder()
+    graphs: list[LoggedGraph] = []
+    builder.on_graph = lambda compile, logged, text: graphs.append(logged)
+    for entry in entries:
+        if entry.kind == _RECORD:
+            builder.add(json.loads(entry.text), None if entry.data is None else entry.data.decode())
+        elif entry.kind == _STEP and entry.data:
+            graph = unpacked(entry.data)
+            assert graph.made_by is not None
+            graphs[int(entry.text)].steps.append(InductorPass(graph, graph.made_by, graph.seconds))
+    return with_compiles(contents, builder)
+
+
 def with_compiles(contents: Contents, builder: TraceBuilder) -> Contents:
-    """Put the compiles that were heard after a recorder's own stages."""
-    trace = builder.contents(lambda compile: not contents.graphs or _adds(compile))
+    """Put the compiles that were recorded after a recorder's own stages."""
+    trace = builder.contents(lambda compile: not contents.graphs or _is_more_than_export(compile))
     hits = _paths_with("cache hit", trace)
     if hits:
         trace.warnings.append(_CACHED.format(", ".join(map(" ".join, hits))))

@@ -12,33 +12,6 @@ from importlib import metadata
 from typing import Any
 
 from ..model.errors import FxvizError, one_line
-from ..recording.patching import Method
-
-PROGRAM = "executorch.exir.program._program"
-# The lowering calls in that module, as (class, function). The class is "" for a plain function.
-PHASES = (
-    ("", "to_edge"),
-    ("", "to_edge_transform_and_lower"),
-    ("EdgeProgramManager", "transform"),
-    ("EdgeProgramManager", "to_executorch"),
-)
-_PASSES = "executorch.exir.passes"
-# The passes that are plain functions of a program, which no manager runs.
-PLAIN_PASSES = (
-    (f"{_PASSES}.remove_unused_parameters_pass", "remove_unused_parameters_pass"),
-    (f"{_PASSES}.convert_constant_dim_order_pass", "convert_constant_dim_order_pass"),
-    (f"{_PASSES}.constant_prop_pass", "constant_prop_pass"),
-    (f"{_PASSES}.quant_fusion_pass", "quant_fusion_and_const_prop_pass"),
-    (f"{_PASSES}.reinplace", "reinplace_pass"),
-    (f"{_PASSES}.weights_to_outputs_pass", "weights_to_outputs_pass"),
-    (f"{_PASSES}.insert_write_back_for_buffers_pass", "insert_write_back_for_buffers_pass"),
-    (PROGRAM, "_restore_transformed_ops_to_aten_ops"),
-    (PROGRAM, "lift_constant_tensor_pass"),
-    (PROGRAM, "unsafe_remove_auto_functionalized_pass"),
-)
-# Keeps the ops that a partitioner asks for from being decomposed. Its second argument is the
-# program.
-PRESERVE_OPS = "_replace_aten_ops_with_transformed_ops"
 
 
 def undecorated(function: Any) -> Any:
@@ -96,27 +69,6 @@ def importing(work: str) -> Iterator[None]:
             f"of ExecuTorch is built for one release of torch. Run: pip install {TESTED}"
         ) from error
 
-
-_UTILS = "executorch.exir.backend.utils"
-_VULKAN = "executorch.backends.vulkan.partitioner.vulkan_partitioner"
-_CORE_ML = "executorch.backends.apple.coreml.partition.coreml_partitioner"
-_QUALCOMM = "executorch.backends.qualcomm.partition.qnn_partitioner"
-
-PARTITION = Method("executorch.exir.backend.partitioner", "Partitioner", "__call__")
-XNNPACK_WHY = Method(_UTILS, "WhyNoPartition", "__call__")
-ARM_REJECT = Method(_UTILS, "WhyNoPartitionReporter", "report_reject")
-VULKAN_SKIP = Method(_VULKAN, "VulkanSupportedOperators", "log_skip")
-# Core ML and Qualcomm log a reason without the node, so the node comes from `is_node_supported`.
-CORE_ML_SAYS = Method(_CORE_ML, "_OperatorsSupportedForCoreMLBackend", "log_once")
-CORE_ML_ASKED = CORE_ML_SAYS._replace(name="is_node_supported")
-QUALCOMM_SAYS = Method(_QUALCOMM, "logger", "info")
-QUALCOMM_WARNS = QUALCOMM_SAYS._replace(name="warning")
-QUALCOMM_ASKED = Method(_QUALCOMM, "QnnOperatorSupport", "is_node_supported")
-
-# If a pass reports no change, the first manager discards the module that it returned. The second
-# keeps it.
-DROPPING_MANAGER = Method("executorch.exir.pass_manager", "ExportedProgramPassManager", "__call__")
-KEEPING_MANAGER = Method("torch.fx.passes.infra.pass_manager", "PassManager", "__call__")
 
 # The module that holds ALL_PARTITIONER_CONFIGS.
 XNNPACK_RULES = "executorch.backends.xnnpack.partition.config"

@@ -1,10 +1,10 @@
-"""Listens for what ExecuTorch's partitioners are offered, and for why they refuse a node.
+"""Records which nodes ExecuTorch's partitioners are offered, and why they refuse one.
 
-`hearing` overhears the methods that `compat` names, so the state of logging does not matter.
-`reasons` finds each offered node again in a later stage, and puts its refusal into words.
+`ReasonListener` patches the calls by which each backend gives a reason, so the state of logging
+does not matter. `explain` finds each offered node again in a later stage, and gives it its reason.
 
 A partitioner sees a copy of the program, and later passes retrace it. A node is therefore known by
-its *mark*, its name and its `from_node` chain, which a copy keeps and a retrace adds to.
+a key made of its name and its `from_node` chain, which a copy keeps and a retrace adds to.
 """
 
 from __future__ import annotations
@@ -23,8 +23,9 @@ from ..model.graph import Graph, Node
 from ..model.parts import Overlay
 from ..model.released import Releaser, id_of
 from ..ops.backends import PER_OP_MODE, backend_name, is_operator
+from ..recording import patched
 from ..recording.listener import Listener
-from ..recording.patching import overhear
+from ..recording.patching import after_call
 from . import compat
 
 NO_RULE = "no rule"
@@ -50,21 +51,21 @@ class Offer:
         # The lowered program is made of this graph.
         self.graph = result.tagged_exported_program.graph
         rules = getattr(partitioner, "target_partitioner_configs", None)
-        # By each node's mark, what is to be said of it if the partitioner says nothing.
+        # By each node's key, its reason if the partitioner gives none.
         self.nodes: dict[Hashable, str] = {}
-        # The marks of the nodes that it took, if it never merges two matches.
+        # The keys of the nodes that it took, if it never merges two matches.
         self.unmerged: set[Hashable] = set()
         is_per_op = getattr(partitioner, "per_op_mode", False)
         for module in result.tagged_exported_program.graph_module.modules():
             for node in module.graph.nodes if hasattr(module, "graph") else ():
                 if node.op == "call_function":
                     op = getattr(node.target, "__name__", "").split(".")[-2:]
-                    self.nodes[_live_mark(node)] = _unsaid(self.backend, ".".join(op), rules)
+                    self.nodes[_live_key(node)] = _default_reason(self.backend, ".".join(op), rules)
                     if is_per_op and node.meta.get("delegation_tag") in result.partition_tags:
-                        self.unmerged.add(_live_mark(node))
+                        self.unmerged.add(_live_key(node))
 
 
-def _unsaid(backend: str, op: str, rules: Any) -> str:
+def _default_reason(backend: str, op: str, rules: Any) -> str:
     if rules is None or op in rules:
         return _SILENT
     return _LEFT_OUT if backend == _XNNPACK and op in _xnnpack_rules() else NO_RULE
@@ -75,12 +76,12 @@ def _xnnpack_rules() -> list[str]:
     return [str(config.target_name) for config in configs]
 
 
-def _mark(name: str, from_node: Any) -> tuple[str, tuple[tuple[int, str], ...]]:
+def _node_key(name: str, from_node: Any) -> tuple[str, tuple[tuple[int, str], ...]]:
     return name, tuple((source.graph_id, source.name) for source in ancestors(from_node or ()))
 
 
-def _live_mark(node: Any) -> Hashable:
-    return _mark(node.name, node.meta.get("from_node"))
+def _live_key(node: Any) -> Hashable:
+    return _node_key(node.name, node.meta.get("from_node"))
 
 
 def _from_node(node: Node) -> Any:
@@ -89,58 +90,58 @@ def _from_node(node: Node) -> Any:
     return snapshot.calls[node.id].from_node
 
 
-def _marks(node: Node) -> list[tuple[str, tuple[tuple[int, str], ...]]]:
-    """The node's own, and then those that it had before each retrace."""
-    earlier = (_mark(source.name, source.from_node) for source in ancestors(_from_node(node)))
-    return [_mark(node.name, _from_node(node)), *earlier]
+def _node_keys(node: Node) -> list[tuple[str, tuple[tuple[int, str], ...]]]:
+    """List a node's key, and then the keys that it had before each retrace."""
+    earlier = (_node_key(source.name, source.from_node) for source in ancestors(_from_node(node)))
+    return [_node_key(node.name, _from_node(node)), *earlier]
 
 
 def offers_of(graph: Graph, offers: Sequence[Offer]) -> list[Offer]:
-    """The runs that this stage is a result of."""
+    """List the partitioner runs that this stage is a result of."""
     if not offers:
         return []
     nodes = [node for node in graph.nodes if is_operator(node)]
-    marks = {mark for node in nodes for mark in _marks(node) if mark[1]}
+    keys = {key for node in nodes for key in _node_keys(node) if key[1]}
     graphs = {id(node.live.graph) for node in graph.nodes}
-    graphs |= {graph_id for _, chain in marks for graph_id, _ in chain}
+    graphs |= {graph_id for _, chain in keys for graph_id, _ in chain}
     made = [offer for offer in offers if id_of(offer.graph) in graphs]
-    # The program that was offered has the same marks as the result, and is not lowered.
+    # The program that was offered has the same keys as the result, and is not lowered.
     if not made and not any(node.status for node in graph.by_id.values()):
         return []
     backends = {node.backend for node in graph.by_id.values()}
-    seen = (each for each in offers if each in made or not marks.isdisjoint(each.nodes))
+    seen = (each for each in offers if each in made or not keys.isdisjoint(each.nodes))
     return [offer for offer in seen if not offer.took_any or offer.backend in backends]
 
 
 def explain(graph: Graph, offers: Sequence[Offer], refusals: Sequence[PartitionerRefusal]) -> None:
-    """Gives each fallback a reason from each backend that was offered it."""
+    """Give each fallback a reason from each backend that was offered it."""
     from ..fx.partitions import mark_fallbacks
 
     mark_fallbacks(graph.by_id.values())  # The partitioners may have taken nothing.
-    _mark_unmerged(graph, {mark for offer in offers for mark in offer.unmerged})
+    _mark_unmerged(graph, {key for offer in offers for key in offer.unmerged})
     index = _indexed(refusals)
     for node in graph.by_id.values():
         if node.status == "fallback" and node.reason is None:
-            marks, unsaid = _marks(node), defaultdict(set)
+            keys, default = _node_keys(node), defaultdict(set)
             for offer in offers:
-                if mark := next((mark for mark in marks if mark in offer.nodes), None):
-                    unsaid[offer.backend].add(offer.nodes[mark])
+                if key := next((key for key in keys if key in offer.nodes), None):
+                    default[offer.backend].add(offer.nodes[key])
             reasons = (
                 _reason(backend, node, index, min(texts, key=[_SILENT, _LEFT_OUT, NO_RULE].index))
-                for backend, texts in sorted(unsaid.items())
+                for backend, texts in sorted(default.items())
             )
             node.reason = " ".join(reasons) or None
 
 
-def _mark_unmerged(graph: Graph, marks: set[Hashable]) -> None:
+def _mark_unmerged(graph: Graph, keys: set[Hashable]) -> None:
     """Keep which ops were taken in `per_op_mode`, which a lowered program does not say."""
-    taken = (node for node in graph.by_id.values() if marks and node.status == "delegated")
-    if ids := [node.id for node in taken if not marks.isdisjoint(_marks(node))]:
+    taken = (node for node in graph.by_id.values() if keys and node.status == "delegated")
+    if ids := [node.id for node in taken if not keys.isdisjoint(_node_keys(node))]:
         graph.overlays[PER_OP_MODE] = Overlay(PER_OP_MODE, dict.fromkeys(ids, 1))
 
 
-def explain_unheard(graph: Graph, refusals: Sequence[PartitionerRefusal]) -> None:
-    """For a stage whose partitioner ran before the recorder opened, or was not called as usual."""
+def explain_unrecorded(graph: Graph, refusals: Sequence[PartitionerRefusal]) -> None:
+    """Give reasons where the partitioner ran before the recorder opened, or was not called."""
     nodes = graph.by_id.values()
     backends = {
         n.backend
@@ -170,20 +171,20 @@ def _stem(op: str) -> str:
 def _indexed(refusals: Iterable[PartitionerRefusal]) -> dict[Hashable, list[PartitionerRefusal]]:
     index: dict[Hashable, list[PartitionerRefusal]] = defaultdict(list)
     for refusal in refusals:
-        index[refusal.backend, _live_mark(refusal.node)].append(refusal)
+        index[refusal.backend, _live_key(refusal.node)].append(refusal)
         index[refusal.backend, id_of(refusal.node.graph), refusal.node.name].append(refusal)
     return index
 
 
 def _reason(
-    backend: str, node: Node, index: dict[Hashable, list[PartitionerRefusal]], unsaid: str
+    backend: str, node: Node, index: dict[Hashable, list[PartitionerRefusal]], default: str
 ) -> str:
     name = backend_name(backend)
-    keys: list[Hashable] = [(backend, mark) for mark in _marks(node)]
+    keys: list[Hashable] = [(backend, key) for key in _node_keys(node)]
     keys += [(backend, source.graph_id, source.name) for source in ancestors(_from_node(node))]
     found = [refusal for key in keys for refusal in index.get(key, ())]
     own = [r for r in found if _op_name(r.node.target) == _stem(node.target.partition(".")[2])]
-    texts = list(dict.fromkeys(refusal.reason.rstrip(". ") for refusal in own)) or [unsaid]
+    texts = list(dict.fromkeys(refusal.reason.rstrip(". ") for refusal in own)) or [default]
     text = f"{name}: {'; '.join(texts)}."
     if texts == [NO_RULE]:
         text = f"{name} has no rule for this operator."
@@ -195,11 +196,11 @@ def _reason(
     target = target if target.count(".") > 1 else first.node.target
     why = "it has no rule for it" if first.reason == NO_RULE else first.reason.rstrip(". ")
     refused = f"{name} refused {target}, which this op came from: {why}."
-    return refused if unsaid == _SILENT else f"{text} {refused}"
+    return refused if default == _SILENT else f"{text} {refused}"
 
 
 def _op_name(target: Any) -> str:
-    """Such as `add`. An Edge operator's name has a namespace, and an ATen operator's has none."""
+    """Return the bare name, such as `add`, of an Edge or an ATen operator."""
     return str(getattr(target, "__name__", target)).split(".")[-2:][0]
 
 
@@ -230,43 +231,43 @@ def _core_ml_reason(message: str, node: Any) -> str | None:
 
 
 class ReasonListener(Listener):
-    gives = "reasons for fallbacks"
+    provides = "reasons for fallbacks"
 
     def __init__(self) -> None:
         super().__init__()
-        # What has been heard, and has not yet been found in a stage.
+        # What has been collected, and has not yet been found in a stage.
         self._refusals: list[PartitionerRefusal] = []
         self._offers: list[Offer] = []
         # By each method's path, what was found in it last. Later stages of that lowering need it.
         self._found: dict[tuple[str, ...], tuple[list[Offer], list[PartitionerRefusal]]] = {}
         # The paths whose findings still hold live graphs.
         self._held: set[tuple[str, ...]] = set()
-        self._said: list[str] = []
+        self._messages: list[str] = []
         # The nodes that Qualcomm's check accepted, until its partitioner returns.
         self._accepted: list[Any] = []
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        ears: dict[Any, Any] = {
-            compat.PARTITION: self._partitioned,
-            compat.XNNPACK_WHY: self._xnnpack,
-            compat.ARM_REJECT: self._arm,
-            compat.VULKAN_SKIP: self._vulkan,
-            compat.CORE_ML_SAYS: lambda _, support, msg: self._said.append(msg),
-            compat.CORE_ML_ASKED: self._core_ml,
-            compat.QUALCOMM_SAYS: self._logged,
-            compat.QUALCOMM_WARNS: self._logged,
-            compat.QUALCOMM_ASKED: self._qualcomm,
+        callbacks: dict[Any, Any] = {
+            patched.PARTITION: self._partitioned,
+            patched.XNNPACK_REASON: self._xnnpack,
+            patched.ARM_REASON: self._arm,
+            patched.VULKAN_REASON: self._vulkan,
+            patched.CORE_ML_LOG: lambda _, support, msg: self._messages.append(msg),
+            patched.CORE_ML_CHECK: self._core_ml,
+            patched.QUALCOMM_INFO: self._logged,
+            patched.QUALCOMM_WARNING: self._logged,
+            patched.QUALCOMM_CHECK: self._qualcomm,
         }
         with contextlib.ExitStack() as stack:
-            for method, hear in ears.items():
-                stack.enter_context(overhear(method, self, hear))
+            for target, callback in callbacks.items():
+                stack.enter_context(after_call(target, self, callback))
             yield
 
     def _partitioned(self, result: Any, partitioner: Any, *_: Any, **__: Any) -> None:
         offer = Offer(partitioner, result)
         self._offers.append(offer)
-        self._said.clear()
+        self._messages.clear()
         accepted, self._accepted = self._accepted, []
         self._refusals += [
             PartitionerRefusal("QnnBackend", node, _QUALCOMM_DROPPED)
@@ -288,21 +289,21 @@ class ReasonListener(Listener):
         self._refusals.append(PartitionerRefusal("VulkanBackend", node, reason))
 
     def _core_ml(self, supported: bool, support: Any, submodules: Any, node: Any) -> None:
-        said, self._said = self._said, []
-        reasons = filter(None, (_core_ml_reason(message, node) for message in said))
+        messages, self._messages = self._messages, []
+        reasons = filter(None, (_core_ml_reason(message, node) for message in messages))
         if not supported and (reason := next(reasons, None)):
             self._refusals.append(PartitionerRefusal("CoreMLBackend", node, reason))
 
     def _logged(self, _: None, msg: Any, *args: Any, **kwargs: Any) -> None:
-        self._said.append(str(msg))
+        self._messages.append(str(msg))
 
     def _qualcomm(self, supported: bool, support: Any, submodules: Any, node: Any) -> None:
-        said, self._said = self._said, []
+        messages, self._messages = self._messages, []
         if supported:
             self._accepted.append(node)
         elif node.op == "call_function":
             about = f"{getattr(node.target, '__name__', '')} | "
-            words = next((text.partition(about)[2] for text in said[::-1] if about in text), "")
+            words = next((text.partition(about)[2] for text in messages[::-1] if about in text), "")
             reason = _QUALCOMM_WORDS.get(words, words.removeprefix("Skipped: "))
             self._refusals.append(PartitionerRefusal("QnnBackend", node, reason))
 
@@ -312,15 +313,15 @@ class ReasonListener(Listener):
             if offers := offers_of(graph, self._offers):
                 # Where each pass is a stage, a second partitioner goes on from the first's result.
                 goes_on = graph.made_by and any(map(is_lowered, earlier))
-                old, said = self._found.get(graph.path, ([], [])) if goes_on else ([], [])
-                self._found[graph.path] = old + offers, said + self._refusals
+                old, messages = self._found.get(graph.path, ([], [])) if goes_on else ([], [])
+                self._found[graph.path] = old + offers, messages + self._refusals
                 self._held.add(graph.path)
                 used += offers
             offers, refusals = self._found.get(graph.path, ([], []))
             if offers := offers_of(graph, offers):
                 explain(graph, offers, refusals)
             elif not any(map(is_lowered, earlier)):
-                explain_unheard(graph, self._refusals)
+                explain_unrecorded(graph, self._refusals)
         self._offers = [offer for offer in self._offers if offer not in used]
         if used and not self._offers:
             self._refusals = []
@@ -336,12 +337,13 @@ class ReasonListener(Listener):
         self._held.clear()
 
     def drops_unmodified(self) -> bool:
-        managers = {}
-        for method in (compat.DROPPING_MANAGER, compat.KEEPING_MANAGER):
-            if owner := getattr(sys.modules.get(method.module), method.owner, None):
-                managers[inspect.unwrap(getattr(owner, method.name)).__code__] = method
+        managers = {
+            inspect.unwrap(call).__code__: target
+            for target in (patched.PROGRAM_MANAGER, patched.FX_MANAGER)
+            if (call := target.find())
+        }
         # A pass is not told who calls it, and a list of passes is wrapped before it has a manager.
         frame = inspect.currentframe()
         while frame and frame.f_code not in managers:
             frame = frame.f_back
-        return frame is not None and managers[frame.f_code] == compat.DROPPING_MANAGER
+        return frame is not None and managers[frame.f_code] == patched.PROGRAM_MANAGER

@@ -181,16 +181,5 @@ def settle_order(manager: Any) -> None:
         (getattr(manager, "solve_constraints", None) or manager.validate)()
 
 
-_PT2E = "torchao.quantization.pt2e"
-# The steps of preparing and converting that are plain functions. Each is given the module first.
-PT2E_STEPS = (
-    (f"{_PT2E}.utils", "_fuse_conv_bn_"),
-    (f"{_PT2E}.utils", "_fuse_linear_bn_"),
-    (f"{_PT2E}.qat_utils", "_fuse_conv_bn_qat"),
-    (f"{_PT2E}.qat_utils", "_fold_conv_bn_qat"),
-    (f"{_PT2E}.convert", "_convert_to_reference_decomposed_fx"),
-    (f"{_PT2E}.constant_fold", "constant_fold"),
-    (f"{_PT2E}.reference_representation_rewrite", "reference_representation_rewrite"),
-)
 # The passes that run under these modules are a compile's, which has a listener of its own.
 COMPILERS = r"torch\._(inductor|functorch)\."

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from ..model.bulk import in_bulk
 from ..model.change import Change
@@ -19,20 +18,12 @@ from .outcome import is_lowered
 # Gives a change and its warnings for two graphs that the general matcher cannot link.
 SpecialLinker = Callable[[Graph, Graph], tuple[Change, list[str]] | None]
 
-# Each step looks at all of `Pipeline.latest`, so the methods past this many are set aside.
-_MOST_LATEST = 16
-_MOST_PER_KEY = 8
-
 
 def closest_by_ancestry(graph: Graph, others: Sequence[Graph]) -> Graph | None:
     """Return the first of `others` that shares the most ancestors with `graph`, if any does."""
     own = _ancestry(graph) if others else set()
     shared = [len(own & _ancestry(other)) for other in others] if own else []
     return others[shared.index(max(shared))] if any(shared) else None
-
-
-def has_ancestors(graph: Graph) -> bool:
-    return bool(graph.snapshot and any(call.from_node for call in graph.snapshot.calls.values()))
 
 
 def _ancestry(graph: Graph) -> set[tuple[int, str]]:
@@ -45,29 +36,6 @@ def _ancestry(graph: Graph) -> set[tuple[int, str]]:
     return found
 
 
-class _IdleMethods:
-    """Holds the last stages of methods that no recent pass touched, by path and graph id."""
-
-    def __init__(self) -> None:
-        self.graphs: dict[Graph, None] = {}
-        self._by_key: dict[Hashable, deque[Graph]] = defaultdict(
-            lambda: deque(maxlen=_MOST_PER_KEY)
-        )
-
-    def put(self, graph: Graph) -> None:
-        self.graphs[graph] = None
-        own = {("own", id(getattr(node.live, "graph", node))) for node in graph.nodes[:1]}
-        for key in {graph.path, *own, *(graph_id for graph_id, _ in _ancestry(graph))}:
-            if graph not in self._by_key[key]:
-                self._by_key[key].append(graph)
-
-    def take(self, keys: Iterable[Hashable]) -> list[Graph]:
-        found = {g: None for key in keys for g in self._by_key.get(key, ()) if g in self.graphs}
-        for graph in found:
-            del self.graphs[graph]
-        return list(found)
-
-
 class Pipeline(Contents):
     """Each stage's graphs are linked to those of the stage before that have the same path."""
 
@@ -75,13 +43,10 @@ class Pipeline(Contents):
         super().__init__([])
         self.special = special
         self.latest: list[Graph] = []
-        self._idle = _IdleMethods()
         # The name of the first stage of the last source, if that was a pipeline itself.
         self._start: str | None = None
         # Each name that is taken, with the last number that was put after it.
         self._names: dict[str, int] = {}
-        # How many stages each path was given.
-        self.stage_counts: Counter[tuple[str, ...]] = Counter()
 
     def copy(self) -> Pipeline:
         copy = Pipeline(self.special)
@@ -90,21 +55,6 @@ class Pipeline(Contents):
         copy._names = dict(self._names)
         return copy
 
-    @property
-    def method_count(self) -> int:
-        return len(self.latest) + len(self._idle.graphs)
-
-    def recall(self, path: tuple[str, ...], live: object) -> None:
-        """Bring back into `latest` the stage on this path, or the one read from this live graph."""
-        self.latest = self.latest + self._idle.take([path, ("own", id(live))])
-
-    def recall_ancestors(self, graphs: Iterable[Graph]) -> None:
-        """Bring back into `latest` the stages that these graphs may have come from."""
-        for graph in graphs if self._idle.graphs else ():
-            ids = sorted({graph_id for graph_id, _ in _ancestry(graph)})
-            keys = [graph.path, *(("own", each) for each in ids), *ids]
-            self.latest = self.latest + self._idle.take(keys)
-
     def _take(self, graph: Graph, wanted: str) -> None:
         """Append a graph as `wanted`, or as `wanted (2)` and so on if that name is taken."""
         name = wanted
@@ -112,7 +62,6 @@ class Pipeline(Contents):
             self._names[wanted] += 1
             name = f"{wanted} ({self._names[wanted]})"
         graph.name, self._names[name] = name, 1
-        self.stage_counts[graph.path] += 1
         self.graphs.append(graph)
 
     @property
@@ -157,27 +106,7 @@ class Pipeline(Contents):
         superseded = {id(change.before) for change in stage.changes}
         # One trace is compared with another from the top of each compile.
         leaves = [graph for graph in stage.graphs if id(graph) not in superseded]
-        self.latest, self._idle = firsts if stage.outline or ends else leaves, _IdleMethods()
-
-    @in_bulk()
-    def advance(
-        self,
-        name: str,
-        stage: Contents,
-        path: tuple[str, ...],
-        link: Callable[[Graph, Graph], Change],
-    ) -> None:
-        """Add a stage of one graph to the method at `path`, and leave the other methods alone."""
-        (graph,) = stage.graphs
-        graph.path, before, idle = path, self.latest, self._idle
-        self.latest = [old for old in before if old.path == path]
-        several = len(before) > len(self.latest)
-        self.add(f"{name}: {path[-1]}" if several else name, stage, link)
-        latest = list(({old.path: old for old in before} | {path: graph}).values())
-        for old in latest[:-_MOST_LATEST]:
-            if old is not graph:
-                idle.put(old)
-        self.latest, self._idle = [each for each in latest if each not in idle.graphs], idle
+        self.latest = firsts if stage.outline or ends else leaves
 
     def branch(
         self,

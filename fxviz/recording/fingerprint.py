@@ -1,7 +1,7 @@
 """The fingerprint of a live graph: its calls and weights, taken before and after every pass.
 
-Most passes change nothing, though many say that they did, and return a retraced copy. A print tells
-them apart from the rest for a small part of what it costs to read a stage.
+Most passes change nothing, though many say that they did, and return a retraced copy. Comparing two
+fingerprints tells whether a pass changed the graph, for far less than it costs to read a stage.
 
 A pass is given a GraphModule whose weights are placeholders. Only a program says which those are,
 and upstream brings the program up to date later, or edits it in place.
@@ -30,7 +30,7 @@ from ..model.released import Released, Releaser, id_of, resolved
 
 
 def frozen_program(module: fx.GraphModule, programs: Sequence[Any]) -> Any:
-    """A program of this module that later passes leave alone. None if none of `programs` fits."""
+    """Make a program of a module, safe from later passes. Return None if no signature fits."""
     names = [node.name for node in module.graph.find_nodes(op="placeholder")]
     signatures = [program.graph_signature for program in programs]
     inputs = _input_specs(names, signatures)
@@ -80,7 +80,7 @@ class ReleasedProgram:
 
 
 def _input_specs(names: list[str], signatures: Sequence[Any]) -> list[Any] | None:
-    """By name or, after a retrace that renamed them, by position."""
+    """Find the inputs' specs by name or, after a retrace that renamed them, by position."""
     known = {spec.arg.name: spec for each in reversed(signatures) for spec in each.input_specs}
     if signatures and all(name in known for name in names):
         return [known[name] for name in names]
@@ -88,17 +88,17 @@ def _input_specs(names: list[str], signatures: Sequence[Any]) -> list[Any] | Non
 
 
 def _renamed(spec: Any, name: str) -> Any:
-    twin = _shallow(spec)
-    twin.arg = _shallow(spec.arg)
-    twin.arg.name = name
-    return twin
+    clone = _shallow(spec)
+    clone.arg = _shallow(spec.arg)
+    clone.arg.name = name
+    return clone
 
 
 def _shallow(record: Any) -> Any:
-    """`copy.copy` is five times as slow, and this runs for each weight around each pass."""
-    twin = object.__new__(type(record))
-    vars(twin).update(vars(record))
-    return twin
+    """Copy a record five times as fast as `copy.copy`. This runs for each weight and pass."""
+    clone = object.__new__(type(record))
+    vars(clone).update(vars(record))
+    return clone
 
 
 _SCALARS = frozenset({int, bool, str, type(None), torch.dtype, torch.device, torch.memory_format})
@@ -113,12 +113,19 @@ class _Entry(NamedTuple):
     from_node: Any
 
 
-def print_of(source: Any, near: FxFingerprint | None, hint: Any) -> FxFingerprint | None:
+def fingerprint_of(
+    source: Any, near: Fingerprint | None = None, function: Any = None
+) -> Fingerprint | None:
+    """Take the fingerprint of an FX source, or return None for any other source.
+
+    `near` is that of the graph before, and `function` is the pass. Either may hold the program that
+    says which inputs are weights.
+    """
     if not is_fx(source):
         return None
     owner, graph = owning_module(source), getattr(source, "graph", source)
     # A backend's pass may hold the program, and add its new weights to that.
-    held = getattr(hint, "__dict__", {}).values()
+    held = getattr(function, "__dict__", {}).values()
     own = [each for each in (source, *held) if isinstance(each, torch.export.ExportedProgram)]
     programs = own[:1] if own and own[0] is source else own
     if near and near.program:
@@ -128,23 +135,26 @@ def print_of(source: Any, near: FxFingerprint | None, hint: Any) -> FxFingerprin
         programs = []
     program = frozen_program(owner, programs) if programs and owner is not None else None
     with outside_modes():
-        found = FxFingerprint(graph, owner, program, program or source)
+        found = Fingerprint(graph, owner, program, program or source, near)
     found.origin = Released(own[0]) if own else near.origin if near else None
-    for weight in found.weights if _is_users(hint) else ():
+    for weight in found.weights if _is_users(function) else ():
         weight.read_checksum()
     return found
 
 
 def _is_users(function: Any) -> bool:
-    """Whether a pass is not upstream's. Those are too many to read every weight round each."""
+    """Return whether a pass is the user's. Upstream has too many to read the weights for each."""
     module = getattr(getattr(function, "func", function), "__module__", None)
     return function is not None and str(module).partition(".")[0] not in _UPSTREAM
 
 
-class FxFingerprint:
-    """A `Print` of an FX graph and its subgraphs."""
+class Fingerprint:
+    """The calls and weights of an FX graph and its subgraphs at one moment."""
 
-    def __init__(self, graph: fx.Graph, owner: Any, program: Any, source: Any) -> None:
+    def __init__(
+        self, graph: fx.Graph, owner: Any, program: Any, source: Any, near: Fingerprint | None
+    ) -> None:
+        # `source` is what to give a reader.
         self._graph, self.program, self.source = graph, program, source
         self._owner = graph if owner is None else owner
         # The user's own program, of which `program` is a copy.
@@ -153,24 +163,33 @@ class FxFingerprint:
         self.entries: list[_Entry] = []
         self.calls: list[tuple[Any, ...]] = []
         self.weights: list[Weight] = []
+        # By node: its place, its `args` and `kwargs`, and those two as plain values.
+        self._arguments: dict[fx.Node, tuple[Any, ...]] = {}
+        self._reusable = near._arguments if near else {}
         self._add(graph, owner, program)
+        self._reusable = {}
+        # Whether its nodes name others that they were made from.
         self.has_history = any(entry.from_node for entry in self.entries)
 
     @property
     def graph(self) -> Any:
+        """The live graph, or a `Released` once it has been freed."""
         return resolved(self._graph)
 
     @property
     def owner(self) -> Any:
+        """The module that holds the graph, or the graph itself if none does."""
         return resolved(self._owner)
 
     def release(self, release: Releaser) -> None:
+        """Stop holding the live graph and its weights."""
         if isinstance(self._graph, Released):
             return
         self._graph, self._owner, self.source = release(self._graph), release(self._owner), None
         self.program = self.program and ReleasedProgram(self.program)
         self.modules = list(map(release, self.modules))
         self.entries = [_Entry(release.node(live), *rest) for live, *rest in self.entries]
+        self._arguments = {}
         vars(self).pop("_ops", None)
         for weight in self.weights:
             weight.release()
@@ -195,18 +214,26 @@ class FxFingerprint:
             # Comparing a symbolic size would add a guard, and NaN is not equal to itself.
             return kind, id(value) if isinstance(value, torch.Tensor) else repr(value)
 
+        reusable = self._reusable
         for node in graph.nodes:
-            places[node] = (len(places),)
+            place = places[node] = (len(places),)
             self.entries.append(_Entry(node, node.name, node.meta.get("from_node")))
             target: Any = node.target
             if node.op == "placeholder":
                 target = self._held(lifted.get(node.name))
             elif node.op in ("get_attr", "call_module"):
                 target = self._held(fetch(owner, target))
-            self.calls.append((node.op, target, plain(node.args), plain(node.kwargs)))
+            # FX never edits `args` in place, so earlier values hold until a node moves.
+            args, kwargs, known = node.args, node.kwargs, reusable.get(node)
+            if not known or known[0] != place:
+                reusable, known = {}, None
+            if not known or known[1] is not args or known[2] is not kwargs:
+                known = place, args, kwargs, (plain(args), plain(kwargs))
+            self._arguments[node] = known
+            self.calls.append((node.op, target, known[3]))
 
     def _held(self, value: Any) -> Any:
-        """Notes the weights and the bodies behind a node, and gives what else it stands for."""
+        """Add the weights and subgraphs behind a node, and return anything else to compare."""
         if isinstance(value, torch.Tensor):
             if not torch.nn.parameter.is_lazy(value):
                 self.weights.append(Weight.of(value))
@@ -222,7 +249,12 @@ class FxFingerprint:
             return [(type(module), _settings(module)) for module in value.modules()]
         return None
 
-    def same(self, other: FxFingerprint) -> bool:
+    def same_nodes(self, other: Fingerprint) -> bool:
+        """Return whether both have the very same node objects, with the same names."""
+        return [each[:2] for each in self.entries] == [each[:2] for each in other.entries]
+
+    def same(self, other: Fingerprint) -> bool:
+        """Return whether both make the same calls with the same weights, whatever the names."""
         return (
             self.calls == other.calls
             and len(self.weights) == len(other.weights)
@@ -234,8 +266,8 @@ class FxFingerprint:
         return [entry for entry in self.entries if entry.live.op.startswith("call")]
 
     @cached_property
-    def _marks(self) -> set[Hashable]:
-        """What a copy of a node has in common with it."""
+    def _op_keys(self) -> set[tuple[str, Hashable]]:
+        """Each op's name and origin, which a copy of the op has too."""
         return {
             (name, _key(origins[0]) if origins else live.meta.get("stack_trace"))
             for live, name, origins in self._ops
@@ -253,34 +285,42 @@ class FxFingerprint:
         return [list(map(_key, ancestors(origins))) for origins in sample]
 
     @cached_property
-    def _firsts(self) -> set[tuple[int, str]]:
-        firsts = set()
+    def _oldest_origins(self) -> set[tuple[int, str]]:
+        oldest = set()
         for _, _, origins in self._ops:
             while origins and origins[0].from_node:
                 origins = origins[0].from_node
-            firsts |= {_key(origins[0])} if origins else set()
-        return firsts
+            oldest |= {_key(origins[0])} if origins else set()
+        return oldest
 
-    def clues_left(self) -> Iterator[Hashable]:
+    def index_keys(self) -> Iterator[Hashable]:
+        """Yield keys, at least one of which is among the `search_keys` of any related graph."""
         yield from {("graph", graph_id) for graph_id, _ in self._keys}
-        yield from {("first", graph_id) for graph_id, _ in self._firsts}
-        yield from self._clues_of_copies()
+        yield from {("first", graph_id) for graph_id, _ in self._oldest_origins}
+        yield from self._keys_of_copies()
 
-    def clues_sought(self) -> Iterator[Hashable]:
+    def search_keys(self) -> Iterator[Hashable]:
         yield from {("graph", graph_id) for chain in self._chains for graph_id, _ in chain}
         yield from {("first", chain[-1][0]) for chain in self._chains}
-        yield from self._clues_of_copies()
+        yield from self._keys_of_copies()
 
-    def _clues_of_copies(self) -> Iterator[Hashable]:
-        yield from self._marks
+    def _keys_of_copies(self) -> Iterator[Hashable]:
+        yield from self._op_keys
         if not self.has_history:
             for weight in self.weights:
                 yield from [("weight", weight.digest), weight.place] if weight.is_real else ()
 
-    def kinship(self, earlier: FxFingerprint) -> float:
-        """A copy is nearest, then what was traced from it, and then what has an ancestor of its."""
-        shared = len(self._marks & earlier._marks) / max(len(self._marks), 1)
-        # The id() in a freed graph's marks may be that of a graph of another model by now.
+    def closeness(self, earlier: Fingerprint) -> float:
+        """Score how closely this graph is related to an earlier one. Zero means not at all.
+
+        A copy scores highest, then a graph traced from it, then one with a common ancestor.
+        """
+        common = self._op_keys & earlier._op_keys
+        # Ops with no origin look alike in any two models of one class, so they cannot decide alone.
+        if self._chains and not any(isinstance(origin, tuple) for _, origin in common):
+            common = set()
+        shared = len(common) / max(len(self._op_keys), 1)
+        # The id() in a freed graph's op keys may be that of a graph of another model by now.
         if shared and isinstance(earlier.graph, Released) and not self._shares_weights(earlier):
             shared = 0
         if shared and self.has_history and earlier.has_history:
@@ -293,9 +333,9 @@ class FxFingerprint:
         ]
         if depths:
             return 0.5 + 0.5 / (1 + min(depths))
-        return 0.1 if any(chain[-1] in earlier._firsts for chain in self._chains) else 0.0
+        return 0.1 if any(chain[-1] in earlier._oldest_origins for chain in self._chains) else 0.0
 
-    def _shares_weights(self, other: FxFingerprint) -> bool:
+    def _shares_weights(self, other: Fingerprint) -> bool:
         mine, theirs = ([w for w in each.weights if w.is_real] for each in (self, other))
         places = {weight.place for weight in theirs}
         if not mine or not theirs or any(weight.place in places for weight in mine):
@@ -303,21 +343,22 @@ class FxFingerprint:
         largest = max(mine, key=lambda weight: weight.tensor.numel())
         return any(map(largest.equals, theirs))
 
-    def stand_in(self, stage: Graph, base: FxFingerprint) -> Graph:
+    def with_live_nodes(self, stage: Graph, base: Fingerprint) -> Graph:
+        """Return the stage that was read from `base`, with this graph's nodes as its live ones."""
         if self is base and not isinstance(self._graph, Released):
             return stage
         now = {old.live: new for old, new in zip(base.entries, self.entries, strict=True)}
-        twin = copy_graph(stage)
-        twin.snapshot = snapshot = copy.copy(snapshot_of(stage))
+        clone = copy_graph(stage)
+        clone.snapshot = snapshot = copy.copy(snapshot_of(stage))
         snapshot.calls = calls = dict(snapshot.calls)
-        for node in twin.walk():
+        for node in clone.walk():
             if (entry := now.get(node.live)) and node.id in calls:
                 node.live, node.name = resolved(entry.live), entry.name
                 calls[node.id] = calls[node.id]._replace(
                     from_node=tuple(entry.from_node or ()),
                     debug_handle=entry.live.meta.get("debug_handle"),
                 )
-        return twin
+        return clone
 
 
 def _key(source: Any) -> tuple[int, str]:

@@ -1,4 +1,4 @@
-"""Finds a graph's kin and a free path without a look at every stage, so recording stays linear."""
+"""Finds related graphs and free paths without a look at every stage, so recording stays linear."""
 
 from __future__ import annotations
 
@@ -6,17 +6,19 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..matching.rewrites import Move
 from ..model.graph import Graph
 from ..model.released import id_of
-from .listener import Fingerprint
+
+if TYPE_CHECKING:
+    from .fingerprint import Fingerprint
 
 Path = tuple[str, ...]
 
-# How many of the latest graphs are tried as kin, for each clue and within one model.
-_PER_CLUE = 8
+# How many of the latest graphs are compared with a new one, for each key and within one model.
+_PER_KEY = 8
 _PER_ROOT = 256
 
 
@@ -25,8 +27,8 @@ class Seen:
     """A live graph, as it was when it was last looked at."""
 
     stage: Graph
-    print: Fingerprint
-    # The print of the graph that the stage was read from. Idle passes may have copied it since.
+    fingerprint: Fingerprint
+    # That of the graph that the stage was read from. Idle passes may have copied it since.
     base: Fingerprint
     # The first stage of its model, or of its partition.
     root: Graph
@@ -37,38 +39,46 @@ class Seen:
 
 
 class SeenGraphs:
-    """The latest `Seen` of each live graph."""
+    """Holds the latest `Seen` of each live graph."""
 
     def __init__(self) -> None:
         self._orders = itertools.count()
         self._by_order: dict[int, Seen] = {}
         self._by_id: dict[int, Seen] = {}
+        self._by_stage: dict[Graph, dict[int, Seen]] = defaultdict(dict)
         self._by_root: dict[Graph, dict[int, Seen]] = defaultdict(dict)
-        self._by_clue: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_PER_CLUE))
-        # Most are replaced by the next pass, so clues are taken only when kin is asked for.
+        self._by_key: dict[Hashable, deque[int]] = defaultdict(lambda: deque(maxlen=_PER_KEY))
+        # Most are replaced by the next pass, so keys are worked out only when they are needed.
         self._unindexed: dict[int, Seen] = {}
         # Those that still hold their live graph.
         self.held: dict[int, Seen] = {}
 
-    def of(self, graph: Any) -> Seen | None:
+    def of(self, source: Any) -> Seen | None:
+        graph = getattr(source, "graph", source)
         seen = self._by_id.get(id(graph))
         # A graph that was released and freed may have left its id() to another.
-        return seen if seen and seen.print.graph is graph else None
+        return seen if seen and seen.fingerprint.graph is graph else None
+
+    def at(self, stage: Graph | None) -> Seen | None:
+        """Return the graph that was last seen at a stage."""
+        return next(reversed(self._by_stage[stage].values()), None) if stage else None
 
     def last(self) -> Seen | None:
         return next(reversed(self._by_order.values()), None)
 
     def add(self, seen: Seen) -> Seen:
-        if earlier := self.of(seen.print.graph):
+        earlier = self.of(seen.fingerprint.graph)
+        # One program may serve two methods.
+        if earlier and earlier.stage.path == seen.stage.path:
             self.remove(earlier)
         seen.order = next(self._orders)
-        self._by_id[id(seen.print.graph)] = seen
+        self._by_id[id(seen.fingerprint.graph)] = seen
         for table in self._tables(seen):
             table[seen.order] = seen
         return seen
 
     def remove(self, seen: Seen) -> None:
-        if self._by_id.get(key := id_of(seen.print.graph)) is seen:
+        if self._by_id.get(key := id_of(seen.fingerprint.graph)) is seen:
             del self._by_id[key]
         for table in self._tables(seen):
             table.pop(seen.order, None)
@@ -79,19 +89,20 @@ class SeenGraphs:
         del self._by_root[root]
 
     def _tables(self, seen: Seen) -> list[dict[int, Seen]]:
-        return [self._by_order, self._by_root[seen.root], self._unindexed, self.held]
+        groups = self._by_stage[seen.stage], self._by_root[seen.root]
+        return [self._by_order, *groups, self._unindexed, self.held]
 
-    def candidates(self, print: Fingerprint, roots: Iterable[Graph] | None) -> list[Seen]:
-        """List the graphs that may be a print's kin, the latest first."""
+    def candidates(self, fingerprint: Fingerprint, roots: Iterable[Graph] | None) -> list[Seen]:
+        """List the graphs that a fingerprint may be related to, the latest first."""
         if roots is not None:
             latest = (reversed(self._by_root.get(root, {})) for root in set(roots))
             orders = {order for each in latest for order in itertools.islice(each, _PER_ROOT)}
         else:
             for seen in self._unindexed.values():
-                for clue in seen.print.clues_left():
-                    self._by_clue[clue].append(seen.order)
+                for key in seen.fingerprint.index_keys():
+                    self._by_key[key].append(seen.order)
             self._unindexed.clear()
-            orders = {n for clue in print.clues_sought() for n in self._by_clue.get(clue, ())}
+            orders = {n for key in fingerprint.search_keys() for n in self._by_key.get(key, ())}
         return [self._by_order[n] for n in sorted(orders, reverse=True) if n in self._by_order]
 
 
@@ -111,9 +122,9 @@ class Paths:
             self._places[graph] = len(self._places)
             self._stages[graph.path].append(graph)
 
-    def last(self, path: Path) -> Graph:
+    def stages(self, path: Path) -> list[Graph]:
         self._catch_up()
-        return self._stages[path][-1]
+        return self._stages[path]
 
     def free(self, methods: Sequence[str]) -> list[Path]:
         """Give the paths of these methods in the first model that has none of them."""

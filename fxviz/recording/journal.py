@@ -1,7 +1,7 @@
 """A file to which a recorder adds each thing as it happens, so that a crash loses none of it.
 
 Each line is one entry in JSON, and nothing is written twice. Another process reads the journal
-after the recorded one has died, and passes over a last line that was cut short.
+after the recorded one has died, and skips a last line that was cut short.
 """
 
 from __future__ import annotations
@@ -50,23 +50,23 @@ class Warned(Struct, tag=True):
 
 
 class Running(Struct, tag=True):
-    """The pass that is at work from now on, if any, and a stage or a path for its graph."""
+    """The pass that is running from now on, if any, and its graph's stage or path."""
 
     made_by: MadeBy | None = None
     number: int | None = None
     path: tuple[str, ...] = ()
 
 
-class Heard(Struct, tag=True):
-    """What a listener keeps for its own system to replay."""
+class ListenerEntry(Struct, tag=True):
+    """Data that a listener writes, and reads back itself after a crash."""
 
     kind: str
     text: str
     data: bytes | None = None
 
 
-Entry = KeptStage | Amended | Warned | Running | Heard
-Replay = Callable[[Contents, Sequence[Heard]], Contents]
+Entry = KeptStage | Amended | Warned | Running | ListenerEntry
+Replay = Callable[[Contents, Sequence[ListenerEntry]], Contents]
 
 
 class Journal:
@@ -120,7 +120,7 @@ def recover(path: Path, replays: Iterable[Replay], ending: str) -> tuple[Content
     """
     graphs: dict[int, Graph] = {}
     idle: dict[int, list[IdlePass]] = defaultdict(list)
-    changes, heard, running = [], [], Running()
+    changes, extras, running = [], [], Running()
     warnings: list[str] = []
     for entry in _entries(path):
         with guarded(warnings, "stages"):
@@ -136,14 +136,14 @@ def recover(path: Path, replays: Iterable[Replay], ending: str) -> tuple[Content
                     warnings.append(with_public_forms(entry, {text: form}).text)
                 case Running():
                     running = entry
-                case Heard():
-                    heard.append(entry)
+                case ListenerEntry():
+                    extras.append(entry)
     for number, records in idle.items():
         add_idle(graphs[number], records)
     contents = Contents(graphs.values(), changes, warnings)
     for replay in replays:
         with guarded(contents.warnings, "graphs"):
-            contents = replay(contents, heard)
+            contents = replay(contents, extras)
     if running.made_by is None:
         return contents, ""
     on_path = (graph for graph in reversed(contents.graphs) if graph.path == running.path)

@@ -1,14 +1,19 @@
-"""Which stage each live graph stands at, when passes are seen and nobody says what follows what.
+"""Finds the stage that a live graph came from, and adds the graph as a stage after that one.
 
-A script may have several models, methods and partitions under way, and upstream hands on copies.
-So each graph is known by its *print*, which is much cheaper to take than a stage is to read. One
-whose print is unchanged stays at its stage. Any other becomes a stage, linked to its nearest kin.
+A script may work on several models, methods and partitions at once, and upstream hands copies from
+pass to pass. So a graph is recognised by its fingerprint. One whose fingerprint is unchanged stays
+at its stage, and any other becomes a new stage.
+
+With `every_pass`, stages form a tree: each follows the stage that it is most closely related to.
+Without it, the user chooses the stages, and those of one method form a line.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
 from ..matching.linking import compose, match, match_part
 from ..matching.outcome import partition_names
@@ -19,63 +24,97 @@ from ..model.contents import Contents
 from ..model.graph import Graph
 from ..model.outline import PARTITION, IdlePass, MadeBy
 from ..model.released import Releaser
-from .indexes import Paths, Seen, SeenGraphs
+from .indexes import Path, Paths, Seen, SeenGraphs
 from .journal import Journal, add_idle, failed_stage
-from .listener import Fingerprint, Listener
+from .listener import Listener, MoveHooks
+
+if TYPE_CHECKING:
+    from .fingerprint import Fingerprint
 
 Read = Callable[[Any, Graph | None], Contents]
+# How many methods have node hooks at once. Each step looks at all of them.
+_MOST_HOOKED = 16
 
 
 class Lineage:
     def __init__(
-        self, pipeline: Pipeline, read: Read, listeners: Sequence[Listener], journal: Journal | None
+        self,
+        pipeline: Pipeline,
+        read: Read,
+        listeners: Sequence[Listener],
+        journal: Journal | None,
+        every_pass: bool,
     ) -> None:
-        self.pipeline, self._read, self._listeners = pipeline, read, listeners
-        self.journal = journal
-        self._known, self._paths = SeenGraphs(), Paths(pipeline.graphs)
+        self.pipeline, self.read, self._listeners = pipeline, read, listeners
+        self.journal, self.every_pass = journal, every_pass
+        # False while the first source is read, when no listener has started.
+        self.is_listening = False
+        self.seen, self._paths = SeenGraphs(), Paths(pipeline.graphs)
+        # The stages that a new source follows, as an ordered set: the last stage of each method.
+        self._ends: dict[Graph, None] = {}
         # How many of the pipeline's stages have let go of their live graphs.
         self._released = 0
-        self._followed: Seen | None = None
+        self._hooks: dict[Seen, MoveHooks] = {}
+        self.hook_warnings: list[str] = []
         # A partition's first stage is kept only if a pass changes it. Until then it waits here.
         self._waiting: dict[Graph, Seen] = {}
         self._partitions: dict[Graph, int] = {}
 
-    def print_of(self, source: Any, near: Seen | None, hint: Any = None) -> Fingerprint | None:
-        found = (
-            each.print_of(source, near.print if near else None, hint) for each in self._listeners
+    def fingerprint(
+        self, source: Any, near: Seen | None = None, function: Any = None
+    ) -> Fingerprint | None:
+        """Take the fingerprint of an FX source. Any other source has none."""
+        if source is None or "torch" not in sys.modules:
+            return None
+        from .fingerprint import fingerprint_of
+
+        # Reading every weight round each pass is slow, so only `every_pass` pays for it.
+        return fingerprint_of(
+            source, near and near.fingerprint, function if self.every_pass else None
         )
-        return next(filter(None, found), None)
 
-    def known(self, source: Any) -> Seen | None:
-        return self._known.of(getattr(source, "graph", source))
-
-    def live_of(self, stage: Graph) -> Any:
-        found = (each.live_of(stage) for each in self._listeners)
-        return next((live for live in found if live is not None), None)
-
-    def last(self) -> Seen | None:
-        return self._known.last()
-
-    def kin_of(
-        self, print: Fingerprint, roots: Iterable[Graph] | None = None, path: tuple[str, ...] = ()
-    ) -> Seen | None:
-        """The graph that this one is a copy of, or was made from. A tie goes to the later."""
-        near = self._known.candidates(print, roots)
+    def related_stages(
+        self, fingerprint: Fingerprint, roots: Iterable[Graph] | None = None, path: Path = ()
+    ) -> list[Seen]:
+        """List the graphs that this one is most likely a copy or a result of, the latest first."""
+        near = self.seen.candidates(fingerprint, roots)
         near = [seen for seen in near if not path or seen.stage.path == path]
-        scores = [print.kinship(seen.print) for seen in near]
-        return near[scores.index(max(scores))] if any(scores) else None
+        scores = [fingerprint.closeness(seen.fingerprint) for seen in near]
+        best = max(scores, default=0)
+        return [seen for seen, score in zip(near, scores, strict=True) if best and score == best]
 
-    def follow(self, seen: Seen | None) -> None:
-        """Hears the uses that move in this graph from now on."""
-        if self._followed:
-            self._followed.moves += [move for each in self._listeners for move in each.moves()]
-        self._followed = seen
-        for listener in self._listeners:
-            with listener.reporting():
-                listener.follow(seen.print if seen else None)
+    def end_for(self, fingerprint: Fingerprint, method: str | None, is_new: bool) -> Graph | None:
+        """Find the last stage of a graph's method, or None for a method that has no stage yet.
 
-    def stay(self, seen: Seen, print: Fingerprint) -> Seen:
-        return self._known.add(Seen(seen.stage, print, seen.base, seen.root))
+        Managers do not tell a pass which method it runs on. `is_new` says that the pass has not
+        run before, so that it cannot have gone on to a second method.
+        """
+        if method and (named := self._paths.stages((method,))) and named[-1] in self._ends:
+            return named[-1]
+        known = self.seen.of(fingerprint.graph)
+        only = next(iter(self._ends)) if len(self._ends) == 1 else None
+        if only and (known or not fingerprint.has_history or (is_new and not method)):
+            return only
+        related = [known] if known else self.related_stages(fingerprint)
+        # One program may serve two methods, which then take turns.
+        lines = [self._paths.stages(seen.stage.path) for seen in reversed(related)]
+        return (only or min(lines, key=len)[-1]) if lines else None
+
+    def hook(self, seen: Seen | None) -> None:
+        """Collect the moves in this graph, and in the other methods' last graphs, from now on."""
+        ends = map(self.seen.at, islice(reversed(self._ends), _MOST_HOOKED))
+        wanted = dict.fromkeys(filter(None, (seen, *(() if self.every_pass else ends))))
+        self.unhook(self._hooks.keys() - wanted)
+        for each in wanted.keys() - self._hooks.keys():
+            self._hooks[each] = MoveHooks(each.fingerprint.modules, each.moves, self.hook_warnings)
+
+    def unhook(self, graphs: Iterable[Seen] | None = None) -> None:
+        for seen in list(self._hooks if graphs is None else graphs):
+            self._hooks.pop(seen).detach()
+
+    def stay(self, seen: Seen, fingerprint: Fingerprint) -> Seen:
+        """Note that a graph makes the same calls as `seen`, and so needs no stage of its own."""
+        return self.seen.add(Seen(seen.stage, fingerprint, seen.base, seen.root))
 
     def release(self) -> Releaser:
         """Stop holding live graphs and weights. The stages can then be linked to, but not run."""
@@ -84,85 +123,171 @@ class Lineage:
             if graph.snapshot:
                 graph.snapshot.release(graph, release)
         self._released = len(self.pipeline.graphs)
-        for seen in filter(None, (*self._known.held.values(), self._followed)):
-            seen.print.release(release)
+        hooked = list(self._hooks)
+        self.unhook()  # The hooks hold the nodes that they have looked up.
+        for seen in (*self.seen.held.values(), *hooked):
+            seen.fingerprint.release(release)
             seen.base.release(release)
-            seen.moves = []
-        self._known.held.clear()
+            seen.moves.clear()
+        self.seen.held.clear()
+        self.hook(next(iter(hooked), None))
         for listener in self._listeners:
             with listener.reporting():
                 listener.release(release)
         return release
 
     def forget(self, seen: Seen) -> None:
-        """Lets go of a copy that no stage was read from. If it comes back, it is found as kin."""
-        if seen.print.graph is not seen.base.graph:
-            self._known.remove(seen)
-
-    def read(self, source: Any, before: Seen | None) -> Contents:
-        return self._read(source, before.stage if before else None)
+        """Let go of a copy that no stage was read from. Its fingerprint finds its stage again."""
+        if seen.fingerprint.graph is not seen.base.graph:
+            self.seen.remove(seen)
 
     @in_bulk()
     def keep(
         self,
         name: str,
-        print: Fingerprint,
+        fingerprint: Fingerprint,
         before: Seen | None,
         made_by: MadeBy | None,
         stage: Contents | None = None,
+        method: str | None = None,
     ) -> Seen:
-        """Makes a stage of a graph. `stage` is for one that has been read already."""
-        self.follow(self._followed)
-        stage = stage or self.read(print.source, before)
+        """Add a graph as a stage after `before`. `stage` is the graph if it has been read."""
+        earlier = before.stage if before else None
+        stage = stage or self.read(fingerprint.source, earlier)
         (graph,) = stage.graphs
-        graph.made_by = made_by
-        graph.path = before.stage.path if before else self._paths.free(graph.path[-1:])[0]
+        if self.every_pass:
+            graph.made_by = made_by
+            graph.path = earlier.path if earlier else self._paths.free(graph.path[-1:])[0]
+            self._ends.clear()
+        else:
+            unnamed = f"method {len(self._ends) + 1}" if self._ends else "forward"
+            graph.path = earlier.path if earlier else (method or unnamed,)
+            self._ends.pop(earlier or graph, None)
+            name += f": {graph.path[-1]}" if self._ends else ""
+        self._ends[graph] = None
         if before and before.root.kind == PARTITION:
             _as_partition(graph)
-        for listener in self._listeners:
-            with listener.reporting():
-                if graph.kind == PARTITION:
-                    listener.describe_part(graph)
-                else:
-                    listener.describe([graph], [before.stage] if before else [])
+        self._describe([graph], [earlier] if earlier else [])
         if before:
             self._admit(before.root)
-        earlier = before.stage if before else None
-        self.pipeline.branch(name, stage, earlier, lambda *_: self._link(before, graph, print))
-        return self._known.add(Seen(graph, print, print, before.root if before else graph))
+        self.pipeline.branch(name, stage, earlier, lambda _, new: self._link(before, new))
+        return self.seen.add(
+            Seen(graph, fingerprint, fingerprint, before.root if before else graph)
+        )
 
-    def repeat(self, name: str, seen: Seen, made_by: MadeBy) -> None:
-        """Makes another stage of a graph as it was, which its live nodes no longer are."""
+    def keep_source(self, name: str, source: Any) -> None:
+        """Add whatever the user gave to `step`, which may hold several graphs or no live one."""
+        known, last = self.seen.of(source), self.seen.last()
+        near = known or (last if len(self._ends) == 1 else None)
+        stage = self.read(source, near.stage if near else None)
+        found = {graph: self._fingerprint_of_stage(graph, near) for graph in stage.graphs}
+        live = {graph: each for graph, each in found.items() if each and not stage.changes}
+        if self.every_pass and live == found:
+            for graph, fingerprint in live.items():
+                before = self.seen.of(fingerprint.graph)
+                before = before or next(iter(self.related_stages(fingerprint)), None)
+                if len(live) == 1:
+                    self.hook(self.keep(name, fingerprint, before or last, None, stage))
+                else:
+                    part = Contents([graph], warnings=graph.warnings)
+                    self.hook(self.keep(f"{name}: {graph.name}", fingerprint, before, None, part))
+            return
+        if len(live) == len(found) == 1 and (known or len(self._ends) > 1):
+            (fingerprint,) = live.values()
+            if before := self.seen.at(self.end_for(fingerprint, None, False)):
+                self.hook(self.keep(name, fingerprint, before, None, stage))
+                return
+        if self.is_listening:
+            self._describe(stage.graphs, list(self._ends))
+        self._append(self.pipeline, name, stage)
+        self._ends = dict.fromkeys(self.pipeline.latest)
+        for graph in self._ends:
+            if taken := found[graph]:
+                self.seen.add(Seen(graph, taken, taken, graph))
+        self.hook(None)
+
+    def _append(self, pipeline: Pipeline, name: str, stage: Contents) -> None:
+        """Link a source's graphs to the methods' last stages, as `fxviz.compare` would."""
+
+        def link(old: Graph, new: Graph) -> Change:
+            seen = self.seen.at(old)
+            return self._link(seen, new) if seen else match(old, new)
+
+        pipeline.latest = list(self._ends)
+        pipeline.add(name, stage, link)
+
+    def _fingerprint_of_stage(self, stage: Graph, near: Seen | None) -> Fingerprint | None:
+        # A module that was read with an earlier stage's program takes its weights from there.
+        near = near if stage.kind == "exported_program" else None
+        live = _live_source(stage)
+        return self.fingerprint(live, self.seen.of(live) or near)
+
+    def _describe(self, graphs: Sequence[Graph], earlier: Sequence[Graph]) -> None:
+        for listener in self._listeners:
+            with listener.reporting():
+                if len(graphs) == 1 and graphs[0].kind == PARTITION:
+                    listener.describe_partition(graphs[0])
+                else:
+                    listener.describe(graphs, earlier)
+
+    def keep_unchanged(self, name: str, seen: Seen, made_by: MadeBy) -> None:
+        """Add a copy of a graph's last stage, for a pass that edited the graph and then failed."""
         graph, change = failed_stage(seen.stage, made_by)
         self._admit(seen.root)
         self.pipeline.branch(name, Contents([graph]), seen.stage, lambda *_: change)
 
-    def _link(self, before: Seen | None, graph: Graph, print: Fingerprint) -> Change:
+    def _link(self, before: Seen | None, graph: Graph) -> Change:
         assert before is not None
-        old, moves = before.print.stand_in(before.stage, before.base), before.moves
-        # A pass may edit its graph and then return a copy, whose chains name the edits.
-        if moves and print.graph is not before.print.graph:
-            now = self.print_of(before.print.owner, before)
+        old, moves = before.fingerprint.with_live_nodes(before.stage, before.base), before.moves
+        live = _live_source(graph)
+        # A pass may edit its graph and then return a copy, whose history names the edited nodes.
+        if moves and getattr(live, "graph", live) is not before.fingerprint.graph:
+            now = self.fingerprint(before.fingerprint.owner, before)
             assert now is not None
-            (edited,) = self.read(now.source, before).graphs
+            (edited,) = self.read(now.source, before.stage).graphs
             change = compose(match(old, edited, moves), match(edited, graph))
         else:
             change = match(old, graph, moves)
-        return Change(before.stage, graph, change.links)
+        return change if old is before.stage else Change(before.stage, graph, change.links)
+
+    def with_edits(self, name: str, source: Any) -> Pipeline:
+        """Return a longer copy of the pipeline if `source` has been edited since its last stage."""
+        if seen := self.seen.of(source):
+            fingerprint = self.fingerprint(source, seen)
+            if not fingerprint or fingerprint.same(seen.fingerprint):
+                return self.pipeline
+            longer, stage = self.pipeline.copy(), self.read(fingerprint.source, seen.stage)
+            stage.graphs[0].path = seen.stage.path
+            name += f": {seen.stage.path[-1]}" if len(self._ends) > 1 else ""
+            longer.branch(name, stage, seen.stage, lambda _, new: self._link(seen, new))
+            return longer
+        if self.every_pass or source is None or not any(end.snapshot for end in self._ends):
+            return self.pipeline
+        longer, stage = self.pipeline.copy(), self.read(source, None)
+        self._append(longer, name, stage)
+        is_edited = any(map(self._is_edited, longer.changes[len(self.pipeline.changes) :]))
+        return longer if is_edited else self.pipeline
+
+    def _is_edited(self, change: Change) -> bool:
+        live = _live_source(change.after)
+        if (seen := self.seen.of(live)) and (fingerprint := self.fingerprint(live, seen)):
+            return not fingerprint.same(seen.fingerprint)
+        # An eager model is traced anew, and a NIR graph has no fingerprint.
+        return any(link.kind != "kept" for link in change.links)
 
     def count_partition(self, whole: Seen) -> int:
-        """The number of its next partition, after those that an earlier partitioner made."""
+        """Return the number of a graph's next partition, after an earlier partitioner's."""
         if whole.stage not in self._partitions:
             self._partitions[whole.stage] = len(partition_names(whole.stage))
         self._partitions[whole.stage] += 1
         return self._partitions[whole.stage]
 
-    def open_partition(self, name: str, print: Fingerprint, whole: Seen, made_by: MadeBy) -> Seen:
-        (graph,) = self.read(print.source, None).graphs
-        graph.name, graph.path, graph.made_by = name, whole.stage.path, made_by
+    def open_partition(self, fingerprint: Fingerprint, whole: Seen, made_by: MadeBy) -> Seen:
+        (graph,) = self.read(fingerprint.source, None).graphs
+        graph.name, graph.path, graph.made_by = made_by.name, whole.stage.path, made_by
         _as_partition(graph)
         self._waiting[graph] = whole
-        return self._known.add(Seen(graph, print, print, graph))
+        return self.seen.add(Seen(graph, fingerprint, fingerprint, graph))
 
     def _admit(self, root: Graph) -> None:
         if whole := self._waiting.pop(root, None):
@@ -170,28 +295,29 @@ class Lineage:
 
     def close_partition(self, root: Graph) -> None:
         if self._waiting.pop(root, None) and root.made_by:
-            self._fold(root.path, root.made_by.idle_after)
-        self._known.remove_root(root)
+            self._add_idle(root.path, root.made_by.idle_after)
+        self.seen.remove_root(root)
 
     def idle(self, seen: Seen, record: IdlePass) -> None:
+        """Note a pass that changed nothing, after the last stage of its graph's method."""
         if seen.root in self._waiting:
             add_idle(seen.root, [record])
         else:
-            self._fold(seen.stage.path, [record])
+            self._add_idle(seen.stage.path, [record])
 
-    def _fold(self, path: tuple[str, ...], records: Sequence[IdlePass]) -> None:
-        add_idle(graph := self._paths.last(path), records)
+    def _add_idle(self, path: Path, records: Sequence[IdlePass]) -> None:
+        add_idle(graph := self._paths.stages(path)[-1], records)
         if self.journal:
             self.journal.amend(graph, records)
 
     def name_methods(self, methods: Mapping[str, Seen]) -> None:
-        """A program does not know which method it will be, so its stages are renamed when told."""
+        """Move each program's stages to its method's path, now that the method is known."""
         paths = [seen.stage.path for seen in methods.values()]
         if [path[-1] for path in paths] == list(methods) and len({p[:-1] for p in paths}) == 1:
             return
         owners: dict[Graph, str] = {}
         for method, seen in methods.items():
-            for graph in _ancestry(seen.stage):
+            for graph in _stages_up_to(seen.stage):
                 owners.setdefault(graph, method)
                 for part in _partitions_of(graph):
                     owners.setdefault(part, method)
@@ -200,20 +326,17 @@ class Lineage:
             for graph in owners:
                 self.journal.amend(graph)
 
-    def with_edits(self, name: str, source: Any) -> Pipeline:
-        """A longer pipeline if a known graph has been edited. This one is left as it is."""
-        seen = self.known(source)
-        print = seen and self.print_of(source, seen)
-        if not seen or not print or print.same(seen.print):
-            return self.pipeline
-        self.follow(self._followed)
-        longer, stage = self.pipeline.copy(), self.read(print.source, seen)
-        stage.graphs[0].path = seen.stage.path
-        longer.branch(name, stage, seen.stage, lambda _, new: self._link(seen, new, print))
-        return longer
+
+def _live_source(stage: Graph) -> Any:
+    """Return the program, module or FX graph that a stage was read from, or None."""
+    level = getattr(stage.snapshot, "levels", {}).get("")
+    if level is None:
+        return None
+    held = (level.program, level.owner)
+    return next((h for h in held if getattr(h, "graph", None) is level.source), level.source)
 
 
-def _ancestry(graph: Graph) -> Iterator[Graph]:
+def _stages_up_to(graph: Graph) -> Iterator[Graph]:
     yield graph
     while graph.incoming:
         yield (graph := graph.incoming.before)
@@ -227,7 +350,7 @@ def _partitions_of(graph: Graph) -> Iterator[Graph]:
 
 
 def _as_partition(graph: Graph) -> None:
-    """Its nodes still bear the partitioner's tags, but a backend's own pass delegates nothing."""
+    """Clear the partitioner's tags from a partition, since a backend's pass delegates nothing."""
     graph.kind = PARTITION
     for node in graph.by_id.values():
         node.status = node.backend = node.partition = node.reason = None

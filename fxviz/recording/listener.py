@@ -1,113 +1,132 @@
-"""The protocol by which a system tells a recorder what happens between its steps."""
+"""Collects facts that a graph does not show, while passes run.
+
+A `Listener` is how torch.compile or ExecuTorch adds its own facts to a recording. `MoveHooks`
+notes which node replaced which, through a GraphModule's own hooks.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ..matching.rewrites import Move
 from ..model.contents import Contents
 from ..model.errors import guarded
 from ..model.graph import Graph
-from ..model.released import Releaser
-
-if TYPE_CHECKING:
-    from .tracker import Tracker
-
-
-class Fingerprint(Protocol):
-    """A live graph's calls and weights at one moment: enough to tell whether it has changed."""
-
-    # What to give a reader.
-    source: Any
-    # Whether its nodes name others that they were made from.
-    has_history: bool
-
-    @property
-    def graph(self) -> Any:
-        """The live graph, or its stand-in once it has been released and freed."""
-
-    @property
-    def owner(self) -> Any:
-        """The module that holds the graph, if any does, or else the graph."""
-
-    def same(self, other: Any) -> bool:
-        """Whether both make the same calls with the same weights, whatever their nodes' names."""
-
-    def kinship(self, earlier: Any) -> float:
-        """How near it is to a graph that it may have come from. 0 is for no sign of that."""
-
-    def clues_left(self) -> Iterable[Hashable]:
-        """Keys of which any later graph that is its kin seeks at least one."""
-
-    def clues_sought(self) -> Iterable[Hashable]:
-        """The keys to look its own kin up by."""
-
-    def release(self, release: Releaser) -> None:
-        """Stop holding the live graph and its weights."""
-
-    def stand_in(self, stage: Graph, base: Any) -> Graph:
-        """A stage that was read from the same calls as `base`, but with this graph's live nodes."""
+from ..model.released import Released, Releaser, resolved
 
 
 class Listener:
-    """Hears one kind of event for as long as a recorder is open.
+    """Collects one kind of event for as long as a recorder is open.
 
     A listener runs inside the user's compiler, so it must never raise. It does its work under
     `reporting`, and the Document then warns that what it would have added may be missing.
     """
 
     # What is missing if it fails, such as "reasons for fallbacks".
-    gives = "details"
+    provides = "details"
 
     def __init__(self) -> None:
         self.warnings: list[str] = []
-        # A count that grows whenever `extend` would give something new.
-        self.heard = 0
+        # It grows whenever `extend` would give something new.
+        self.event_count = 0
 
     def reporting(self) -> contextlib.AbstractContextManager[None]:
-        """Turns an exception into a warning, once for each listener."""
-        return guarded([] if self.warnings else self.warnings, self.gives)
+        """Turn an exception into a warning, once for each listener."""
+        return guarded([] if self.warnings else self.warnings, self.provides)
 
     def listening(self) -> contextlib.AbstractContextManager[None]:
-        """Starts listening, and on leaving undoes all that it did to start."""
+        """Install the listener's patches, and undo them when the block ends."""
         return contextlib.nullcontext()
 
-    def watch(self, graphs: Sequence[Graph]) -> None:
-        """The live graphs behind these stages are the ones that passes will edit next."""
-
-    def report_to(self, tracker: Tracker) -> None:
-        """With `passes=True`, this is what the passes that it hears are to be run through."""
-
-    def print_of(self, source: Any, near: Fingerprint | None, hint: Any) -> Fingerprint | None:
-        """`near`, the graph before, and `hint`, the pass, may know which inputs are weights."""
-        return None
-
-    def live_of(self, stage: Graph) -> Any:
-        """What a stage was read from, in a form that `print_of` takes, or None."""
-        return None
-
-    def follow(self, print: Fingerprint | None) -> None:
-        """As `watch`, for a live graph that may not be a stage."""
-
     def release(self, release: Releaser) -> None:
-        """No pass is running, and no stage will be run, so stop holding the user's model."""
-
-    def moves(self, keep: bool = False) -> list[Move]:
-        """The uses that moved from one node to another. They are forgotten unless `keep`."""
-        return []
+        """Stop holding the user's model. No pass is running, and no stage will be run."""
 
     def drops_unmodified(self) -> bool:
-        """Whether the manager now running a pass drops a module that is marked as not modified."""
+        """Return whether the running manager discards a module that is marked as not modified."""
         return False
 
     def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
-        """Adds what was heard since the `earlier` stage to the one that has just been read."""
+        """Add what was collected since the `earlier` stage to the one that has just been read."""
 
-    def describe_part(self, stage: Graph) -> None:
-        """As `describe`, for a stage that a pass has made of one partition."""
+    def describe_partition(self, stage: Graph) -> None:
+        """Add to a stage that a backend's pass has made of one partition."""
 
     def extend(self, contents: Contents) -> Contents:
-        """The recorder's stages, with any graphs that only this listener saw."""
+        """Return the recorder's stages, with any graphs that only this listener saw."""
         return contents
+
+
+class _Hook:
+    """A node hook that never raises, since that would leave a pass half done."""
+
+    def __init__(self, callback: Callable[..., None], warnings: list[str]) -> None:
+        self._callback, self._warnings = callback, warnings
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        with guarded([] if self._warnings else self._warnings, "links between rewritten nodes"):
+            self._callback(*args, **kwargs)
+
+
+class _HookList(list[Any]):
+    """Replaces a module's list of hooks, so that copies and pickles leave fxviz's hooks out."""
+
+    def __init__(self, original: list[Any]) -> None:
+        super().__init__(original)
+        self.original = original
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return list, ([hook for hook in self if not isinstance(hook, _Hook)],)
+
+
+class MoveHooks:
+    """Appends to `moves` each time a use moves from one node to another, until `detach`."""
+
+    def __init__(self, modules: Iterable[Any], moves: list[Move], warnings: list[str]) -> None:
+        from ..fx.compat import CREATE_HOOKS, REPLACE_HOOKS
+
+        self._moves = moves
+        # The nodes of each graph, by name.
+        self._nodes: dict[Any, dict[str, Any]] = {}
+        self._attached: list[tuple[weakref.ref[Any], str, _Hook]] = []
+        for module in {id(each): each for each in map(resolved, modules)}.values():
+            if not isinstance(module, Released):
+                self._attach(module, REPLACE_HOOKS, _Hook(self._replaced, warnings))
+                self._attach(module, CREATE_HOOKS, _Hook(self._created, warnings))
+
+    def _attach(self, module: Any, name: str, hook: _Hook) -> None:
+        if (hooks := vars(module).get(name)) is None:
+            return
+        if not isinstance(hooks, _HookList):
+            hooks = vars(module)[name] = _HookList(hooks)
+        hooks.append(hook)
+        self._attached.append((weakref.ref(module), name, hook))
+
+    def detach(self) -> None:
+        for attached, name, hook in self._attached:
+            if (module := attached()) is None:
+                continue
+            hooks = vars(module).get(name, [])
+            hooks[:] = [other for other in hooks if other is not hook]
+            if isinstance(hooks, _HookList) and not any(isinstance(h, _Hook) for h in hooks):
+                hooks.original[:] = hooks
+                vars(module)[name] = hooks.original
+        self._attached.clear()
+        self._nodes.clear()
+
+    def _created(self, node: Any) -> None:
+        if node.graph in self._nodes:
+            self._nodes[node.graph][node.name] = node
+
+    def _replaced(self, old: Any, new: str, user: Any) -> None:
+        # The hook is given only the new node's name. It also fires when a node is renamed.
+        nodes = self._nodes.get(old.graph)
+        if nodes is None:
+            nodes = self._nodes[old.graph] = {node.name: node for node in old.graph.nodes}
+        node = nodes.get(new)
+        if node is None or node.name != new:
+            nodes[new] = old
+        elif node is not old and (not self._moves or self._moves[-1][:2] != (old, node)):
+            self._moves.append(Move(old, node, node in old.all_input_nodes))

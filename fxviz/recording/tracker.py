@@ -1,4 +1,4 @@
-"""Runs each pass that a listener hears, and keeps a stage if it changed its graph.
+"""Runs each pass that is being recorded, and keeps a stage if it changed its graph.
 
 Passes run inside others, so the tracker has a stack of them, whose names are a stage's phase. What
 a pass does to a graph of its own, such as a pattern that it exports, is not recorded.
@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ..matching.pipeline import Pipeline
 from ..model.contents import Contents
@@ -26,10 +26,13 @@ from .indexes import Seen
 from .journal import Running
 from .lineage import Lineage
 from .patching import FORWARDER, defined_at
-from .wrapping import name_of, result_of
+
+if TYPE_CHECKING:
+    from .fingerprint import Fingerprint
 
 _PACKAGE = __name__.partition(".")[0]
-_HEARERS = tuple(f"{_PACKAGE}.{name}." for name in ("recording", "executorch", "compile", "fx"))
+# The packages whose frames lie between a patched function and its caller.
+_PATCHERS = tuple(f"{_PACKAGE}.{name}." for name in ("recording", "executorch", "compile", "fx"))
 
 
 class Pass(NamedTuple):
@@ -43,16 +46,33 @@ class Pass(NamedTuple):
     # Whether it makes a stage even if it changed no call.
     always: bool = False
     # Whether the user wrapped it, so that it is recorded wherever it runs.
-    asked: bool = False
+    is_wrapped: bool = False
+    # The method that the user wrapped it for, if any.
+    method: str | None = None
 
     @classmethod
     def of(cls, function: Any) -> Pass:
         inner = inspect.unwrap(function)
-        return cls(name_of(function if inspect.isroutine(inner) else inner), inner)
+        named = function if inspect.isroutine(inner) else inner
+        named = getattr(named, "func", named)
+        name = getattr(named, "__name__", None) or getattr(named, "pass_name", None)
+        return cls(name if isinstance(name, str) else type(named).__name__, inner)
+
+
+def graph_after(returned: Any, given: Any, drops: Callable[[], bool] = bool) -> Any:
+    """Return the graph that a pass's caller goes on with. An in-place pass may return anything.
+
+    `drops` says whether the caller discards a module that is marked as not modified.
+    """
+    if not hasattr(returned, "graph") and hasattr(returned, "modified"):
+        if not returned.modified and not hasattr(returned, "exported_program") and drops():
+            return given
+        returned = getattr(returned, "exported_program", None) or returned.graph_module
+    return returned if hasattr(returned, "graph") or hasattr(returned, "methods") else given
 
 
 class Result(NamedTuple):
-    """What a pass leaves, where there is more to say than its graph, or its graphs by method."""
+    """A pass's graph, or its graphs by method, with more for the tracker to know."""
 
     graphs: Any
     # A source of all the methods, which is read in their place.
@@ -91,10 +111,11 @@ class Tracker:
         self._thread: int | None = None
         self._stack: list[_Running] = []
         self._muted = False
-        # Patterns for the modules whose passes are not the user's: those anywhere on the stack,
-        # and those that make the call themselves.
-        self.quiet_under = [re.escape(f"{_PACKAGE}.registry")]
-        self.quiet_from: list[str] = []
+        # Patterns for the modules whose passes are not the user's. The first list applies anywhere
+        # on the call stack, and the second to the direct caller.
+        self.ignored_under = [rf"{_PACKAGE}\.(api|readers|registry)\b"]
+        self.ignored_callers: list[str] = []
+        self._names_run: set[str] = set()
         # What `step` keeps if it is given nothing, and whether the user chose that.
         self.watched: Any = None
         self._is_chosen = False
@@ -106,14 +127,16 @@ class Tracker:
 
     def close(self) -> None:
         self._thread = None
-        self._lineage.follow(None)
+        self._lineage.unhook()
 
     @property
     def is_listening(self) -> bool:
-        return self._thread == threading.get_ident() and not self._muted
+        if self._thread is None or self._muted:
+            return False
+        return self._thread == threading.get_ident() or not self._lineage.every_pass
 
     def is_inside(self, name: str) -> bool:
-        """Whether this is the pass or the phase that was last begun, and is being recorded."""
+        """Return whether the innermost pass or phase that is being recorded has this name."""
         return self.is_listening and [each.what.name for each in self._stack[-1:]] == [name]
 
     def run(
@@ -123,34 +146,37 @@ class Tracker:
         given: Any,
         leaves: Callable[[Any], Any] | None = None,
     ) -> Any:
-        """`given` is a graph, or graphs by method. `leaves` finds the same in the call's result."""
+        """Run a pass by making `call`, and return its result.
+
+        `given` is its graph, or its graphs by method. `leaves` finds those in the result.
+        """
         if not self.is_listening or self._is_running(what):
             return call()
         outer = self._stack[-1] if self._stack else None
         running = _Running(what, outer.inside if outer else ())
         entered = time.perf_counter()
-        is_heard = self._guarded(lambda: self._enter(running, given))
+        is_recorded = self._guarded(lambda: self._enter(running, given))
         self._stack.append(running)
-        if is_heard:
+        if is_recorded:
             self._guarded(self._save)
-        self._muted = not is_heard or what.kind == "opaque"
+        self._muted = not is_recorded or what.kind == "opaque"
         start = time.perf_counter()
         try:
             returned = call()
         except BaseException as error:
-            if is_heard:
-                self._guarded(functools.partial(self._fail, running, error))
+            if is_recorded:
+                self._guarded(functools.partial(self._fail, running, given, error))
             raise
         else:
             seconds = time.perf_counter() - start - running.spent
-            find = leaves or (lambda done: result_of(done, given))
-            if is_heard:
+            find = leaves or (lambda done: graph_after(done, given))
+            if is_recorded:
                 self._guarded(lambda: self._leave(running, given, find(returned), seconds))
             return returned
         finally:
             self._stack.pop()
             self._muted = False
-            if is_heard:
+            if is_recorded:
                 self.runs += 1
                 if what.kind == "partition":
                     self._lineage.close_partition(running.given[0].root)
@@ -175,7 +201,7 @@ class Tracker:
             self.watched = None if isinstance(self.watched, Mapping) else release(self.watched)
 
     def _is_running(self, what: Pass) -> bool:
-        """One pass may be heard several times over: by its manager, by its class and by `wrap`."""
+        """Recognise a pass that is reported again. Its manager, its class and `wrap` all may."""
         last = self._stack[-1] if self._stack else None
         if last is None or last.has_inner or last.what.name != what.name:
             return False
@@ -188,23 +214,30 @@ class Tracker:
             return work()
         return None
 
-    def _is_quiet(self, given: Any) -> bool:
-        """Whether a call that no recorded pass made is upstream's own business."""
+    def _is_ignored(self, given: Any) -> bool:
+        """Return whether an outermost pass works on a graph of upstream's or of fxviz's own."""
         callers = _callers()
-        if any(re.match(each, name) for each in self.quiet_under for name in set(callers)):
+        if any(re.match(each, name) for each in self.ignored_under for name in set(callers)):
             return True
-        if not any(re.match(each, name) for each in self.quiet_from for name in callers[:1]):
+        if not any(re.match(each, name) for each in self.ignored_callers for name in callers[:1]):
             return False
         # The user may hand a backend's own manager a graph.
-        prints = [self._lineage.print_of(each, None) for each in _by_method(given).values()]
-        return not any(print and self._lineage.kin_of(print) for print in prints)
+        found = map(self._lineage.fingerprint, _by_method(given).values())
+        return not any(each and self._related(each) for each in found)
+
+    def _related(
+        self, fingerprint: Fingerprint, roots: list[Graph] | None = None, path: tuple[str, ...] = ()
+    ) -> Seen | None:
+        return next(iter(self._lineage.related_stages(fingerprint, roots, path)), None)
 
     def _enter(self, running: _Running, given: Any) -> bool:
-        """Finds the stage of each graph that a pass is given. False if they are not the user's."""
+        """Find the stage of each graph that a pass is given, and return whether to record it."""
         outer, what = self._stack[-1] if self._stack else None, running.what
-        if not outer and not what.asked and self._is_quiet(given):
+        if not outer and not what.is_wrapped and self._is_ignored(given):
             return False
-        if what.kind == "partition":
+        if not self._lineage.every_pass:
+            found = [self._place_in_line(given, what)]
+        elif what.kind == "partition":
             found = [self._partition(running, given, outer)]
         else:
             found = [self._place(each, outer, what) for each in _by_method(given).values()]
@@ -219,107 +252,146 @@ class Tracker:
             if what.kind != "partition":
                 outer.latest = running.given[0]
         running.latest = running.given[0]
-        self._lineage.follow(running.latest)
+        self._lineage.hook(running.latest)
         return True
 
     def _partition(self, running: _Running, given: Any, outer: _Running | None) -> Seen | None:
         lineage = self._lineage
-        print = lineage.print_of(given, None)
-        whole = outer and print and lineage.kin_of(print, [seen.root for seen in outer.given])
-        if not whole or not print:
+        fingerprint = lineage.fingerprint(given)
+        whole = (
+            outer
+            and fingerprint
+            and self._related(fingerprint, [seen.root for seen in outer.given])
+        )
+        if not whole or not fingerprint:
             return None
         running.what = running.what._replace(
             name=f"{running.what.name} {lineage.count_partition(whole)}"
         )
         made_by = MadeBy(running.what.name, running.inside, defined_at(running.what.function))
-        return lineage.open_partition(running.what.name, print, whole, made_by)
+        return lineage.open_partition(fingerprint, whole, made_by)
+
+    def _place_in_line(self, source: Any, what: Pass) -> Seen | None:
+        """Bring a graph's method up to date before a wrapped pass, without `every_pass`."""
+        lineage, name = self._lineage, f"before {what.name}"
+        is_new = what.name not in self._names_run
+        self._names_run.add(what.name)
+        if not (fingerprint := lineage.fingerprint(source)):
+            if not lineage.pipeline.graphs:
+                self.step(self._first_name, source)
+            return None
+        if not (end := lineage.end_for(fingerprint, what.method, is_new)):
+            return lineage.keep(self._first_name, fingerprint, None, None, method=what.method)
+        seen = lineage.seen.of(source)
+        if not (seen := seen if seen and seen.stage is end else lineage.seen.at(end)):
+            self.step(name, source)  # The last stage was read from a file, or is not FX.
+            return lineage.seen.of(source)
+        fingerprint = lineage.fingerprint(source, seen) or fingerprint
+        if fingerprint.same(seen.fingerprint):
+            return lineage.stay(seen, fingerprint)
+        return lineage.keep(name, fingerprint, seen, None)
 
     def _place(self, source: Any, outer: _Running | None, what: Pass) -> Seen | None:
-        """What has changed since a graph's last stage is not this pass's work, so it is a stage."""
+        """Find a graph's stage before a pass. Edits since then become a stage of their own."""
         lineage = self._lineage
-        seen = lineage.known(source)
+        seen = lineage.seen.of(source)
         roots = [each.root for each in outer.given] if outer else None
         if seen and roots is not None and seen.root not in roots:
             return None
         if not seen:
-            if not (print := lineage.print_of(source, None)):
+            if not (fingerprint := lineage.fingerprint(source, None)):
                 return None
-            seen = lineage.kin_of(print, roots)
-            if outer and not seen and not what.asked:
+            seen = self._related(fingerprint, roots)
+            if outer and not seen and not what.is_wrapped:
                 return None
-        print = lineage.print_of(source, seen, what.function)
-        assert print is not None
+        fingerprint = lineage.fingerprint(source, seen, what.function)
+        assert fingerprint is not None
         if not seen:
-            return lineage.keep(self._first_name, print, None, None)
-        if print.same(seen.print):
-            return lineage.stay(seen, print)
-        doer = next((each for each in reversed(self._stack) if each.what.kind != "manager"), outer)
-        if doer is None:
+            return lineage.keep(self._first_name, fingerprint, None, None)
+        if fingerprint.same(seen.fingerprint):
+            return lineage.stay(seen, fingerprint)
+        maker = next((each for each in reversed(self._stack) if each.what.kind != "manager"), outer)
+        if maker is None:
             name = f"before {what.name}"
-            return lineage.keep(name, print, seen, MadeBy(name))
-        doer.has_inner = True
-        return lineage.keep(doer.what.name, print, seen, doer.made_by())
+            return lineage.keep(name, fingerprint, seen, MadeBy(name))
+        maker.has_inner = True
+        return lineage.keep(maker.what.name, fingerprint, seen, maker.made_by())
 
     def _leave(self, running: _Running, given: Any, left: Any, seconds: float) -> None:
         lineage, what, outer = self._lineage, running.what, self._stack[-2:-1]
         if what.kind == "partition":
             return
         result = left if isinstance(left, Result) else Result(left)
+        if not lineage.every_pass and not (running.given and hasattr(left, "graph")):
+            self.step(what.name, left)
+            return
         sources = _by_method(result.graphs)
         whole = result.whole and lineage.read(result.whole, None)
         found: dict[str, Seen] = {}
         for method, source in sources.items():
             before = self._before(running, source, method if len(sources) > 1 else None)
-            print = lineage.print_of(source, before, what.function)
-            if print is None:
+            fingerprint = lineage.fingerprint(source, before, what.function)
+            if fingerprint is None:
                 continue
-            if before and not what.always and print.same(before.print):
-                found[method] = lineage.stay(before, print)
+            if before and not what.always and fingerprint.same(before.fingerprint):
+                found[method] = lineage.stay(before, fingerprint)
                 if not running.has_inner and what.kind != "manager":
                     where = defined_at(what.function)
                     lineage.idle(before, IdlePass(what.name, seconds, running.phase, where))
             else:
-                stage = _part(whole, method) if whole else lineage.read(print.source, before)
+                earlier = before.stage if before else None
+                stage = _part(whole, method) if whole else lineage.read(fingerprint.source, earlier)
                 if result.describe:
                     result.describe(stage.graphs[0])
                 stage.graphs[0].seconds = seconds / len(sources)
-                doer = outer[0] if outer and what.kind == "manager" else running
-                found[method] = lineage.keep(doer.what.name, print, before, doer.made_by(), stage)
+                maker = outer[0] if outer and what.kind == "manager" else running
+                found[method] = lineage.keep(
+                    maker.what.name, fingerprint, before, maker.made_by(), stage
+                )
         if isinstance(result.graphs, Mapping) and found:
             lineage.name_methods(found)
         for seen in running.given if outer else ():
             if not any(
-                seen.print.graph is s.print.graph for r in self._stack[:-1] for s in r.given
+                seen.fingerprint.graph is s.fingerprint.graph
+                for r in self._stack[:-1]
+                for s in r.given
             ):
                 lineage.forget(seen)
         latest = next(iter(found.values()), None)
-        lineage.follow(latest)
+        lineage.hook(latest)
         if outer:
             outer[0].latest = latest or outer[0].latest
         elif latest and (not self._is_chosen or _is_graph(self.watched, running.given)):
             self.watched = result.whole or result.graphs
 
     def _before(self, running: _Running, source: Any, method: str | None) -> Seen | None:
-        """`method` is given for one graph of several."""
+        """Find the graph that a pass made its result from. `method` is for one of several."""
         lineage, is_one_of_several = self._lineage, method is not None
         if running.given and not running.has_inner and not is_one_of_several:
             return running.given[0]
-        if seen := lineage.known(source):
+        if seen := lineage.seen.of(source):
             return seen
         if running.given and not is_one_of_several:
             return running.latest
-        print = lineage.print_of(source, None)
+        fingerprint = lineage.fingerprint(source, None)
         roots = [each.root for each in running.given] or None
-        if print and not roots and not print.has_history:
+        if fingerprint and not roots and not fingerprint.has_history:
             return None  # The same model, exported again, starts anew.
-        if print and (own := running.methods.get(method or "")):
+        if fingerprint and (own := running.methods.get(method or "")):
             # Two methods may be alike in all but their names.
-            return lineage.kin_of(print, [own.root], own.stage.path) or own
-        kin = lineage.kin_of(print, roots) if print else None
+            return self._related(fingerprint, [own.root], own.stage.path) or own
+        related = self._related(fingerprint, roots) if fingerprint else None
         # A graph that was freed before an export began only left its id() to a graph of that.
-        return None if kin and not roots and isinstance(kin.print.graph, Released) else kin
+        return (
+            None
+            if related and not roots and isinstance(related.fingerprint.graph, Released)
+            else related
+        )
 
-    def _fail(self, running: _Running, error: BaseException) -> None:
+    def _fail(self, running: _Running, given: Any, error: BaseException) -> None:
+        if not self._lineage.every_pass:
+            self.step(f"{running.what.name} (failed)", given)
+            return
         outer = self._stack[-2:-1]
         if outer and running.what.kind == "manager" and not running.inner_failed:
             outer[0].latest = running.latest
@@ -337,49 +409,36 @@ class Tracker:
             return
         self.watched, self._is_chosen = None, False
         # The error names nodes as the pass had them, which an idle pass may have renamed.
-        now = self._lineage.print_of(seen.print.owner, seen)
-        if now and now.same(seen.print):
+        now = self._lineage.fingerprint(seen.fingerprint.owner, seen)
+        if now and now.same(seen.fingerprint):
             self._lineage.keep(name, now, seen, running.made_by(text))
             self._lineage.stay(seen, now)
         else:
-            self._lineage.repeat(name, seen, running.made_by(text))
+            self._lineage.keep_unchanged(name, seen, running.made_by(text))
 
     def step(self, name: str, source: Any) -> None:
-        """A stage that the user asks for follows its own graph's last stage, or else the last."""
-        lineage, muted = self._lineage, self._muted
-        self._muted = True
+        """Keep a source as a stage, and watch it from here on."""
+        muted, self._muted = self._muted, True
         try:
-            last = lineage.last()
-            stage = lineage.read(source, lineage.known(source) or last)
-            lives = [lineage.live_of(graph) for graph in stage.graphs]
-            if stage.changes or any(live is None for live in lives):
-                lineage.pipeline.add(name, stage)
-                return
-            for graph, live in zip(stage.graphs, lives, strict=True):
-                print = lineage.print_of(live, lineage.known(live))
-                assert print is not None
-                before = lineage.known(live) or lineage.kin_of(print)
-                before = before or (last if len(lives) == 1 else None)
-                own = name if len(lives) == 1 else f"{name}: {graph.name}"
-                part = Contents([graph], warnings=graph.warnings if lives[1:] else stage.warnings)
-                lineage.follow(lineage.keep(own, print, before, None, part))
-            self.watched, self._is_chosen = source, True
+            self._lineage.keep_source(name, source)
+            # Without `every_pass`, each pass is one that the user chose, so its result is watched.
+            self.watched, self._is_chosen = source, self._lineage.every_pass
         finally:
             self._muted = muted
 
-    def with_unsaved(self, name: str) -> Pipeline:
-        """The stages so far, and one more if the watched graph has been edited since its last."""
-        if self._stack or isinstance(self.watched, Mapping):
+    def with_edits(self, name: str) -> Pipeline:
+        """Return the stages so far, and one more if the watched graph has been edited since."""
+        if self._stack:
             return self._lineage.pipeline
         return self._lineage.with_edits(name, resolved(self.watched))
 
 
 def _callers() -> list[str]:
-    """The modules on the stack, innermost first, without ours and the function that is heard."""
+    """List the modules on the call stack, innermost first, without the patches' frames."""
     names, frame = [], inspect.currentframe()
     while frame:
         name = str(frame.f_globals.get("__name__"))
-        if not name.startswith(_HEARERS) and frame.f_code.co_filename != FORWARDER:
+        if not name.startswith(_PATCHERS) and frame.f_code.co_filename != FORWARDER:
             names.append(name)
         frame = frame.f_back
     return names
@@ -395,4 +454,4 @@ def _part(whole: Contents, method: str) -> Contents:
 
 
 def _is_graph(source: Any, among: list[Seen]) -> bool:
-    return any(getattr(source, "graph", source) is seen.print.graph for seen in among)
+    return any(getattr(source, "graph", source) is seen.fingerprint.graph for seen in among)

@@ -15,12 +15,11 @@ from torch._inductor.pattern_matcher import (
 from torch._inductor.utils import run_and_get_code
 
 import fxviz
-from fxviz.compile import compat
+from fxviz.recording.patched import PATCHED
 
 pytestmark = pytest.mark.slow
 aten = torch.ops.aten
-HOOKS = (*compat.OBSERVED_PASSES, *compat.DIRECT_PASSES, *compat.FIRINGS, *compat.CACHE_CANDIDATES)
-HOOKS += (compat.PATTERN_PASS, compat.PRINT)
+HOOKS = [each for each in PATCHED if each.module.startswith("torch.")]
 PATTERNS = PatternMatcherPass()
 
 

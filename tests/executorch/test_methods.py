@@ -1,7 +1,6 @@
-"""Lowerings with several methods, and the places in ExecuTorch that are overheard."""
+"""Lowerings with several methods."""
 
 import copy
-import importlib
 import logging
 
 import lowering
@@ -16,7 +15,6 @@ from executorch.exir.pass_base import ExportPass
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 import fxviz
-from fxviz.executorch import compat
 
 pytestmark = pytest.mark.slow
 
@@ -130,16 +128,3 @@ def test_a_stage_that_no_partitioner_saw_has_no_report():
     program = lowering.exported("softplus")
     with pytest.raises(fxviz.FxvizError, match="Nothing here was lowered"):
         fxviz.load(program).delegation(0)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        *("PARTITION", "XNNPACK_WHY", "ARM_REJECT", "VULKAN_SKIP"),
-        *("CORE_ML_SAYS", "CORE_ML_ASKED", "QUALCOMM_SAYS", "QUALCOMM_ASKED"),
-        *("DROPPING_MANAGER", "KEEPING_MANAGER"),
-    ],
-)
-def test_what_is_overheard_is_where_it_is_looked_for(name):
-    module, owner, method = getattr(compat, name)
-    assert callable(getattr(getattr(importlib.import_module(module), owner), method))

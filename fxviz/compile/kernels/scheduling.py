@@ -1,7 +1,7 @@
-"""Hears which ops Inductor's scheduler puts in each kernel, and why it leaves some apart.
+"""Records which ops Inductor's scheduler puts in each kernel, and why it leaves some apart.
 
 This needs no setting of Inductor's, so it changes neither the generated code nor a cache's key, and
-it hears a backward graph that is lowered late as well as any other.
+it also works for a backward graph that is lowered late.
 """
 
 from __future__ import annotations
@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from ...recording import patched
 from ...recording.listener import Listener
-from ...recording.patching import overhear
+from ...recording.patching import after_call
 from .. import compat
 
 
@@ -49,17 +50,17 @@ class SchedulerWatcher:
         self._reasons: dict[tuple[str, str], tuple[str, tuple[Any, ...]]] = {}
 
     def begin(self) -> Schedule:
-        """What is heard from now on, which is about the post-grad graph that was just logged."""
+        """Start a new schedule, for the post-grad graph that was just logged."""
         self._schedule = Schedule()
         return self._schedule
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         with (
-            overhear(compat.NOT_FUSED, self._listener, self._refused),
-            overhear(compat.SCHEDULER, self._listener, self._fused),
-            overhear(compat.GENERATED_CALL, self._listener, self._generated),
-            overhear(compat.LIBRARY_CALL, self._listener, self._library),
+            after_call(patched.NOT_FUSED, self._listener, self._refused),
+            after_call(patched.SCHEDULER, self._listener, self._fused),
+            after_call(patched.GENERATED_CALL, self._listener, self._generated),
+            after_call(patched.LIBRARY_CALL, self._listener, self._library),
         ):
             yield
 
@@ -67,7 +68,7 @@ class SchedulerWatcher:
         self._reasons[compat.refused_pair(why)] = reason, args
 
     def _fused(self, _: None, scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
-        """Fusing goes on until a round changes nothing, so the last round judged these nodes."""
+        """Keep the reasons of the last round of fusing, which judged the final nodes."""
         reasons, self._reasons = self._reasons, {}
         for pair, producer, consumer in compat.edges_between_fusions(scheduler) if reasons else ():
             if found := reasons.get(pair) or reasons.get((pair[1], pair[0])):

@@ -19,8 +19,9 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
+from ...recording import patched
 from ...recording.listener import Listener
-from ...recording.patching import surround
+from ...recording.patching import around_call
 from .. import compat
 
 _DROPPED = "It was compiled again so that its stages could be recorded."
@@ -29,8 +30,8 @@ _DROPPED = "It was compiled again so that its stages could be recorded."
 @contextlib.contextmanager
 def compiling_again(listener: Listener) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for method in compat.CACHE_CANDIDATES:
-            stack.enter_context(surround(method, listener, _find_nothing))
+        for method in patched.CACHE_CANDIDATES:
+            stack.enter_context(around_call(method, listener, _find_nothing))
         with listener.reporting():
             for code in compat.compiled_codes():
                 stack.enter_context(_dropping_old_entries(code, listener))
@@ -39,14 +40,14 @@ def compiling_again(listener: Listener) -> Iterator[None]:
 
 @contextlib.contextmanager
 def with_provenance(listener: Listener) -> Iterator[None]:
-    """Turns Inductor's maps on, but keeps that setting out of the cache keys."""
+    """Turn Inductor's maps on, but keep that setting out of the cache keys."""
     users_level = compat.provenance_level()
 
     def make_key(call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
         with compat.at_provenance_level(users_level):
             call()
 
-    with compat.at_provenance_level(1), surround(compat.CACHE_KEY, listener, make_key):
+    with compat.at_provenance_level(1), around_call(patched.CACHE_KEY, listener, make_key):
         yield
 
 

@@ -29,14 +29,14 @@ _TRAILER = "\n\n # graph id"
 
 
 def read_module(module: Any, earlier: Graph | None) -> Graph:
-    """Nodes that are as they were in `earlier` are not read again."""
+    """Read a module as a stage, and reuse the nodes that have not changed since `earlier`."""
     from ...fx.sources import read_fx
 
     return read_fx(module, Request(earlier=earlier))
 
 
 class Capture:
-    """`exports` is whether to read the graphs that torch logs outside any compile."""
+    """Reads the module behind each logged graph. With `exports`, also outside any compile."""
 
     def __init__(self, exports: bool) -> None:
         self._exports = exports
@@ -49,14 +49,13 @@ class Capture:
         self._printed.clear()
 
     def name(self, compile: CompileAttempt) -> None:
-        """Titles a compile that has just started."""
-
+        """Give a title to a compile that has just started."""
         self.forget()
         if frame := compiled_frame():
             compile.title, compile.where = title_of(*frame)
 
     def read(self, compile: CompileAttempt, logged: LoggedGraph, payload: str) -> Any:
-        """Gives a graph that has just been logged its live form. Returns its module, if any."""
+        """Read the module of a graph that has just been logged, and return that module, if any."""
         module = self._take(payload)
         is_compile = compile.id != "-" or any("_grad" in each.kind for each in compile.graphs)
         if module is None or not (is_compile or self._exports):
@@ -84,7 +83,7 @@ _FORWARDS_ALL = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def arguments_of(code: CodeType, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """A frame's arguments by name: the positional ones in order, and then the keywords."""
+    """Return a frame's arguments by name: the positional ones in order, and then the keywords."""
     names, varargs, keywords = inspect.getargs(code)
     found = {name: variables.get(name) for name in names[: code.co_argcount]}
     if varargs:
@@ -94,7 +93,7 @@ def arguments_of(code: CodeType, variables: Mapping[str, Any]) -> dict[str, Any]
 
 
 def title_of(code: CodeType, variables: Mapping[str, Any]) -> tuple[str, str]:
-    """The function's name, with its module's class if it has one, and where it is defined."""
+    """Return the function's name, with its module's class if it has one, and its location."""
     owner, name, where = _called(code, variables)
     name += split_resumed(code.co_name)[1]
     return name if owner is None else f"{type(owner).__name__}.{name}", where
@@ -106,7 +105,7 @@ def root_class(code: CodeType, variables: Mapping[str, Any]) -> str:
 
 
 def _called(code: CodeType, variables: Mapping[str, Any]) -> tuple[Any, str, str]:
-    """The module whose method the frame is, or None, and that function's name and place."""
+    """Return the module that the frame is a method of, if any, and its name and location."""
     name, where = split_resumed(code.co_name)[0], f"{code.co_filename}:{code.co_firstlineno}"
     owner = variables.get("self", next(iter(arguments_of(code, variables).values()), None))
     if (function := _wrapped(code, variables)) is not None:
@@ -119,7 +118,7 @@ def _called(code: CodeType, variables: Mapping[str, Any]) -> tuple[Any, str, str
 
 
 def _wrapped(code: CodeType, variables: Mapping[str, Any]) -> Any:
-    """The one function or module to which a wrapper hands all its arguments, or None."""
+    """Return the one function or module to which a wrapper hands all its arguments, or None."""
     if code.co_flags & _FORWARDS_ALL != _FORWARDS_ALL:
         return None
     closed = (variables.get(name) for name in code.co_freevars)

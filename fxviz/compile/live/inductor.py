@@ -1,34 +1,33 @@
-"""A stage for each of Inductor's pre-grad, joint and post-grad passes that changes its graph.
+"""Keeps a stage for each of Inductor's pre-grad, joint and post-grad passes that changes its graph.
 
 A phase starts with a graph that torch logs. Its passes edit that module, or the bodies inside it,
-in place. After each, the calls of all its nodes are held against those of the last stage, so a pass
-that changed nothing costs one look at each node. Passes on any other graph, such as a pattern that
-is being traced, are not the user's and are left out.
+in place. The module's fingerprint tells whether a pass changed it. Passes on any other graph, such
+as a pattern that is being traced, are not the user's and are left out.
 """
 
 from __future__ import annotations
 
 import contextlib
 import inspect
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from operator import is_
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...fx.sources import owning_module
+from ...matching.rewrites import Move
 from ...model.errors import one_line
 from ...model.graph import Graph
 from ...model.outline import IdlePass, MadeBy
-from ...recording.listener import Listener
-from ...recording.patching import defined_at, surround
+from ...recording import patched
+from ...recording.fingerprint import fingerprint_of
+from ...recording.listener import Listener, MoveHooks
+from ...recording.patching import around_call, defined_at
 from .. import compat
 from ..compiles import InductorPass, LoggedGraph
 from .capture import read_module
-
-if TYPE_CHECKING:
-    from .patterns import Firing
+from .patterns import Firing, firing
 
 # By the kind of the logged graph that each starts from.
 _PHASES = {
@@ -45,14 +44,14 @@ class _Phase:
 
     def __init__(self, logged: LoggedGraph, module: Any) -> None:
         self.logged, self.module, self.name = logged, module, _PHASES[logged.kind]
-        self._marks = _marks_of(module)
+        self.fingerprint = fingerprint_of(module)
 
     @property
     def last(self) -> Graph:
         return self.logged.live_graphs()[-1]
 
     def place_of(self, module: Any) -> str | None:
-        """The name of the body that a pass is given, "" for the whole, or None for a stranger."""
+        """Name the subgraph that a pass is given: "" for the root, and None if unrelated."""
         for name, each in self.module.named_modules():
             if each is module:
                 return str(name)
@@ -62,12 +61,14 @@ class _Phase:
         return None
 
     def changed(self) -> Graph | None:
-        """The module as it is now, unless that is as the last stage has it."""
-        marks, self._marks = self._marks, _marks_of(self.module)
-        if len(marks) == len(self._marks) and all(map(is_, marks, self._marks)):
-            return None
-        graph = read_module(self.module, self.last)
-        return None if _are_alike(self.last, graph) else graph
+        """Read the module if it has changed since the last call."""
+        old, new = self.fingerprint, fingerprint_of(self.module, self.fingerprint)
+        assert old and new
+        self.fingerprint = new
+        # These stages are linked by their live nodes, so a node that replaces its equal counts.
+        return (
+            None if new.same(old) and new.same_nodes(old) else read_module(self.module, self.last)
+        )
 
     def add(self, graph: Graph, name: str, where: str = "", error: str = "") -> InductorPass:
         step = InductorPass(graph, MadeBy(name, (self.name,), where, error=error))
@@ -79,60 +80,34 @@ def _input_names(module: Any) -> list[str]:
     return [node.name for node in module.graph.find_nodes(op="placeholder")]
 
 
-def _marks_of(root: Any) -> list[Any]:
-    """Objects that all stay the same while no call changes, as FX never edits `args` in place."""
-    from ...fx.bodies import fetch, has_graph
-
-    marks: list[Any] = []
-    for module in filter(has_graph, root.modules()):
-        for node in module.graph.nodes:
-            marks += (node, node.name, node.target, node.args, node.kwargs)
-            if node.op == "get_attr":
-                marks.append(fetch(module, node.target))
-    return marks
-
-
-def _are_alike(old: Graph, new: Graph) -> bool:
-    """A pass may give a node new `args` that equal its old ones."""
-    assert old.snapshot and new.snapshot
-    return len(old.by_id) == len(new.by_id) and all(
-        a.live is b.live
-        and (a.id, a.target) == (b.id, b.target)
-        # `1 == 1.0`, and the two give other dtypes.
-        and (a.args is b.args or repr(a.args) == repr(b.args))
-        and not (a.op == "get_attr" and old.snapshot.weights_differ(a, b))
-        for a, b in zip(old.walk(), new.walk(), strict=True)
-    )
-
-
 class PassWatcher:
-    """Hears the passes of the thread that made it. `listener` is told of what it hears."""
+    """Records the Inductor passes that run in the thread that made it."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
         self._thread = threading.get_ident()
         self._phase: _Phase | None = None
-        # Those of the pass that is running, or None between passes.
+        # The pattern rewrites of the pass that is running, or None between passes.
         self._firings: list[Firing] | None = None
-        # Told of each pass before it runs, and of None after it.
+        # Called with each pass before it runs, and with None after it.
         self.on_pass: Callable[[LoggedGraph, MadeBy | None], None] = lambda logged, made_by: None
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        hooks: list[tuple[Any, Callable[..., None]]] = [(compat.PATTERN_PASS, self._patterns)]
-        hooks += [(each, self._observed) for each in compat.OBSERVED_PASSES]
-        hooks += [(each, partial(self._direct, each)) for each in compat.DIRECT_PASSES]
-        hooks += [(each, self._fired) for each in compat.FIRINGS]
+        hooks: list[tuple[Any, Callable[..., None]]] = [(patched.PATTERN_PASS, self._patterns)]
+        hooks += [(each, self._observed) for each in patched.OBSERVED_PASSES]
+        hooks += [(each, partial(self._direct, each)) for each in patched.DIRECT_PASSES]
+        hooks += [(each, self._fired) for each in patched.PATTERN_REWRITES]
         with contextlib.ExitStack() as stack:
             for method, around in hooks:
-                stack.enter_context(surround(method, self._listener, around))
+                stack.enter_context(around_call(method, self._listener, around))
             try:
                 yield
             finally:
                 self._phase = None
 
     def follow(self, logged: LoggedGraph, module: Any) -> None:
-        """torch has logged a graph, which may start a phase or end one."""
+        """Start or end a phase, if the graph that torch has just logged does so."""
         if threading.get_ident() != self._thread or self._firings is not None:
             return
         if module is not None and logged.kind in _PHASES:
@@ -141,7 +116,7 @@ class PassWatcher:
             self._phase = None
 
     def _observed(self, call: Callable[[], Any], observer: Any, pass_fn: Any) -> None:
-        function = _behind(pass_fn)
+        function = _unwrapped(pass_fn)
         name = observer.passname
         if "custom" in name:
             own = getattr(function, "__name__", None) or getattr(function, "pass_name", None)
@@ -155,20 +130,14 @@ class PassWatcher:
         self._watch(call, gm, patterns.pass_name or "patterns", patterns)
 
     def _direct(self, method: Any, call: Callable[[], Any], /, *args: Any, **kwargs: Any) -> None:
-        function = getattr(sys.modules[method.module], method.name)
-        self._watch(call, next(iter((*args, *kwargs.values()))), method.name, function)
+        self._watch(call, next(iter((*args, *kwargs.values()))), method.name, method.find())
 
     def _fired(self, call: Callable[[], Any], entry: Any, match: Any, graph: Any, _: Any) -> None:
-        from .patterns import firing
-
         if self._firings is not None:
             with firing(entry, match, graph, self._firings):
                 call()
 
     def _watch(self, call: Callable[[], Any], given: Any, name: str, function: Any) -> None:
-        from ...fx.sources import owning_module
-        from ...recording.hooks import HookListener
-
         phase, module = self._phase, owning_module(given)
         # A pass that another calls is part of that one.
         if phase is None or module is None or self._firings is not None:
@@ -178,33 +147,34 @@ class PassWatcher:
         name, where = f"{name} in {place}" if place else name, defined_at(function)
         if graph := phase.changed():
             phase.add(graph, _UNOBSERVED)
-        hooks = HookListener()
+        moves: list[Move] = []
         firings: list[Firing] = []
-        self._listener.heard += 1
+        self._listener.event_count += 1
         self.on_pass(phase.logged, MadeBy(name, (phase.name,), where))
-        with hooks.listening():
-            hooks.watch([phase.last])
-            self._firings, start = firings, time.perf_counter()
-            try:
-                call()
-            except Exception as error:
-                failed = phase.add(phase.last, name, where, one_line(error))
-                failed.seconds, self._phase = time.perf_counter() - start, None
-                self.on_pass(phase.logged, None)
-                raise
-            finally:
-                self._firings, seconds = None, time.perf_counter() - start
+        assert phase.fingerprint
+        hooks = MoveHooks(phase.fingerprint.modules, moves, self._listener.warnings)
+        self._firings, start = firings, time.perf_counter()
+        try:
+            call()
+        except Exception as error:
+            failed = phase.add(phase.last, name, where, one_line(error))
+            failed.seconds, self._phase = time.perf_counter() - start, None
+            self.on_pass(phase.logged, None)
+            raise
+        finally:
+            self._firings, seconds = None, time.perf_counter() - start
+            hooks.detach()
         if graph := phase.changed():
             step = phase.add(graph, name, where)
-            step.seconds, step.moves, step.firings = seconds, hooks.moves(), firings
+            step.seconds, step.moves, step.firings = seconds, moves, firings
         else:
             after = phase.logged.steps[-1] if phase.logged.steps else phase.logged
             after.idle.append(IdlePass(name, seconds, (phase.name,), where))
         self.on_pass(phase.logged, None)
 
 
-def _behind(function: Any) -> Any:
-    """The function or the object that is a pass, without the partial or the method round it."""
+def _unwrapped(function: Any) -> Any:
+    """Unwrap a partial or a bound method, to give the function or the object that is the pass."""
     function = getattr(function, "func", function)
     is_entry = inspect.ismethod(function) and function.__name__ in ("apply", "__call__")
     return function.__self__ if is_entry else function

@@ -1,4 +1,4 @@
-"""Says which of Inductor's patterns made each rewrite of a pass."""
+"""Records which of Inductor's patterns made each rewrite of a pass."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Firing(NamedTuple):
 
 @contextmanager
 def firing(entry: Any, match: Any, graph: Any, firings: list[Firing]) -> Iterator[None]:
-    """Adds to `firings` what the pattern does inside this block."""
+    """Add to `firings` what the pattern does inside this block."""
     made: list[Any] = []
     firings.append(Firing(_name_of(entry), list(match.nodes), made))
     hooks, hook = getattr(graph.owning_module, CREATE_HOOKS), made.append
@@ -46,7 +46,7 @@ def _name_of(entry: Any) -> str:
 
 
 def name_patterns(before: Graph, after: Graph, firings: Sequence[Firing]) -> None:
-    """Marks what each pattern made or edited in `after`, and what it took out of `before`."""
+    """Mark what each pattern made or edited in `after`, and what it took out of `before`."""
     olds, news = ({node.live: node for node in graph.walk()} for graph in (before, after))
     values: dict[str, int | float | str] = {}
     counts: Counter[str] = Counter()
