@@ -8,12 +8,13 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
-from typing import Any
-
-from torch import fx
+from typing import TYPE_CHECKING, Any
 
 from ..model.assembler import Assembler
 from ..model.parts import Frame, Scope
+
+if TYPE_CHECKING:  # The reader of .pt2 files uses this module, and must not import torch.
+    from torch import fx
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n(?!\s*File ")[ \t]+(.*))?')
 _LIBRARY = re.compile(r"(^|[/\\])torch[/\\](nn|fx|_\w+|export|utils|autograd|ao)[/\\]|^<eval_")
