@@ -14,9 +14,8 @@ from ...fx.interpreter import Compute, NodeFailure, runnable
 from ...matching.linking import compose
 from ...matching.side import Side
 from ...model.annotations import Annotations
-from ...model.change import Change
 from ...model.errors import FxvizError, one_line
-from ...model.graph import Graph, Node
+from ...model.graph import Graph, Node, StageLinks
 from ...model.parts import Overlay, Table, Value
 from ...model.privacy import public
 from ...verify.distance import max_abs_error, sqnr_db, statistics, tensors_in
@@ -108,7 +107,7 @@ def compare_with_eager(
     If no stage can run, return a warning instead.
     """
     stage: Graph = graph
-    change: Change | None = None
+    change: StageLinks | None = None
     why = public("it was read from a file, which holds no weights")
     while True:
         if stage.snapshot:
@@ -128,7 +127,7 @@ def compare_with_eager(
 def _measure(
     graph: Graph,
     stage: Graph,
-    change: Change | None,
+    change: StageLinks | None,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     tolerance: float,
