@@ -5,63 +5,90 @@ import inspect
 import json
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
+
+import networkx
+import pytest
 
 import fxviz
 from fxviz.format.wire import json_schema
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "fxviz"
-# Imports point down this list. Those in one string may import each other.
+# Imports point down this list. Those in one string may import each other, but never in a circle.
 LAYERS = [
-    "cli server __main__",
-    "__init__ api document explanation magic plugins registry",
-    "sources/nir",
-    "sources/executorch",
-    "sources/compile",
-    "sources/printed sources/archive sources/eager sources/networkx sources/saved",
-    "sources/patterns",
-    "sources/fx",
-    "sources",
-    *["views", "query", "numerics", "recording", "matching", "ops", "files", "schema"],
+    "__init__ __main__ api document graph verdict explanation plugins registry magic cli server",
+    "views",
+    "executorch compile nir",
+    "delegation quantization patterns cost",
+    "verify",
+    "recording",
+    "readers",
+    "fx",
+    "search matching ops report files",
+    "format",
+    "model",
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
 TREES = {path: ast.parse(path.read_text()) for path in PACKAGE.rglob("*.py")}
 
 
-def layer_of(parts):
-    return next((name for n in (2, 1) if (name := "/".join(parts[:n])) in RANK), "__init__")
+def module_at(path):
+    """The file of the module or package at a path that has no suffix, or None."""
+    return next((p for p in (path.with_suffix(".py"), path / "__init__.py") if p in TREES), None)
 
 
+def part_of(path):
+    return path.relative_to(PACKAGE).with_suffix("").parts[0]
+
+
+@pytest.fixture(scope="module")
 def imports():
+    """Every import between two files, also those in functions and under TYPE_CHECKING."""
+    found = networkx.DiGraph()
     for path, tree in TREES.items():
-        parts = path.relative_to(PACKAGE).with_suffix("").parts
-        assert parts[0] in RANK, f"Give {path.name} a place in LAYERS."
         for node in ast.walk(tree):
             if isinstance(node, ast.ImportFrom) and node.level:
-                names = node.module.split(".") if node.module else [node.names[0].name]
-                yield layer_of(parts), layer_of([*parts[: -node.level], *names])
+                base = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                for alias in node.names:
+                    target = module_at(base / alias.name) or module_at(base)
+                    assert target, f"{path} imports {base}, which does not exist."
+                    found.add_edge(path, target)
             elif isinstance(node, ast.ImportFrom | ast.Import):
                 assert not (getattr(node, "module", None) or node.names[0].name).startswith("fxviz")
+    assert found.has_edge(PACKAGE / "graph.py", PACKAGE / "search" / "nodes.py")
+    return found
 
 
-def test_imports_point_down():
-    found = set(imports())
-    assert ("sources/eager", "sources/fx") in found
-    assert {(a, b) for a, b in found if RANK[b] < RANK[a]} == set()
+def test_imports_point_down(imports):
+    assert {part_of(path) for path in TREES} == set(RANK), "Give each part a place in LAYERS."
+    assert [(a, b) for a, b in imports.edges if RANK[part_of(b)] < RANK[part_of(a)]] == []
 
 
-def test_only_the_registry_imports_sources_and_no_system_imports_its_peer():
-    outside = {(a, b) for a, b in imports() if b.startswith("sources") > a.startswith("sources")}
-    assert outside == {("registry", "sources")}
-    peers = {"sources/nir", "sources/executorch", "sources/compile"}
-    assert {(a, b) for a, b in imports() if a != b and b in peers} == set()
+def test_no_imports_form_a_circle(imports):
+    parts = networkx.DiGraph((part_of(a), part_of(b)) for a, b in imports.edges)
+    for graph in (imports, parts):
+        circles = networkx.strongly_connected_components(graph)
+        assert [circle for circle in circles if len(circle) > 1] == []
+
+
+def test_no_system_imports_another(imports):
+    pairs = {frozenset(map(part_of, edge)) for edge in imports.edges}
+    assert [pair for pair in pairs if len(pair & {"executorch", "compile", "nir"}) > 1] == []
+
+
+def test_no_three_classes_share_a_name():
+    nodes = (node for tree in TREES.values() for node in ast.walk(tree))
+    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert {name: count for name, count in counts.items() if count > 2} == {}
 
 
 def test_the_general_layers_name_no_system():
     named = re.compile(r"executorch|xnnpack|etdump|etrecord|\bnir\b|inductor|dynamo", re.IGNORECASE)
-    folders = ("schema", "matching", "numerics", "views")
+    folders = ("model", "format", "matching", "verify", "views")
     files = [path for name in folders for path in (PACKAGE / name).rglob("*.py")]
+    files.remove(PACKAGE / "verify" / "spelling.py")  # It writes the imports of a script.
     files += [
         p for p in (ROOT / "js").rglob("*.ts*") if p.name != "lab.ts" and ".test." not in p.name
     ]
@@ -77,9 +104,10 @@ def test_private_upstream_names_are_in_compat_files():
     ours |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
     ours |= {n.attr for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store)}
     ours |= {n.target.id for n in nodes if isinstance(getattr(n, "target", None), ast.Name)}
+    systems = {"executorch", "compile", "nir", "patterns", "readers", "fx"}
     found = set()
     for path, tree in TREES.items():
-        for node in ast.walk(tree) if "sources" in path.parts and path.stem != "compat" else ():
+        for node in ast.walk(tree) if part_of(path) in systems and path.stem != "compat" else ():
             names = []
             if isinstance(node, ast.Attribute) and node.attr not in ours:
                 names = [node.attr]

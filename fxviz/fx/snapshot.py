@@ -10,7 +10,6 @@ from torch import fx
 
 from ..model.graph import Graph, Node
 from ..model.released import Releaser
-from ..model.snapshot import Snapshot
 from ..ops.formulas import KnownCosts
 from .bodies import fetch, has_graph, wraps_program
 from .inputs import Signature
@@ -142,7 +141,7 @@ class FxSnapshot:
     def is_of(self, source: Any) -> bool:
         return any(level.source is getattr(source, "graph", None) for level in self.levels.values())
 
-    def shares_source(self, other: Snapshot) -> bool:
+    def shares_source(self, other: object) -> bool:
         return isinstance(other, FxSnapshot) and self.levels[""].source is other.levels[""].source
 
     def release(self, graph: Graph, release: Releaser) -> None:

@@ -30,11 +30,10 @@ from .parts import (
     Value,
 )
 from .privacy import printable
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     import torch
-
-    from .snapshot import Snapshot
 
 LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
@@ -183,7 +182,7 @@ class Graph:
         self.incoming: StageLinks | None = None
         self.outgoing: list[StageLinks] = []
         # What a reader keeps of a live source for later matching and running. Never saved.
-        self.snapshot: Snapshot | None = None
+        self.snapshot: Snapshot[Graph, Node] | None = None
         # The files and folders that it was read from, which no write may replace. Never saved.
         self.read_from: tuple[os.PathLike[str], ...] = ()
 
@@ -341,7 +340,7 @@ class Link(Struct, frozen=True):
 
 
 class StageLinks(Protocol):
-    """What a graph needs of the `Change` that leads to it, or away from it."""
+    """A `Change`, as a graph sees it. `change.py` imports this file, so it cannot be named here."""
 
     before: Graph
     after: Graph
@@ -355,6 +354,7 @@ class StageLinks(Protocol):
     @property
     def by_after(self) -> dict[str, Link]: ...
     def node_counts(self) -> dict[str, int]: ...
+    def describe(self, link: Link) -> str: ...
 
 
 class Step(NamedTuple):

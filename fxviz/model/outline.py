@@ -90,12 +90,8 @@ class Section(Struct):
     where: str = ""
     # The compiles whose last attempt this is. There are several if torch used an id again.
     accounts: Public[list[CompileSummary]] = []
-    # Whether Dynamo gave this attempt up, and started again.
+    # Whether the compiler gave this attempt up, and started again.
     abandoned: Public[bool] = False
-
-    @property
-    def events(self) -> list[Event]:  # TEMPORARY
-        return [Event("abandoned", "")] * self.abandoned
 
 
 def compile_id(path: tuple[str, ...]) -> str:

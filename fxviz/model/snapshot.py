@@ -7,13 +7,16 @@ of the weights. `fx/snapshot.py` holds them. A snapshot is not saved.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from .released import Releaser
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
 
-    from .graph import Graph, Node
-    from .released import Releaser
+# A Graph holds its snapshot, so this file cannot import Graph and Node.
+_Graph = TypeVar("_Graph", contravariant=True)
+_Node = TypeVar("_Node", contravariant=True)
 
 
 class CapturedCall(Protocol):
@@ -46,7 +49,7 @@ class CapturedCall(Protocol):
         """Spell its target as `from_node` does."""
 
 
-class Snapshot(Protocol):
+class Snapshot(Protocol[_Graph, _Node]):
     """One live stage. A `graph` argument is that stage, or a copy of it in another Document."""
 
     @property
@@ -60,13 +63,13 @@ class Snapshot(Protocol):
     def called_module(self, id: str) -> Any:
         """Get the module that a node calls, as it was. It shares the model's weights."""
 
-    def to_fx(self, graph: Graph) -> GraphModule:
+    def to_fx(self, graph: _Graph) -> GraphModule:
         """Build a new module that computes what the stage, or one of its subgraphs, computed."""
 
     def is_of(self, source: Any) -> bool:
         """Whether the stage, or one of its subgraphs, was read from this module's graph."""
 
-    def shares_source(self, other: Snapshot) -> bool:
+    def shares_source(self, other: object) -> bool:
         """Whether both stages were read from one live graph, which was edited in between."""
 
     def take_checksums(self, seen: dict[Any, Any] | None) -> None:
@@ -75,11 +78,11 @@ class Snapshot(Protocol):
         Stages that share weights share `seen`. It is None for a stage that will be released.
         """
 
-    def release(self, graph: Graph, release: Releaser) -> None:
+    def release(self, graph: _Graph, release: Releaser) -> None:
         """Stop holding the live graph and its weights. It can still be matched, but not run."""
 
     def checksums(self, id: str) -> list[int]:
         """List the checksums of a node's own weights, if they were taken."""
 
-    def weights_differ(self, mine: Node, theirs: Node) -> bool:
+    def weights_differ(self, mine: _Node, theirs: _Node) -> bool:
         """Whether a node of this stage and one of another live stage hold different weights."""

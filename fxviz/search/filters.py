@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
-from ..model.change import CHANGED, Change, ops_among
+from ..model.change import CHANGED, ops_among
 from ..model.errors import FxvizError
-from ..model.graph import Graph, Node
+from ..model.graph import Graph, Node, StageLinks
 from ..model.parts import Overlay, Role, Scope, Status, Value, short_dtype
 from .terms import Term, is_quoted, number_of, unquoted
 
@@ -37,7 +37,7 @@ class SearchedStage(NamedTuple):
     graph: Graph
     # Gives the change since the baseline, which may take time to work out. In a search for
     # removed nodes, `graph` is its `before`.
-    since: Callable[[], Change | None]
+    since: Callable[[], StageLinks | None]
 
 
 def predicate(term: Term, subject: SearchedStage) -> Test:

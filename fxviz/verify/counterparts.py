@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..matching.side import Side, is_call
-from ..model.change import Change, Link
-from ..model.graph import Graph, Node
+from ..model.change import Link
+from ..model.graph import Graph, Node, StageLinks
 
 # Past this many results of one rewrite, each is compared only with what its users read before.
 _MOST_CANDIDATES = 16
@@ -35,7 +35,7 @@ def of_reference(graph: Graph) -> Counterparts:
     return {id: Candidates((id,), True, True) for id in graph.by_id}
 
 
-def advance(earlier: Counterparts, change: Change) -> Counterparts:
+def advance(earlier: Counterparts, change: StageLinks) -> Counterparts:
     """Derive the counterparts of `change.after` from those of `change.before`."""
     found: Counterparts = {}
     rest: list[Link] = []
@@ -60,7 +60,7 @@ def _by_module(graph: Graph, ids: Sequence[str]) -> dict[tuple[str, int], list[s
 
 
 class _Rewrites:
-    def __init__(self, earlier: Counterparts, change: Change, found: Counterparts) -> None:
+    def __init__(self, earlier: Counterparts, change: StageLinks, found: Counterparts) -> None:
         self.earlier, self.change, self.found = earlier, change, found
         self.old, self.new = Side(change.before), Side(change.after)
         self.slots: dict[int, dict[int, int]] = {}

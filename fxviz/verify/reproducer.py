@@ -20,13 +20,13 @@ from typing import Any
 
 import torch
 
+from ..files import AnyPath, write
 from ..fx.effects import NodePlan
 from ..fx.interpreter import Compute, NodeFailure, runnable
 from ..matching.side import Side, is_call
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
 from ..model.parts import Ref, Value
-from ..readers.files import AnyPath, write
 from . import spelling
 
 

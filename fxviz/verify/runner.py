@@ -1,6 +1,6 @@
 """Runs runners on the same batches, compares each with its reference, and words the verdict.
 
-A `Runner` is anything that can be called on a batch, such as an FX stage or a NIR simulation. A
+A `Runner` is anything that can be called on a batch, such as an FX stage or a simulation. A
 subclass has to define only `run`, and then its results and written state are compared. One that
 knows its nodes' values also overrides `blame` and `measure`. Each runner has a `StageRecord`, which
 collects what the batches show.
