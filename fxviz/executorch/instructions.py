@@ -8,11 +8,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ..fx.partitions import border_table, mark_call, mark_fallbacks
 from ..model.graph import Graph
 from ..model.parts import Look, Table
 from ..model.privacy import public
-from ..ops.backends import backend_name, is_operator
+from ..ops.backends import backend_name, border_table, is_operator, mark_call, mark_fallbacks
 from ..report import Quantity
 
 # The prefixes and suffixes that lowering adds to an op's name without changing the op.

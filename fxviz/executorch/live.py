@@ -15,13 +15,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..fx.bodies import wraps_program
-from ..fx.partitions import mark_delegation, mark_fallbacks
 from ..fx.snapshot import snapshot_of
 from ..fx.sources import read_fx
 from ..fx.targets import schema_of
 from ..model.graph import Graph, Node
 from ..model.request import Request
-from ..ops.backends import is_operator
+from ..ops.backends import is_operator, mark_delegation, mark_fallbacks
 from ..readers.pt2.archive import method_order
 from .instructions import Instruction, emitted, mark_delegates, mark_emitted, mark_whole, op_name
 from .memory_plan import add_memory_plan

@@ -115,7 +115,7 @@ def offers_of(graph: Graph, offers: Sequence[Offer]) -> list[Offer]:
 
 def explain(graph: Graph, offers: Sequence[Offer], refusals: Sequence[PartitionerRefusal]) -> None:
     """Give each fallback a reason from each backend that was offered it."""
-    from ..fx.partitions import mark_fallbacks
+    from ..ops.backends import mark_fallbacks
 
     mark_fallbacks(graph.by_id.values())  # The partitioners may have taken nothing.
     _mark_unmerged(graph, {key for offer in offers for key in offer.unmerged})

@@ -9,10 +9,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..fx.partitions import mark_delegation
 from ..fx.snapshot import snapshot_of
 from ..model.graph import Graph
-from ..ops.backends import backend_name
+from ..ops.backends import backend_name, mark_delegation
 from ..recording import patched
 from ..recording.passes import Call, PassListener, first_argument
 from ..recording.patched import Target

@@ -16,6 +16,7 @@ from ..model.finding import Finding
 from ..model.graph import Graph, Node
 from ..model.privacy import public
 from ..model.request import Request
+from ..ops.backends import mark_delegation
 from .bodies import fetch, has_graph
 from .compat import GUARDS, FakeTensorMode, outside_modes, tree_map_only
 from .graph import GraphReader
@@ -23,7 +24,6 @@ from .inputs import Signature
 from .interpreter import RunnableSnapshot
 from .isolation import quiet_failures, same_modes
 from .nesting import Convention
-from .partitions import mark_delegation
 from .snapshot import snapshot_of
 from .state import State, restored
 from .values import MISSING, read_range, traced_value

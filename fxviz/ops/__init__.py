@@ -10,5 +10,5 @@ same kinds, FLOPs and bytes whatever it is read from.
 - `table.py` has an `Operator` for each canonical name. Add a new operator there.
 - `formulas.py` has the arithmetic that the table refers to.
 - `labels.py` decides how a call is drawn, and `builder.py` applies that as a graph is built.
-- `backends.py` says which nodes a backend could take.
+- `backends.py` says which nodes a backend could take, and marks those that it took.
 """

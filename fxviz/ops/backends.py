@@ -1,13 +1,24 @@
-"""Says which nodes a backend could take, and what backends are called."""
+"""Says which nodes a backend could take, and marks each op as delegated or fallback."""
 
 from __future__ import annotations
 
-from ..model.graph import Node
+import re
+from collections.abc import Iterable, Mapping
+
+from ..model.graph import Graph, Node
+from ..model.parts import Look, Table
+from ..model.privacy import public
 
 # The overlay of the ops that a partitioner took without merging them.
 PER_OP_MODE = "per_op_mode"
 
 _BACKEND_NAMES = {"XnnpackBackend": "XNNPACK", "CoreMLBackend": "Core ML", "QnnBackend": "QNN"}
+# What CapabilityBasedPartitioner and the FX splitter call the part that a backend takes.
+_TAKEN = re.compile(r"fused_\d+|_run_on_acc_\d+")
+_SPLIT = re.compile(r"submod_\w+")
+
+BACKEND_KEY = "fxviz_backend"
+REASON_KEY = "fxviz_reason"
 
 
 def backend_name(backend: str) -> str:
@@ -25,3 +36,50 @@ def is_operator(node: Node) -> bool:
     calls = node.op.startswith("call_") and (node.partition != node.id or not node.subgraphs)
     holds = any(body.kind == "module" for body in node.subgraphs)
     return calls and not holds and node.look.form not in ("pick", "scratch", "check")
+
+
+def mark_delegation(graph: Graph, backends: Mapping[str, str] | None = None) -> None:
+    """Mark a graph's partitions and fallbacks.
+
+    For a graph that is only tagged so far, `backends` maps each tag to its backend.
+    """
+    lowered = backends is not None
+    for node in graph.by_id.values():  # Outer calls come first, so the innermost backend wins.
+        body = node.subgraphs[0] if node.subgraphs else None
+        if body and body.kind == "module":
+            taken = BACKEND_KEY in node.meta or bool(_TAKEN.fullmatch(body.name))
+            if taken or _SPLIT.fullmatch(body.name):
+                mark_call(node, body, node.meta.get(BACKEND_KEY), taken)
+                node.blocks += (border_table(node),)
+        elif node.partition is None and "delegation_tag" in node.meta and is_operator(node):
+            node.partition, node.status = node.meta["delegation_tag"], "delegated"
+            node.backend = (backends or {}).get(node.partition)
+        lowered = lowered or node.status == "delegated"
+    if lowered:
+        mark_fallbacks(graph.by_id.values())
+
+
+def mark_fallbacks(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.status is None and is_operator(node):
+            node.status, node.reason = "fallback", node.meta.get(REASON_KEY)
+
+
+def mark_call(call: Node, body: Graph, backend: str | None, taken: bool) -> None:
+    """Mark a call as a partition. `taken` says whether a backend runs its ops."""
+    call.backend, call.partition, call.status = backend, call.id, None
+    if backend:
+        call.look = Look("op", backend_name(backend))
+    for node in body.walk():
+        node.backend, node.partition = backend, call.id
+        if taken and is_operator(node):
+            node.status = "delegated"
+
+
+def border_table(call: Node) -> Table:
+    by_id = call.graph.root.by_id
+    used = (by_id[id] for id in call.inputs if id in by_id)
+    rows = [("in", n.name, ", ".join(map(str, n.outputs))) for n in used if n.look.form != "body"]
+    for result, value in zip(call.subgraphs[0].results, call.outputs, strict=False):
+        rows.append(("out", by_id[result.node].name if result else "", str(value)))
+    return public(Table("Crosses its border", tuple(rows)))

@@ -1,4 +1,4 @@
-"""How long a viewer's widget lives.
+"""Decides how long a viewer's widget lives, so that old viewers do not keep models in memory.
 
 ipywidgets holds each widget until it is closed, and a Viewer holds its Document, which holds the
 model. So a `Lease` makes the references of ipywidgets weak. A Viewer then lives as long as the user
@@ -33,26 +33,26 @@ class LeasedViewer(Protocol):
 
 
 def _request() -> dict[str, Any]:
-    """The message that the kernel is working on. Outside a kernel there is none."""
+    """Return the message that the kernel is handling, or {} outside a kernel."""
     shell: Any = get_ipython()  # type: ignore[no-untyped-call]
     return shell.get_parent() if hasattr(shell, "get_parent") else {}
 
 
 def _current_run() -> tuple[str | None, str | None]:
-    """The id of the cell, which not every host sends, and the id of this run of it."""
+    """Return the id of the running cell, which not every host sends, and the id of this run."""
     request = _request()
     return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
 
 
 def is_unattended() -> bool:
-    """Whether the notebook is run with no page to talk to, as nbconvert and papermill do."""
+    """Return whether the notebook runs with no browser, as under nbconvert or papermill."""
     # Voilà runs a notebook in the same way, but its page joins the kernel afterwards.
     served = os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
     return _request().get("content", {}).get("allow_stdin") is False and not served
 
 
 class Lease:
-    """The ties of one Viewer to the kernel. It outlives a Viewer that nobody holds."""
+    """Holds a Viewer's connection to the kernel, and outlives a Viewer that has been freed."""
 
     def __init__(self, viewer: LeasedViewer) -> None:
         self._viewer = weakref.ref(viewer)
@@ -71,14 +71,14 @@ class Lease:
             self.renew()
 
     def renew(self, keep: bool = False) -> None:
-        """Note that the running cell uses the viewer. With `keep`, that keeps it alive."""
+        """Record that the running cell uses the viewer. With `keep`, also keep it alive."""
         cell, run = _current_run()
         self._runs[cell] = run
         if keep:
             self._kept = self._viewer()
 
     def take_over(self, viewer: LeasedViewer, archive: bytes) -> None:
-        """Stand between ipywidgets and the viewer, whose comm has just been opened."""
+        """Make ipywidgets' references to the viewer weak, once its comm has been opened."""
         self._comm, self._layout, self._archive = viewer.comm, viewer.layout, archive
         _instances[self._id] = weakref.proxy(viewer)
         self._comm.on_msg(self._pass_on)
@@ -92,7 +92,7 @@ class Lease:
             self._comm.send(update, buffers=[self._archive])
 
     def abandon(self) -> None:
-        """The viewer is garbage. In a kernel its comm stays open, or its picture would vanish."""
+        """Forget a freed viewer. In a kernel its comm stays open, or its picture would vanish."""
         _instances.pop(self._id, None)
         if self not in _leases:
             self.end()

@@ -1,4 +1,4 @@
-"""The viewer in a notebook cell. `js/hosts/kernel.ts` is its other half."""
+"""Implements the viewer in a notebook cell. `js/hosts/kernel.ts` is the browser's side."""
 
 from __future__ import annotations
 

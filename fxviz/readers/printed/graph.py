@@ -9,13 +9,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...fx.partitions import mark_call
 from ...model.assembler import leaves
 from ...model.bulk import in_bulk
 from ...model.errors import FxvizError, one_line
 from ...model.graph import Graph, Node
 from ...model.parts import Code, Frame, Look, Ref, Text
 from ...model.privacy import public
+from ...ops.backends import mark_call
 from ...ops.builder import GraphBuilder
 from .arguments import TEXT_LENGTH, Arguments, read_plain
 from .inputs import (

@@ -11,10 +11,10 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from ...fx.partitions import mark_delegation
 from ...model.contents import Contents
 from ...model.errors import FxvizError
 from ...model.graph import Graph
+from ...ops.backends import mark_delegation
 from .graph import fill_listing
 from .listing import Listing, find_listings
 from .rows import find_rows

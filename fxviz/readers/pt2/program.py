@@ -7,12 +7,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...fx.partitions import border_table, mark_call, mark_fallbacks
 from ...model.assembler import leaves
 from ...model.contents import unique_name
 from ...model.errors import FxvizError
 from ...model.graph import Graph, Node
 from ...model.parts import Look, Ref, Role
+from ...ops.backends import border_table, mark_call, mark_fallbacks
 from ...ops.builder import GraphBuilder
 from .metadata import ContextReader
 from .values import Json, Name, argument, value_of, variant
