@@ -160,7 +160,7 @@ def plan(root: Graph) -> dict[str, tuple[NodePlan, Effects]]:
                     aliases.append((own, positions[result.node]))
 
     visit(root)
-    shared = UnionFind()
+    shared: UnionFind[int] = UnionFind()
     for pair in aliases if written else ():
         shared.union(*pair)
     exposed = {shared[position] for position in written}

@@ -253,8 +253,8 @@ class StageRun(Run):
     def _sample(self, node: Node, value: Any, copy: bool) -> Sample:
         """Reuse the Sample of the reference or the previous run if it is equal, or make one."""
         own = self.counterparts.get(node.id)
-        counterparts = own.ids[:2] if own and self.reference else ()
-        known = [self.reference.results.get(id) for id in counterparts if self.reference]
+        ids = own.ids[:2] if own and self.reference else ()
+        known = [self.reference.results.get(id) for id in ids if self.reference]
         for result in (*known, self._previous.get(node.id)):
             if result and _is_same(result.actual, value):
                 return result.actual
@@ -310,26 +310,20 @@ class StageRun(Run):
         return sample
 
     def _compare(self, result: NodeResult, reference: StageRun) -> None:
-        own = self.counterparts.get(result.node.id)
+        """Set `result.expected` to the value of the nearest of the node's counterparts."""
+        own, actual = self.counterparts.get(result.node.id), result.actual
         # A weight may be changed on purpose, as in a fold. The op that uses it shows the effect.
-        if own is None or not result.actual.form or (result.is_weight and own.kept):
+        if own is None or not actual.form or (result.is_weight and own.kept):
             return
-        counterparts = [found for id in own.ids if (found := reference.results.get(id))]
-        counterparts = [
-            each for each in counterparts if each.plan.transforms == result.plan.transforms
-        ]
-        if (
-            counterparts
-            and counterparts[0].actual is not result.actual
-            and (len(counterparts) > 1 or not own.sure)
-        ):
-            shapes = result.actual.shapes
-            fitting = [each for each in counterparts if each.actual.shapes == shapes]
-            counterparts = fitting or counterparts[: own.sure and len(own.ids) > 1]
-            values = [result.actual, result.isolated or result.actual]
-            counterparts.sort(key=lambda each: min(value.error(each.actual) for value in values))
-        if counterparts and len(counterparts[0].actual.form) == len(result.actual.form):
-            result.expected = counterparts[0].actual
+        known = filter(None, map(reference.results.get, own.ids))
+        theirs = [each.actual for each in known if each.plan.transforms == result.plan.transforms]
+        if theirs and theirs[0] is not actual and (len(theirs) > 1 or not own.sure):
+            fitting = [each for each in theirs if each.shapes == actual.shapes]
+            theirs = fitting or theirs[: own.sure and len(own.ids) > 1]
+            values = [actual, result.isolated or actual]
+            theirs.sort(key=lambda each: min(value.error(each) for value in values))
+        if theirs and len(theirs[0].form) == len(actual.form):
+            result.expected = theirs[0]
 
     def _repaired(self, result: NodeResult, value: Any) -> Any:
         expected, isolated = result.expected, result.isolated
