@@ -70,7 +70,7 @@ class Lineage:
 
         # Reading every weight round each pass is slow, so only `every_pass` pays for it.
         return fingerprint_of(
-            source, near and near.fingerprint, function if self.every_pass else None
+            source, near.fingerprint if near else None, function if self.every_pass else None
         )
 
     def related_stages(

@@ -323,7 +323,10 @@ class Tracker:
             return
         result = left if isinstance(left, Result) else Result(left)
         if not lineage.every_pass and not (running.given and hasattr(left, "graph")):
+            count = len(lineage.pipeline.graphs)
             self.step(what.name, left)
+            for graph in lineage.pipeline.graphs[count:]:
+                graph.seconds = seconds
             return
         sources = _by_method(result.graphs)
         whole = result.whole and lineage.read(result.whole, None)

@@ -350,3 +350,23 @@ def test_an_input_that_is_rewired_to_another_old_node_is_a_stage(rewired):
     (change,) = rec.document.changes
     expected = ({"sin": ["Dead"]}, "kept") if rewired == "add" else ({}, "modified")
     assert (change.problems(), change.by_after[rewired].kind) == expected
+
+
+def test_a_wrapped_pass_on_a_bare_graph_is_a_timed_step():
+    def to_cosine(graph):
+        graph.find_nodes(op="call_method", target="sin")[0].target = "cos"
+
+    gm = fx.symbolic_trace(lambda x: x.sin())
+    with fxviz.record(gm) as rec:
+        rec.wrap(to_cosine)(gm.graph)
+    _, last = rec.document.graphs
+    assert last.name == "to_cosine" and last.seconds > 0
+    assert last.incoming.by_after["sin"].kind == "modified"
+
+
+def test_two_retraced_models_with_the_same_node_names_stay_apart():
+    traced = [fx.symbolic_trace(lambda x: torch.relu(x).sin()) for _ in range(2)]
+    with fxviz.record(passes=True) as rec:
+        for gm in traced:
+            infra.PassManager([idle])(fx.Transformer(gm).transform())
+    assert [graph.incoming for graph in rec.document.graphs] == [None, None]
