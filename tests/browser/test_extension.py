@@ -20,6 +20,7 @@ from playwright.sync_api import expect
 
 import fxviz
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 

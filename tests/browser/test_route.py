@@ -11,6 +11,7 @@ from driving import Viewer, jupyter
 import fxviz
 from fxviz.format.decode import decode
 
+pytestmark = pytest.mark.slow
 MANAGERS = """
 import base64, datetime, pathlib
 from jupyter_server.services.contents.checkpoints import Checkpoints
