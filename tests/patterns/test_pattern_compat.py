@@ -1,4 +1,4 @@
-"""Each private name of torch still does what `sources/patterns/compat.py` relies on."""
+"""Each private name of torch still does what `patterns/compat.py` relies on."""
 
 import pytest
 import torch
