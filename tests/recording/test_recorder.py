@@ -365,7 +365,11 @@ def test_a_wrapped_pass_on_a_bare_graph_is_a_timed_step():
 
 
 def test_two_retraced_models_with_the_same_node_names_stay_apart():
-    traced = [fx.symbolic_trace(lambda x: torch.relu(x).sin()) for _ in range(2)]
+    class Sine(nn.Sequential):
+        def forward(self, x):
+            return self[0](x).sin()
+
+    traced = [fx.symbolic_trace(Sine(nn.Linear(2, 2))) for _ in range(2)]
     with fxviz.record(passes=True) as rec:
         for gm in traced:
             infra.PassManager([idle])(fx.Transformer(gm).transform())
