@@ -123,14 +123,15 @@ def test_compiled_autograd_is_labelled(written):
 
 def test_the_outline_explains_breaks_and_recompiles(written):
     sections = {section.path[0]: section for section in written[0].outline}
-    (broke,) = written[0].compiles[1].breaks
+    compiles = {each.id: each for each in written[0].compiles}
+    (broke,) = compiles["1/0"].breaks
     line = PROGRAM.splitlines().index('    print("between")') + 1
     assert (broke.kind, broke.code) == ("graph break", 'print("between")')
     assert broke.where.endswith(f"program.py:{line}") and "`print`" in broke.text
     assert sections["1/0"].abandoned and not sections["1/0_1"].abandoned
     assert sections["1/0_1"].title == "broken"
     assert sections["1/0_1"].where.endswith(f"program.py:{line - 2}")
-    recompile = sections["1/1"].accounts[0].events[0]
+    recompile = compiles["1/1"].recompile_reasons[0]
     assert recompile.kind == "recompile" and "expected 4, actual 5" in recompile.text
 
 

@@ -114,6 +114,7 @@ def test_a_debug_folder_links_the_graphs_round_inductors_passes(tmp_path):
         assert [graph.kind for graph in doc.graphs] == ["fx_graph_readable", "fx_graph_transformed"]
         assert {id for k in doc.changes[0].links if k.kind != "kept" for id in k.after} == {"sin"}
         assert doc.warnings == []
+    assert [graph for each in doc.compiles for graph in each.graphs] == doc.graphs
 
 
 def test_a_string_with_a_newline_is_text_and_any_other_is_a_path():
@@ -169,3 +170,15 @@ def test_an_op_with_several_results_has_the_bytes_of_all_or_none(known, function
     assert several and all(node.values["bytes"] for node in several)
     found = {node.id: text[node.id].values.get("bytes") for node in several}
     assert found == {node.id: node.values["bytes"] if known else None for node in several}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_powershell_or_notepad_wrote_keeps_its_text(encoding, tmp_path):
+    text = (
+        'def forward(self, x: "f32[2]"):\n'
+        "    # File: model.py:3 in forward, code: return größe.sin()\n"
+        '    sin: "f32[2]" = torch.ops.aten.sin.default(x);  x = None\n'
+        "    return (sin,)\n"
+    )
+    (tmp_path / "graph.txt").write_text(text, encoding, newline="\r\n")
+    assert fxviz.load(tmp_path / "graph.txt")[0]["sin"].source[-1].code == "return größe.sin()"

@@ -14,7 +14,7 @@ from ...matching.linking import match
 from ...model.change import Change, Link
 from ...model.contents import Contents
 from ...model.graph import Graph
-from ...model.outline import Section
+from ...model.outline import CompileSummary, Section, compile_id
 from ..reader import File
 from .graph import fill_graph
 
@@ -53,7 +53,6 @@ def read_debug_folder(root: Path) -> Contents:
     changes, outline = [], []
     for folder in folders:
         path = (folder.parent.parent.name, folder.name) if several_runs else (folder.name,)
-        outline.append(Section(path, ""))
         stages = []
         for names in _STAGES:
             if file := next((folder / name for name in names if _holds(folder / name)), None):
@@ -61,6 +60,8 @@ def read_debug_folder(root: Path) -> Contents:
                 graph.defer(partial(fill_graph, text=File(file, str(file)).text()))
                 stages.append(graph)
         graphs += stages
+        summary = CompileSummary(compile_id(path), "", graphs=[graph.name for graph in stages])
+        outline.append(Section(path, "", accounts=[summary]))
         if len(stages) == 2:
             changes.append(Change(stages[0], stages[1], linker=_link))
     return Contents(graphs, changes, outline=outline)
