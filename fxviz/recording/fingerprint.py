@@ -349,7 +349,8 @@ class Fingerprint:
             return stage
         now = {old.live: new for old, new in zip(base.entries, self.entries, strict=True)}
         clone = copy_graph(stage)
-        clone.snapshot = snapshot = copy.copy(snapshot_of(stage))
+        clone.snapshot = copy.copy(stage.snapshot)
+        snapshot = snapshot_of(clone)
         snapshot.calls = calls = dict(snapshot.calls)
         for node in clone.walk():
             if (entry := now.get(node.live)) and node.id in calls:
