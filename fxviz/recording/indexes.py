@@ -61,7 +61,7 @@ class SeenGraphs:
 
     def at(self, stage: Graph | None) -> Seen | None:
         """Return the graph that was last seen at a stage."""
-        return next(reversed(self._by_stage[stage].values()), None) if stage else None
+        return next(reversed(self._by_stage.get(stage, {}).values()), None) if stage else None
 
     def last(self) -> Seen | None:
         return next(reversed(self._by_order.values()), None)
@@ -82,6 +82,9 @@ class SeenGraphs:
             del self._by_id[key]
         for table in self._tables(seen):
             table.pop(seen.order, None)
+        # The key would hold the live nodes of a partition that never became a stage.
+        if not self._by_stage[seen.stage]:
+            del self._by_stage[seen.stage]
 
     def remove_root(self, root: Graph) -> None:
         for seen in list(self._by_root[root].values()):
