@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import plugins as plugins
 from .api import Recorder, compare, load, record, show
+from .checking import check
 from .document import Document
 from .explanation import explain
 from .graph import Graph
@@ -37,6 +38,7 @@ __all__ = [
     "Value",
     "Verdict",
     "Viewer",
+    "check",
     "compare",
     "explain",
     "load",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .compile.report import Compiles, compiles_of, difference
 from .cost.flops import add_costs
@@ -26,6 +26,9 @@ from .recording.outline import outline_of
 from .report import counted
 from .verdict import Verdict
 from .views.options import ViewOptions
+
+if TYPE_CHECKING:  # Importing it imports torch.
+    from .verify.ends import End
 
 
 class Document(Contents):
@@ -177,8 +180,8 @@ class Document(Contents):
         *inputs: Any,
         kwargs: Mapping[str, Any] | None = None,
         method: str | None = None,
-        tolerance: float = 1e-4,
-        rtol: float = 0.0,
+        tolerance: float | None = None,
+        rtol: float | None = None,
         batches: Iterable[Any] | None = None,
         baseline: records.Graph | str | int | None = None,
     ) -> Verdict:
@@ -219,7 +222,7 @@ class Document(Contents):
         from .verify.runner import batches_of
         from .verify.selection import select
 
-        allowed, given = Tolerance(tolerance, rtol), batches_of(inputs, kwargs or {}, batches)
+        allowed, given = Tolerance.of(tolerance, rtol), batches_of(inputs, kwargs or {}, batches)
         if any(graph.kind == "nir" for graph in self.graphs):
             from .nir.simulation.run import simulate
 
@@ -227,10 +230,16 @@ class Document(Contents):
                 raise FxvizError(f"A NIR graph has no method {method!r}. Leave method= out.")
             record = simulate(self, given, allowed, baseline)
         else:
-            record = run_stages(self, select(self, method, baseline), given, allowed, Noise)
+            selection = select(self, method, baseline)
+            ends = self._ends_after(selection.pipelines[0])
+            record = run_stages(self, selection, given, allowed, Noise, None, ends)
         compare_outputs(self)
         self.notify()
-        return Verdict(record)
+        return Verdict(record, self)
+
+    def _ends_after(self, stages: list[records.Graph]) -> list[End]:
+        """Ask each system for the programs that really run, and that were made from the stages."""
+        return []
 
     def quantization(self, graph: records.Graph | str | int | None = None) -> Layers:
         """Rank the quantised layers by their own noise in the last `run`.

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .model.graph import Graph, Node
-from .model.parts import StageVerdict
+from .model.parts import Frame, StageVerdict
 from .report import Report, Rows, counted
 
 if TYPE_CHECKING:  # Importing it imports torch.
-    from .verify.runner import RunRecord
+    from .verify.runner import FaultStep, RunRecord
 
 _MOST_LINES = 8
 _TORCH = re.compile(r"(^|[/\\])torch[/\\]")
@@ -24,6 +24,10 @@ class Verdict:
             reference's within the tolerance.
         stage: The first Graph that disagrees, fails or could not be run. None when `ok`.
         node: The Node of that stage that is to blame. None when `ok`, or if the stage was not run.
+        step: Where it first goes wrong: `"capture"`, `"decomposition"`, `"pass"`,
+            `"quantization"`, `"kernel"`, `"delegate"` or `"load"`. None when `ok`.
+        source: The Frame to blame, which is the innermost one outside torch, or None.
+        document: The Document of the stages that were run.
         max_abs_error: The largest difference of any stage's results or written state. It is
             infinite for another shape, or a NaN on one side.
         unchecked: What was not compared, and why.
@@ -35,7 +39,8 @@ class Verdict:
         ```
     """
 
-    def __init__(self, record: RunRecord) -> None:
+    def __init__(self, record: RunRecord, document: Any) -> None:
+        self.document = document
         self._record = record
         self._bad = [stage for stage in record.stages if stage.is_bad]
         first = self._bad[0] if self._bad else None
@@ -43,6 +48,9 @@ class Verdict:
         self.stage: Graph | None = first.graph if first else None
         blamed = first.verdict.node if first and first.verdict else None
         self.node: Node | None = self.stage[blamed] if self.stage and blamed else None
+        self.step: FaultStep | None = (first.blame.step or first.step) if first else None
+        frames = [f for f in (self.node.source if self.node else ()) if not _TORCH.search(f.file)]
+        self.source: Frame | None = (first and first.blame.source) or next(reversed(frames), None)
         self.max_abs_error: float = max(stage.error for stage in record.stages)
         # Each stage's name, with what its Graph stores as `ruling`.
         self.rulings: list[tuple[str, StageVerdict]] = [

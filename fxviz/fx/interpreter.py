@@ -61,6 +61,8 @@ class RunOutput(NamedTuple):
     names: tuple[str, ...] | None = None
     # For each tensor that is returned, the dict keys that lead to it, or "" if it is in no dict.
     keys: tuple[str, ...] = ()
+    # By the name of a parameter or an input, where the call was differentiated.
+    gradients: Mapping[str, Any] = {}
 
 
 class NodeFailure(Exception):

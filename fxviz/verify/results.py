@@ -25,6 +25,10 @@ class Tolerance:
     absolute: float
     relative: float
 
+    @classmethod
+    def of(cls, tolerance: float | None, rtol: float | None) -> Tolerance:
+        return cls(1e-4 if tolerance is None else tolerance, 0.0 if rtol is None else rtol)
+
     def __post_init__(self) -> None:
         for name, value in (("tolerance", self.absolute), ("rtol", self.relative)):
             if (
@@ -93,6 +97,9 @@ def compare(actual: RunOutput, expected: RunOutput, tolerance: Tolerance) -> Out
     for name, written, wanted in _state(actual.state, expected.state, found.unchecked):
         what = f"What it writes to {name if name.startswith('input ') else repr(name)}"
         _add(found, what, written.after, wanted, tolerance, written.maker, written.holder)
+    for name in expected.gradients if actual.gradients else ():
+        pair = actual.gradients.get(name), expected.gradients[name]
+        _add(found, f"The gradient of {name}", *pair, tolerance, None, None)
     return found
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from ..fx.compat import outside_modes
@@ -18,6 +18,7 @@ from . import counterparts
 from .blame import blame_difference, blame_failure
 from .counterparts import Counterparts
 from .distance import weight_statistics
+from .ends import End
 from .results import OutputComparison, Tolerance, listed
 from .runner import (
     OVERLAYS,
@@ -52,19 +53,35 @@ def run_stages(
     batches: Iterable[Batch],
     tolerance: Tolerance,
     analysis: Callable[[], RunAnalysis],
+    eager: End | None = None,
+    ends: Sequence[End] = (),
+    rebuilt: Collection[Graph] = (),
 ) -> RunRecord:
     """Run the stages on each batch. An error, or Ctrl + C, leaves the Document as it was."""
     with outside_modes():
         pipelines = [
             _Pipeline(each, selection, tolerance, analysis) for each in selection.pipelines
         ]
+        before = [eager] if eager else []
+        stages = [runner for pipeline in pipelines for runner in pipeline.runners.values()]
+        if eager and stages:
+            stages[0].reference, stages[0].record.step = eager, "capture"
+        for end in ends:
+            end.reference = eager or stages[0]
         for batch in batches:
             for pipeline in pipelines:
-                pipeline.run(batch)
-        runners = [runner for pipeline in pipelines for runner in pipeline.all_runners()]
-        record = conclude(contents, runners, tolerance, selection.earlier, selection.unchecked)
+                pipeline.start(batch)
+            run_batch([*before, *stages, *ends], batch, tolerance)
+            for pipeline in pipelines:
+                pipeline.stop()
+        stages = [runner for pipeline in pipelines for runner in pipeline.all_runners()]
+        runners = [*before, *stages, *ends]
+        record = conclude(
+            contents, runners, tolerance, selection.earlier, selection.unchecked, rebuilt
+        )
         args, kwargs = cloned(batch)
-    contents.examples[selection.pipelines[0][0].path] = (args, kwargs, tolerance.absolute)
+    if pipelines:
+        contents.examples[pipelines[0].first.path] = (args, kwargs, tolerance.absolute)
     return record
 
 
@@ -105,9 +122,15 @@ class _Pipeline:
                 yield from pipeline.all_runners()
 
     def run(self, batch: Batch) -> None:
+        self.start(batch)
+        run_batch(list(self.runners.values()), batch, self.tolerance)
+        self.stop()
+
+    def start(self, batch: Batch) -> None:
         runnable(self.first).check_inputs(*batch)
         self.counterparts = {self.first: counterparts.of_reference(self.first)}
-        run_batch(list(self.runners.values()), batch, self.tolerance)
+
+    def stop(self) -> None:
         self.previous, self.counterparts = None, {}
 
     def counterparts_of(self, graph: Graph) -> Counterparts:

@@ -13,9 +13,9 @@ collects what the batches show.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from operator import add
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from ..fx.interpreter import RunOutput
 from ..model.annotations import Annotations, annotate
@@ -23,12 +23,17 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError, one_line, sentence
 from ..model.finding import Finding, FindingKind
 from ..model.graph import Graph
-from ..model.parts import Block, Combine, Overlay, StageVerdict
+from ..model.parts import Block, Combine, Frame, Overlay, StageVerdict
 from ..model.privacy import edited, public
 from .results import OutputComparison, Tolerance, compare
 
 # The positional and keyword inputs of one call.
 Batch: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
+
+# Where a program first goes wrong.
+FaultStep: TypeAlias = Literal[
+    "capture", "decomposition", "pass", "quantization", "kernel", "delegate", "load"
+]
 
 AUTHOR = "run"
 # For each overlay: how batches are merged, how a closed group combines nodes, and its unit.
@@ -62,6 +67,9 @@ class Run:
 
     output: RunOutput | None = None
     failure: Failure | None = None
+    # The exception behind the failure, where a runner keeps it.
+    error: Exception | None = None
+    batch: Batch = ((), {})
 
 
 class Blame(NamedTuple):
@@ -71,6 +79,10 @@ class Blame(NamedTuple):
     # What that node does wrong, as a sentence. Without it, the verdict describes the worst result.
     text: str = ""
     blocks: Sequence[Block] = ()
+    # These replace the runner's own step, the node's own line and the runner's own graph.
+    step: FaultStep | None = None
+    source: Frame | None = None
+    graph: Graph | None = None
 
 
 class Skipped(Exception):
@@ -91,6 +103,11 @@ class StageRecord:
         self.verdict: StageVerdict | None = None
         self.blame = Blame()
         self.error = 0.0
+        self.step: FaultStep = "pass"
+        # An end is no stage. It only lends its verdict to `graph`.
+        self.is_end = False
+        # Whether its fault does not count, since what really runs agrees with the model.
+        self.is_excused = False
         # Sentences on what was not compared, as an ordered set.
         self.unchecked: dict[str, None] = {}
         self.annotations = Annotations(AUTHOR, leads=True)
@@ -98,7 +115,8 @@ class StageRecord:
 
     @property
     def is_bad(self) -> bool:
-        return self.verdict is not None and self.verdict.state not in ("reference", "agrees")
+        is_well = self.verdict is None or self.verdict.state in ("reference", "agrees")
+        return not (is_well or self.is_excused)
 
     @property
     def is_stopped(self) -> bool:
@@ -118,6 +136,7 @@ class StageRecord:
             self.annotations.add(Finding("unchecked", "warning", title, why, graph=self.graph))
 
     def fail(self, failure: Failure, blame: Blame) -> None:
+        self.graph = blame.graph or self.graph
         where = f" at {failure.node!r}" if failure.node else ""
         text = public(f"It failed{where} with ") + failure.text
         text = blame.text + public(" ") + text if blame.text else text
@@ -129,7 +148,7 @@ class StageRecord:
 
     def differ(self, comparison: OutputComparison, blame: Blame) -> None:
         self.verdict = StageVerdict("differs", blame.text or comparison.describe(), blame.node)
-        self.blame = blame
+        self.blame, self.graph = blame, blame.graph or self.graph
 
     def add_overlays(self, tolerance: Tolerance) -> None:
         alarms = {"nan_count": 0, "max_abs_error": tolerance.absolute}
@@ -256,6 +275,7 @@ class RunRecord(NamedTuple):
     stages: list[StageRecord]
     # What was not compared, apart from whole stages that failed or were skipped.
     unchecked: list[str]
+    runners: Sequence[Runner[Any]] = ()
 
 
 def conclude(
@@ -264,6 +284,7 @@ def conclude(
     tolerance: Tolerance,
     not_run: Iterable[Graph],
     unchecked: Iterable[str],
+    rebuilt: Collection[Graph] = (),
 ) -> RunRecord:
     """Write each runner's verdict and numbers to its graph. Nothing before this changes a graph.
 
@@ -276,12 +297,28 @@ def conclude(
         reference = runner.reference.record.name if runner.reference else None
         runner.record.close(reference, runner in references)
     stages = [runner.record for runner in runners]
-    written = [(stage.graph, stage.annotations) for stage in stages if stage.graph]
-    annotate(contents, [*written, *((graph, Annotations(AUTHOR)) for graph in not_run)])
+    written = {graph: Annotations(AUTHOR) for graph in not_run}
+    for stage in stages:
+        if stage.graph and stage.is_end and stage.graph in written:
+            _merge(written[stage.graph], stage.annotations)
+        elif stage.graph:
+            written[stage.graph] = stage.annotations
+    annotate(contents, written.items())
     notes = [f"{stage.name!r}: {text}" for stage in stages for text in stage.unchecked]
     if len(stages) == 1:
         notes.append("There is only one stage, so nothing was compared.")
-    return RunRecord(stages, [*notes, *unchecked])
+    return RunRecord(stages, [*notes, *unchecked], runners)
+
+
+def _merge(own: Annotations, end: Annotations) -> None:
+    """Add what an end found to its stage's annotations."""
+    own.overlays += end.overlays
+    own.notes += end.notes
+    own.blocks += end.blocks
+    own.tables += end.tables
+    own.warnings += end.warnings
+    if not own.ruling or own.ruling.state in ("reference", "agrees"):
+        own.ruling = end.ruling
 
 
 def batches_of(args: Sequence[Any], kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Batch]:

@@ -1,0 +1,120 @@
+"""`fxviz.check`: compares what the user ships with the eager model, and places any fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from .api import compare
+from .document import Document
+from .model.contents import Contents
+from .model.errors import FxvizError
+from .verdict import Verdict
+
+if TYPE_CHECKING:  # Importing these imports torch.
+    from .verify.ends import Plan
+    from .verify.runner import Batch
+
+
+def check(
+    model: Any,
+    built: Any,
+    inputs: Any = (),
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    batches: Iterable[Any] | None = None,
+    tolerance: float | None = None,
+    rtol: float | None = None,
+) -> Verdict:
+    """Run a built program and the eager model on the same inputs, and say whether they agree.
+
+    The model, the program and the inputs are left as they were.
+
+    Args:
+        model: The eager module or function, which is the reference.
+        built: What was made from it: a `torch.compile`d callable, an ExportedProgram or
+            GraphModule, an edge or ExecuTorch program, the path of a `.pte`, a loaded AOTInductor
+            package, a NIR graph, or any other callable.
+        inputs: The positional inputs of one call.
+        kwargs: Its keyword inputs.
+        batches: Tuples of inputs, to run in place of one call.
+        tolerance: How far a result may be from the model's. With neither this nor `rtol`, each
+            result is judged by its own scale and dtype.
+        rtol: How much further it may be, as a share of the model's value.
+
+    Returns:
+        The Verdict, with the `step` that goes wrong and the `source` line to blame.
+
+    Raises:
+        FxvizError: If the inputs do not fit, `built` takes other inputs than the model, or the
+            model is not deterministic.
+
+    Example:
+        ```python
+        verdict = fxviz.check(model, torch.export.export(model, (x,)), (x,))
+        assert verdict.ok, verdict
+        ```
+    """
+    from .quantization.noise import Noise
+    from .verify.ends import EagerEnd
+    from .verify.results import Tolerance
+    from .verify.run import run_stages
+    from .verify.runner import batches_of
+    from .verify.selection import Selection, select
+
+    if not callable(model):
+        raise FxvizError(
+            f"The model is a {type(model).__name__}, which cannot be called. "
+            "Pass the eager module or function first, and then what was built from it."
+        )
+    if isinstance(inputs, Mapping):
+        inputs, kwargs = (), {**inputs, **(kwargs or {})}
+    args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    allowed, given = Tolerance.of(tolerance, rtol), batches_of(args, kwargs or {}, batches)
+    first = next(given)
+    plan = _plan_for(model, built, first)
+    document = plan.contents if isinstance(plan.contents, Document) else Document(plan.contents)
+    runs_stages = plan.runs_stages and any(graph.snapshot for graph in document.graphs)
+    selection = select(document, plan.method, None) if runs_stages else Selection([], [], [], {})
+    eager = EagerEnd(model, plan.gradients)
+    record = run_stages(
+        document, selection, chain([first], given), allowed, Noise, eager, plan.ends, plan.rebuilt
+    )
+    return Verdict(record, document)
+
+
+def _plan_for(model: Any, built: Any, batch: Batch) -> Plan:
+    """Ask each system in turn whether `built` is its own."""
+    planners: list[Callable[[Any, Any, Batch], Plan | None]] = [
+        _plan_for_graph,
+        _plan_for_callable,
+    ]
+    for planner in planners:
+        if plan := planner(model, built, batch):
+            return plan
+    raise FxvizError(
+        f"built is a {type(built).__name__}, which cannot be run. Pass a compiled function, an "
+        "exported or lowered program, the path of a .pte, a NIR graph or any callable."
+    )
+
+
+def _plan_for_graph(model: Any, built: Any, batch: Batch) -> Plan | None:
+    import torch
+
+    from .verify.ends import End, Plan
+
+    if not isinstance(built, torch.export.ExportedProgram | torch.fx.GraphModule):
+        return None
+    args, kwargs = batch
+    stages = {"captured": model, "built": built}
+    document = compare(stages, example_inputs=args, example_kwargs=kwargs)
+    module = built if isinstance(built, torch.fx.GraphModule) else built.module()
+    end = End("the built program", module, document.graphs[-1], "pass")
+    return Plan(document, [end], rebuilt=document.graphs[:1])
+
+
+def _plan_for_callable(model: Any, built: Any, batch: Batch) -> Plan | None:
+    from .verify.ends import End, Plan
+
+    return Plan(Contents([]), [End("the built program", built)], False) if callable(built) else None
