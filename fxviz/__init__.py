@@ -16,6 +16,7 @@ from .graph import Graph
 from .magic import register_magic as _register_magic
 from .model.change import Change, Link
 from .model.errors import FxvizError
+from .model.finding import Finding
 from .model.graph import Node
 from .model.parts import Frame, Ref, Value
 from .verdict import Verdict
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Change",
     "Document",
+    "Finding",
     "Frame",
     "FxvizError",
     "Graph",

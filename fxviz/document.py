@@ -11,6 +11,7 @@ from .cost.flops import add_costs
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
 from .files import real_path
+from .findings import findings_of, headlines_of
 from .graph import Graph, for_users
 from .matching.outcome import is_lowered, spread_outcome
 from .model import graph as records
@@ -18,6 +19,7 @@ from .model.annotations import annotate, custom_overlay
 from .model.change import Change
 from .model.contents import Contents, copy_contents, picked
 from .model.errors import FxvizError, guarded
+from .model.finding import Finding
 from .model.parts import Combine
 from .model.privacy import public
 from .quantization.layers import Layers, layers_of
@@ -86,6 +88,23 @@ class Document(Contents):
 
     def __contains__(self, graph: object) -> bool:
         return any(graph is each or graph == each.name for each in self.graphs)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What every analysis so far has found, worst first. It is saved with the Document.
+
+        Returns:
+            A list of `Finding`. A healthy model has no error.
+
+        Example:
+            ```python
+            assert not [each for each in doc.findings if each.severity == "error"]
+            ```
+        """
+        return findings_of(self, super().findings)
+
+    def headlines(self) -> list[str]:
+        return headlines_of(self)
 
     @property
     def compiles(self) -> Compiles:

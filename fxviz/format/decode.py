@@ -12,6 +12,7 @@ from ..model.bulk import in_bulk
 from ..model.change import Change, Link
 from ..model.contents import Contents
 from ..model.errors import FxvizError, check_limit
+from ..model.finding import Finding
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
 from . import wire
@@ -70,7 +71,27 @@ def decode_archive(archive: Archive) -> Contents:
     outline = []
     if manifest.outline:
         outline = current_sections(chunks.take(manifest.outline, StoredOutline), graphs)
+    for stored in manifest.findings or ():
+        if stored.author:
+            _keep_finding(stored, graphs)
     return Contents(graphs, changes, manifest.warnings, outline)
+
+
+def _keep_finding(entry: wire.FindingEntry, graphs: list[Graph]) -> None:
+    holder = graphs[entry.graph or 0]
+    finding = Finding(
+        entry.kind,
+        entry.severity,
+        entry.title,
+        entry.detail,
+        entry.advice,
+        None if entry.graph is None else holder,
+        [holder.by_id[id] for id in entry.nodes],
+        entry.source,
+        warning=entry.warning,
+        weight=entry.weight,
+    )
+    holder.findings.setdefault(entry.author, []).append(finding)
 
 
 class _Series:

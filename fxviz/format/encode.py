@@ -59,7 +59,36 @@ def encode(
     manifest = wire.Manifest(wire.FORMAT, entries, changes, warnings, outline)
     with guarded(warnings, "differences between recompiles"):
         manifest.differences += _differences(contents, entries, chunks)
+    with guarded(warnings, "findings"):
+        manifest.findings = list(_findings(contents, entries))
+        manifest.headlines = contents.headlines()
     return Archive(chunks.shared(manifest), chunks)
+
+
+def _findings(contents: Contents, entries: list[wire.GraphEntry]) -> Iterator[wire.FindingEntry]:
+    places = {graph: place for place, graph in enumerate(contents.graphs)}
+    authors = {
+        id(finding): author
+        for graph in contents.graphs
+        for author, kept in graph.findings.items()
+        for finding in kept
+    }
+    for found in contents.findings:
+        place = places.get(found.graph.root) if found.graph else None
+        held = place is not None and entries[place].structure
+        yield wire.FindingEntry(
+            found.kind,
+            found.severity,
+            found.title,
+            found.detail,
+            found.advice,
+            place,
+            tuple(node.id for node in found.nodes) if held else (),
+            found.source,
+            authors.get(id(found), ""),
+            found.warning,
+            found.weight if math.isfinite(found.weight) else 0.0,
+        )
 
 
 def _differences(

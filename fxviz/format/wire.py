@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from ..model.arguments import public_argument, public_literal
 from ..model.change import Evidence, LinkKind
+from ..model.finding import FindingKind, Severity
 from ..model.outline import MadeBy, Section
 from ..model.parts import (
     Block,
@@ -221,6 +222,23 @@ class ChangeEntry(Struct):
     chunk: Public[str]
 
 
+class FindingEntry(Struct, omit_defaults=True):
+    kind: Public[FindingKind]
+    severity: Public[Severity]
+    title: Sentences[str]
+    detail: Sentences[str] = ""
+    advice: Sentences[str] = ""
+    # An index into the manifest's graphs, and ids there. A graph that is left out gives no ids.
+    graph: Public[int | None] = None
+    nodes: Public[tuple[str, ...]] = ()
+    source: Frame | None = None
+    # The analysis that gave it. One with no author is worked out again when the file is read.
+    author: Public[str] = ""
+    # Its line of the manifest's warnings, where that is not its own sentences.
+    warning: Sentences[str] = ""
+    weight: Public[float] = 0.0
+
+
 class Manifest(Struct):
     format: Public[int]
     graphs: Public[list[GraphEntry]]
@@ -229,6 +247,10 @@ class Manifest(Struct):
     outline: Public[str | None] = None
     # From a compile's first graph to that of its recompile. These are in no node's history.
     differences: Public[list[ChangeEntry]] = []
+    # Worst first. Files of early releases have none.
+    findings: Public[list[FindingEntry] | None] = None
+    # The few figures that stand under the findings, such as "64.0% of 120 ops are delegated".
+    headlines: Sentences[list[str]] = []
 
 
 class Header(Struct):

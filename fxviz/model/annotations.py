@@ -33,6 +33,7 @@ class Annotations:
     # For the Summary tab.
     tables: list[Block] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     # For a run: whether this stage kept the numbers.
     ruling: StageVerdict | None = None
     # Whether its blocks stand before a node's others.
@@ -41,10 +42,11 @@ class Annotations:
     recognises: Callable[[Note | Block], bool] | None = None
 
     def add(self, finding: Finding) -> None:
-        """Add a finding's note to each of its nodes, and its line to the warnings."""
+        """Add a finding, with its note on each of its nodes and its line of the warnings."""
+        self.findings.append(finding)
         self.notes += [(node.id, finding.note) for node in finding.nodes]
         if finding.in_warnings:
-            self.warnings.append(finding.text)
+            self.warnings.append(finding.warning or finding.text)
 
 
 def annotate(contents: Contents, annotations: Iterable[tuple[Graph, Annotations]]) -> None:
@@ -108,6 +110,7 @@ def _apply(contents: Contents, graph: Graph, found: Annotations) -> None:
     graph.ruling = found.ruling or graph.ruling
     contents.warnings += found.warnings
     graph.annotations[found.author] = found
+    graph.findings[found.author] = found.findings[:]
 
 
 def _without(items: tuple[Any, ...], item: Any) -> tuple[Any, ...]:

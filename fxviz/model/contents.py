@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 from collections.abc import Callable, Iterable
 from copy import copy as shallow_copy
 from typing import Any
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from .arguments import map_refs
 from .change import Change
 from .errors import FxvizError, NotFoundError, suggest
+from .finding import RUN, Finding, ranked
 from .graph import Graph, Node
 from .outline import Section, compile_id
 from .parts import Ref
@@ -44,6 +46,15 @@ class Contents:
     def notify(self) -> None:
         for watcher in self.watchers[:]:
             watcher()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The findings that the graphs keep. A Document adds those that it works out."""
+        return ranked(f for graph in self.graphs for kept in graph.findings.values() for f in kept)
+
+    def headlines(self) -> list[str]:
+        """Word the few figures that stand under the findings. A Document has them."""
+        return []
 
     def difference(self, before: Graph, after: Graph) -> Change | None:
         """Link a compile's graph to its recompile's. That takes matching, so a Document does it."""
@@ -81,6 +92,7 @@ def copy_contents(contents: Contents) -> Contents:
     copies = {id(graph): copy_graph(graph) for graph in contents.graphs}
     for graph in contents.graphs:  # A stage's verdict holds only beside the other stages.
         copies[id(graph)].ruling = graph.ruling
+        _copy_findings(graph, copies[id(graph)], RUN)
     changes = [
         Change(
             copies[id(c.before)],
@@ -123,6 +135,9 @@ def copy_graph(graph: Graph) -> Graph:
     if not cut:
         result.extras = {kind: shallow_copy(record) for kind, record in graph.extras.items()}
         result.annotations = dict(graph.annotations)
+        for author in graph.findings:
+            if author != RUN:
+                _copy_findings(graph, result, author)
     result.inherits_status = graph.inherits_status
     result.summary = dict(graph.summary)
     for name, overlay in root.overlays.items():
@@ -131,6 +146,15 @@ def copy_graph(graph: Graph) -> Graph:
             overlay, values=inside, shared={} if cut else overlay.shared
         )
     return result
+
+
+def _copy_findings(graph: Graph, copied: Graph, author: str) -> None:
+    copied.findings[author] = [
+        dataclasses.replace(f, graph=copied, nodes=[copied[node.id] for node in f.nodes])
+        if f.graph and f.graph.root is graph
+        else f
+        for f in graph.findings.get(author, ())
+    ]
 
 
 def subset(contents: Contents, wanted: Callable[[tuple[str, ...]], bool]) -> Contents:

@@ -169,6 +169,8 @@ class Graph:
         self.extras: dict[type, Any] = {}
         # The `Annotations` that each analysis added, which only `annotations.py` looks into.
         self.annotations: dict[str, Any] = {}
+        # The `Finding`s that each analysis gave, by its name.
+        self.findings: dict[str, list[Any]] = {}
         # The names of the overlays that the user added.
         self.user_overlays: set[str] = set()
         # What the last run found about this stage.
@@ -194,6 +196,7 @@ class Graph:
 
     def _load(self) -> None:
         loader, warnings = vars(self).pop("_loader"), self.warnings[:]
+        findings = {author: found[:] for author, found in self.findings.items()}
         try:
             self.nodes, self.ranges, self.lines, self.overlays, self.summary = [], {}, {}, {}, {}
             with in_bulk():
@@ -202,7 +205,7 @@ class Graph:
                 make_old()
         except BaseException:  # After Ctrl + C, a half-read graph must not look complete.
             self.defer(loader)
-            self.warnings = warnings
+            self.warnings, self.findings = warnings, findings
             raise
 
     @property

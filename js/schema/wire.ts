@@ -6,11 +6,6 @@
  */
 export type Wire = [Header, Structure, Details, Links, Values, Summary, Outline, Wording];
 /**
- * @minItems 4
- * @maxItems 4
- */
-export type ScopeEntry = [number | null, string, string | null, number];
-/**
  * One line of the program that made a node.
  *
  * Attributes:
@@ -28,6 +23,11 @@ export type ScopeEntry = [number | null, string, string | null, number];
  * @maxItems 4
  */
 export type Frame = [string, number, string, string];
+/**
+ * @minItems 4
+ * @maxItems 4
+ */
+export type ScopeEntry = [number | null, string, string | null, number];
 
 /**
  * What a `.fxviz` file starts with: the manifest, and each chunk's key and length in order.
@@ -44,6 +44,8 @@ export interface Manifest {
   warnings: string[];
   outline?: string | null;
   differences?: ChangeEntry[];
+  findings?: FindingEntry[] | null;
+  headlines?: string[];
 }
 /**
  * A widget may leave a graph out until it is opened. Its chunks' keys are then empty.
@@ -104,6 +106,32 @@ export interface ChangeEntry {
     [k: string]: number;
   };
   chunk: string;
+}
+export interface FindingEntry {
+  kind:
+    | "conversion"
+    | "failure"
+    | "fallback"
+    | "graph_break"
+    | "memory"
+    | "numbers"
+    | "quantization"
+    | "ranks"
+    | "recompile"
+    | "runtime"
+    | "size"
+    | "time"
+    | "unchecked";
+  severity: "error" | "info" | "warning";
+  title: string;
+  detail?: string;
+  advice?: string;
+  graph?: number | null;
+  nodes?: string[];
+  source?: Frame | null;
+  author?: string;
+  warning?: string;
+  weight?: number;
 }
 /**
  * Rows of id, op, scope (-1 for none), outputs, uses, mark and nesting.
