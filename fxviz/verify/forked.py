@@ -1,0 +1,126 @@
+"""Runs a function in a fork of this process, so that neither a crash nor a side effect reaches it.
+
+    try:
+        results = forked(lambda: program(x))
+    except Crash as crash:
+        print(crash, crash.place)
+
+A fork has all that this process has loaded or compiled, and takes milliseconds to make. Only the
+function's result comes back, as a pickle.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import faulthandler
+import os
+import pickle
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from typing import IO, Any, NoReturn, TypeVar
+
+import torch
+
+from ..fx.isolation import accelerator_in_use
+from ..model.privacy import public
+
+T = TypeVar("T")
+
+# In a fork: the pipe to its parent is the last of these.
+_PIPES: list[IO[bytes]] = []
+_OMP_PAUSE_SOFT = 1
+
+
+class Crash(Exception):
+    """The fork ended with no result. `place` is the last that it gave to `note_place`."""
+
+    def __init__(self, status: int, place: Any) -> None:
+        code = os.waitstatus_to_exitcode(status)
+        how = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+        self.text, self.place = public(f"a crash of its process ({how})."), place
+        super().__init__(f"The program ended with {self.text}")
+
+
+def can_fork() -> bool:
+    """Tell whether a fork would work. An accelerator and a process group do not survive one."""
+    has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return sys.platform == "linux" and not has_group and not accelerator_in_use()
+
+
+def note_place(place: Any) -> None:
+    """Tell the parent what is about to run, in case it crashes."""
+    if _PIPES:
+        _send("place", place)
+
+
+def forked(work: Callable[[], T]) -> T:
+    """Give `work`'s result or raise its error. Where there can be no fork, it runs here."""
+    if not can_fork():
+        return work()
+    # GNU OpenMP would wait for ever in the fork for the threads that it has here.
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)
+    _flush()
+    reading, writing = os.pipe()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # It is about any other thread.
+        child = os.fork()
+    if not child:
+        os.close(reading)
+        _serve(work, writing)
+    os.close(writing)
+    messages: dict[str, Any] = {}
+    try:
+        with open(reading, "rb") as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while messages.keys() <= {"place"}:
+                messages.update(pickle.load(pipe))
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        raise
+    finally:
+        status = os.waitpid(child, 0)[1]
+    if "error" in messages:
+        raise messages["error"]
+    if "result" not in messages:
+        raise Crash(status, messages.get("place"))
+    result: T = messages["result"]
+    return result
+
+
+def _serve(work: Callable[[], Any], pipe: int) -> NoReturn:
+    import resource
+
+    try:
+        _PIPES.append(os.fdopen(pipe, "wb"))
+        faulthandler.disable()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        try:
+            _send("result", work())
+        except Exception as error:
+            _send("error", _portable(error))
+        _flush()
+    finally:
+        os._exit(0)  # The parent's exit handlers are not ours to run.
+
+
+def _portable(error: Exception) -> Exception:
+    try:
+        copy: Exception = pickle.loads(pickle.dumps(error))
+    except Exception:
+        copy = RuntimeError(f"{type(error).__name__}: {error}")
+    copy.__dict__["__notes__"] = traceback.format_tb(error.__traceback__)
+    return copy
+
+
+def _send(kind: str, value: Any) -> None:
+    _PIPES[-1].write(pickle.dumps({kind: value}))
+    _PIPES[-1].flush()
+
+
+def _flush() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
