@@ -2,6 +2,7 @@
 
 import re
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -128,8 +129,10 @@ def test_another_threads_passes_are_left_alone():
 
 
 def test_the_stages_that_a_cache_gives_as_text_have_modules():
+    # An entry that another checkout left in the cache would name that checkout's files.
+    here = f"{__file__} {Path(__file__).stat().st_mtime}"
     for _ in range(2):
-        with fxviz.record() as rec:
+        with torch.compiler.config.patch(cache_key_tag=here), fxviz.record() as rec:
             compile_net()
     (node,) = rec.document["0/0 aot_inference_graph"].search("op:cos")
     assert node.live is None and node.module == "act"
