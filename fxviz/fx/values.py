@@ -118,9 +118,11 @@ class ValueReader:
         if tensor.layout is torch.strided and not tensor.is_nested:
             return self._tensor(dtype, tensor.shape, tensor.stride(), device)
         try:
-            return self._tensor(dtype, tensor.shape, None, device)
+            value = self._tensor(dtype, tensor.shape, None, device)
         except RuntimeError:  # A strided nested tensor has no one shape.
             return Value("tensor", _dtype(dtype), device=str(device), text="nested tensor")
+        # A sparse tensor's shape does not give its size, and a fake one has no count of values.
+        return replace(value, stored_dtype=value.dtype) if "sparse" in str(tensor.layout) else value
 
     def _tensor(self, dtype: Any, shape: Any, stride: Any, device: Any) -> Value:
         key = (dtype, tuple(shape), stride, device)

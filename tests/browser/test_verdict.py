@@ -83,7 +83,8 @@ def test_only_stages_that_were_compared_read_as_fine(open_page):
 
 
 def test_an_open_viewer_follows_a_later_run(open_page):
-    from fxviz.format.encode import encode, to_json
+    from fxviz.format.archive import to_json
+    from fxviz.format.encode import encode
 
     viewer = open_page(doc := edited(aten.cos.default))
     doc.run(X)

@@ -118,3 +118,14 @@ def test_each_gradient_of_a_grouped_convolution_costs_what_the_forward_call_does
     layer, x = nn.Conv2d(4, 4, 3, groups=4), torch.ones(1, 4, 5, 5, requires_grad=True)
     gm = make_fx(lambda x: torch.autograd.grad(layer(x).sum(), [x, layer.weight]))(x)
     assert flops(fxviz.load(gm)) == 3 * counted(lambda: layer(x))
+
+
+@pytest.mark.parametrize("capture", ["export", "run"])
+def test_a_sparse_tensor_is_not_given_the_bytes_of_a_dense_one(capture):
+    class Densify(torch.nn.Module):
+        def forward(self, x):
+            return x.to_dense().sin()
+
+    graph = fxviz.load(Densify(), (torch.eye(64).to_sparse(),), capture=capture)[0]
+    assert "bytes" not in graph["x"].values and "bytes_unknown" in graph["x"].values
+    assert graph["sin"].values["bytes"] == torch.eye(64).nbytes

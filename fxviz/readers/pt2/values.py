@@ -82,7 +82,7 @@ _ENUMS = {
     "as_layout": dict(enumerate(_LAYOUTS.split(), 1)),
     "as_memory_format": dict(enumerate(_FORMATS.split(), 1)),
 }
-_STRIDED = 7
+_SPARSE, _STRIDED = range(1, 6), 7
 _SYMBOLIC = ("as_sym_int", "as_sym_float", "as_sym_bool")
 _NAMED = ("as_tensor", "as_custom_obj", "as_token")
 _LISTS = {
@@ -156,12 +156,15 @@ def value_of(graph: Json, leaf: Any) -> Value:
     if tensor := graph["tensor_values"].get(leaf):
         device = tensor["device"]
         index = "" if device.get("index") is None else f":{device['index']}"
+        dtype = _DTYPES.get(tensor["dtype"], f"dtype {tensor['dtype']}")
         return Value(
             "tensor",
-            _DTYPES.get(tensor["dtype"], f"dtype {tensor['dtype']}"),
+            dtype,
             tuple(map(_size, tensor["sizes"])),
             tuple(map(_size, tensor["strides"])) if tensor["layout"] == _STRIDED else None,
             f"{device['type']}{index}",
+            # A sparse tensor's shape does not give its size.
+            stored_dtype=dtype if tensor["layout"] in _SPARSE else None,
         )
     for kind in ("int", "bool", "float"):
         if symbolic := graph.get(f"sym_{kind}_values", {}).get(leaf):
