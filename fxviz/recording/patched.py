@@ -102,6 +102,10 @@ CACHE_CANDIDATES = (
 # This collects the settings that go into the keys of both caches.
 CACHE_KEY = _row("torch._inductor.codecache", "FxGraphHashDetails.__init__")
 
+# These give a backend's callable for Dynamo's graph, and Inductor's code for a post-grad graph.
+BACKEND = _row("torch._dynamo.output_graph", "OutputGraph.call_user_compiler")
+GENERATE = _row("torch._inductor.graph", "GraphLowering.compile_to_module")
+
 # The scheduler fuses in its constructor, and calls `WhyNoFuse` with each reason not to fuse.
 SCHEDULER = _row("torch._inductor.scheduler", "Scheduler.__init__")
 NOT_FUSED = _row("torch._inductor.scheduler", "WhyNoFuse.__call__")
