@@ -48,6 +48,8 @@ def _row(module: str, name: str, copied: bool = False) -> Target:
 # Export, and the passes of torch.fx.
 EXPORT = _row("torch.export", "export", copied=True)
 DECOMPOSE = _row("torch.export.exported_program", "ExportedProgram.run_decompositions")
+UNLIFT = _row("torch.export.exported_program", "ExportedProgram.module")
+SAVE_PROGRAM = _row("torch.export", "save", copied=True)
 FX_PASS = _row("torch.fx.passes.infra.pass_base", "PassBase.__call__")
 FX_MANAGER = _row("torch.fx.passes.infra.pass_manager", "PassManager.__call__")
 PLAIN_MANAGER = _row("torch.fx.passes.pass_manager", "PassManager.__call__")
@@ -69,6 +71,10 @@ PT2E_STEPS = (
 
 # torch.compile prints each graph that it logs with this method.
 PRINT_GRAPH = _row("torch.fx.graph_module", "GraphModule.print_readable")
+
+# A compiled function's wrapper calls this before each call, while Dynamo is still off.
+COMPILED_CALL = _row("torch._dynamo.eval_frame", "_callback_from_stance")
+AOT_PACKAGE = _row("torch._inductor", "aoti_compile_and_package", copied=True)
 
 # Inductor runs most passes, and every custom one, through an observer that takes no callback.
 OBSERVED_PASSES = _rows(
@@ -122,6 +128,7 @@ LOWERING_PHASES = (
     *_rows(_PROGRAM, "to_edge", "to_edge_transform_and_lower", copied=True),
     *_rows(_PROGRAM, "EdgeProgramManager.transform", "EdgeProgramManager.to_executorch"),
 )
+EDGE_TO_BACKEND = _row(_PROGRAM, "EdgeProgramManager.to_backend")
 TO_BACKEND = _row(f"{_EXIR}.backend.backend_api", "to_backend", copied=True)
 PARTITION = _row(f"{_EXIR}.backend.partitioner", "Partitioner.__call__")
 # This method is patched on each subclass, for the length of a `to_backend` call.
