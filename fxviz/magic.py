@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 import shlex
 import sys
+from contextlib import nullcontext
 from typing import Any
 
 from .api import record
 from .model.errors import FxvizError
 from .model.privacy import printable
 
-_USAGE = "Write %%fxviz [-o FILE] [NAME], where NAME is a variable to hold the Document."
+_USAGE = "Write %%fxviz [--check] [-o FILE] [NAME], where NAME is a variable to hold the Document."
 
 
 def register_magic() -> None:
@@ -35,8 +36,9 @@ def no_graph(name: str, warnings: list[str]) -> str:
 def _record_cell(line: str, cell: str) -> Any:
     """Run the cell, and show every pass, fallback and compile in it.
 
-    %%fxviz [-o FILE] [NAME]
+    %%fxviz [--check] [-o FILE] [NAME]
 
+    --check  Compare each thing that the cell builds with its eager model.
     -o FILE  Also write a .html, .fxviz, .svg or .dot file.
     NAME     Keep the Document in this variable.
     """
@@ -44,19 +46,26 @@ def _record_cell(line: str, cell: str) -> Any:
     from IPython.core.getipython import get_ipython
     from IPython.display import display
 
+    from .builds import BuildListener, Check, summary_of, with_checks
     from .views.files import writable
 
     shell: Any = get_ipython()
-    output, name = _options(line)
+    words = _words(line)
+    output, name = _options([word for word in words if word != "--check"], line)
     path = None if output is None else writable(output)
     statements, value = _compiled(shell, cell)
     recorder = record(passes=True)
+    checks: list[Check] = []
+    checking = BuildListener(checks.append).listening() if "--check" in words else nullcontext()
     try:
-        with recorder:
+        with recorder, checking:
             exec(statements, shell.user_global_ns, shell.user_ns)
             return eval(value, shell.user_global_ns, shell.user_ns)
     finally:
         doc = recorder.document
+        if "--check" in words:
+            doc = with_checks(doc, checks)
+            print(summary_of(checks), file=sys.stderr)
         if name:
             shell.user_ns[name] = doc
         if doc.graphs:
@@ -68,14 +77,17 @@ def _record_cell(line: str, cell: str) -> Any:
             print(no_graph("This cell", doc.warnings), again, file=sys.stderr)
 
 
-def _options(line: str) -> tuple[str | None, str | None]:
+def _words(line: str) -> list[str]:
     lexer = shlex.shlex(line, posix=True)
     # A backslash is part of a path on Windows.
     lexer.whitespace_split, lexer.escape = True, ""
     try:
-        words = list(lexer)
+        return list(lexer)
     except ValueError:
         raise FxvizError(f"A quote is not closed in {line!r}. {_USAGE}") from None
+
+
+def _options(words: list[str], line: str) -> tuple[str | None, str | None]:
     match words:
         case []:
             return None, None

@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = ROOT / "fxviz"
 # Imports point down this list. Those in one string may import each other, but never in a circle.
 LAYERS = [
-    "__init__ __main__ api checking document findings graph verdict explanation plugins "
+    "__init__ __main__ api builds checking document findings graph verdict explanation plugins "
     "registry magic cli server",
     "views",
     "executorch compile nir",

@@ -12,7 +12,7 @@ import typer
 from .. import __version__
 from ..views.files import writable
 from .diff import diff
-from .run import run
+from .run import check, run
 from .shared import (
     Buffer,
     Dump,
@@ -71,6 +71,7 @@ def show(
 app.command()(diff)
 app.command()(summary)
 app.command(context_settings={"allow_interspersed_args": False})(run)
+app.command(context_settings={"allow_interspersed_args": False})(check)
 
 
 def main() -> None:

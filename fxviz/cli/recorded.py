@@ -20,6 +20,7 @@ import pkgutil
 import runpy
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from importlib.machinery import SourceFileLoader, SourcelessFileLoader
@@ -27,7 +28,10 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ..api import Recorder, recorder_for
+from ..builds import BuildListener, Check
 from ..document import Document
 from ..files import real_path, write
 from ..format.archive import Archive
@@ -53,6 +57,8 @@ class Recording(NamedTuple):
     """The folder of one recorded process."""
 
     folder: Path
+    # Whether each thing that the script builds is compared with its eager model.
+    is_checked: bool = False
 
     @property
     def journal(self) -> Path:
@@ -73,8 +79,21 @@ class Recording(NamedTuple):
         # This is how multiprocessing hands the options on. It leaves out `-u`.
         flags = vars(subprocess)["_args_from_interpreter_flags"]()
         flags += ["-u"] * getattr(sys.stdout, "write_through", False)
-        settings = json.dumps([str(self.folder), is_module, output and str(output)])
+        settings = json.dumps(
+            [str(self.folder), self.is_checked, is_module, output and str(output)]
+        )
         return [sys.executable, *flags, "-c", _START, sys.path[0], settings, *script]
+
+    def add_check(self, check: Check) -> None:
+        """Keep a verdict at once, since the script may yet crash."""
+        self.folder.mkdir(0o700, exist_ok=True)
+        write(
+            {self.folder / f"{time.time_ns()}-{os.getpid()}.check": msgspec.msgpack.encode(check)}
+        )
+
+    def checks(self) -> list[Check]:
+        paths = sorted(self.folder.rglob("*.check"))
+        return [msgspec.msgpack.decode(path.read_bytes(), type=Check) for path in paths]
 
     def read(self, status: int) -> tuple[Document, str]:
         """Give what was recorded, and a sentence on how the script ended, unless it ended well."""
@@ -106,8 +125,8 @@ def _add_compiles(contents: Contents, entries: Sequence[ListenerEntry]) -> Conte
 def main() -> None:
     """Run the script that `Recording.command` names, in this process."""
     _, _, settings, target, *arguments = sys.argv
-    folder, is_module, output = json.loads(settings)
-    recording = Recording(Path(folder))
+    folder, is_checked, is_module, output = json.loads(settings)
+    recording = Recording(Path(folder), is_checked)
     try:
         start = _prepare(target, arguments, is_module)
     except FxvizError as error:
@@ -145,6 +164,8 @@ def _record(start: Callable[[], None], recording: Recording) -> None:
 
             def begin() -> None:
                 recorders.append(stack.enter_context(recorder_for("original", None, request)))
+                if recording.is_checked:
+                    stack.enter_context(BuildListener(recording.add_check).listening())
 
             with _once_torch_is_imported(begin):
                 start()

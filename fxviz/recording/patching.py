@@ -44,6 +44,23 @@ class _Subscriber(NamedTuple):
 _LOCK = threading.RLock()
 _SUBSCRIBERS: dict[Target, list[_Subscriber]] = {}
 _UNDO: dict[Target, Undo] = {}
+# The subscribers and log handlers that get nothing for now, by id.
+_MUTED: set[int] = set()
+_HANDLERS: list[_LogHandler] = []
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Hide a block from the recorders that this thread has open. New ones still see it."""
+    with _LOCK:
+        listeners: list[_Subscriber | _LogHandler] = [*_HANDLERS]
+        listeners += (each for subscribers in _SUBSCRIBERS.values() for each in subscribers)
+        own = {id(each) for each in listeners if each.thread == threading.get_ident()} - _MUTED
+        _MUTED.update(own)
+    try:
+        yield
+    finally:
+        _MUTED.difference_update(own)
 
 
 def around_call(
@@ -176,7 +193,7 @@ def _forwarding_code(cells: int) -> CodeType:
 
 
 def _dispatch(target: Target, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    subscribers = list(_SUBSCRIBERS.get(target, ()))
+    subscribers = [each for each in list(_SUBSCRIBERS.get(target, ())) if id(each) not in _MUTED]
     own = [each for each in subscribers if each.thread == threading.get_ident()]
     call = functools.partial(original, *args, **kwargs)
     # A thread with no recorder of its own may be working for any of the others.
@@ -261,6 +278,8 @@ class _LogHandler(logging.Handler):
         self._logger, self._callback, self.thread = logger, callback, threading.get_ident()
 
     def emit(self, record: logging.LogRecord) -> None:
+        if id(self) in _MUTED:
+            return
         threads = [each.thread for each in self._logger.handlers if isinstance(each, _LogHandler)]
         # A thread with no recorder of its own may be working for any of the others.
         if (thread := threading.get_ident()) == self.thread or thread not in threads:
@@ -272,9 +291,11 @@ def on_log(name: str, callback: Callable[[logging.LogRecord], None]) -> Iterator
     """Give `callback` each record of a logger, and leave the logger's level as it is."""
     logger = logging.getLogger(name)
     logger.addHandler(handler := _LogHandler(logger, callback))
+    _HANDLERS.append(handler)
     try:
         yield
     finally:
+        _HANDLERS.remove(handler)
         logger.removeHandler(handler)
 
 
