@@ -219,6 +219,10 @@ class Raster(Struct, frozen=True, tag="raster"):
     # The cells that hold an event, each as `row * columns + column`.
     cells: Public[tuple[int, ...]]
     caption: Public[str] = ""
+    # The number of each row's neuron, or of its first where a row has several.
+    neurons: Public[tuple[int, ...]] = ()
+    # The cell in which two runs first differ.
+    first: Public[int | None] = None
 
 
 Block = Table | Code | Histogram | Series | Raster
@@ -247,3 +251,5 @@ class StageVerdict(Struct, frozen=True, omit_defaults=True):
     text: Sentences[str]
     # The id of the node to blame.
     node: Public[str | None] = None
+    # The largest absolute error of its results, where a tolerance decides whether it agrees.
+    error: Public[float | None] = None

@@ -138,7 +138,9 @@ def _raster(
     rows, columns = grid.shape
     merged = f" in {rows} rows" if rows < neurons else ""
     caption = f"{neurons:,} neurons{merged}{_sample(samples)}. Mean rate {rate:.4g} Hz."
-    return Raster(name, seconds, columns, rows, tuple(np.flatnonzero(grid).tolist()), caption)
+    cells = tuple(np.flatnonzero(grid).tolist())
+    numbers = tuple(math.ceil(row * neurons / rows) for row in range(rows))
+    return Raster(name, seconds, columns, rows, cells, caption, numbers)
 
 
 def _series(

@@ -78,6 +78,7 @@ export interface StageVerdict {
   state: "agrees" | "differs" | "failed" | "reference" | "skipped";
   text: string;
   node?: string | null;
+  error?: number | null;
 }
 /**
  * The pass that made a stage. Its time is the stage's `seconds`, and its method the `path`.
@@ -312,6 +313,8 @@ export interface Raster {
   rows: number;
   cells: number[];
   caption?: string;
+  neurons?: number[];
+  first?: number | null;
 }
 /**
  * Nodes are given by their place in `walk()`.

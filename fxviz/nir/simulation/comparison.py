@@ -232,7 +232,7 @@ def describe(
     end = min(len(wrong), max(_COLUMNS, 2 * step))
     shown = [each[:end, sample] for each in (*both, wrong)]
     if dt is not None and pair.spiking:
-        blocks += _rasters(shown, names, end * dt, sample, step)
+        blocks += _rasters(shown, names, end * dt, (step, sample, neuron))
     elif dt is not None:
         stride = math.ceil(end / _COLUMNS)
         lines = [each[step % stride :: stride, neuron].tolist() for each in shown[:2]]
@@ -246,19 +246,23 @@ def describe(
 
 
 def _rasters(
-    shown: list[Tensor], names: tuple[str, str], seconds: float, sample: int, step: int
+    shown: list[Tensor], names: tuple[str, str], seconds: float, where: tuple[int, int, int]
 ) -> list[Block]:
     """Draw both stages' spikes and their difference, for the neurons that differ first."""
-    wrong = shown[2]
+    wrong, (step, sample, neuron) = shown[2], where
     steps, neurons = wrong.shape
     first = torch.where(wrong.any(0), wrong.byte().argmax(0), steps)
     chosen = first.argsort(stable=True)[:_ROWS].sort().values
     which = f"{neurons:,} neurons" if neurons <= _ROWS else f"{_ROWS} of {neurons:,} neurons"
     titles = (*(f"Spikes in {name}" for name in names), "Spikes that differ")
-    captions = (*[f"{which}, sample {sample}"] * 2, f"First at step {step}")
+    captions = (*[f"{which}, sample {sample}"] * 2, f"First at step {step}, neuron {neuron}")
     columns, blocks = min(steps, _COLUMNS), list[Block]()
+    numbers = tuple(chosen.tolist())
+    mark = numbers.index(neuron) * columns + step * columns // steps
     for title, caption, signal in zip(titles, captions, shown, strict=True):
         time, row = signal[:, chosen].nonzero().T
         cells = (row * columns + time * columns // steps).unique().tolist()
-        blocks.append(Raster(title, seconds, columns, len(chosen), tuple(cells), caption))
+        blocks.append(
+            Raster(title, seconds, columns, len(chosen), tuple(cells), caption, numbers, mark)
+        )
     return blocks
