@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from .api import compare
+from .api import compare, load
 from .document import Document
 from .model.contents import Contents
 from .model.errors import FxvizError
@@ -26,6 +27,7 @@ def check(
     batches: Iterable[Any] | None = None,
     tolerance: float | None = None,
     rtol: float | None = None,
+    method: str | None = None,
 ) -> Verdict:
     """Run a built program and the eager model on the same inputs, and say whether they agree.
 
@@ -42,6 +44,8 @@ def check(
         tolerance: How far a result may be from the model's. With neither this nor `rtol`, each
             result is judged by its own scale and dtype.
         rtol: How much further it may be, as a share of the model's value.
+        method: Which method of an ExecuTorch program stands for the model. By default it is the
+            one with the function's name, or else one that takes these inputs.
 
     Returns:
         The Verdict, with the `step` that goes wrong and the `source` line to blame.
@@ -73,7 +77,7 @@ def check(
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
     allowed, given = Tolerance.of(tolerance, rtol), batches_of(args, kwargs or {}, batches)
     first = next(given)
-    plan = _plan_for(model, built, first)
+    plan = _plan_for(model, built, first, method)
     document = plan.contents if isinstance(plan.contents, Document) else Document(plan.contents)
     runs_stages = plan.runs_stages and any(graph.snapshot for graph in document.graphs)
     selection = select(document, plan.method, None) if runs_stages else Selection([], [], [], {})
@@ -84,9 +88,10 @@ def check(
     return Verdict(record, document)
 
 
-def _plan_for(model: Any, built: Any, batch: Batch) -> Plan:
+def _plan_for(model: Any, built: Any, batch: Batch, method: str | None) -> Plan:
     """Ask each system in turn whether `built` is its own."""
     planners: list[Callable[[Any, Any, Batch], Plan | None]] = [
+        partial(_plan_for_executorch, method=method),
         _plan_for_graph,
         _plan_for_callable,
     ]
@@ -97,6 +102,26 @@ def _plan_for(model: Any, built: Any, batch: Batch) -> Plan:
         f"built is a {type(built).__name__}, which cannot be run. Pass a compiled function, an "
         "exported or lowered program, the path of a .pte, a NIR graph or any callable."
     )
+
+
+def _plan_for_executorch(model: Any, built: Any, batch: Batch, method: str | None) -> Plan | None:
+    from .executorch.ends import RuntimeEnd, method_for, program_in
+    from .verify.ends import Plan
+
+    if not (found := program_in(built)):
+        return None
+    source, weights = found
+    document = load(source)
+    graph = method_for(model, document.graphs, batch, method)
+    rebuilt = []
+    if graph.snapshot and graph.path == ("forward",):
+        args, kwargs = batch
+        stages = {"captured": model, "built": source}
+        document = compare(stages, example_inputs=args, example_kwargs=kwargs)
+        rebuilt = document.graphs[:1]
+        graph = next(each for each in document.graphs[1:] if each.path == graph.path)
+    end = RuntimeEnd(graph, True, weights, lambda b, call: check(model, b, call[0], kwargs=call[1]))
+    return Plan(document, [end], method="/".join(graph.path), rebuilt=rebuilt)
 
 
 def _plan_for_graph(model: Any, built: Any, batch: Batch) -> Plan | None:

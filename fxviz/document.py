@@ -30,6 +30,7 @@ from .verdict import Verdict
 from .views.options import ViewOptions
 
 if TYPE_CHECKING:  # Importing it imports torch.
+    from .executorch.profiling import Profile
     from .verify.ends import End
 
 
@@ -250,15 +251,17 @@ class Document(Contents):
             record = simulate(self, given, allowed, baseline)
         else:
             selection = select(self, method, baseline)
-            ends = self._ends_after(selection.pipelines[0])
+            ends = self._ends_after(selection.pipelines[0], batches is None)
             record = run_stages(self, selection, given, allowed, Noise, None, ends)
         compare_outputs(self)
         self.notify()
         return Verdict(record, self)
 
-    def _ends_after(self, stages: list[records.Graph]) -> list[End]:
+    def _ends_after(self, stages: list[records.Graph], is_one_batch: bool) -> list[End]:
         """Ask each system for the programs that really run, and that were made from the stages."""
-        return []
+        from .executorch.ends import ends_after
+
+        return [*ends_after(stages, is_one_batch)]
 
     def quantization(self, graph: records.Graph | str | int | None = None) -> Layers:
         """Rank the quantised layers by their own noise in the last `run`.
@@ -346,7 +349,7 @@ class Document(Contents):
         kwargs: Mapping[str, Any] | None = None,
         method: str | None = None,
         runs: int = 10,
-    ) -> None:
+    ) -> Profile:
         """Run the program in the host's ExecuTorch runtime, attach its dump, and call `run`.
 
         Args:
@@ -355,8 +358,12 @@ class Document(Contents):
             method: Needed where there are several and none is `forward`.
             runs: How many runs the times are the median of.
 
+        Returns:
+            A report with `total_ms`, the `slowest` nodes and the `verdict` of that run.
+
         Raises:
-            FxvizError: If no stage is a live emitted program, or the runtime cannot run it.
+            FxvizError: If no stage is a live emitted program, or the runtime cannot run it. The
+                message names the op that has no kernel, or whose kernel refused or crashed.
 
         Example:
             ```python
@@ -364,15 +371,10 @@ class Document(Contents):
             doc.profile(x)
             ```
         """
-        from .executorch.etdump.attach import profile
+        from .executorch.profiling import Profile, profile
 
-        # The new dump must not be checked against the inputs of an earlier run.
-        earlier, self.examples = self.examples, {}
-        try:
-            profile(self, inputs, kwargs or {}, method, runs)
-            self.run(*inputs, kwargs=kwargs, method=method)
-        finally:
-            self.examples = earlier | self.examples
+        graph, notes = profile(self, (inputs, dict(kwargs or {})), method, runs)
+        return Profile(graph, notes, self.run(*inputs, kwargs=kwargs, method=graph.path[0]))
 
     def add_profile(self, profile: Any, *, graph: records.Graph | str | int | None = None) -> None:
         """Put a profile's times on the kernels of `torch.compile`, in place of any earlier ones.

@@ -5,7 +5,11 @@ They are imported on first use, since ExecuTorch is optional and takes seconds t
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import importlib
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -68,6 +72,84 @@ def importing(work: str) -> Iterator[None]:
             f"imported beside torch {metadata.version('torch')} ({one_line(error)}). Each release "
             f"of ExecuTorch is built for one release of torch. Run: pip install {TESTED}"
         ) from error
+
+
+def runtime() -> Any:
+    """Import the bindings of the host's runtime."""
+    with importing("Running an ExecuTorch program"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They announce that they are experimental.
+        return importlib.import_module("executorch.extension.pybindings.portable_lib")
+
+
+def has_backend(backend: str) -> bool:
+    bindings = runtime()
+    return backend in bindings._get_registered_backend_names() and bindings._is_available(backend)
+
+
+# The modules that add ExecuTorch's own further kernels to the runtime, by their ops' prefix.
+_KERNELS = {
+    b"quantized_decomposed::": "executorch.kernels.quantized",
+    b"llama::": "executorch.extension.llm.custom_ops.custom_ops",
+}
+
+
+def add_optional_kernels(program: bytes) -> None:
+    for prefix, module in _KERNELS.items():
+        if prefix in program:
+            with contextlib.suppress(ImportError):  # The runtime then names the missing kernel.
+                importlib.import_module(module)
+
+
+def loaded(program: bytes, weights: bytes | None, log_bytes: int | None) -> Any:
+    """Load a program from memory. `executorch.runtime` takes weights only from a file."""
+    load = runtime()._load_for_executorch_from_buffer
+    return load(program, weights, log_bytes is not None, log_bytes or 0)
+
+
+def weight_files(manager: Any) -> list[bytes]:
+    """Return the contents of each `.ptd` that goes with an ExecutorchProgramManager."""
+    return [bytes(each) for each in (manager._tensor_data or {}).values()]
+
+
+def merged_weights(files: list[bytes]) -> bytes | None:
+    """Join several `.ptd` files, since the bindings take only one. The first of a name counts."""
+    if len(files) < 2:
+        return files[0] if files else None
+    from executorch.exir._serialize._cord import Cord
+    from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
+
+    serializer = FlatTensorSerializer()
+    whole, *others = (serializer.deserialize(Cord(file)) for file in files)
+    for other in others:
+        for name, entry in other.named_data.items():
+            entry.buffer_index += len(whole.buffers)
+            whole.named_data.setdefault(name, entry)
+        whole.buffers += other.buffers
+    return bytes(serializer.serialize(whole))
+
+
+def emitted_copy(edge: Any) -> Any:
+    """Emit an EdgeProgramManager from a copy that shares its weights, as emitting changes it."""
+    from executorch.exir import ExecutorchProgramManager
+
+    programs, twin = programs_of(edge), copy.copy(edge)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if any("spec" in each.graph.output_node().meta for each in programs.values()):
+            # Its own `to_executorch()` has run the passes already, and a second run would fail.
+            data = edge._named_data_store.get_named_data_store_output()
+            return ExecutorchProgramManager(programs, edge._config_methods, None, data)
+        weights = (w for p in programs.values() for w in (p.state_dict | p.constants).values())
+        twin._edge_programs = copy.deepcopy(programs, {id(each): each for each in weights})
+        twin._etrecord = None
+        return twin.to_executorch()
+
+
+def lowered_like(lowered: Any, program: Any) -> Any:
+    """Give a whole edge program to the backend of a LoweredBackendModule, with the same options."""
+    from executorch.exir.backend.backend_api import to_backend
+
+    return to_backend(lowered.backend_id, program, lowered.compile_specs)
 
 
 # The module that holds ALL_PARTITIONER_CONFIGS.

@@ -9,8 +9,8 @@ import zipfile
 from ..model.contents import Contents, unique_name
 from ..model.errors import FxvizError
 from ..readers.reader import File
+from .flatbuffer import Blob
 from .pte import read_pte
-from .pte.file import Blob
 
 _PACKED = re.compile(r"(?:[^/]*/)?data/executorch/(.*[^/])")
 _PROGRAM_FIELD = 2

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from ..model.parts import Look, Table
 from ..model.privacy import public
 from ..ops.backends import backend_name, border_table, is_operator, mark_call, mark_fallbacks
 from ..report import Quantity
+from .flatbuffer import Blob
 
 # The prefixes and suffixes that lowering adds to an op's name without changing the op.
 _AFFIXES = re.compile(r"^_+|^et_(?=view)|_dim_order|_copy$|_+$")
@@ -45,6 +46,27 @@ class Emitted:
     is_complete: bool = True
     # The tensors that the runtime logged, by node id.
     logged: dict[str, Any] = field(default_factory=dict)
+    # The inputs of that run if `profile` made it, as `(args, kwargs)`.
+    profiled: Any = None
+    # The inputs that a delegate logged in that run, by node id.
+    logged_inputs: dict[str, Any] = field(default_factory=dict)
+    # The method's part of its file, if the stage was read from a `.pte`.
+    stored: StoredMethod | None = None
+
+
+class StoredMethod(NamedTuple):
+    file: Blob
+    # ExecuTorch's ExecutionPlan, and the blob of each of its delegates.
+    plan: Any
+    blobs: list[Blob]
+    # When the file had last been written.
+    written_ns: int
+
+
+class Edge(NamedTuple):
+    """The EdgeProgramManager that a stage was read from."""
+
+    manager: Any
 
 
 def mark_emitted(graph: Graph, instructions: list[Instruction], manager: Any = None) -> None:

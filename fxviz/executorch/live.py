@@ -22,7 +22,15 @@ from ..model.graph import Graph, Node
 from ..model.request import Request
 from ..ops.backends import is_operator, mark_delegation, mark_fallbacks
 from ..readers.pt2.archive import method_order
-from .instructions import Instruction, emitted, mark_delegates, mark_emitted, mark_whole, op_name
+from .instructions import (
+    Edge,
+    Instruction,
+    emitted,
+    mark_delegates,
+    mark_emitted,
+    mark_whole,
+    op_name,
+)
 from .memory_plan import add_memory_plan
 
 
@@ -57,6 +65,8 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
             mark_emitted(graph, _instructions(graph, plan), source)
             snapshot_of(graph).is_planned = True
             add_memory_plan(graph)
+        else:
+            graph.extras[Edge] = Edge(source)
     return graphs
 
 

@@ -19,8 +19,8 @@ class PteFile(Reader):
         return isinstance(source, File) and bool(re.fullmatch(rb"ET\d\d", source.head[4:8]))
 
     def read(self, source: File, request: Request) -> Contents:
+        from .flatbuffer import Blob
         from .pte import read_pte
-        from .pte.file import Blob
 
         return read_pte(Blob.of(source.path), source.name)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...model.errors import FxvizError
+from ..flatbuffer import FlatTable
 
 DelegateId = int | str | None
 
@@ -51,18 +51,18 @@ def parse_etdump(data: bytes, name: str) -> list[DumpedRun]:
     try:
         if start and int.from_bytes(data[:4], "little") > len(data) - 4:
             raise ValueError
-        root = _Table(data, start + struct.unpack_from("<I", data, start)[0])
+        root = FlatTable(data, start + struct.unpack_from("<I", data, start)[0])
         return [_run(run) for run in root.tables(1)]
     except (struct.error, ValueError):
         raise FxvizError(f"{name} is truncated or damaged. Copy it again, or run again.") from None
 
 
-def _run(run: _Table) -> DumpedRun:
+def _run(run: FlatTable) -> DumpedRun:
     result = DumpedRun([], [])
     for event in run.tables(3):
         if timed := event.table(0):
             ticks = timed.number(7, "Q", 0) - timed.number(6, "Q", 0)
-            timing = Timing(timed.text(0), timed.number(2, "i", -1), timed.delegate_id(3), ticks)
+            timing = Timing(timed.text(0), timed.number(2, "i", -1), _delegate_id(timed), ticks)
             result.timings.append(timing)
         elif (logged := event.table(2)) and (value := logged.table(2)):
             is_result = (flag := value.table(7)) and flag.number(0, "?", False)
@@ -74,56 +74,11 @@ def _run(run: _Table) -> DumpedRun:
                     for t in tensors
                 ]
                 instruction = logged.number(1, "i", -1)
-                result.outputs.append(Output(instruction, logged.delegate_id(3), found))
+                result.outputs.append(Output(instruction, _delegate_id(logged), found))
     return result
 
 
-class _Table:
-    def __init__(self, data: bytes, at: int) -> None:
-        self.data, self.at = data, at
-        self.fields = at - self._read("i", at)
-
-    def _read(self, kind: str, at: int) -> Any:
-        if at < 0:
-            raise ValueError
-        return struct.unpack_from(f"<{kind}", self.data, at)[0]
-
-    def _field(self, index: int) -> int:
-        slot = 4 + 2 * index
-        offset = self._read("H", self.fields + slot) if slot < self._read("H", self.fields) else 0
-        return offset and self.at + offset
-
-    def _target(self, index: int) -> int:
-        at = self._field(index)
-        return at and at + self._read("I", at)
-
-    def _vector(self, index: int, size: int) -> tuple[int, int]:
-        at = self._target(index)
-        count = at and self._read("I", at)
-        if at + 4 + count * size > len(self.data):
-            raise ValueError
-        return at + 4, count
-
-    def number(self, index: int, kind: str, default: Any) -> Any:
-        return self._read(kind, at) if (at := self._field(index)) else default
-
-    def table(self, index: int) -> _Table | None:
-        return _Table(self.data, at) if (at := self._target(index)) else None
-
-    def tables(self, index: int) -> Iterator[_Table]:
-        start, count = self._vector(index, 4)
-        for at in range(start, start + 4 * count, 4):
-            yield _Table(self.data, at + self._read("I", at))
-
-    def text(self, index: int) -> str:
-        start, count = self._vector(index, 1)
-        return self.data[start : start + count].decode(errors="replace")
-
-    def longs(self, index: int) -> tuple[int, ...]:
-        start, count = self._vector(index, 8)
-        return struct.unpack_from(f"<{count}q", self.data, start)
-
-    def delegate_id(self, index: int) -> DelegateId:
-        """Read a delegate's debug id from an integer field, or else from the next, string field."""
-        number = self.number(index, "i", -1)
-        return number if number != -1 else self.text(index + 1) or None
+def _delegate_id(event: FlatTable) -> DelegateId:
+    """Read a delegate's debug id from an integer field, or else from the next, string field."""
+    number = event.number(3, "i", -1)
+    return number if number != -1 else event.text(4) or None

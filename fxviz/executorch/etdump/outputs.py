@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -99,6 +99,59 @@ def outputs_of(placed: dict[str, list[torch.Tensor]]) -> Annotations:
     return result
 
 
+def inputs_logged(
+    graph: Graph, instructions: dict[int, Instruction], run: DumpedRun, buffer: bytes
+) -> dict[str, torch.Tensor]:
+    """Map the ids of the method's inputs to their tensors, where a delegate call logged them."""
+    found = {}
+    for index, own in instructions.items():
+        if own.kind == "delegate" and len(own.nodes) == 1 and graph.snapshot:
+            call = graph.by_id[own.nodes[0]]
+            events = (o for o in run.outputs if o.instruction == index and o.delegate_id is None)
+            logged = [tensor for event in events for tensor in event.tensors]
+            operands = [graph.by_id[ref.node] for _, ref in call.refs[1:]]
+            if len(logged) == len(operands) + len(call.outputs):
+                found |= {
+                    node.id: _tensor(each, buffer, "The debug buffer")
+                    for node, each in zip(operands, logged, strict=False)
+                    if node.role == "input" and each.offset >= 0
+                }
+    return found
+
+
+def replaced(value: Any, logged: list[torch.Tensor]) -> Any:
+    """Put logged tensors in place of a node's own, and keep the strides that its users expect."""
+    rest = iter(logged)
+
+    def swap(own: Any) -> Any:
+        new = next(rest, None) if torch.is_tensor(own) else None
+        return own if new is None or new.shape != own.shape else torch.empty_like(own).copy_(new)
+
+    return type(value)(map(swap, value)) if type(value) in (list, tuple) else swap(value)
+
+
+def logged_on_live_stage(graph: Graph) -> Iterator[tuple[Graph, dict[str, str]]]:
+    """Yield the graph and each earlier stage, if live, with the logged node for each of its own."""
+    stage: Graph | None = graph
+    change: StageLinks | None = None
+    while stage:
+        if stage.snapshot:
+            yield stage, _counterparts(graph, stage, change)
+        if stage.incoming:
+            change = compose(stage.incoming, change) if change else stage.incoming
+        stage = stage.incoming.before if stage.incoming else None
+
+
+def _counterparts(graph: Graph, stage: Graph, change: StageLinks | None) -> dict[str, str]:
+    wanted, old, new = {}, Side(stage), Side(graph)
+    for id in emitted(graph).logged:
+        link = change.by_after[id] if change else None
+        counterparts = old.exits(link.before) if link else [graph.by_id[id]]
+        if len(counterparts) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
+            wanted[counterparts[0].id] = id
+    return wanted
+
+
 def compare_with_eager(
     graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], tolerance: float
 ) -> Annotations:
@@ -106,39 +159,27 @@ def compare_with_eager(
 
     If no stage can run, return a warning instead.
     """
-    stage: Graph = graph
-    change: StageLinks | None = None
     why = public("it was read from a file, which holds no weights")
-    while True:
-        if stage.snapshot:
-            try:
-                return Annotations(EAGER, _measure(graph, stage, change, args, kwargs, tolerance))
-            except NodeFailure as failure:
-                why = public(f"{failure.node.id!r} failed with ") + one_line(failure.cause)
-            except FxvizError as error:
-                why = str(error)
-        if stage.incoming is None:
-            warning = public(f"ETDump: {graph.name!r} has no eager reference: ") + why
-            return Annotations(EAGER, warnings=[warning])
-        change = compose(stage.incoming, change) if change else stage.incoming
-        stage = stage.incoming.before
+    for stage, wanted in logged_on_live_stage(graph):
+        try:
+            return Annotations(EAGER, _measure(graph, stage, wanted, args, kwargs, tolerance))
+        except NodeFailure as failure:
+            why = public(f"{failure.node.id!r} failed with ") + one_line(failure.cause)
+        except FxvizError as error:
+            why = str(error)
+    warning = public(f"ETDump: {graph.name!r} has no eager reference: ") + why
+    return Annotations(EAGER, warnings=[warning])
 
 
 def _measure(
     graph: Graph,
     stage: Graph,
-    change: StageLinks | None,
+    wanted: dict[str, str],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     tolerance: float,
 ) -> list[Overlay]:
     logged = emitted(graph).logged
-    wanted, old, new = {}, Side(stage), Side(graph)
-    for id in logged:
-        link = change.by_after[id] if change else None
-        counterparts = old.exits(link.before) if link else [graph.by_id[id]]
-        if len(counterparts) == 1 and (not link or [n.id for n in new.exits(link.after)] == [id]):
-            wanted[counterparts[0].id] = id
     errors = Overlay("runtime_abs_error", {}, combine="max", alarm=tolerance)
     ratios = Overlay("sqnr_db", {}, "dB", "min")
 

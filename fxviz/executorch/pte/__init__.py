@@ -20,7 +20,9 @@ from ...ops.builder import GraphBuilder
 from ...readers.pt2.archive import method_order
 from .. import compat
 from ..compat import importing
-from .file import Blob, delegate_blobs, read_program
+from ..flatbuffer import Blob
+from ..instructions import StoredMethod, emitted
+from .file import delegate_blobs, read_program
 from .method import MethodReader
 from .xnnpack import XNNPACK, decode_blobs
 
@@ -49,6 +51,7 @@ def read_pte(file: Blob, name: str) -> Contents:
         decoded = decode_blobs([blob for each in blobs for blob in each if blob.backend == XNNPACK])
         for builder, plan, own in zip(builders, plans, blobs, strict=True):
             MethodReader(builder, plan, own, decoded).fill()
+            emitted(builder.graph).stored = StoredMethod(file, plan, own, file.written_ns())
         if not graphs:
             raise ValueError("it has no methods")
     except FxvizError:

@@ -6,50 +6,17 @@ the delegates' blobs. A header inside the flatbuffer says where the one ends and
 
 from __future__ import annotations
 
-import re
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
+
+from ..flatbuffer import Blob
 
 # The extended header holds a magic mark, its own length, the flatbuffer's size and the segments'
 # offset.
 _HEADER, _AT, _MARK = struct.Struct("<4sIQQ"), 8, b"eh00"
 _IN_SEGMENT = 1
-
-
-@dataclass(frozen=True)
-class Blob:
-    """A range of bytes in a file or in memory, which is read only on demand."""
-
-    source: Path | bytes
-    start: int
-    size: int
-    backend: str = ""
-
-    @classmethod
-    def of(cls, path: Path) -> Blob:
-        return cls(path, 0, path.stat().st_size)
-
-    def part(self, offset: int, size: int) -> Blob:
-        if offset + size > self.size:
-            raise ValueError("a segment ends past the end of the file")
-        return Blob(self.source, self.start + offset, size)
-
-    def is_program(self) -> bool:
-        return bool(re.fullmatch(rb"ET\d\d", self.read(4, 4)))
-
-    def __len__(self) -> int:
-        return self.size
-
-    def read(self, offset: int, size: int) -> bytes:
-        start, size = self.start + offset, max(min(size, self.size - offset), 0)
-        if isinstance(self.source, bytes):
-            return self.source[start : start + size]
-        with self.source.open("rb") as file:
-            file.seek(start)
-            return file.read(size)
 
 
 def read_program(whole: Blob, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:

@@ -17,9 +17,9 @@ from ...ops.builder import GraphBuilder
 from ...ops.table import operator as facts_of
 from ...report import Quantity, Rows
 from .. import compat
+from ..flatbuffer import Blob
 from ..instructions import Instruction, delegate_table, mark_emitted
 from . import xnnpack
-from .file import Blob
 from .slots import Slots, is_tensor, scratch_row
 
 _OPAQUE = "The file does not say how many ops this delegate holds, or which."

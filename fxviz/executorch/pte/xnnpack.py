@@ -19,7 +19,7 @@ from ...model.parts import Look, Ref, Value
 from ...ops.builder import GraphBuilder
 from ...ops.formulas import KnownCosts
 from ...ops.labels import caption_of, family_of
-from .file import Blob
+from ..flatbuffer import Blob
 from .slots import Namer
 
 _INPUT, _OUTPUT = 1, 2
@@ -181,3 +181,26 @@ def _in_use(label: str, field: str) -> bool:
 def _value(tensor: dict[str, Any]) -> Value:
     dtype = str(tensor["datatype"]).removeprefix("xnn_datatype_")
     return Value("tensor", _DTYPES.get(dtype, dtype), tuple(tensor.get("dims", ())))
+
+
+def op_signatures(blob: dict[str, Any]) -> list[tuple[int, str, str]]:
+    """List each op's debug handle, its call and the bounds of its result, to compare two blobs.
+
+    A call names its operands by the ops that make them, and its weights by their checksums.
+    """
+    values = {}
+    for value in blob["xvalues"]:
+        tensor = (union := value["xvalue_union"]).get("tensor_value", union)
+        index = tensor["constant_buffer_idx"]
+        key = blob["constant_data"][index].get("named_key") if index else None
+        scales = {k: v for k, v in union.get("quant_params", {}).items() if "_idx" not in k}
+        values[tensor["id_out"]] = [tensor["datatype"], tensor.get("dims"), key, scales]
+    found = []
+    for op in blob["xnodes"]:
+        fields = op["xnode_union"].items()
+        call = [(k, values.get(v) if k.endswith("_id") else v) for k, v in fields]
+        text = str([op["xnode_union_type"], call])
+        found.append((op["debug_handle"], text, str(op.get("output_min_max"))))
+        for id in (v for k, v in fields if k.startswith("output") and k.endswith("_id")):
+            values[id] = [*values[id], op["debug_handle"]]
+    return found

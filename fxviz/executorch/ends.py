@@ -1,0 +1,420 @@
+"""The ends of a check that ExecuTorch has: the host's runtime, and a device's ETDump.
+
+Blame needs a live graph from after `to_executorch()`. An edge program gets one from a copy. A
+`.pte` gets one, if it turns out wrong, from a second lowering of the eager model.
+"""
+
+from __future__ import annotations
+
+import difflib
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..fx.interpreter import RunOutput, runnable
+from ..fx.nesting import cloned
+from ..fx.state import restored
+from ..model.errors import FxvizError, one_line
+from ..model.finding import user_frame
+from ..model.graph import Graph, Node
+from ..model.parts import Frame
+from ..model.privacy import public
+from ..model.request import Request
+from ..ops.backends import backend_name, is_operator
+from ..verify.blame import evidence
+from ..verify.distance import Sample
+from ..verify.ends import End
+from ..verify.results import OutputComparison
+from ..verify.runner import Batch, Blame, Failure, Run, Skipped
+from . import compat
+from .blame import Cause, Search, kernel_cause, readers_of, replay, wrong_layout, wrong_node
+from .etdump.outputs import logged_on_live_stage
+from .instructions import Edge, emitted, is_emitted, op_name
+from .program import Misfit, Program
+from .pte.xnnpack import XNNPACK
+from .readers import LiveProgram
+
+_BUILD = """def build(module, args):
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+    from executorch.runtime import Runtime
+
+    program = torch.export.export(module, tuple(args))
+    data = to_edge_transform_and_lower(program, partitioner=[{partitioner}]).to_executorch().buffer
+
+    def run(*inputs):
+        loaded = Runtime.get().load_program(data)
+        results = loaded.load_method("forward").execute(inputs)
+        # Inputs that the program writes to come before its results.
+        return results[len(results) - program.call_spec.out_spec.num_leaves :]
+
+    return run
+"""
+
+
+class _LoggingEnd(End):
+    """An end whose results can be computed again with some values changed, and judged again."""
+
+    def __init__(self, name: str, graph: Graph) -> None:
+        super().__init__(name, lambda: None, graph)
+        self.graph = graph
+        self.current: Batch = ((), {})
+
+    def accepts(self, output: RunOutput) -> bool:
+        run = Run()
+        run.output, run.batch = output, self.current
+        return self.agrees(run)
+
+    def give_up(self, why: str) -> Skipped:
+        """Skip this end without making the verdict wrong."""
+        self.record.is_excused = True
+        return Skipped(why)
+
+    def blamed(self, cause: Cause, node: Node | None) -> Blame:
+        pair = cause.values if cause.values and all(map(torch.is_tensor, cause.values)) else None
+        blocks = evidence(*pair) if pair else []
+        source = _line_of(cause.node) if cause.node else None
+        return Blame(node.id if node else None, cause.text, blocks, cause.step, source)
+
+
+class RuntimeEnd(_LoggingEnd):
+    """A method in the host's runtime. `graph` is of an edge program, an emitted one or a `.pte`.
+
+    Unless it `must_run`, a program that the host cannot run is only noted. `place` checks a
+    program against the model, to place a fault that the second lowering's graph has too.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        must_run: bool,
+        weights: Sequence[Path] = (),
+        place: Callable[[Any, Batch], Any] | None = None,
+    ) -> None:
+        super().__init__("the ExecuTorch runtime", graph)
+        self.must_run, self.place = must_run, place
+        self.program = Program(graph, weights) if is_emitted(graph) else None
+
+    def _skip(self, why: str) -> Skipped:
+        return Skipped(why) if self.must_run else self.give_up(why)
+
+    def run(self, batch: Batch, expected: Run | None) -> Run:
+        run = Run()
+        run.batch = self.current = batch
+        self._need_backends()
+        try:
+            self.program = program = self.program or _emitted(self.graph)
+        except Exception as error:
+            if not self.must_run:
+                raise self.give_up(public("It cannot be emitted: ") + one_line(error)) from None
+            run.failure, run.error = Failure.at(_named_in(error, self.graph), error), error
+            return run
+        try:
+            inputs = program.inputs(batch)
+            execution = program.execute(inputs)
+        except Misfit as misfit:
+            if self.must_run:
+                raise
+            raise self.give_up(str(misfit)) from None
+        self.state = expected.output.state if expected and expected.output else {}
+        if execution.error:
+            self.index = program.failing_instruction(execution, inputs)
+            run.failure = Failure(None, program.failure(execution, self.index))
+        else:
+            run.output = program.output(execution.results, inputs, batch, self.state)
+        return run
+
+    def _need_backends(self) -> None:
+        backends = dict.fromkeys(node.backend for node in self.graph.walk() if node.backend)
+        try:
+            missing = [backend_name(each) for each in backends if not compat.has_backend(each)]
+        except FxvizError as error:
+            raise self._skip(str(error)) from None
+        if missing:
+            raise self._skip(public(f"The host cannot run {' or '.join(missing)}."))
+
+    def finish(self) -> None:
+        self.state = {}
+        super().finish()
+
+    def blame(self, run: Run, comparison: OutputComparison | None, is_first: bool) -> Blame:
+        program, batch = self.program, run.batch
+        if program is None:
+            return Blame(run.failure.node if run.failure else None, step="load")
+        if not is_first and not run.failure:
+            return Blame()
+        inputs = program.inputs(batch)
+
+        def agrees_on(others: list[Any]) -> bool:
+            found = program.execute(others)
+            return not found.error and self.accepts(
+                program.output(found.results, inputs, batch, self.state)
+            )
+
+        if cause := wrong_layout(program, inputs, agrees_on):
+            return self.blamed(cause, self._shown(cause.node))
+        live = program if program.graph.snapshot else self._lowered_again(program, batch)
+        if run.failure:
+            return self._blame_refusal(program, live, batch)
+        if live and _names(live) == _names(program):
+            search = Search(program, live, batch, self.accepts)
+            if live is not program and (found := self._blame_graph(live, batch)):
+                return found
+            if cause := search.cause():
+                if live is not program and self._is_right(live, batch):
+                    cause = cause._replace(text=cause.text + public(" ") + _STALE)
+                return self.blamed(cause, self._shown(cause.node, live))
+        elif live and not self._is_right(live, batch):
+            # The file was emitted with other options, and a second lowering goes wrong as well.
+            found = self._blame_graph(live, batch)
+            cause = None if found else Search(live, live, batch, self.accepts).cause()
+            if found or cause:
+                return found or self.blamed(cause, self._shown(cause.node, live))  # type: ignore
+        return self._blame_whole(program, comparison)
+
+    def _blame_whole(self, program: Program, comparison: OutputComparison | None) -> Blame:
+        """Say what is known where no instruction was found wrong."""
+        calls = [node for node in self.graph.nodes if node.partition == node.id]
+        has_kernels = any(each.kind == "kernel" for each in emitted(program.graph).instructions)
+        is_alone = len(calls) == 1 and not has_kernels
+        values = comparison.faults_by_size[0].values if comparison else None
+        node = calls[0] if is_alone else self.graph.nodes[-1]
+        blocks = evidence(*values) if values else []
+        return Blame(node.id, "", blocks, "delegate" if calls else "kernel")
+
+    def _blame_refusal(self, program: Program, live: Program | None, batch: Batch) -> Blame:
+        own, index = program.node_at(self.index), None
+        if live and self.index is not None:
+            index = _counterparts(program, live).get(self.index)
+        if not live or not (node := live.node_at(index)):
+            return self.blamed(Cause(None, "load"), self._shown(own))
+        cause = Cause(node, "load")
+        if node.partition and _names(live) == _names(program):
+            cause = Search(program, live, batch, self.accepts).inside(node, {})
+        return self.blamed(cause, self._shown(cause.node, live) or own)
+
+    def _is_right(self, live: Program, batch: Batch) -> bool:
+        found = live.execute(inputs := live.inputs(batch))
+        return not found.error and self.accepts(
+            live.output(found.results, inputs, batch, self.state)
+        )
+
+    def _blame_graph(self, live: Program, batch: Batch) -> Blame | None:
+        """Place a fault that the second lowering has before any kernel runs."""
+        output = replay(live.graph, batch, {}).output
+        if not self.place or (output and self.accepts(output)):
+            return None
+        verdict = self.place(live.manager, batch)
+        texts = [ruling.text for _, ruling in verdict.rulings if ruling.state == "differs"]
+        text = (
+            public("A second lowering goes wrong before it reaches the runtime. ") + texts[0]
+            if texts
+            else ""
+        )
+        return (
+            Blame(self.graph.nodes[-1].id, text, (), verdict.step, verdict.source)
+            if texts
+            else None
+        )
+
+    def _lowered_again(self, program: Program, batch: Batch) -> Program | None:
+        """Lower the model as a file's backends suggest, since a file has no source lines."""
+        reference = self.reference
+        if set(program.backends) - {XNNPACK} or reference is None:
+            return None
+        try:
+            from executorch.backends.xnnpack.partition import xnnpack_partitioner
+            from executorch.exir import to_edge_transform_and_lower
+
+            stage = reference.record.graph
+            model = runnable(stage).to_fx(stage) if stage else reference.function  # type: ignore
+            module = model if isinstance(model, torch.nn.Module) else _Function(model)
+            partitioners = [xnnpack_partitioner.XnnpackPartitioner() for _ in program.backends]
+            with warnings.catch_warnings(), restored(model, batch):
+                warnings.simplefilter("ignore")
+                exported = torch.export.export(module, *cloned(batch))
+                edge = to_edge_transform_and_lower(exported, partitioner=partitioners)
+                return Program(LiveProgram().read(edge.to_executorch(), Request())[0])
+        except Exception:  # The fault is then left on the file's own nodes.
+            return None
+
+    def _shown(self, node: Node | None, live: Program | None = None) -> Node | None:
+        """Find the node of this end's stage that stands for one of a live program."""
+        if node is None or node.graph.root is self.graph:
+            return node
+        if self.graph.snapshot:
+            return _same_op(node, self.graph)
+        assert live is not None and self.program is not None
+        call = node.graph.caller or node
+        indexes = _counterparts(live, self.program)
+        own = next(
+            (self.program.node_at(b) for a, b in indexes.items() if live.node_at(a) is call), None
+        )
+        handle = str(runnable(live.graph).calls[node.id].debug_handle)
+        inside = (n for body in (own.subgraphs if own else ()) for n in body.nodes)
+        return next((n for n in inside if n.meta.get("debug_handle") == handle), own)
+
+    def rebuild_source(self) -> str:
+        backends = set(self.program.backends) if self.program else set()
+        if backends - {XNNPACK}:
+            return ""
+        # A kernel's fault would go unseen if XNNPACK took the op.
+        blamed = self.graph.by_id.get(self.record.blame.node or "")
+        is_delegated = backends and not (blamed and blamed.status == "fallback")
+        return _BUILD.format(partitioner="XnnpackPartitioner()" if is_delegated else "")
+
+
+_STALE = public(
+    "A second lowering of the model is right, so the file was made from other weights, or by "
+    "other code."
+)
+
+
+class _Function(torch.nn.Module):
+    """A function or a method as a module, which is all that `torch.export` takes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.function, self.owner = function, getattr(function, "__self__", None)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+class DumpEnd(_LoggingEnd):
+    """The values that a run elsewhere logged. The graph computes those that it did not log."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__("the ETDump", graph)
+
+    def run(self, batch: Batch, expected: Run | None) -> Run:
+        self.current = batch
+        for stage, ids in logged_on_live_stage(self.graph):
+            self.stage, self.ids = stage, ids
+            self.logged = {id: emitted(self.graph).logged[own] for id, own in ids.items()}
+            run = Run()
+            run.batch, run.output = batch, replay(stage, batch, self.logged).output
+            if run.output and self.logged:
+                self._need_same_inputs(stage, batch)
+                return run
+        raise self.give_up(public("Its values fit no stage that can be run."))
+
+    def _need_same_inputs(self, stage: Graph, batch: Batch) -> None:
+        given = runnable(stage).levels[""].signature.bind(*batch).values()
+        nodes = (node for node in self.graph.nodes if node.role == "input")
+        for node, value in zip(nodes, given, strict=False):
+            logged = emitted(self.graph).logged_inputs.get(node.id)
+            if logged is not None and Sample(logged).error(mine := Sample(value)) > mine.noise:
+                raise self.give_up(public("It is of a run on other inputs."))
+
+    def blame(self, run: Run, comparison: OutputComparison | None, is_first: bool) -> Blame:
+        found = wrong_node(self.stage, run.batch, self.logged, self.accepts) if is_first else None
+        if not found:
+            return Blame()
+        node, values = self.graph[self.ids[found[0].id]], found[1]
+        if not node.backend:
+            cause = kernel_cause(node, values)
+        else:
+            error = Sample(values[0]).error(Sample(values[1]))
+            text = f"What {backend_name(node.backend)} logged here is off by {error:.3g}."
+            cause = Cause(node, "delegate", public(text), values)
+        doubt = public(" That holds if the dump is of a run on these inputs.")
+        is_sure = bool(emitted(self.graph).logged_inputs)
+        return self.blamed(cause._replace(text=cause.text + ("" if is_sure else doubt)), node)
+
+
+def ends_after(stages: Sequence[Graph], is_one_batch: bool) -> list[End]:
+    """List what can be run of the last ExecuTorch program among some stages, and of their dumps."""
+    programs = [each for each in stages if Edge in each.extras or _is_runnable(each)]
+    # A pass may have changed an earlier edge program in place.
+    last = [each for each in programs[-1:] if is_emitted(each) or not each.outgoing]
+    dumped = [each for each in stages if is_emitted(each) and emitted(each).logged]
+    dumps = [DumpEnd(each) for each in dumped if is_one_batch and not emitted(each).profiled]
+    return [*(RuntimeEnd(each, must_run=False) for each in last), *dumps]
+
+
+def _is_runnable(graph: Graph) -> bool:
+    return is_emitted(graph) and bool(emitted(graph).manager or emitted(graph).stored)
+
+
+def program_in(built: Any) -> tuple[Any, list[Path]] | None:
+    """Find a program manager or a file's path in `built`, with the paths of any `.ptd` after it."""
+    exir = sys.modules.get("executorch.exir")
+    if exir and isinstance(built, exir.EdgeProgramManager | exir.ExecutorchProgramManager):
+        return built, []
+    parts = built if isinstance(built, tuple | list) else [built]
+    if not parts or not all(isinstance(each, str | os.PathLike) for each in parts):
+        return None
+    program, *weights = (Path(os.path.expanduser(each)) for each in parts)
+    if missing := [each for each in weights if not each.is_file()]:
+        raise FxvizError(f"{missing[0]} does not exist. Pass the .ptd that goes with the program.")
+    return program, weights
+
+
+def method_for(model: Any, graphs: Sequence[Graph], batch: Batch, method: str | None) -> Graph:
+    """Pick the method that stands for the model, by its name or else by its inputs."""
+    by_name = {each.path[-1]: each for each in graphs if Edge in each.extras or _is_runnable(each)}
+    if not by_name:
+        raise FxvizError(
+            "The file holds no ExecuTorch program. Pass a .pte, or load what it holds."
+        )
+    if method is not None and method not in by_name:
+        raise FxvizError(f"There is no method {method!r}. Pass method= one of {list(by_name)}.")
+    if (name := method or getattr(model, "__name__", None)) in by_name:
+        return by_name[name]
+    fitting = [name for name, graph in by_name.items() if _takes(graph, batch)] or list(by_name)
+    if len(fitting) > 1 and "forward" not in fitting:
+        raise FxvizError(f"The program has several methods. Pass method= one of {fitting}.")
+    return by_name["forward" if "forward" in fitting else fitting[0]]
+
+
+def _takes(graph: Graph, batch: Batch) -> bool:
+    try:
+        Program(graph).inputs(batch) if is_emitted(graph) else runnable(graph).check_inputs(*batch)
+    except FxvizError:
+        return False
+    return True
+
+
+def _emitted(edge: Graph) -> Program:
+    graphs = LiveProgram().read(compat.emitted_copy(edge.extras[Edge].manager), Request())
+    return Program(next(graph for graph in graphs if graph.path[-1] == edge.path[-1]))
+
+
+def _named_in(error: Exception, graph: Graph) -> str | None:
+    """Find the first op that an error of the emitter names, such as one with no out variant."""
+    ops = (node for node in graph.nodes if is_operator(node))
+    return next((node.id for node in ops if f"::{node.look.label}" in str(error)), None)
+
+
+def _names(program: Program) -> list[str]:
+    return [each.name for each in emitted(program.graph).instructions]
+
+
+def _counterparts(first: Program, second: Program) -> dict[int, int]:
+    """Match the instructions of two lowerings of one model."""
+    blocks = difflib.SequenceMatcher(
+        None, _names(first), _names(second), False
+    ).get_matching_blocks()
+    return {a + n: b + n for a, b, size in blocks for n in range(size)}
+
+
+def _same_op(node: Node, graph: Graph) -> Node | None:
+    """Find a node in the edge program that it was emitted from. Emitting renames nodes."""
+
+    def alike(within: Graph) -> list[Node]:
+        key = op_name(node.look.label), node.source, node.role
+        return [n for n in within.walk() if (op_name(n.look.label), n.source, n.role) == key]
+
+    mine, theirs = alike(node.graph.root), alike(graph)
+    return theirs[mine.index(node)] if len(mine) == len(theirs) else graph.by_id.get(node.id)
+
+
+def _line_of(node: Node) -> Frame | None:
+    """Find the user's line that made a node or, for an input, that first reads it."""
+    return user_frame([node, *readers_of(node)] if node.op == "placeholder" else [node])
