@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import TYPE_CHECKING, Any
 
@@ -61,6 +62,31 @@ class Verdict:
             *(f"{name!r} was not compared. {verdict.text}" for name, verdict in stopped),
             *record.unchecked,
         ]
+
+    def reproducer(self, path: str | os.PathLike[str]) -> None:
+        """Write the smallest script found that still shows the fault, for a bug report.
+
+        The script does not import fxviz, and ends in an `AssertionError` while the fault is there.
+        If it needs real values, they are saved in a `.pt` file beside it. Each candidate is built
+        and run in another process, so this takes as long as a few small compiles.
+
+        Args:
+            path: The script's path, which ends in `.py`.
+
+        Raises:
+            FxvizError: If there is no fault, or no script shows it in a new process. Also if the
+                script would replace the model's source, or the `.pt` file one that fxviz did not
+                write.
+
+        Example:
+            ```python
+            if not verdict.ok:
+                verdict.reproducer("repro.py")
+            ```
+        """
+        from .verify.shrinking import fault_of, write_reproducer
+
+        write_reproducer(fault_of(self._record.runners, self.step, self.node, self.source), path)
 
     def __bool__(self) -> bool:
         return self.ok

@@ -1,6 +1,6 @@
 """Writes some of a graph's nodes as a script that needs only torch, for `Graph.extract`.
 
-`pieces_of` decides which nodes the script has, on one side of a rewrite or on both. `_Script`
+`pieces_of` decides which nodes the script has, on one side of a rewrite or on both. `Script`
 writes them out, and `spelling` turns each call and literal into source.
 It all works from the nodes' records, so a graph from a file can be extracted too. Such a file may
 be anyone's: its names become plain identifiers, its strings literals, and its calls operators.
@@ -23,6 +23,7 @@ import torch
 from ..files import AnyPath, write
 from ..fx.effects import NodePlan
 from ..fx.interpreter import Compute, NodeFailure, runnable
+from ..fx.isolation import storage_of
 from ..matching.side import Side, is_call
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
@@ -55,6 +56,9 @@ class Piece:
     def maker(self, id: str) -> str:
         """Find the node that makes a value, across a partition's border if need be."""
         node = self.graph[id]
+        # A recorded run marks a value that was written to through a view. It is the same tensor.
+        if node.look.label == "after_write" and any(ref.node in self.own for _, ref in node.refs):
+            return self.maker(node.refs[0][1].node)
         is_pick_of_own = node.look.form == "pick" and node.refs[0][1].node in self.own
         return id if id in self.own or is_pick_of_own else self.side.maker(id)
 
@@ -101,6 +105,7 @@ def _form(node: Node) -> list[Any]:
 
 _RESERVED = {"torch", "operator", "math", "pathlib", "real", "before", "after", "copies", "report"}
 _RESERVED |= {"getattr", "slice", "float", "print", "zip", "enumerate", "len", "isinstance", "list"}
+_RESERVED |= {"self", "copy", "build", "outcome", "Model", "forward", "training", "type", "to"}
 _NEEDS_POSITIVE = re.compile(r"r?sqrt|log.*|pow|reciprocal")
 _LOAD = 'real = torch.load(pathlib.Path(__file__).with_suffix(".pt"), weights_only=True)'
 # The zip comment of a `.pt` file that `extract` wrote, and may therefore replace.
@@ -144,27 +149,50 @@ def extract(
     inputs: Sequence[Any] | None,
     kwargs: Mapping[str, Any] | None,
 ) -> None:
-    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".py":
-        raise FxvizError(f"extract() writes a script, and {path!r} is not a path that ends in .py.")
-    target, (before, after) = Path(os.path.expanduser(path)), pieces_of(graph, ids)
+    script_path(path, "extract")
+    before, after = pieces_of(graph, ids)
     is_real = inputs is not None or kwargs is not None
     args = (
         tuple(inputs) if isinstance(inputs, list | tuple) else () if inputs is None else (inputs,)
     )
-    script = _Script((args, kwargs or {}) if is_real else None)
-    text = script.write(before, after)
+    script = Script(RealValues((args, kwargs or {})) if is_real else None)
+    given = script.add_sides(before, after)
+    what = "Some ops before and after a rewrite" if before else "Some ops of a graph"
+    end = (_COPIES + "\n" + _BOTH_SIDES if before else _ONE_SIDE).format(**given)
+    text = script.text(f"{what}, written out by fxviz.", end)
+    write_script(path, text, script.saved if is_real else None, sources_of(graph))
+
+
+def script_path(path: Any, caller: str) -> Path:
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".py":
+        raise FxvizError(
+            f"{caller}() writes a script, and {path!r} is not a path that ends in .py."
+        )
+    return Path(os.path.expanduser(path))
+
+
+def sources_of(graph: Graph) -> list[AnyPath]:
+    """List the files that a graph came from, which no script may replace."""
+    # Paths that a file names are not looked up, so only a live graph's source files count.
+    sources = {f.file for node in graph.root.walk() for f in node.source if graph.root.snapshot}
+    return [*graph.root.read_from, *sources]
+
+
+def write_script(
+    path: AnyPath, text: str, saved: dict[str, Any] | None, sources: Iterable[AnyPath] = ()
+) -> None:
+    """Write a script, and beside it the values that it loads, if there are any."""
     files: dict[AnyPath, bytes] = {}
-    if is_real:
+    if saved is not None:
+        target = Path(os.path.expanduser(path))
         values = target.with_suffix(".pt")
         if os.path.lexists(values) and not _is_ours(values):
             raise FxvizError(
                 f"{values} exists, and the inputs of {target.name} would replace it. Give the "
                 "script another name, or move that file."
             )
-        files[values] = _packed(script.saved)
-    # Paths that a file names are not looked up, so only a live graph's source files count.
-    sources = {f.file for node in graph.root.walk() for f in node.source if graph.root.snapshot}
-    write({**files, path: text.encode()}, [*graph.root.read_from, *sources])
+        files[values] = _packed(saved)
+    write({**files, path: text.encode()}, sources)
 
 
 def _packed(values: dict[str, Any]) -> bytes:
@@ -182,62 +210,88 @@ def _is_ours(path: Path) -> bool:
     return False
 
 
-def _real_values(graph: Graph, call: Any) -> dict[str, Any]:
-    """Run the stage once, and give every node's value as it was when the node made it."""
-    if graph.snapshot is None:
-        raise FxvizError(
-            f"{graph.name!r} is from a file, which holds no values. Leave out inputs=."
-        )
-    values = {}
-
-    def keep(node: Node, plan: NodePlan, inputs: list[Any], compute: Compute) -> Any:
-        value = compute(inputs)
-        values[node.id] = value.clone() if plan.exposed and torch.is_tensor(value) else value
-        return value
-
-    with contextlib.suppress(NodeFailure):  # The failing node may be what a report is about.
-        runnable(graph).run(graph, call[0], call[1], keep)
-    return values
+def trimmed(tensor: torch.Tensor) -> torch.Tensor:
+    """Copy a tensor with its strides. Saving a view itself would save its whole storage."""
+    tensor = tensor.detach()
+    if storage_of(tensor) is None or tensor.is_nested or tensor.is_quantized or not tensor.numel():
+        return tensor.clone()
+    shape, stride = tensor.shape, tensor.stride()
+    memory = tensor.as_strided([spelling.span(shape, stride)], [1])
+    copy = torch.zeros_like(memory).as_strided(shape, stride)
+    # An expanded dimension has one element to write, and the gaps of a slice stay zero.
+    once = tuple(slice(None) if step else slice(1) for step in stride)
+    copy[once] = tensor[once]
+    return copy
 
 
-class _Script:
+class RealValues:
+    """The value of each node for one call, as it was when the node made it."""
+
     def __init__(self, call: Any) -> None:
-        self.call = call
+        self._call = call
+        self._values: dict[Graph, dict[str, Any]] = {}
+
+    def of(self, node: Node) -> Any:
+        root = node.graph.root
+        if root not in self._values:
+            self._values[root] = self._run(root)
+        if node.id not in self._values[root] and node.look.form != "scratch":
+            raise spelling.refusal(node, "it was given no value by that run")
+        return self._values[root].get(node.id)
+
+    def _run(self, graph: Graph) -> dict[str, Any]:
+        if graph.snapshot is None:
+            raise FxvizError(
+                f"{graph.name!r} is from a file, which holds no values. Leave out inputs=."
+            )
+        values = {}
+
+        def keep(node: Node, plan: NodePlan, inputs: list[Any], compute: Compute) -> Any:
+            value = compute(inputs)
+            values[node.id] = trimmed(value) if plan.exposed and torch.is_tensor(value) else value
+            return value
+
+        with contextlib.suppress(NodeFailure):  # The failing node may be what a report is about.
+            runnable(graph).run(graph, *self._call, keep)
+        return values
+
+
+class Script:
+    """The source of a script, as it is put together. Without `real`, its inputs are random."""
+
+    def __init__(self, real: RealValues | None) -> None:
+        self.real = real
         self.imports: set[str] = set()
         # The lines that make inputs and layers, and the real values that they load.
         self.setup: list[str] = []
         self.saved: dict[str, Any] = {}
+        self.definitions: list[str] = []
         self.taken = set(_RESERVED)
-        self.real: dict[Graph, dict[str, Any]] = {}
         self.layers: dict[tuple[str, str], tuple[str, Any]] = {}
 
-    def write(self, before: Piece | None, after: Piece) -> str:
+    def add_sides(self, before: Piece | None, after: Piece) -> dict[str, str]:
+        """Define the functions `before` and `after`, and give the arguments of each."""
         new = {node.id: self.value(node) for node in after.inputs}
-        functions, given = (
-            [_Function(self, after, "after", new).text()],
-            {"after": ", ".join(new.values())},
-        )
+        self.definitions.append(Function(self, after, new).text("after"))
+        given = {"after": ", ".join(new.values())}
         if before:
             shared, old = shared_inputs(before, after), {}
             for node in before.inputs:
                 successor = shared.get(node.id)
                 same = successor and not self._has_new_values(node, after.graph[successor])
                 old[node.id] = new[successor] if successor and same else self.value(node)
-            if self.call is None and set(old.values()) != set(new.values()):
+            if self.real is None and set(old.values()) != set(new.values()):
                 self.setup.append('print("The sides have inputs of their own, which are random.")')
-            functions.insert(0, _Function(self, before, "before", old).text())
+            self.definitions.insert(0, Function(self, before, old).text("before"))
             given["before"] = ", ".join(old.values())
-        what = "Some ops before and after a rewrite" if before else "Some ops of a graph"
-        if self.call is not None:
-            self.imports.add("pathlib")
-            self.setup.insert(0, _LOAD)
-        head = [
-            f'"""{what}, written out by fxviz."""',
-            "",
-            *(f"import {m}" for m in sorted({"torch", *self.imports})),
-        ]
-        end = (_COPIES + "\n" + _BOTH_SIDES if before else _ONE_SIDE).format(**given)
-        return "\n".join([*head, "", "torch.manual_seed(0)", *self.setup, *functions, "", end])
+        return given
+
+    def text(self, docstring: str, end: str) -> str:
+        modules = sorted({"torch", *self.imports, *["pathlib"] * bool(self.saved)})
+        head = [f'"""{docstring}"""', "", *(f"import {module}" for module in modules)]
+        setup = ["torch.manual_seed(0)", *[_LOAD] * bool(self.saved), *self.setup]
+        definitions = (f"\n\n{each}" for each in self.definitions)
+        return "\n".join([*head, "", *setup, *definitions, "", end])
 
     def name(self, wanted: str, taken: set[str]) -> str:
         base = re.sub(r"[^A-Za-z0-9_]", "_", wanted)[:60].strip("_") or "value"
@@ -248,26 +302,17 @@ class _Script:
         taken.add(name)
         return name
 
-    def _real(self, node: Node) -> Any:
-        root = node.graph.root
-        if root not in self.real:
-            self.real[root] = _real_values(root, self.call)
-        if node.id not in self.real[root] and node.look.form != "scratch":
-            raise spelling.refusal(node, "it was given no value by that run")
-        return self.real[root].get(node.id)
-
     def _has_new_values(self, old: Node, new: Node) -> bool:
         """Tell whether a pass changed a weight's numbers and kept its name, as a fold does."""
-        if self.call is None or old.look.form != "weight":
+        if self.real is None or old.look.form != "weight":
             return False
-        return not torch.equal(self._real(old), self._real(new))
+        return not torch.equal(self.real.of(old), self.real.of(new))
 
     def value(self, node: Node) -> str:
         """Make a variable for an input or a weight, and give its name."""
         name = self.name(node.name, self.taken)
-        if self.call is not None and (real := self._real(node)) is not None:
-            # A view would take its whole storage into the file.
-            self.saved[name] = real.detach().clone() if torch.is_tensor(real) else real
+        if self.real is not None and (real := self.real.of(node)) is not None:
+            self.saved[name] = trimmed(real) if torch.is_tensor(real) else real
             self.setup.append(f'{name} = real["{name}"]')
             return name
         users = (node.graph[id].look.label for id in node.users)
@@ -285,7 +330,9 @@ class _Script:
         """Make a variable for a called module. Both sides share one that a pass left alone."""
         snapshot = node.graph.root.snapshot
         module: Any = snapshot.called_module(node.id) if snapshot else None
-        code = spelling.constructor(module, node)
+        if (code := spelling.constructor(module)) is None:
+            why = "it calls a module that a script cannot build; export it first"
+            raise spelling.refusal(node, why)
         other: Any
         name, other = self.layers.get((node.target, code), (None, None))
         if name is None or not all(
@@ -294,23 +341,25 @@ class _Script:
             name = self.name(node.target, self.taken)
             self.layers[node.target, code] = name, module
             self.setup.append(f"{name} = {code}")
-            if self.call is not None and (state := dict(module.state_dict())):
+            if self.real is not None and (state := dict(module.state_dict())):
                 self.saved[name] = state
                 self.setup.append(f'{name}.load_state_dict(real["{name}"])')
         return name
 
 
-class _Function:
+class Function:
     """One side's calls, as a function of its inputs."""
 
-    def __init__(self, script: _Script, piece: Piece, name: str, inputs: dict[str, str]) -> None:
+    def __init__(self, script: Script, piece: Piece, inputs: dict[str, str]) -> None:
         self.script, self.piece, self.names, self.taken = script, piece, dict(inputs), set[str]()
-        self.lines = ["", "", f"def {name}({', '.join(inputs.values())}):"]
+        self.lines: list[str] = []
 
-    def text(self) -> str:
+    def text(self, name: str, parameters: Iterable[str] = (), more: Iterable[str] = ()) -> str:
+        """Write the definition. By default it takes every input. It returns `more` as well."""
+        self.lines = [f"def {name}({', '.join(parameters or self.names.values())}):"]
         for node in self.piece.calls:
             self._add(node, "    ")
-        results = ", ".join(self.names[node.id] for node in self.piece.results)
+        results = ", ".join([*(self.names[node.id] for node in self.piece.results), *more])
         return "\n".join([*self.lines, f"    return [{results}]"])
 
     def _variable(self, node: Node) -> str:

@@ -6,7 +6,7 @@ import ast
 import keyword
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -60,6 +60,12 @@ def callee(node: Node, imports: set[str]) -> str:
             imports.update(filter(None, [_REGISTERED_BY.get(found[1])]))
             return f"torch.ops.{target}"
     raise refusal(node, f"it calls {node.target!r}, which is not one of torch's operators")
+
+
+def is_built_in(node: Node) -> bool:
+    """Whether a node calls an operator that a new process has too, unlike a custom op."""
+    namespace = node.target.removeprefix("torch.ops.").partition(".")[0]
+    return namespace in ("aten", "prims", *_REGISTERED_BY)
 
 
 def is_method(name: str) -> bool:
@@ -129,6 +135,21 @@ def random_value(value: Value, node: Node, is_positive: bool) -> str:
     return f"torch.randint({low}, {high}, {shape}, dtype={dtype})"
 
 
+def span(shape: Sequence[int], stride: Sequence[int]) -> int:
+    """Count the elements of memory from a tensor's first to its last."""
+    return 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
+
+
+def random_like(tensor: torch.Tensor, node: Node) -> str:
+    """Write an expression that makes a random tensor with the same strides."""
+    shape, stride = list(tensor.shape), list(tensor.stride())
+    is_plain = tensor.stride() == torch.empty(shape, device="meta").stride()
+    sizes = tuple(shape) if is_plain else (span(shape, stride),)
+    value = Value("tensor", str(tensor.dtype).removeprefix("torch."), sizes)
+    made = random_value(value, node, is_positive=bool((tensor.real > 0).all()))
+    return made if is_plain else f"{made}.as_strided({shape}, {stride})"
+
+
 def _size(expression: str, node: Node) -> int:
     """Evaluate a symbolic size, with one small value in its range for each symbol."""
 
@@ -142,7 +163,7 @@ def _size(expression: str, node: Node) -> int:
     return found
 
 
-def constructor(module: Any, node: Node) -> str:
+def constructor(module: Any) -> str | None:
     """Write the call that builds one of `torch.nn`'s layers, from the arguments in its repr."""
     name = type(module).__name__
     try:
@@ -151,7 +172,5 @@ def constructor(module: Any, node: Node) -> str:
         for argument in (*call.args, *(each.value for each in call.keywords)):
             ast.literal_eval(argument)
     except (AssertionError, AttributeError, SyntaxError, ValueError):
-        raise refusal(
-            node, "it calls a module that a script cannot build; export it first"
-        ) from None
+        return None
     return f"torch.nn.{ast.unparse(call)}.train({bool(module.training)})"
