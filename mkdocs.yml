@@ -50,6 +50,7 @@ nav:
   - Home: index.md
   - Recipes:
       - recipes/look.md
+      - recipes/check-a-build.md
       - recipes/check-a-pass.md
       - recipes/pattern.md
       - recipes/fallback.md
