@@ -11,11 +11,11 @@ from .cost.flops import add_costs
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
 from .files import real_path
-from .findings import findings_of, headlines_of
+from .findings import Findings, findings_of, headlines_of
 from .graph import Graph, for_users
 from .matching.outcome import is_lowered, spread_outcome
 from .model import graph as records
-from .model.annotations import annotate, custom_overlay
+from .model.annotations import add_finding, annotate, custom_overlay
 from .model.change import Change
 from .model.contents import Contents, copy_contents, picked
 from .model.errors import FxvizError, guarded
@@ -37,7 +37,7 @@ if TYPE_CHECKING:  # Importing it imports torch.
 class Document(Contents):
     """Graphs, the changes between them, and values per node. It displays as a Viewer.
 
-    One that holds recorded passes prints as their outline.
+    It prints its worst findings, and then its stages or the outline of its passes.
 
     A `graph` argument is one of its Graphs, or a name or an index of one.
 
@@ -91,7 +91,7 @@ class Document(Contents):
         return any(graph is each or graph == each.name for each in self.graphs)
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> Findings:
         """What every analysis so far has found, worst first. It is saved with the Document.
 
         Returns:
@@ -103,6 +103,24 @@ class Document(Contents):
             ```
         """
         return findings_of(self, super().findings)
+
+    def add_finding(self, finding: Finding) -> None:
+        """Add a finding of your own. It is ranked and saved with the rest, and open viewers follow.
+
+        Args:
+            finding: Its nodes must be of one of this Document's graphs.
+
+        Raises:
+            FxvizError: If it is not a Finding, or is about a graph that is not here.
+
+        Example:
+            ```python
+            node = doc[0]["linear"]
+            doc.add_finding(fxviz.Finding("size", "warning", "linear has 4 GB.", nodes=[node]))
+            ```
+        """
+        add_finding(self, finding)
+        self.notify()
 
     def headlines(self) -> list[str]:
         return headlines_of(self)
@@ -443,6 +461,9 @@ class Document(Contents):
         return Document(copy_contents(self))
 
     def __repr__(self) -> str:
+        return "\n".join(filter(None, [self.findings.report(5).text(), self._stages()]))
+
+    def _stages(self) -> str:
         if outline := outline_of(self):
             stages = counted(len(self.graphs), "stage")
             return "\n".join([f"<Document: {stages}>", *outline])

@@ -10,6 +10,7 @@ from typing import Any
 
 from .api import load
 from .document import Document
+from .findings import Findings
 from .graph import Graph, for_users
 from .model.bulk import in_bulk
 from .model.errors import FxvizError
@@ -72,6 +73,11 @@ class Explanation:
     def _picture(self) -> tuple[Document, ViewOptions]:
         contents, stage, selected, fragment = side_by_side(self._results, self._graph)
         return Document(contents), ViewOptions(stage, selected=selected, fragment=fragment)
+
+    @property
+    def findings(self) -> Findings:
+        """A Finding for each kind of near miss, nearest first, as the picture lists them."""
+        return self._picture[0].findings
 
     def save(self, path: str | os.PathLike[str], *, source: bool = True) -> None:
         """Write the pattern beside the graph, open at the nearest miss.
@@ -139,7 +145,7 @@ def explain(
         ignore_literals: As for `replace_pattern_with_filters`.
 
     Returns:
-        An Explanation with `matches`, `misses` and `save`.
+        An Explanation with `matches`, `misses`, `findings` and `save`.
 
     Raises:
         FxvizError: If the pattern cannot be traced or is at another level than the graph, or if

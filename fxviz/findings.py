@@ -6,27 +6,95 @@ from what a Document stores, so they are worked out when asked for, and older fi
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Iterator
+import ntpath
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
+from .compile.findings import compile_findings, compile_headlines
+from .cost.times import time_findings
+from .delegation.findings import delegation_headlines, fallback_findings
+from .matching.checks import pass_findings
 from .model.contents import Contents
-from .model.errors import guarded
-from .model.finding import Finding, ranked
-from .model.privacy import edited
+from .model.errors import guarded, shortened
+from .model.finding import Finding, first_sentence, ranked
+from .nir.findings import nir_findings
+from .quantization.layers import quantization_findings, quantization_headlines
+from .report import Cell, Report, Rows, counted
 
 # Each is given the whole Document, and must leave its unread graphs unread.
-_ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = []
-_HEADLINES: list[Callable[[Contents], Iterable[str]]] = []
+_ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = [
+    pass_findings,
+    compile_findings,
+    nir_findings,
+    quantization_findings,
+    fallback_findings,
+    time_findings,
+]
+_HEADLINES: list[Callable[[Contents], Iterable[str]]] = [
+    delegation_headlines,
+    quantization_headlines,
+    compile_headlines,
+]
 
-_SENTENCE_END = re.compile(r"(?<=[.?!]) (?=[A-Z])")
+_MOST_PRINTED = 20
+# In a brief report only the first few have their detail and advice, and no line is longer.
+_MOST_EXPLAINED, _LONGEST = 3, 300
 
 
-def findings_of(contents: Contents, kept: list[Finding]) -> list[Finding]:
+class Findings(list[Finding]):
+    """Findings, worst first. They print as a report, and display as a table."""
+
+    def report(self, most: int | None = None) -> Report:
+        """Describe all the findings in full, or the first `most` in brief."""
+        parts: list[Cell | Report] = []
+        for place, each in enumerate(self[:most]):
+            where = f" [{_where(each)}]" if each.source else ""
+            lines = [text for text in (each.detail, each.advice and f"Try: {each.advice}") if text]
+            if most is not None:
+                is_explained = place < (1 if each.severity == "info" else _MOST_EXPLAINED)
+                lines = [shortened(line, _LONGEST) for line in lines if is_explained]
+            lines = [" ".join(line.split()) for line in lines]
+            parts.append(Report(f"{each.severity}: {each.title}{where}", lines))
+        if rest := len(self) - len(parts):
+            parts.append(f"and {counted(rest, 'more finding')}")
+        return Report("", parts)
+
+    def table(self) -> Report:
+        rows: list[Sequence[Cell]] = [
+            (f.severity, f.title, _where(f), " ".join(f.detail.split()), f.advice) for f in self
+        ]
+        header = ("severity", "finding", "where", "detail", "what to try")
+        return Report("Findings", [Rows(rows, header) if rows else "No findings."])
+
+    def __repr__(self) -> str:
+        most = _MOST_PRINTED if len(self) > _MOST_PRINTED else None
+        return self.report(most).text() or "No findings."
+
+    def _repr_html_(self) -> str:
+        return self.table().html()
+
+
+def _where(finding: Finding) -> str:
+    frame = finding.source
+    return f"{ntpath.basename(frame.file)}:{frame.line}" if frame else ""
+
+
+def plain_finding(finding: Finding) -> dict[str, Any]:
+    """Convert a finding for JSON, with its graph by name and its nodes by id."""
+    texts = ("kind", "severity", "title", "detail", "advice")
+    return {name: getattr(finding, name) for name in texts} | {
+        "graph": finding.graph.root.name if finding.graph else None,
+        "nodes": [node.id for node in finding.nodes],
+        "source": finding.source,
+    }
+
+
+def findings_of(contents: Contents, kept: list[Finding]) -> Findings:
     found = kept[:]
     for analysis in _ANALYSES:
         with guarded(contents.warnings, "findings"):
             found += analysis(contents)
-    return ranked([*found, *_other_warnings(contents.warnings, found)])
+    return Findings(ranked([*found, *_other_warnings(contents.warnings, found)]))
 
 
 def headlines_of(contents: Contents) -> list[str]:
@@ -40,9 +108,8 @@ def headlines_of(contents: Contents) -> list[str]:
 def _other_warnings(warnings: list[str], found: list[Finding]) -> Iterator[Finding]:
     """Make a fact of each warning that no finding stands for."""
     # A line may have gained its stage's name in front.
-    said = tuple({finding.warning or finding.text for finding in found})
+    said = {finding.warning or finding.text for finding in found}
+    endings = tuple(said)
     for line in dict.fromkeys(warnings):
-        if not line.endswith(said):
-            title = edited(line, lambda text: _SENTENCE_END.split(text, 1)[0])
-            detail = edited(line, lambda text: "".join(_SENTENCE_END.split(text, 1)[1:]))
-            yield Finding("unchecked", "info", title, detail, warning=line)
+        if line not in said and not line.endswith(endings):
+            yield Finding("unchecked", "info", *first_sentence(line), warning=line)

@@ -14,8 +14,9 @@ from typing import Any, Literal, TypeVar
 from .graph import Graph, for_users
 from .model.assembler import leaves
 from .model.errors import FxvizError, shortened
+from .model.finding import Finding, FindingKind, Severity
 from .model.graph import Node
-from .model.parts import Ref, Text, Value
+from .model.parts import Frame, Ref, Text, Value
 from .ops import builder
 from .readers.reader import File, Reader
 from .registry import register
@@ -259,6 +260,38 @@ class GraphBuilder(builder.GraphBuilder):
         caller.subgraphs.append(inner.graph)
         self._inner.append(inner)
         return inner
+
+    def finding(
+        self,
+        kind: FindingKind,
+        severity: Severity,
+        title: str,
+        *,
+        detail: str = "",
+        advice: str = "",
+        nodes: Sequence[Ref] = (),
+        source: Frame | None = None,
+    ) -> None:
+        """Add a finding, which `Document.findings`, the command and the page rank with the rest.
+
+        Args:
+            kind: One of the kinds that `fxviz.Finding` lists.
+            severity: `"error"`, `"warning"` or `"info"`.
+            title: One sentence that makes sense alone, with its figure.
+            detail: The evidence.
+            advice: What to try.
+            nodes: References to the nodes that it is about.
+            source: The user's line.
+
+        Example:
+            ```python
+            builder.finding("fallback", "warning", "The chip lacks 1 softmax.", nodes=[y])
+            ```
+        """
+        self._check_open()
+        marked = [self._maker(ref, "finding()") for ref in nodes]
+        found = Finding(kind, severity, title, detail, advice, self.graph.root, marked, source)
+        found.add_to([])
 
     def finish(self) -> Graph:
         """End the graph and its subgraphs. Nothing can be added afterwards.

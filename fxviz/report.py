@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import html
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias
@@ -111,7 +112,18 @@ def shown(cell: Cell) -> str:
 
 def as_json(value: object) -> str:
     """Format plain data and records, such as a report and its quantities, as JSON."""
-    return json.dumps(value, indent=1, default=asdict)
+    return json.dumps(_plain(value), indent=1, default=str)
+
+
+def _plain(value: object) -> object:
+    """Turn records into objects, and a number that JSON lacks into "inf", "-inf" or "nan"."""
+    if isinstance(value, Struct):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _text(report: Report) -> Iterator[str]:

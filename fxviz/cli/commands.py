@@ -13,6 +13,7 @@ from .. import __version__
 from ..views.files import writable
 from .diff import diff
 from .run import check, run
+from .search import search
 from .shared import (
     Buffer,
     Dump,
@@ -70,6 +71,8 @@ def show(
 
 app.command()(diff)
 app.command()(summary)
+# A query may start with a minus sign, as in -is:delegated.
+app.command(context_settings={"ignore_unknown_options": True})(search)
 app.command(context_settings={"allow_interspersed_args": False})(run)
 app.command(context_settings={"allow_interspersed_args": False})(check)
 

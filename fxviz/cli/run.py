@@ -101,4 +101,4 @@ def _write_recording(
     if not doc.graphs:
         print(f"fxviz: {no_graph(name, doc.warnings)}")
         return
-    write_or_open(doc, str(path) if path else None, source, ending=ending)
+    write_or_open(doc, str(path) if path else None, source, ending=ending, top_findings=True)

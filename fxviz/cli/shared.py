@@ -17,7 +17,10 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..api import load
 from ..document import Document
+from ..findings import Findings
+from ..graph import Graph
 from ..model.errors import FxvizError, one_line
+from ..model.finding import Finding, first_sentence
 from ..model.privacy import printable
 from ..views.files import save
 from ..views.options import ViewOptions
@@ -31,6 +34,9 @@ Dump = Annotated[str | None, typer.Option(help="Attach the times of this ETDump.
 Buffer = Annotated[str | None, typer.Option(help="The ETDump's debug buffer.")]
 Ticks = Annotated[float, typer.Option(help="The ETDump's ticks in a millisecond.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Stage = Annotated[str | None, typer.Option(help="A stage's name, or its index.")]
+
+_MOST_FINDINGS = 5
 
 # Bad input exits with 1, and many tools give 2 that meaning too.
 FAILED = 3
@@ -43,6 +49,11 @@ def read_file(file: str, etdump: str | None, debug_buffer: str | None, ticks: fl
     if etdump:
         doc.add_etdump(etdump, debug_buffer, ticks_per_ms=ticks)
     return doc
+
+
+def find_stage(doc: Document, name: str) -> Graph:
+    is_index = name not in doc and name.removeprefix("-").isdecimal()
+    return doc[int(name) if is_index else name]
 
 
 def with_progress(verb: str, work: Callable[[], Any]) -> Any:
@@ -67,7 +78,13 @@ def write_or_open(
     source: bool,
     view: ViewOptions | None = None,
     ending: str = "",
+    top_findings: bool = False,
 ) -> None:
+    """Write a page, and open it unless it was named. `ending` says how a script failed."""
+    # The warnings are printed whole, so those that are only facts are not repeated.
+    found = Findings(f for f in doc.findings if f.kind != "unchecked") if top_findings else None
+    if ending:
+        doc.add_finding(Finding("failure", "error", *first_sentence(ending), weight=-1))
     path = Path(output) if output else Path(tempfile.mkdtemp(prefix="fxviz-"), "graph.html")
     page = copy.copy(doc)
     page.warnings = [*filter(None, [ending]), *doc.warnings]
@@ -80,6 +97,8 @@ def write_or_open(
     )
     if not output and not (screen and webbrowser.open(path.as_uri())):
         print(path)
+    if found:
+        print(found.report(_MOST_FINDINGS).text(), file=sys.stderr)
 
 
 def error_message(error: Exception) -> str:

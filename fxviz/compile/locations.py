@@ -5,20 +5,12 @@ from __future__ import annotations
 import ntpath
 import re
 from collections.abc import Collection, Sequence
-from functools import lru_cache
-from pathlib import Path
 
+from ..model.finding import is_users as is_users
 from ..model.parts import Frame
 
 _FRAME = re.compile(
     r'^ *File "(.+)", line (\d{1,9}), in (.*)(?:\n {4,}(?!File ")(\S.*))?', re.MULTILINE
-)
-# A log may be read on another machine, so library files are recognised by their paths alone.
-_LIBRARY = re.compile(
-    r"-packages/(torch|functorch|fxviz|sympy|typing_extensions\.py)\b(?![-_])"
-    r"|(^|/)torch/((nn|fx|export|utils|autograd|ao|amp|distributed|_\w+)/|(_\w+|functional)\.py)"
-    rf"|^{re.escape(Path(__file__).parents[1].as_posix())}/"
-    r"|/lib/python[\d.]*/\w+\.py|^<(eval_with_key|frozen |fxviz>)"
 )
 _CODE_LENGTH = 300
 
@@ -28,15 +20,6 @@ def frames_in(text: str) -> list[Frame]:
         Frame(file, int(line), function.strip(), code.strip()[:_CODE_LENGTH])
         for file, line, function, code in _FRAME.findall(text)
     ]
-
-
-def is_users(frame: Frame) -> bool:
-    return not _is_library(frame.file)
-
-
-@lru_cache(maxsize=1024)
-def _is_library(file: str) -> bool:
-    return bool(_LIBRARY.search(file.replace("\\", "/")))
 
 
 def users_frame(frames: Sequence[Frame]) -> Frame | None:

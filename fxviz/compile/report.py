@@ -159,7 +159,7 @@ class Compiles(list[Compile]):
         kept = [self[index] for index in sorted(sorted(range(len(self)), key=rank)[:most])]
         body: Sequence[Rows | Report] = [_table(kept)] if as_table else [c._report() for c in kept]
         more = [f"and {counted(len(self) - len(kept), 'more compile')}"] * (len(kept) < len(self))
-        return Report("", [self._totals(), *body, *more])
+        return Report("", [self.totals(), *body, *more])
 
     def __repr__(self) -> str:
         return self.report(_MOST_COMPILES).text()
@@ -167,7 +167,7 @@ class Compiles(list[Compile]):
     def _repr_html_(self) -> str:
         return self.report(_MOST_COMPILES, as_table=True).html()
 
-    def _totals(self) -> str:
+    def totals(self) -> str:
         counts = {
             "graph break": sum(len(each.breaks) for each in self),
             "recompile": sum(bool(each.recompile_reasons) for each in self),

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ..matching.side import Side, is_call, runs_in_place
@@ -155,6 +155,21 @@ _OPERATOR = re.compile(r"(?:<\w+: )?\w+\.(\w+)\.\w+(?:>.*)?", re.DOTALL)
 
 def origin_of(node: Node) -> str:
     """Name the user's op behind a node: `softplus` for its `log1p`. A fused op names itself."""
+    earliest, is_fused = _earliest(node)
+    return earliest.look.label if is_fused else _origin_from_metadata(earliest)
+
+
+def call_of(node: Node) -> Hashable:
+    """Give a key that is equal for the nodes that one call of the user's op became."""
+    earliest, _ = _earliest(node)
+    if origin_of(node) == earliest.look.label:
+        return earliest
+    # torch numbers each call in `torch_fn`.
+    return earliest.meta.get("torch_fn"), earliest.scope
+
+
+def _earliest(node: Node) -> tuple[Node, bool]:
+    """Follow a node back while it came from one op. Also say whether it then came from several."""
     while (change := node.graph.root.incoming) and change.linked:
         olds = (change.before.by_id[id] for id in change.by_after[node.id].before)
         calls = [old for old in olds if is_call(old) and old.look.form in ("op", node.look.form)]
@@ -164,9 +179,9 @@ def origin_of(node: Node) -> str:
             break
         # An observer is a module, and no op.
         if len(calls) != 1 or calls[0].op == "call_module":
-            return node.look.label if len(calls) > 1 else _origin_from_metadata(node)
+            return node, len(calls) > 1
         node = calls[0]
-    return _origin_from_metadata(node)
+    return node, False
 
 
 def _origin_from_metadata(node: Node) -> str:

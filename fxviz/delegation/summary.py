@@ -38,11 +38,17 @@ def _quoted(text: str) -> str:
 
 
 def _shares(report: Delegation) -> Table:
+    rows = [*shares_of(report), ("partitions", report.partitions)]
+    return Rows(rows, title="Share delegated").stored()
+
+
+def shares_of(report: Delegation) -> list[tuple[str, Cell]]:
+    """List the share that is delegated by each measure, with what that measure leaves out."""
     graph = report.graph
     least = "at least " * bool(report.total.unknown)
     by_ops = least, Quantity(report.total.delegated / sum(report.total), "share")
     # A delegate that cannot be opened has a time, but its ops and FLOPs are unknown.
-    rows: list[tuple[Cell, Cell]] = [("by ops", None if report.closed else by_ops)]
+    rows: list[tuple[str, Cell]] = [("by ops", None if report.closed else by_ops)]
     for name, label in [("flops", "by FLOPs")] * (not report.closed) + [("time_ms", "by time")]:
         values = graph.overlays[name].values if name in graph.overlays else {}
         nodes = [
@@ -54,9 +60,19 @@ def _shares(report: Delegation) -> Table:
         taken = sum(value for n, value in nodes if n.status == "delegated" or n.partition == n.id)
         if total := sum(value for _, value in nodes):
             unknown = graph.overlays.get(f"{name}_unknown")
-            left_out = f", leaving out {counted(len(unknown.values), 'op')}" if unknown else ""
+            missing = len(unknown.values) if unknown else 0
+            missing += _untimed(graph) if name == "time_ms" else 0
+            left_out = f", leaving out {counted(missing, 'op')}" if missing else ""
             rows.append((label, (Quantity(taken / total, "share"), left_out)))
-    return Rows([*rows, ("partitions", report.partitions)], title="Share delegated").stored()
+    return rows
+
+
+def _untimed(graph: Graph) -> int:
+    """Count the ops that have no time, neither their own nor that of their partition."""
+    overlay = graph.overlays["time_ms"]
+    timed = set(overlay.values).union(*overlay.shared.values())
+    ops = (node for node in graph.by_id.values() if node.status and not node.look.view)
+    return sum(node.id not in timed and node.partition not in timed for node in ops)
 
 
 def _fixes(report: Delegation) -> Table:

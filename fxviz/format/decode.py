@@ -17,7 +17,13 @@ from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
 from . import wire
 from .archive import Archive, Chunks
-from .older import StoredOutline, add_planned_sizes, current_sections, mark_early_figures
+from .older import (
+    StoredOutline,
+    add_early_findings,
+    add_planned_sizes,
+    current_sections,
+    mark_early_figures,
+)
 
 # msgspec's errors are ValueErrors. The rest come from indexes that point nowhere.
 _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zlib.error)
@@ -71,6 +77,8 @@ def decode_archive(archive: Archive) -> Contents:
     outline = []
     if manifest.outline:
         outline = current_sections(chunks.take(manifest.outline, StoredOutline), graphs)
+    for graph in graphs if manifest.findings is None else ():
+        add_early_findings(graph, bool(outline))
     for stored in manifest.findings or ():
         if stored.author:
             _keep_finding(stored, graphs)

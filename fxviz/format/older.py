@@ -10,6 +10,7 @@ import re
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..model.finding import READER, RUN, Finding, FindingKind, Severity, first_sentence, user_frame
 from ..model.graph import Graph
 from ..model.outline import CompileSummary, Event, Section, compile_id
 from ..model.parts import Block, Table
@@ -23,6 +24,11 @@ _EARLY_TABLES = re.compile(
 )
 _EARLY_OVERLAYS = {"origin", "kernel", "quantization", "compute_dtype", "delegation_change"}
 _EARLY_OVERLAYS |= {"recomputed", "forward_op"}
+_EARLY_NOTES: dict[str, tuple[FindingKind, Severity]] = {
+    "Failed": ("failure", "error"),
+    "Lost in conversion": ("conversion", "warning"),
+    "Near miss": ("conversion", "info"),
+}
 
 
 class StoredSection(Struct):
@@ -70,6 +76,32 @@ def add_planned_sizes(graph: Graph) -> None:
         cells = [row[-1].removesuffix(" B").replace(",", "") for row in plan.rows if row]
         if all(map(str.isdecimal, cells)):
             graph.summary[plan.title] = replace(plan, figures=tuple(map(float, cells)))
+
+
+def add_early_findings(graph: Graph, is_trace: bool) -> None:
+    """Make findings of a stage's verdict and notes, in a file that stored no findings."""
+    found = graph.findings.setdefault(READER, [])
+    # The failures of a trace come from its events.
+    for node in () if is_trace else graph.walk():
+        for note in node.notes:
+            if known := _EARLY_NOTES.get(note.title):
+                title, detail = first_sentence(note.text)
+                source = user_frame([node])
+                found.append(Finding(*known, title, detail, "", graph, [node], source))
+    ruling = graph.ruling
+    if ruling and ruling.state in ("differs", "failed"):
+        nodes = [graph.by_id[ruling.node]] if ruling.node else []
+        at = f" at {ruling.node!r}" if ruling.node else ""
+        kind: FindingKind = "failure" if ruling.state == "failed" else "numbers"
+        # Such a run held a quantised stage to a float tolerance. Its layers' noise says more.
+        is_lossy = kind == "numbers" and "quantization" in graph.overlays
+        opening = public(f"The stage {graph.name!r} {ruling.state}{at}: ")
+        title, detail = first_sentence(ruling.text)
+        severity: Severity = "info" if is_lossy else "error"
+        verdict = Finding(
+            kind, severity, opening + title, detail, "", graph, nodes, user_frame(nodes)
+        )
+        graph.findings[RUN] = [verdict]
 
 
 def mark_early_figures(graph: Graph) -> None:

@@ -32,7 +32,7 @@ from ..model.parts import (
     Status,
     Value,
 )
-from ..model.privacy import LEFT_OUT, Kept, Public, Sentence, Sentences, redacted
+from ..model.privacy import LEFT_OUT, Kept, Public, Sentence, Sentences, public, redacted
 
 FORMAT = 1
 
@@ -52,6 +52,12 @@ _QUOTATION = re.compile(
     r"""(?:Traceback |File ["']|%\w+ ?: |(?<!\S)(?:\S*[/\\]\S*[/\\]|\S+\.py\b)).*""", re.DOTALL
 )
 _NOT_FINITE = ("nan", "inf", "-inf")
+
+
+def backend_reason(reason: str) -> str:
+    """Mark a backend's reason as public, up to anything that it quotes."""
+    own = _QUOTATION.sub("", reason)
+    return public(own) + reason[len(own) :]
 
 
 def _public_args(table: list[Any], _: Details) -> list[Any]:

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..model.change import Change, Link
+from ..model.contents import Contents
+from ..model.errors import sentence, shortened
+from ..model.finding import Finding, first_sentence, is_library, noted, user_frame
 from ..model.graph import Graph, Node
-from ..model.parts import Note, Value
-from ..model.privacy import public
+from ..model.outline import PARTITION, MadeBy
+from ..model.parts import Frame, Note, Value
+from ..model.privacy import edited, public
+from ..report import counted
+from .outcome import is_lowered
 from .side import Side, is_call, sides_of
 
 
@@ -30,6 +38,74 @@ def flag_problems(change: Change) -> None:
                 _flag(node, "Dead", "Nothing uses its result. Call graph.eliminate_dead_code().")
         if olds and link.after:
             _flag_outputs(link, *sides)
+
+
+# By a note's title: what a stage did to those nodes.
+_DAMAGE = {
+    "Shape changed": "changed the shape of {}",
+    "Dtype changed": "changed the dtype of {}",
+    "No value": 'left {} with no meta["val"]',
+    "Dead": "left {} that nothing uses",
+    "No stack trace": "lost the stack trace of {}",
+    "No module path": "lost the module path of {}",
+}
+_HARMFUL = ("Shape changed", "Dtype changed", "No value")
+
+
+def pass_findings(contents: Contents) -> Iterator[Finding]:
+    """Say which pass raised, and what each of the user's own passes broke."""
+    events = ((s.path, e) for s in contents.outline for a in s.accounts for e in a.events)
+    failed_compiles = {path for path, event in events if event.kind == "failure"}
+    for graph in contents.graphs:
+        made = graph.made_by
+        if made and made.error:
+            # A pipeline that went on has caught the error, and a compile reports its own.
+            if not graph.outgoing and graph.path not in failed_compiles:
+                yield _failure(graph, made)
+        elif graph.incoming and graph.kind != PARTITION and not (made and _is_upstream(made)):
+            yield from _damage(graph, graph.incoming.before)
+
+
+def _failure(graph: Graph, made: MadeBy) -> Finding:
+    error = edited(made.error, lambda text: shortened(text.strip().partition("\n")[0], 300))
+    title = public(f"The pass {made.name} failed with ") + sentence(error)
+    detail = public(f"The stage {graph.name!r} is the graph as that pass got it.")
+    file, _, line = made.where.rpartition(":")
+    source = Frame(file, int(line), made.name, "") if line.isdecimal() else None
+    return Finding("failure", "error", title, detail, graph=graph, source=source)
+
+
+def _is_upstream(made: MadeBy) -> bool:
+    if made.where:
+        return is_library(made.where) or bool(re.search(r"(executorch|torchao)[/\\]", made.where))
+    return bool(made.phase)
+
+
+def _damage(graph: Graph, before: Graph) -> Iterator[Finding]:
+    for label, (nodes, note) in noted(graph, _DAMAGE).items():
+        # Lowering and quantising change dtypes on purpose, as other inputs change shapes.
+        is_meant = is_lowered(graph) or "quantization" in graph.overlays
+        is_harmful = label in _HARMFUL and not is_meant and _inputs(before) == _inputs(graph)
+        what = _DAMAGE[label].format(counted(len(nodes), "node"))
+        fact, advice = first_sentence(note.text)
+        yield Finding(
+            "conversion",
+            "warning" if is_harmful else "info",
+            public(f"The stage {graph.name!r} {what}."),
+            public(f"The first is {nodes[0].id!r}. ") + fact,
+            advice,
+            graph,
+            nodes,
+            user_frame(nodes),
+            weight=-list(_DAMAGE).index(label),
+        )
+
+
+def _inputs(graph: Graph) -> list[list[str]]:
+    """Describe a graph's inputs and weights."""
+    return sorted(
+        [str(value) for value in node.outputs] for node in graph if not node.refs and node.role
+    )
 
 
 def _flag(node: Node, title: str, text: str) -> None:

@@ -7,6 +7,7 @@ again replaces its own findings and nobody else's.
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,10 +17,12 @@ from msgspec.structs import replace
 
 from .contents import Contents
 from .errors import FxvizError
-from .finding import Finding
-from .graph import Graph
+from .finding import Finding, user_frame
+from .graph import Graph, Node
 from .parts import Block, Combine, Note, Overlay, StageVerdict
 from .privacy import public
+
+_USER = "user"
 
 
 @dataclass
@@ -61,6 +64,26 @@ def annotate(contents: Contents, annotations: Iterable[tuple[Graph, Annotations]
     for graph, found in pairs:
         _withdraw(contents, graph, found)
         _apply(contents, graph, found)
+
+
+def add_finding(contents: Contents, finding: Finding) -> None:
+    """Check a finding of the user's or of a plug-in's, and keep it on its graph."""
+    if not isinstance(finding, Finding):
+        raise FxvizError(f"add_finding() was given a {type(finding).__name__}. Pass a Finding.")
+    if not contents.graphs:
+        raise FxvizError("This document holds no graph, so it cannot keep a finding.")
+    first = next((node.graph for node in finding.nodes if isinstance(node, Node)), None)
+    given = finding.graph or first
+    if given is None and not finding.nodes:
+        contents.graphs[0].findings.setdefault(_USER, []).append(finding)
+        return
+    graph = contents.find_graph(given.root if isinstance(given, Graph) else given)
+    nodes = [graph.find(node) for node in finding.nodes]
+    source = finding.source or user_frame(nodes)
+    finding = dataclasses.replace(finding, graph=graph, nodes=nodes, source=source)
+    graph.findings.setdefault(_USER, []).append(finding)
+    for node in nodes:
+        node.notes += (finding.note,)
 
 
 def _withdraw(contents: Contents, graph: Graph, found: Annotations) -> None:

@@ -123,8 +123,8 @@ class Assembler:
     def warn(self, node: Node, label: str, text: str) -> None:
         """Add a finding about a node that was read in part. `text` follows the node's name."""
         root, title = self.graph.root, public(f"Node {node.id!r} ") + text + public(".")
-        finding = Finding("unchecked", "warning", title, graph=root, nodes=[node], label=label)
-        finding.add_to(root.warnings)
+        finding = Finding("unchecked", "info", title, graph=root, nodes=[node], label=label)
+        finding.add_to(root.warnings, severity="warning")
 
     def degrade(self, node: Node, error: Exception, text: str = "") -> None:
         """Keep a node whose reading failed, with a warning. An FxvizError is raised again."""

@@ -11,15 +11,18 @@ An analysis words a finding once. The note on its nodes and its line of `doc.war
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, Literal, get_args
+
+from msgspec.structs import replace
 
 from .errors import FxvizError
 from .graph import Graph, Node
 from .parts import Frame, Note
-from .privacy import joined, printable
+from .privacy import edited, joined, printable, public
 
 # Both are in the order in which findings are listed.
 Severity = Literal["error", "warning", "info"]
@@ -29,17 +32,24 @@ FindingKind = Literal[
     "runtime",
     "ranks",
     "quantization",
-    "fallback",
-    "graph_break",
-    "recompile",
     "conversion",
+    "time",
+    "fallback",
+    "recompile",
+    "graph_break",
     "size",
     "memory",
-    "time",
     "unchecked",
 ]
 
-_LIBRARY = re.compile(r"(^|[/\\])(torch|torchao|executorch(?![/\\]examples))[/\\]|^<eval_with_key>")
+# A log may be read on another machine, so library files are recognised by their paths alone.
+_LIBRARY = re.compile(
+    r"-packages/(torch|functorch|fxviz|sympy|typing_extensions\.py)\b(?![-_])"
+    r"|(^|/)torch/((nn|fx|export|utils|autograd|ao|amp|distributed|_\w+)/|(_\w+|functional)\.py)"
+    rf"|^{re.escape(Path(__file__).parents[1].as_posix())}/"
+    r"|/lib/python[\d.]*/\w+\.py|^<(eval_with_key|frozen |fxviz>)"
+)
+_SENTENCE_END = re.compile(r"(?<=[.?!]) (?=[A-Z])")
 # The authors of what a reader found, and of what a run found.
 READER, RUN = "reader", "run"
 
@@ -91,6 +101,10 @@ class Finding:
             if (given := getattr(self, name)) not in get_args(known):
                 listed = ", ".join(get_args(known))
                 raise FxvizError(f"A finding has no {name} {given!r}. Use one of: {listed}.")
+        if not all(isinstance(text, str) for text in (self.title, self.detail, self.advice)):
+            raise FxvizError("A finding's title, detail and advice must be text. Pass strings.")
+        if not isinstance(self.source, Frame | None):
+            raise FxvizError(f"A finding's source is {self.source!r}. Pass a fxviz.Frame, or None.")
 
     def __repr__(self) -> str:
         return printable(f"<Finding {self.severity}: {self.title}>")
@@ -106,14 +120,20 @@ class Finding:
             self.label or self.kind.replace("_", " ").capitalize(), self.text, self.severity
         )
 
-    def add_to(self, warnings: list[str], first: bool = False) -> None:
-        """Keep it on its graph, and put its note on its nodes and its line in `warnings`."""
-        if self.graph:
+    def add_to(
+        self, warnings: list[str], first: bool = False, severity: Severity | None = None
+    ) -> None:
+        """Keep it on its graph, and put its note on its nodes and its line in `warnings`.
+
+        `severity` is the note's, for a node that needs a mark though the model is sound.
+        """
+        note = replace(self.note, severity=severity or self.severity)
+        unmarked = [node for node in self.nodes if note not in node.notes]
+        for node in unmarked:
+            node.notes += (note,)
+        # A graph that is compared again may have it already.
+        if self.graph and (unmarked or not self.nodes):
             self.graph.root.findings.setdefault(READER, []).append(self)
-        note = self.note
-        for node in self.nodes:
-            if note not in node.notes:
-                node.notes += (note,)
         if self.in_warnings:
             warnings.insert(0 if first else len(warnings), self.warning or self.text)
 
@@ -149,7 +169,53 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     )
 
 
+def first_sentence(text: str) -> tuple[str, str]:
+    """Split some text into its first sentence and the rest."""
+    first = edited(text, lambda each: _SENTENCE_END.split(each, 1)[0])
+    return first, edited(text, lambda each: "".join(_SENTENCE_END.split(each, 1)[1:]))
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    """Join items as in "a, b and c", or as in "a, b, c and 4 more"."""
+    if len(items) > most + 1:
+        items = [*items[:most], public(f"{len(items) - most:,} more")]
+    start = joined(", ", items[:-1])
+    return joined(" and ", filter(None, [start, *items[-1:]]))
+
+
+def noted(graph: Graph, titles: Container[str]) -> dict[str, tuple[list[Node], Note]]:
+    """Map each of the titles to the nodes that have such a note, and to the first of the notes."""
+    found: dict[str, tuple[list[Node], Note]] = {}
+    for node in graph.by_id.values() if graph.loaded else ():
+        for note in node.notes:
+            if note.title in titles:
+                nodes, _ = found.setdefault(note.title, ([], note))
+                nodes += [node] * (nodes[-1:] != [node])
+    return found
+
+
+def is_users(frame: Frame) -> bool:
+    return not is_library(frame.file)
+
+
+@lru_cache(maxsize=1024)
+def is_library(file: str) -> bool:
+    return bool(_LIBRARY.search(file.replace("\\", "/")))
+
+
 def user_frame(nodes: Iterable[Node]) -> Frame | None:
-    """Give the innermost frame outside torch, of the first of the nodes that has one."""
-    frames = (frame for node in nodes for frame in reversed(node.source))
-    return next((frame for frame in frames if not _LIBRARY.search(frame.file)), None)
+    """Give the innermost frame outside torch, of the first of the nodes that has one.
+
+    A node that has lost its frames takes those of the nodes that it was made from.
+    """
+    frames = (frame for node in nodes for frame in reversed(_frames(node)))
+    return next(filter(is_users, frames), None)
+
+
+def _frames(node: Node) -> list[Frame]:
+    while not node.source and (change := node.graph.root.incoming) and change.linked:
+        link = change.by_after.get(node.id)
+        if not link or not link.before:
+            break
+        node = change.before.by_id[link.before[-1]]
+    return node.source

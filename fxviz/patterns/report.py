@@ -7,15 +7,16 @@ and the graphs come from functions that are called only once someone wants a Nod
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Literal, NamedTuple
 from urllib.parse import urlencode
 
 from ..model.annotations import Annotations, annotate
 from ..model.contents import Contents, copy_graph, unique_name
+from ..model.finding import Finding, first_sentence, user_frame
 from ..model.graph import Graph
 from ..model.parts import Note, Overlay, Table
-from ..model.privacy import edited, public
+from ..model.privacy import edited, joined, public
 from ..report import Report, counted
 
 Cause = Literal["op", "argument", "operand_order", "extra_user", "overlap", "check"]
@@ -63,6 +64,12 @@ class PatternResults(NamedTuple):
 
 _MOST_LINES = 8
 _MOST_PATTERNS = 20
+_ADVICE = {
+    "op": "Write the pattern with the graph's op.",
+    "argument": "Write the pattern with the graph's value.",
+    "operand_order": "Swap the operands in the pattern, or register both orders.",
+    "extra_user": "Return that value from the pattern too.",
+}
 _COLOURING, _NUMBER = "pattern", "near_miss"
 # Categories take their colours in alphabetical order, so the two that both sides have come first.
 _AGREES, _DIFFERS, _MATCHES = "agrees", "differs", "matches"
@@ -121,13 +128,42 @@ def side_by_side(found: PatternResults, searched: Graph) -> tuple[Contents, str,
         drawn.path = graph.path
     contents = Contents([*patterns.values(), graph], warnings=found.warnings)
     marks = [(drawn, _pattern_marks(found, groups, n, drawn)) for n, drawn in patterns.items()]
-    annotate(contents, [*marks, (graph, _graph_marks(found, groups, ids))])
+    own = _graph_marks(found, groups, ids)
+    own.findings += _findings(found, groups, graph)
+    annotate(contents, [*marks, (graph, own)])
 
     view = {"stage": graph.name, "split": patterns[used[0]].name, "color": _COLOURING}
     selected = [ids[hit.nodes[-1]] for hit in found.hits[:1]]
     if groups:
         selected, view["left"] = [ids[groups[0][0].node]], groups[0][0].differing
     return contents, graph.name, selected, urlencode({**view, "select": selected}, doseq=True)
+
+
+def _findings(found: PatternResults, groups: list[list[Near]], graph: Graph) -> Iterator[Finding]:
+    """Give a finding for each kind of miss. The nearest warns, if nothing matches."""
+    for place, group in enumerate(groups[:_MOST_PATTERNS]):
+        first, nodes = group[0], [graph.nodes[miss.node] for miss in group]
+        name = found.patterns[first.pattern].name
+        difference, rest = first_sentence(_without_backticks(first.text))
+        title = public(f"The pattern {name} nearly matches in {counted(len(group), 'place')}: ")
+        more = public(f"It has {counted(first.more, 'more difference')}.") if first.more else ""
+        yield Finding(
+            "conversion",
+            "info" if place or found.hits else "warning",
+            title + difference,
+            joined(" ", filter(None, [rest, more])),
+            public(_ADVICE.get(first.cause, "")),
+            graph,
+            nodes,
+            user_frame(nodes),
+        )
+    if found.hits:
+        nodes = [graph.nodes[hit.nodes[-1]] for hit in found.hits]
+        title = public(f"The pattern matches in {counted(len(nodes), 'place')}.")
+        yield Finding("conversion", "info", title, "", "", graph, nodes, user_frame(nodes))
+    elif not groups:
+        title = public("The pattern matches nowhere, and nothing in the graph comes near.")
+        yield Finding("conversion", "warning", title, graph=graph)
 
 
 def _graph_marks(found: PatternResults, groups: list[list[Near]], ids: list[str]) -> Annotations:

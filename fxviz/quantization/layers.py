@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from statistics import median_high
 from typing import NamedTuple
 
 from ..model.contents import Contents
 from ..model.errors import FxvizError
+from ..model.finding import Finding, Severity, user_frame
 from ..model.graph import Graph, Node
+from ..model.privacy import public
 from ..report import Cell, Quantity, Report, Rows, counted
 
 _MOST_LINES = 12
 # A layer magnifies noise if its total SQNR is this many decibels below its inputs' and its own.
 _MAGNIFIED = 15
+# In decibels. A well calibrated layer has over 30 with 8 bits, and about 20 with 4-bit weights.
+_GOOD, _POOR, _RUINED, _STANDS_OUT = 25, 20, 10, 12
+# Shares of a layer's values. A histogram observer clips a few on purpose.
+_FEW_CLIPPED, _MANY_CLIPPED = 0.01, 0.03
+# The width of a layer's values, as a share of its quantised range.
+_TOO_WIDE, _TOO_NARROW = 0.25, 1.5
 _HEADER = ("node", "module", "own SQNR", "total SQNR", "clipped")
 
 
@@ -60,7 +71,19 @@ class Layers(list[Layer]):
 
 
 def _magnified(layers: Layers) -> list[str]:
-    """Name the layer where small noise grows most, which the ranking cannot show.
+    return [_growth(*pair) for pair in _magnifier(layers)]
+
+
+def _growth(source: Layer, layer: Layer) -> str:
+    return (
+        f"The noise of {source.node.id} grows from {source.total_sqnr_db:.1f} dB to "
+        f"{layer.total_sqnr_db:.1f} dB at {layer.node.id}. Its large values may hide the "
+        "noise in its small ones."
+    )
+
+
+def _magnifier(layers: Layers) -> list[tuple[Layer, Layer]]:
+    """Find the layer whose small noise grows most, and where. The ranking cannot show that.
 
     One huge channel gives its layer a good SQNR, while it ruins the channels that matter later.
     """
@@ -77,20 +100,90 @@ def _magnified(layers: Layers) -> list[str]:
         if layer and source:
             fall = min(source.total_sqnr_db, layer.local_sqnr_db) - layer.total_sqnr_db
             if fall > most:
-                most = fall
-                found = [
-                    f"The noise of {source.node.id} grows from {source.total_sqnr_db:.1f} dB to "
-                    f"{layer.total_sqnr_db:.1f} dB at {node.id}. Its large values may hide the "
-                    "noise in its small ones."
-                ]
+                most, found = fall, [(source, layer)]
     return found
+
+
+def measured_layers(contents: Contents) -> Layers:
+    """Rank the layers as `layers_of` does, or give none where no run has measured any."""
+    ranked = [g for g in contents.graphs if g.loaded and "local_sqnr_db" in g.overlays]
+    ranked = [graph for graph in ranked if "total_sqnr_db" in graph.overlays]
+    return layers_of(contents, max(ranked, key=_modules_ranked)) if ranked else Layers()
+
+
+def quantization_findings(contents: Contents) -> list[Finding]:
+    """Give a warning for each spoiled layer, or else name the noisiest layer as a fact."""
+    layers = measured_layers(contents)
+    found = list(spoiled(layers))
+    if layers and not found:
+        worst = layers[0]
+        title = f"The noisiest of {counted(len(layers), 'quantised layer')} is {_name(worst)}, "
+        found.append(_finding(worst, "info", title + f"with {_figures(worst)}."))
+    return found
+
+
+def quantization_headlines(contents: Contents) -> list[str]:
+    layers = measured_layers(contents)
+    last = max(layers, key=lambda each: each.node.graph.root.positions[each.node.id], default=None)
+    if last is None:
+        return []
+    return [public(f"{Quantity(last.total_sqnr_db, 'dB')} SQNR at the last quantised layer")]
+
+
+def spoiled(layers: Layers) -> Iterator[Finding]:
+    """Find the layers that clip, that are far noisier than the rest, or whose noise grows."""
+    usual = median_high(layer.local_sqnr_db for layer in layers) if layers else 0
+    grown = {source.node: later for source, later in _magnifier(layers)}
+    for layer in layers:
+        own, used = layer.local_sqnr_db, layer.range_used
+        title = f"Quantisation spoils {_name(layer)}, which has {_figures(layer)}"
+        later = grown.get(layer.node)
+        later = later if later and later.total_sqnr_db < _POOR else None
+        # A layer whose own values fit its range clips only the errors of earlier layers.
+        is_narrow = layer.clipped > 0 and (used is None or used > 1)
+        clips = is_narrow and layer.clipped >= (_FEW_CLIPPED if own < _GOOD else _MANY_CLIPPED)
+        is_noisy = own < _RUINED or own < min(_POOR, usual - _STANDS_OUT)
+        if not (clips or is_noisy or later):
+            continue
+        detail = "" if used is None else f"Its values span {used:.2g} times its quantised range."
+        if clips or (is_narrow and is_noisy and used is not None and used > _TOO_NARROW):
+            advice = "Calibrate with data that is like these inputs, or leave this layer in float."
+        elif used is not None and used < _TOO_WIDE:
+            advice = "Calibrate without outliers, or leave this layer in float."
+        else:
+            advice = "Give this layer more bits or a scale for each channel, or leave it in float."
+        if later:
+            title += f", and its noise grows to {later.total_sqnr_db:.1f} dB at {later.node.id!r}"
+            detail += " Its large values may hide the noise in its small ones."
+        # Where a few large values flatter the SQNR, the clipped share or the later noise is worse.
+        worst = min(own, later.total_sqnr_db if later else own)
+        worst = min(worst, -10 * math.log10(layer.clipped)) if clips else worst
+        yield _finding(layer, "warning", f"{title}.", detail.strip(), advice, weight=-worst)
+
+
+def _name(layer: Layer) -> str:
+    node = layer.node
+    return f"{node.id!r} in the module {layer.module!r}" if layer.module else repr(node.id)
+
+
+def _figures(layer: Layer) -> str:
+    sqnr, share = Quantity(layer.local_sqnr_db, "dB"), Quantity(layer.clipped or 0, "share")
+    return f"an SQNR of {sqnr} and {share} of its values clipped"
+
+
+def _finding(layer: Layer, severity: Severity, *texts: str, weight: float = 0) -> Finding:
+    title, detail, advice = map(public, (*texts, "", "")[:3])
+    graph, nodes, source = layer.node.graph.root, [layer.node], user_frame([layer.node])
+    return Finding(
+        "quantization", severity, title, detail, advice, graph, nodes, source, weight=weight
+    )
 
 
 def layers_of(contents: Contents, which: Graph | str | int | None) -> Layers:
     """Rank the layers of one stage, which by default is the one with the most measured modules."""
     graphs = contents.graphs if which is None else [contents.find_graph(which)]
     # The first is nearest to the user's own ops, unless it is only half converted.
-    ranked = (each for each in graphs if "local_sqnr_db" in each.overlays)
+    ranked = (each for each in graphs if each.loaded and "local_sqnr_db" in each.overlays)
     graph = max(ranked, key=_modules_ranked, default=None)
     if graph is None:
         raise FxvizError(_why_none(graphs))

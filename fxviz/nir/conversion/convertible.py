@@ -6,11 +6,15 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ...model.errors import FxvizError
+from ...model.finding import Finding, first_sentence, user_frame
 from ...model.graph import Graph, Node
 from ...model.parts import Status
+from ...model.privacy import public
+from ...report import counted
 from .losses import Flow, Loss, flag, getitem_of, is_add
 from .meaning import inexpressible_settings
 
+_AUTHOR = "nir_module_map"
 _ADDITIONS = (("call_function", "operator.add"), ("call_method", "add"))
 _ARITHMETIC = {
     "sub": "subtraction",
@@ -44,6 +48,18 @@ def mark_unconvertible(graph: Graph, module_map: Mapping[Any, Any]) -> None:
     for path, node in reversed(modules.items()):
         losses += [(node, text) for text in inexpressible_settings(owner.get_submodule(path))]
     graph.warnings += flag(loss for loss in losses if loss[0].status != "fallback")
+    graph.findings[_AUTHOR] = list(_refusals(graph))
+
+
+def _refusals(graph: Graph) -> Iterator[Finding]:
+    by_reason: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        if node.status == "fallback" and node.reason:
+            by_reason.setdefault(node.reason, []).append(node)
+    for reason, nodes in by_reason.items():
+        cause, advice = first_sentence(public(reason))
+        title = public(f"{counted(len(nodes), 'op')} cannot be converted to NIR: ") + cause
+        yield Finding("conversion", "error", title, "", advice, graph, nodes, user_frame(nodes))
 
 
 def _default_classes() -> Collection[type]:

@@ -12,9 +12,10 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...model.arguments import format_argument
-from ...model.finding import Finding
+from ...model.finding import Finding, first_sentence, user_frame
 from ...model.graph import Graph, Node
 from ...model.parts import Ref
+from ...model.privacy import joined, public
 from ..compat import PREVIOUS_OUTPUT
 from .leaves import imported_name
 
@@ -248,9 +249,13 @@ def flag(losses: Iterable[Loss]) -> list[str]:
         texts.setdefault(node, {})[text] = None
     warnings: list[str] = []
     for node, found in texts.items():
-        title, label = f"Node {node.id!r} {'. It also '.join(found)}.", "Lost in conversion"
+        text = public(f"Node {node.id!r} ") + joined(". It also ", found) + public(".")
+        title, rest = first_sentence(text)
+        # A library's advice follows the settings that differ.
+        detail, advice = (rest, "") if len(found) > 1 else ("", rest)
+        graph, source, label = node.graph.root, user_frame([node]), "Lost in conversion"
         loss = Finding(
-            "conversion", "warning", title, graph=node.graph.root, nodes=[node], label=label
+            "conversion", "warning", title, detail, advice, graph, [node], source, label=label
         )
         loss.add_to(warnings)
     return warnings

@@ -74,7 +74,8 @@ def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
         for node in nodes:
             node.blocks = (_table(rows, step), *node.blocks)
         if subject in nodes and (text := _differences(rows, step)):
-            losses.append((layer.node, f"differs from the NIR node {subject.id!r} in its {text}"))
+            loss = public(f"differs from the NIR node {subject.id!r} in its {text}")
+            losses.append((layer.node, loss))
             subject.notes += (
                 public(Note(_DIFFERS, f"It differs from {layer.path!r} in its {text}.")),
             )
