@@ -20,6 +20,7 @@ import pkgutil
 import runpy
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -43,10 +44,13 @@ from ..model.privacy import printable, public
 from ..model.request import Request
 from ..recording.journal import Journal, ListenerEntry, recover
 from ..recording.patching import FORWARDER, ImportHook
+from .launchers import join_ranks, record_ranks
 from .supervising import cause_of_death
 
 # With the working folder first on the path, a file there could pass for a module that we import.
 _START = f"import sys; sys.path[0] = sys.argv[1]; from {__name__} import main; main()"
+# Where fxviz may have been found. A script's folder takes its place later.
+_FIRST_ON_PATH = sys.path[0]
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 # This is what `python -m` calls. The public `run_module` takes `__main__` away again too early for
 # `atexit` functions and threads, and adds frames of its own to a traceback.
@@ -79,10 +83,32 @@ class Recording(NamedTuple):
         # This is how multiprocessing hands the options on. It leaves out `-u`.
         flags = vars(subprocess)["_args_from_interpreter_flags"]()
         flags += ["-u"] * getattr(sys.stdout, "write_through", False)
+        if script[0] == "torchrun" and not is_module and not os.path.exists("torchrun"):
+            script, is_module = ["torch.distributed.run", *script[1:]], True
+        return [sys.executable, *flags, *self._arguments(script, is_module, output)]
+
+    def _arguments(self, script: Sequence[str], is_module: bool, output: Path | None) -> list[str]:
         settings = json.dumps(
             [str(self.folder), self.is_checked, is_module, output and str(output)]
         )
-        return [sys.executable, *flags, "-c", _START, sys.path[0], settings, *script]
+        return ["-c", _START, _FIRST_ON_PATH, settings, *script]
+
+    def _new_rank(self, rank: int) -> Recording:
+        # The script may have emptied the temporary folder.
+        self.folder.mkdir(0o700, exist_ok=True)
+        folder = tempfile.mkdtemp(f".{rank}", f"rank-{time.time_ns()}-", self.folder)
+        return self._replace(folder=Path(folder))
+
+    def rank_arguments(self, rank: int, script: Sequence[str], is_module: bool) -> list[str]:
+        return self._new_rank(rank)._arguments(script, is_module, None)
+
+    def record_rank(self, rank: int, start: Callable[[], None]) -> None:
+        _record(start, self._new_rank(rank))
+
+    def _ranks(self) -> list[tuple[int, Recording]]:
+        """List the ranks that this process started, each with the launcher's number for it."""
+        folders = self.folder.rglob("rank-*")
+        return sorted((int(each.suffix[1:]), self._replace(folder=each)) for each in folders)
 
     def add_check(self, check: Check) -> None:
         """Keep a verdict at once, since the script may yet crash."""
@@ -92,7 +118,16 @@ class Recording(NamedTuple):
         )
 
     def checks(self) -> list[Check]:
-        paths = sorted(self.folder.rglob("*.check"))
+        """List this process's verdicts, and then each rank's."""
+        found = self._own_checks()
+        for number, rank in self._ranks():
+            for check in rank._own_checks():
+                check.what += f" on rank {number}"
+                found.append(check)
+        return found
+
+    def _own_checks(self) -> list[Check]:
+        paths = sorted(self.folder.glob("*.check"))
         return [msgspec.msgpack.decode(path.read_bytes(), type=Check) for path in paths]
 
     def read(self, status: int) -> tuple[Document, str]:
@@ -106,14 +141,27 @@ class Recording(NamedTuple):
             how = f"exited with status {status}, without Python's usual shutdown"
         else:
             how = f"exited with status {status}" if status else ""
+        contents, how = self._contents("The script", how)
+        ranks = [(number, *rank._read_rank()) for number, rank in self._ranks()]
+        if any(rank.graphs for _, rank, _ in ranks):
+            contents = join_ranks(contents, ranks)
+        return Document(contents), public(f"The script {how}.") if how else ""
+
+    def _read_rank(self) -> tuple[Contents, str]:
+        """Read a rank's graphs, and how it ended. Only its launcher saw its exit status."""
+        if not self.ending.exists():
+            return self._contents("The rank", "was stopped")
+        raised = self.ending.read_text("utf-8")
+        return self._contents("The rank", raised and f"ended with {raised}")
+
+    def _contents(self, process: str, how: str) -> tuple[Contents, str]:
+        """Read this process's own graphs, and add the pass that was running to `how` it ended."""
         if self.finished.exists():
             archive = Archive.from_bytes(self.finished.read_bytes(), "The recording")
-            contents, running = decode_archive(archive), ""
-        else:
-            error = public(f"The script {how or 'ended'}.")
-            contents, running = recover(self.journal, [_add_compiles], error)
-        during = f" while {running} was running" if running else ""
-        return Document(contents), public(f"The script {how}{during}.") if how else ""
+            return decode_archive(archive), how
+        error = public(f"{process} {how or 'ended'}.")
+        contents, running = recover(self.journal, [_add_compiles], error)
+        return contents, f"{how} while {running} was running" if how and running else how
 
 
 def _add_compiles(contents: Contents, entries: Sequence[ListenerEntry]) -> Contents:
@@ -161,6 +209,7 @@ def _record(start: Callable[[], None], recording: Recording) -> None:
 
     try:
         with ExitStack() as stack:
+            record_ranks(stack, recording.rank_arguments, recording.record_rank)
 
             def begin() -> None:
                 recorders.append(stack.enter_context(recorder_for("original", None, request)))
