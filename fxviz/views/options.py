@@ -78,15 +78,26 @@ def _first_with_kernels(contents: Contents) -> Graph:
     )
 
 
+def _leading_graph(contents: Contents) -> Graph | None:
+    """Find the graph of the finding that a viewer opens on, as `js/state/findings.ts` does."""
+    findings = contents.findings
+    if findings and findings[0].severity == "error":
+        return findings[0].graph
+    timed = (each.graph for each in findings if each.kind == "time")
+    return next((g for g in timed if g and g.loaded and "kernel" in g.overlays), None)
+
+
 def opening_graph(contents: Contents) -> Graph:
     """Choose the graph that a viewer opens with.
 
     A pipeline opens at the last stage of its first method. A trace opens at the first graph that
     was not abandoned, which is the nearest to the user's code. A failed pass or compile comes
-    before either.
+    before either, and the graph of an error or of the slowest kernel comes before all.
     """
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
+    if found := _leading_graph(contents):
+        return found
     ends = {graph.path: graph for graph in contents.graphs}
     last = list(ends.values()) if contents.outline else contents.graphs[-1:]
     if failed := [graph for graph in last if graph.made_by and graph.made_by.error]:

@@ -24,8 +24,9 @@ export function combined(values: number[], how: Overlay["combine"]): number {
   return how === "mean" ? sum / values.length : sum;
 }
 
-export function overlayColouring(overlay: Overlay, flow: Flow): Colouring {
-  if (overlay.combine !== "count") return numeric(overlay, flow);
+/** With a `limit`, only the values above it take the warm half of the ramp. */
+export function overlayColouring(overlay: Overlay, flow: Flow, limit?: number): Colouring {
+  if (overlay.combine !== "count") return numeric(overlay, flow, limit);
   const keys = [...new Set(overlay.values.values() as Iterable<string>)].sort();
   const of = (node: number) => overlay.values.get(node) as string | undefined;
   const swatches = palette(keys).map((swatch) => ({
@@ -41,7 +42,7 @@ interface Shared {
   value: number;
 }
 
-function numeric(overlay: Overlay, flow: Flow): Colouring {
+function numeric(overlay: Overlay, flow: Flow, limit?: number): Colouring {
   const { graph, hiding, opOf } = flow;
   const { combine, unit } = overlay;
   const own = new Map<number, number>();
@@ -65,7 +66,7 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
   }
   const all = [...own.values(), ...[...new Set(shared.values())].map(({ value }) => value)];
   const total = combined(all.filter(Number.isFinite), "sum");
-  const { swatches, stepOf } = scale(all, unit);
+  const { swatches, stepOf } = scale(all, unit, limit);
   const unknown = new Set(overlay.unknown.map((node) => opOf[hiding.host(node)]));
 
   const ofOp = (op: number): Tint => {
@@ -108,7 +109,11 @@ function numeric(overlay: Overlay, flow: Flow): Colouring {
 }
 
 /** Even steps, or even ratios where the values span more than a hundredfold. */
-function scale(values: number[], unit: string): { swatches: Swatch[]; stepOf(value: number): number } {
+function scale(
+  values: number[],
+  unit: string,
+  limit?: number,
+): { swatches: Swatch[]; stepOf(value: number): number } {
   const finite = values.filter(Number.isFinite);
   const positive = finite.filter((value) => value > 0);
   const [low, high] = finite.length ? [combined(finite, "min"), combined(finite, "max")] : [0, 0];
@@ -116,18 +121,20 @@ function scale(values: number[], unit: string): { swatches: Swatch[]; stepOf(val
   const ratios = low >= 0 && least > 0 && high > 100 * least;
   const edge = (step: number) =>
     ratios ? least * (high / least) ** (step / STEPS) : low + ((high - low) * step) / STEPS;
+  const allWithin = limit !== undefined && high <= limit;
   const stepOf = (value: number) => {
     // An exact result has an infinite ratio of signal to noise, which is no fault.
     if (!Number.isFinite(value)) return unit === "dB" && value > 0 ? STEPS - 1 : STEPS;
     const along = ratios
       ? Math.log(value / least) / Math.log(high / least)
       : (value - low) / (high - low || 1);
-    return Math.max(0, Math.min(STEPS - 1, Math.floor(along * STEPS)));
+    const step = Math.max(0, Math.min(STEPS - 1, Math.floor(along * STEPS)));
+    return limit === undefined || allWithin ? step : (step + (value > limit ? STEPS : 0)) >> 1;
   };
   const swatches: Swatch[] = Array.from({ length: STEPS }, (_, step) => ({
     label: quantity(step === STEPS - 1 ? high : step ? edge(step) : low, unit),
     // In decibels, the lowest is the worst.
-    color: (theme) => theme.ramp[unit === "dB" ? STEPS - 1 - step : step],
+    color: (theme) => theme.ramp[unit === "dB" ? STEPS - 1 - step : allWithin ? step >> 1 : step],
     count: 0,
   }));
   swatches.push({ label: "Not finite", color: (theme) => theme.note, count: 0 });

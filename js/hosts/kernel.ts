@@ -119,7 +119,9 @@ export function connect(
   const follow = () => {
     const stage = graphs.findIndex(({ name }) => name === model.get("graph"));
     const [view, selected] = [store.view.peek(), model.get("selected")];
-    if (sending || (stage === view.stage && String(selected) === String(view.selected))) return;
+    // Python is not told of the node that the viewer opened on, since the user did not select it.
+    const known = view.leads ? [] : view.selected;
+    if (sending || (stage === view.stage && String(selected) === String(known))) return;
     if (selected.length && store.tab.peek() === "Summary") store.tab.value = "Node";
     store.apply({ stage, selected, focus: undefined }, { reveal: true });
   };

@@ -7,6 +7,7 @@ import type * as RenderMime from "@jupyterlab/rendermime";
 import type * as Services from "@jupyterlab/services";
 import type * as Widgets from "@lumino/widgets";
 import { readArchive } from "../schema/archive";
+import { leadOf } from "../state/findings";
 import { Store } from "../state/store";
 import { fromFragment, fromOptions } from "../state/view";
 import { whileLive } from "./kernel";
@@ -136,7 +137,8 @@ export async function lab(bundle: unknown, need: Need): Promise<Application.Jupy
         const archive = readArchive(new DataView(await response.arrayBuffer()));
         if (stamp !== this.stamp || this.isDisposed) return;
         const { manifest } = archive;
-        const first = fromOptions(manifest.outline ? { stage: manifest.graphs[0].name } : {}, manifest);
+        const atStart = manifest.outline && leadOf(manifest)?.graph == null;
+        const first = fromOptions(atStart ? { stage: manifest.graphs[0].name } : {}, manifest);
         const store = new Store(archive, fromFragment(this.store?.fragment ?? "", manifest, first));
         this.replace((host) => (this.end = mount(host, store, true, bundle)));
         this.store = store;

@@ -10,7 +10,6 @@ import { count } from "../schema/format";
 import { problemsOf } from "../schema/graph";
 import type { Staged } from "../state/staging";
 import type { Store } from "../state/store";
-import { Alarms } from "./Alarms";
 import { focusOn } from "./actions";
 import { Icon } from "./Icon";
 import { painted, useLoaded } from "./inspector/parts";
@@ -78,7 +77,6 @@ export function Legend({ store }: { store: Store }) {
   const problems = graph.tables.marks.some(({ notes }) => notes)
     ? graph.all().filter((node) => problemsOf(graph.mark(node)).length).length
     : 0;
-  const { warnings } = store.manifest.value;
   return (
     <footer style={{ position: "relative" }}>
       <section class="legend" aria-label="Legend">
@@ -103,13 +101,7 @@ export function Legend({ store }: { store: Store }) {
         {problems > 0 && entry("Problems", problems, theme.note, "is:problem", false)}
       </section>
       {shown.baseline !== undefined && <ChangeControls store={store} shown={shown} />}
-      <Alarms store={store} shown={shown} />
       <span class="spacer" />
-      {warnings.length > 0 && (
-        <button type="button" class="warned" onClick={() => (store.tab.value = "Summary")}>
-          {count(warnings.length, "warning")}
-        </button>
-      )}
       <span class="muted">{text}</span>
     </footer>
   );

@@ -9,7 +9,7 @@ import { Icon } from "./Icon";
 import { useLoaded } from "./inspector/parts";
 import { LongList } from "./LongList";
 import { Passes } from "./Passes";
-import { type Compile, TONES, totalTime, Why } from "./Why";
+import { type Compile, headlineOf, TONES, totalTime, Why } from "./Why";
 
 /** The compile with no graph that the user has opened, if any. */
 type Bare = Signal<Compile | undefined>;
@@ -19,11 +19,18 @@ const textOf = ({ path, title, where, events = [], caches = [] }: Compile) =>
     ...path,
     title,
     where,
-    ...events.flatMap((event) => [event.kind, event.text, event.where]),
+    ...events.flatMap((event) => [event.kind, headlineOf(event), event.text, event.where]),
     ...caches.map(({ outcome }) => `cache ${outcome}`),
   ]
     .join(" ")
     .toLowerCase();
+
+/** What changed before a recompile, or else why the compile failed or ended early. */
+function reasonOf({ events = [] }: Compile): string | undefined {
+  const kinds = ["recompile", "failure", "graph break"];
+  const [event] = kinds.flatMap((wanted) => events.filter(({ kind }) => kind === wanted));
+  return event && headlineOf(event);
+}
 
 export function Navigator({ store }: { store: Store }) {
   const [passes, isTrace] = [store.passes.value, !!store.manifest.value.outline];
@@ -89,6 +96,7 @@ function Compiles({ store, rows, bare }: { store: Store; rows: number; bare: Bar
       ) ?? []
     );
   }, [compiles, filter.value, rank.value]);
+  const line = compiles?.some(reasonOf) ? 60 : 40;
   const { name, path, kind } = graphs[stage];
   // An abandoned attempt's graphs are in no list, and only an event leads to the first of them.
   const attempt = graphs.find((graph) => String(graph.path) === String(path))?.name;
@@ -130,17 +138,19 @@ function Compiles({ store, rows, bare }: { store: Store; rows: number; bare: Bar
       </div>
       <LongList
         count={listed.length}
-        line={40}
-        height={Math.min(listed.length, rows) * 40}
+        line={line}
+        height={Math.min(listed.length, rows) * line}
         current={current ? listed.indexOf(current) : -1}
       >
         {(index) => {
           const compile = listed[index];
           const { id, path, title, events = [] } = compile;
+          const reason = reasonOf(compile);
           return (
             <button
               type="button"
               class="compile"
+              style={{ height: line }}
               aria-current={compile === current}
               onClick={() => open(compile)}
             >
@@ -155,6 +165,11 @@ function Compiles({ store, rows, bare }: { store: Store; rows: number; bare: Bar
                 ))}
                 {!events.length && baseName(compile.where ?? "")}
               </div>
+              {reason && (
+                <div class="small" title={reason}>
+                  {reason}
+                </div>
+              )}
             </button>
           );
         }}

@@ -11,7 +11,6 @@ import { Icon } from "./Icon";
 import { Search } from "./Search";
 import { Stages } from "./Stages";
 import { saveView } from "./saving";
-import { Verdict } from "./Verdict";
 
 export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const shown = store.main.shown.value;
@@ -23,7 +22,6 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
     <header>
       <div class="pipeline">
         <Stages store={store} />
-        <Verdict store={store} />
       </div>
       <div class="tools">
         <Search store={store} />

@@ -24,6 +24,14 @@ const firstLine = (text: string) => text.split("\n")[0];
 
 export const totalTime = (compile: Compile) => (sum(compile) ? time(sum(compile)) : "");
 
+/** An event in one line. That of a recompile is what changed, such as "x, size 0: 4 → 8". */
+export function headlineOf({ text, guards: [guard] = [] }: Event): string {
+  if (!guard) return firstLine(text);
+  return guard.old || guard.new
+    ? `${guard.subject}: ${guard.old || "unknown"} → ${guard.new || "unknown"}`
+    : guard.text;
+}
+
 export function Why({ store, compile }: { store: Store; compile: Compile }) {
   const { id, title, where = "", events = [], phases = [], caches = [], graphs } = compile;
   return (
@@ -82,9 +90,7 @@ function Happening({ store, event, open }: { store: Store; event: Event; open: b
       { fit: true },
     );
   };
-  const changed = ({ subject, old, new: now, text }: (typeof guards)[number]) =>
-    old || now ? `${subject}: ${old || "unknown"} → ${now || "unknown"}` : text;
-  const headline = guard ? changed(guard) : firstLine(text);
+  const headline = headlineOf(event);
   const rest = guard
     ? guards.map((each) => `${each.against}: ${each.text}`).join("\n")
     : text.slice(headline.length + 1).replace(/^ +/gm, "");

@@ -79,6 +79,13 @@ export function showing(camera: Camera, box: Rect, size: Size): Camera {
   };
 }
 
+/** Puts a box in the middle, at a scale that can be read. */
+export function centred(camera: Camera, box: Rect, size: Size): Camera {
+  const scale = Math.max(camera.scale, READABLE);
+  const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
+  return { x: x - size.width / 2 / scale, y: y - size.height / 2 / scale, scale };
+}
+
 /** Keeps some of the picture on the screen. */
 export function bounded(camera: Camera, picture: Size, size: Size): Camera {
   const keep = 60 / camera.scale;

@@ -13,7 +13,7 @@ import {
   spotByKey,
   spotOf,
 } from "../scene/picture";
-import { bounded, type Camera, fitted, type Size, showing, type Window } from "./camera";
+import { bounded, type Camera, centred, fitted, type Size, showing, type Window } from "./camera";
 import type { Staged } from "./staging";
 
 export interface Shown extends Staged {
@@ -31,6 +31,8 @@ export interface Intent {
   along?: number;
   /** Open the groups round the selection, and bring it into view. */
   reveal?: boolean;
+  /** Put the selection in the middle, even if it is in view. */
+  centre?: boolean;
   fit?: boolean;
   /** Put each camera back where it once was. */
   windows?: Window[];
@@ -127,7 +129,8 @@ export class Pane {
       this.moved = true;
     }
     const width = target?.box.chips.reduce((sum, chip) => sum + CHIP_GAP + chip.width, target.width) ?? 0;
-    const final = intent.reveal && target ? showing(camera, { ...target, width }, size) : camera;
+    const move = intent.centre ? centred : showing;
+    const final = intent.reveal && target ? move(camera, { ...target, width }, size) : camera;
     if (final.x !== camera.x || final.y !== camera.y) this.moved = true;
     this.camera.value = final;
   }

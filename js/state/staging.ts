@@ -10,6 +10,7 @@ import { Scene } from "../scene/scene";
 import { CHANGED } from "../schema/change";
 import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
+import { ERROR, limitOf } from "./findings";
 import { breathe } from "./runner";
 import type { Focus, View } from "./view";
 
@@ -22,6 +23,8 @@ export interface Staged {
   flow: Flow;
   scene: Scene;
   colouring: Colouring;
+  /** The error above which a node has a warm colour. */
+  limit?: number;
 }
 
 const LARGE = 20000;
@@ -87,11 +90,12 @@ export async function stageOf(document: Document, stage: number, view: View, las
   const name = names.find((other) => other === view.color) ?? names[0];
   const entry = graph.entry.overlays.find((overlay) => overlay.name === name);
   const overlay = entry && (await document.overlay(entry));
-  let colouring = same?.scene === scene ? same.colouring : undefined;
+  const limit = name === ERROR ? await limitOf(document, stage, view.tolerance) : undefined;
+  let colouring = same?.scene === scene && same.limit === limit ? same.colouring : undefined;
   if (colouring?.name !== name || colouring.overlay !== overlay) {
-    colouring = overlay ? overlayColouring(overlay, scene.flow) : builtInColouring(name, scene);
+    colouring = overlay ? overlayColouring(overlay, scene.flow, limit) : builtInColouring(name, scene);
   }
-  return { stage, graph, baseline, focus: view.focus, flow, scene, colouring };
+  return { stage, graph, baseline, focus: view.focus, flow, scene, colouring, limit };
 }
 
 /** The left pane of a split: the counterparts of the main pane's focus, in the colours of its legend. */

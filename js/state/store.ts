@@ -6,6 +6,7 @@ import { copyFolds, type Folds, foldsAt } from "../scene/folds";
 import type { Archive } from "../schema/archive";
 import { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
+import { type Finding, findingsOf } from "./findings";
 import { matchesIn, searchAgain } from "./highlights";
 import type { Intent, Pane } from "./pane";
 import { partnersOf } from "./partners";
@@ -13,7 +14,7 @@ import { outlineOf, stagesBeside } from "./passes";
 import { Screen } from "./screen";
 import { type Found, holdsFor, search } from "./search";
 import { nodesOf, opsFor } from "./showing";
-import { type Cone, insteadOf, type Saved, type Tab, tabFor, toFragment, type View } from "./view";
+import { type Cone, insteadOf, lookFor, type Saved, type Tab, tabFor, toFragment, type View } from "./view";
 
 /** Browsers limit how often a page may rewrite its URL, and a drag moves the camera at every frame. */
 const REPORT_MS = 250;
@@ -40,6 +41,8 @@ export class Store {
   readonly cursor = signal<string | undefined>(undefined);
   /** The inspector's width in pixels, once the user has set it. */
   readonly inspector = signal<number | undefined>(undefined);
+  /** The titles of the Summary tab's open tables. A pattern's table is the whole answer of its page. */
+  readonly openSections = new Set(["Pattern"]);
   readonly help = signal(false);
   /** What a screen reader is told. */
   readonly announcement = signal("");
@@ -52,6 +55,8 @@ export class Store {
   private waiting?: { intent: Intent; timer: number };
   /** The saved view that is on its way to the screen. */
   private restoring?: Saved;
+  /** The finding whose graph the kernel has yet to send. */
+  private awaited?: Finding;
   private reported?: string;
   private reporting?: number;
   private readonly stopWatching: () => void;
@@ -83,6 +88,8 @@ export class Store {
     this.main = this.screen.main;
     this.side = this.screen.side;
     this.view = signal(saved.view);
+    // Release 0.1 saved no findings, and this table was its answer.
+    if (!archive.manifest.findings) this.openSections.add("Fallbacks to fix first");
     this.restore(saved);
     const { main, side, query, found, cone, cursor, tab, inspector } = this;
     this.stopWatching = effect(() => {
@@ -162,7 +169,8 @@ export class Store {
       if (graph && lost !== undefined)
         return this.restore(insteadOf(`The stage “${graph.entry.name}” has no node “${lost}”`, fallback));
     }
-    const applied = this.apply(this.view.peek(), { fit: true, reveal: !windows, windows }, saved);
+    const intent = { fit: true, reveal: !windows, centre: view.leads, windows };
+    const applied = this.apply(this.view.peek(), intent, saved);
     this.cursor.value = saved.cursor;
     await applied;
   }
@@ -180,6 +188,10 @@ export class Store {
     this.document.archive = archive;
     this.manifest.value = archive.manifest;
     this.apply(added && !this.waiting ? { color: added.name } : {});
+    const { awaited } = this;
+    if (awaited?.graph !== this.view.peek().stage || !this.document.holds(awaited.graph)) return;
+    const isSame = ({ title, graph }: Finding) => title === awaited.title && graph === awaited.graph;
+    this.showFinding(findingsOf(archive.manifest).find(isSame) ?? awaited);
   }
 
   /** Changes the view without telling the host. `saved` is given when all of a view is put back. */
@@ -188,6 +200,7 @@ export class Store {
     const view = { ...this.view.peek(), ...patch };
     if (patch.selected || "split" in patch) {
       view.left = patch.left;
+      view.leads = patch.leads;
       screen.lead = view.left ? this.side : this.main;
       this.cursor.value = undefined;
     }
@@ -250,8 +263,39 @@ export class Store {
     this.report();
   }
 
+  /** Goes to a finding's stage, opens the groups round its first node, and puts that in the middle. */
+  async showFinding(finding: Finding): Promise<void> {
+    const { graph: stage, nodes = [] } = finding;
+    const { document } = this;
+    const view = this.view.peek();
+    this.awaited = undefined;
+    if (stage == null) return;
+    const isHere = stage === view.stage || stage === view.split;
+    // The other pane belongs to the compile or the method that is being left.
+    if (!isHere && !this.areRelated(stage, view.split ?? stage)) this.apply({ split: undefined });
+    if (!document.holds(stage)) this.awaited = finding;
+    const found = this.awaited ? [] : nodesOf(await document.graph(stage), nodes).slice(0, 1);
+    if (!found.length) return isHere ? undefined : this.step(stage);
+    const look = lookFor(finding, this.manifest.peek());
+    const anew = !this.areRelated(stage, view.stage) || (look.group ?? view.group) !== view.group;
+    if (anew) this.screen.folds = undefined;
+    this.view.value = { ...this.view.peek(), ...look };
+    this.tab.value = "Node";
+    await this.select(found, stage, false, { centre: true });
+  }
+
+  private areRelated(a: number, b: number): boolean {
+    const first = (stage: number) => this.document.ancestors(stage).at(-1) ?? stage;
+    return first(a) === first(b);
+  }
+
   /** Selects nodes of any stage, and goes to that stage unless a pane shows it already. */
-  async select(nodes: number[], stage = this.view.peek().stage, keepTab = false): Promise<void> {
+  async select(
+    nodes: number[],
+    stage = this.view.peek().stage,
+    keepTab = false,
+    intent: Intent = {},
+  ): Promise<void> {
     const view = this.view.peek();
     const onLeft = stage === view.split && stage !== view.stage;
     const shown = (onLeft ? this.side : this.main).shown.peek();
@@ -267,7 +311,7 @@ export class Store {
     else if (focus && (outside || !here)) focus = selected.length ? { ...focus, ids: selected } : undefined;
     await this.change(
       { stage: onLeft ? view.stage : stage, selected, left: onLeft && ids.length ? ids : undefined, focus },
-      { reveal: true, fit: outside },
+      { reveal: true, fit: outside, ...intent },
     );
   }
 
@@ -286,10 +330,9 @@ export class Store {
   /** Goes to another stage, and takes the selection along. */
   async step(stage: number): Promise<void> {
     const view = this.view.peek();
-    const { document, screen } = this;
+    const { screen } = this;
     const carry = (ids: string[]) => this.carry(ids, view.stage, stage);
-    const related =
-      [stage, ...document.ancestors(stage)].at(-1) === [view.stage, ...document.ancestors(view.stage)].at(-1);
+    const related = this.areRelated(stage, view.stage);
     if (!related) screen.folds = undefined;
     else if (this.main.moved || view.selected.length) screen.folds ??= this.main.shown.peek()?.folds;
     this.main.busy.value = true;

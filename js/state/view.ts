@@ -5,6 +5,7 @@ import type { Grouping } from "../scene/places";
 import type { Manifest } from "../schema/wire";
 import { LARGEST, type Window } from "./camera";
 import { Fields } from "./fields";
+import { type Finding, isOfKernel, leadOf } from "./findings";
 
 /** Shows only the nodes near some others, or near the changes. */
 export interface Focus {
@@ -25,6 +26,10 @@ export interface View {
   selected: string[];
   /** Ids of nodes of `split`, where the selection was made there. They may have no counterpart. */
   left?: string[];
+  /** Whether the selection is that of the finding which the viewer opened on, and not the user's. */
+  leads?: boolean;
+  /** The absolute tolerance that the user typed, in the place of the run's own. */
+  tolerance?: number;
 }
 
 /** `fxviz/views/options.py` writes these. */
@@ -75,6 +80,11 @@ export function insteadOf(lack: string, defaults: Saved): Saved {
   return { ...defaults, notice: `${lack}, so this is the default view.` };
 }
 
+/** How the picture must be grouped and coloured for a finding to show. */
+export function lookFor(finding: Finding, manifest: Manifest): Partial<View> {
+  return isOfKernel(finding, manifest) ? { group: "kernel", color: "time_ms" } : {};
+}
+
 export function fromOptions(options: Options, manifest: Manifest): Saved {
   const { stage, group, depth, color, baseline, selected = [], fragment } = options;
   const given = new Fields(fragment);
@@ -90,7 +100,13 @@ export function fromOptions(options: Options, manifest: Manifest): Saved {
   given.delete("select");
   for (const id of selected) given.append("select", id);
   const view: View = { stage: manifest.graphs.length - 1, group: "module", selected: [] };
-  return fromFragment(given.toString(), manifest, { view });
+  const lead = fragment || selected.length || typeof depth === "number" ? undefined : leadOf(manifest);
+  const at = lead?.graph ?? -1;
+  if (!lead || at < 0 || (stage ?? manifest.graphs[at].name) !== manifest.graphs[at].name)
+    return fromFragment(given.toString(), manifest, { view });
+  const saved = fromFragment(given.toString(), manifest, { view: { ...view, ...lookFor(lead, manifest) } });
+  Object.assign(saved.view, { stage: at, selected: lead.nodes?.slice(0, 1) ?? [], leads: true });
+  return saved;
 }
 
 /** What a fragment leaves out is as in `defaults`. A value that makes no sense is ignored. */
@@ -105,6 +121,10 @@ export function fromFragment(fragment: string, manifest: Manifest, defaults: Sav
   if (!String(given)) return defaults;
   const whole = (key: string) => (/^\d+$/.test(given.get(key) ?? "") ? Number(given.get(key)) : undefined);
   const ids = given.get("only") === "changes" ? "changes" : given.getAll("focus");
+  const tolerance = Number.parseFloat(given.get("tolerance") ?? "");
+  const { leads } = defaults.view;
+  // The groups round the first finding must not open where a link says how much is open.
+  const selects = given.has("stage") || given.has("select") || (leads && given.has("depth"));
   const view: View = {
     stage: stageOf("stage") ?? defaults.view.stage,
     split: stageOf("split") ?? (given.has("stage") ? undefined : defaults.view.split),
@@ -112,7 +132,9 @@ export function fromFragment(fragment: string, manifest: Manifest, defaults: Sav
     group: GROUPINGS.find((group) => group === given.get("group")) ?? defaults.view.group,
     color: given.get("color") ?? defaults.view.color,
     focus: ids.length ? { ids, steps: whole("steps") ?? (ids === "changes" ? 1 : 2) } : undefined,
-    selected: given.has("stage") || given.has("select") ? given.getAll("select") : defaults.view.selected,
+    selected: selects ? given.getAll("select") : defaults.view.selected,
+    leads: leads && !selects,
+    tolerance: tolerance >= 0 ? tolerance : defaults.view.tolerance,
   };
   view.left = view.split !== undefined && given.has("left") ? given.getAll("left") : undefined;
   const windows = given.getAll("camera").flatMap((text) => {
@@ -158,6 +180,7 @@ export function toFragment(saved: Saved, manifest: Manifest): string {
     ["baseline", manifest.graphs[view.baseline ?? -1]?.name],
     ["group", view.group],
     ["color", view.color],
+    ["tolerance", view.tolerance],
   ];
   if (folds) {
     parts.push(Number.isFinite(folds.depth) ? ["depth", folds.depth] : ["expand", "all"]);

@@ -1,8 +1,9 @@
-/** The panel on the right, and its tabs. */
+/** The panel on the right: the findings, and tabs under them. */
 
 import type { Store } from "../../state/store";
 import { TABS } from "../../state/view";
 import { CodeTab } from "./CodeTab";
+import { Findings } from "./Findings";
 import { Grip, NARROWEST, WIDEST } from "./Grip";
 import { NodeTab } from "./NodeTab";
 import { painted, useLoaded } from "./parts";
@@ -34,6 +35,7 @@ export function Inspector({ store }: { store: Store }) {
       style={width ? { "--width": `clamp(${NARROWEST}px, ${width}px, ${WIDEST * 100}%)` } : {}}
     >
       <Grip store={store} />
+      <Findings store={store} />
       <div role="tablist" onKeyDown={onKeyDown}>
         {TABS.map((name) => (
           <button

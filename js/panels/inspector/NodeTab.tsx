@@ -41,6 +41,10 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   const { notes, kernel } = graph.mark(node);
   const [top] = details?.blocks(node) ?? [];
   const compares = top?.type === "table" && !!top.header?.length;
+  // The findings above the tabs have opened the one that is about this node.
+  const said = store.manifest.value.findings?.find(
+    (finding) => finding.graph === shown.stage && finding.nodes?.includes(graph.id(node)),
+  );
   const blocksLead =
     notes?.some(({ severity }) => severity === "error" || (compares && severity !== "info")) ||
     (!!kernel && shown.scene.tree.grouping === "kernel");
@@ -65,7 +69,10 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
           <div>{`It is in ${graph.entry.name}, and has no counterpart in ${main.graph.entry.name}.`}</div>
         </Callout>
       )}
-      <Status {...props} />
+      {/* What a finding rests on comes first, as a kernel's code does, where it is seen without scrolling. */}
+      {blocksLead && said && blocks}
+      <Status {...props} said={said?.title} />
+      {blocksLead && !said && blocks}
       <WhatChanged {...props} />
       <OddLayers {...props} />
       <div class="buttons">
@@ -89,8 +96,6 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
           </button>
         )}
       </div>
-      {/* What a finding rests on comes first, as a kernel's code does, where it is seen without scrolling. */}
-      {blocksLead && blocks}
       <Inputs {...props} />
       <Outputs {...props} />
       <History {...props} />
@@ -110,7 +115,7 @@ export function NodeTab({ store, shown, details }: Omit<NodeProps, "node">) {
   );
 }
 
-function Status({ store, shown: { graph, flow, stage }, node }: NodeProps) {
+function Status({ store, shown: { graph, flow, stage }, node, said }: NodeProps & { said?: string }) {
   const { status, backend, partition, reason, notes } = graph.mark(node);
   const call = partition ? graph.find(partition) : undefined;
   const name = graph.partitionName(node);
@@ -124,6 +129,7 @@ function Status({ store, shown: { graph, flow, stage }, node }: NodeProps) {
       {call === undefined ? name : <Link onClick={() => store.select([call], stage)}>{name}</Link>}
     </div>
   );
+  const unsaid = notes?.filter(({ text }) => !said || !text.startsWith(said));
   const titles = {
     delegated: "Delegated",
     fallback: "Not delegated",
@@ -143,7 +149,7 @@ function Status({ store, shown: { graph, flow, stage }, node }: NodeProps) {
           )}
         </Callout>
       )}
-      {notes?.map(({ title, text, severity }, i) => (
+      {unsaid?.map(({ title, text, severity }, i) => (
         <Callout key={i} tone={severity === "info" ? "unknown" : "note"} title={title}>
           <div>{breakable(text)}</div>
         </Callout>

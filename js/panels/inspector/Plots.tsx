@@ -75,11 +75,39 @@ export function SeriesPlot({
   );
 }
 
-export function RasterPlot({ block: { title, seconds, columns, rows, cells, caption } }: { block: Raster }) {
+/** The least distance between two neurons' numbers, in pixels, and the height of a chart. */
+const [LABEL, HEIGHT] = [10, 72];
+
+export function RasterPlot({ block }: { block: Raster }) {
+  const { title, seconds, columns, rows, cells, caption, neurons = [], first } = block;
   const marks = cells.map((cell) => `M${cell % columns} ${Math.floor(cell / columns)}h.9v.85h-.9z`);
+  const marked = first == null ? [] : [Math.floor(first / columns)];
+  const top = (row: number) => (HEIGHT * (row + 0.5)) / rows;
+  const labelled: number[] = [];
+  for (const row of neurons.length ? [...marked, rows - 1, ...neurons.keys()] : [])
+    if (labelled.every((other) => Math.abs(top(other) - top(row)) >= LABEL)) labelled.push(row);
   return (
-    <Chart title={title} width={columns} height={rows} axis={["0", caption ?? "", duration(seconds)]}>
-      <path d={marks.join("")} class="solid" />
-    </Chart>
+    <div class={neurons.length ? "raster" : undefined}>
+      {labelled.map((row) => (
+        <span
+          key={row}
+          title={`Neuron ${neurons[row]}`}
+          style={{ top: top(row), color: `var(--${row === marked[0] ? "note" : "muted"})` }}
+        >
+          {neurons[row]}
+        </span>
+      ))}
+      <Chart title={title} width={columns} height={rows} axis={["0", caption ?? "", duration(seconds)]}>
+        {first != null && (
+          <path
+            d={`M${(first % columns) + 0.45} 0v${rows}M0 ${marked[0] + 0.42}h${columns}`}
+            stroke="var(--note)"
+          >
+            <title>First difference</title>
+          </path>
+        )}
+        <path d={marks.join("")} class="solid" />
+      </Chart>
+    </div>
   );
 }

@@ -1,16 +1,16 @@
-/** The graph in numbers, each of which leads into the picture. */
+/** The tables behind the findings, closed at first. Each figure leads into the picture. */
 
 import { useSignal } from "@preact/signals";
 import { useMemo } from "preact/hooks";
 import { groupBy } from "../../scene/group";
 import type { Overlay } from "../../schema/document";
 import { count, quantity, shortDtype } from "../../schema/format";
+import { VERDICTS } from "../../state/findings";
 import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
-import { goToBlamed, RULINGS } from "../Verdict";
 import { AlongPlot } from "./AlongPlot";
 import { Block } from "./Block";
-import { breakable, Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
+import { breakable, Link, NodeLink, OpenSections, Row, Section, Some, useLoaded } from "./parts";
 import { briefly, rewritesOf, totalsOf, WEIGHTS } from "./totals";
 
 /** A long category, such as a kernel's name, wraps and leaves room for the node's name. */
@@ -21,7 +21,7 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const totals = useMemo(() => totalsOf(flow), [flow]);
   const leavesOut = flow.graph.entry.overlays.some(({ name }) => name === "bytes_unknown");
   const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
-  const { warnings, graphs } = store.manifest.value;
+  const { graphs } = store.manifest.value;
   const { ruling, overlays } = graphs[shown.stage];
   const plotted = overlays.filter(
     ({ name, unit, combine }) => (unit === "dB" || name === "live_bytes") && combine !== "count",
@@ -47,32 +47,20 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
     </div>
   );
   return (
-    <div key={shown.stage}>
+    <OpenSections.Provider key={shown.stage} value={store.openSections}>
       <h2>{graph.entry.name}</h2>
       <p class="muted subtitle">
         {graph.entry.kind} · {count(graph.size, "node")}
       </p>
-      {ruling && (
-        <Callout tone={RULINGS[ruling.state][0]} title={RULINGS[ruling.state][1]}>
-          <p>{breakable(ruling.text)}</p>
-          {ruling.node && (
-            <p>
-              To blame: <Link onClick={() => goToBlamed(store, shown.stage)}>{ruling.node}</Link>
-            </p>
-          )}
-        </Callout>
-      )}
-      {warnings.length > 0 && (
-        <Callout tone="partial" title={count(warnings.length, "warning")}>
-          <Some items={warnings} first={3}>
-            {(text, i) => <p key={i}>{text}</p>}
-          </Some>
-        </Callout>
+      {colouring.overlay && <OverlayTable store={store} shown={shown} overlay={colouring.overlay} />}
+      {ruling && store.view.value.tolerance === undefined && (
+        <Section title="This stage's run">
+          {VERDICTS[ruling.state]}. {breakable(ruling.text)}
+        </Section>
       )}
       {groupBy(lines ?? [], ({ unit }) => unit).map((alike) => (
         <AlongPlot key={alike[0].unit} store={store} graph={graph} overlays={alike} />
       ))}
-      {colouring.overlay && <OverlayTable store={store} shown={shown} overlay={colouring.overlay} />}
       {tables?.map((table) => (
         <Block key={table.title} store={store} block={table} />
       ))}
@@ -87,13 +75,13 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
           </Some>
         </Section>
       )}
-      <Section title="Ops" aside="nodes">
+      <Section title="Ops">
         <Some items={totals.ops}>
           {([label, n]) => counted(label, n, totals.ops[0][1], `op:${JSON.stringify(label)}`)}
         </Some>
       </Section>
       {totals.dtypes.length > 0 && (
-        <Section title="Dtypes" aside="nodes with such an output">
+        <Section title="Dtypes">
           {totals.dtypes.map(([dtype, n]) =>
             counted(shortDtype(dtype), n, totals.dtypes[0][1], `dtype:${JSON.stringify(dtype)}`),
           )}
@@ -128,7 +116,7 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
           </Some>
         </Section>
       )}
-    </div>
+    </OpenSections.Provider>
   );
 }
 

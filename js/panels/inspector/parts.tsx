@@ -1,8 +1,8 @@
 /** The pieces that the inspector's tabs are made of. */
 
 import { useSignal } from "@preact/signals";
-import type { ComponentChildren } from "preact";
-import { useEffect } from "preact/hooks";
+import { type ComponentChildren, createContext } from "preact";
+import { useContext, useEffect } from "preact/hooks";
 import { count } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
 import type { Store } from "../../state/store";
@@ -45,6 +45,9 @@ export function breakable(text: ComponentChildren, letters = 33): ComponentChild
   );
 }
 
+/** The titles of the open sections. Inside its provider, any other section is closed. */
+export const OpenSections = createContext<Set<string> | undefined>(undefined);
+
 export function Section({
   title,
   aside,
@@ -54,6 +57,20 @@ export function Section({
   aside?: ComponentChildren;
   children: ComponentChildren;
 }) {
+  const open = useContext(OpenSections);
+  if (open)
+    return (
+      <details
+        class="section"
+        open={open.has(title)}
+        onToggle={(event) => (event.currentTarget.open ? open.add(title) : open.delete(title))}
+      >
+        <summary>
+          <b>{title}</b> {aside && <span>{aside}</span>}
+        </summary>
+        {children}
+      </details>
+    );
   return (
     <div class="section">
       <h3>
