@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .compile.findings import compile_findings, compile_headlines
+from .compile.ranks import rank_findings
 from .cost.times import time_findings
 from .delegation.findings import delegation_headlines, fallback_findings
 from .matching.checks import pass_findings
@@ -25,6 +26,7 @@ from .report import Cell, Report, Rows, counted
 _ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = [
     pass_findings,
     compile_findings,
+    rank_findings,
     nir_findings,
     quantization_findings,
     fallback_findings,

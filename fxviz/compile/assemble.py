@@ -16,14 +16,16 @@ from ..model.change import Change
 from ..model.contents import Contents, copy_graph
 from ..model.errors import guarded
 from ..model.graph import Graph
-from ..model.outline import MadeBy, Section
+from ..model.outline import Digest, MadeBy, Section
 from ..model.privacy import public
 from ..readers.printed.graph import fill_graph
+from .collectives import add_callers
 from .compiles import CompileAttempt, unpack
 from .kernels.placing import add_kernels
 from .links import link_piece, link_stages, node_pairs
 from .memory import add_live_bytes, add_saved, mark_recomputed, recomputed
 from .modules import infer_modules
+from .ranks import digests
 from .reasons.summary import failure_warnings, summarize
 from .records import PARTIAL
 from .stages import CompileStage, arrange
@@ -54,6 +56,8 @@ def assemble(compiles: Iterable[CompileAttempt]) -> Contents:
     graphs: dict[CompileStage, Graph] = {}
     changes: list[Change] = []
     names: dict[CompileAttempt, list[str]] = {}
+    hashes: dict[CompileAttempt, list[Digest]] = {}
+    known: dict[tuple[str, bytes], Digest] = {}
     warnings: list[str] = []
     for path, sharing in by_path.items():
         labels: Counter[str] = Counter()
@@ -71,12 +75,18 @@ def assemble(compiles: Iterable[CompileAttempt]) -> Contents:
                             _annotate(stage, graphs)
             changes += filter(None, (_change(stage, graphs) for stage in stages))
             names[compile] = [graphs[stage].name for stage in stages]
+            hashes[compile] = [] if compile.rank is None else digests(stages, known)
+            callers = partial(add_callers, compile.diagnostics.guard_tree, compile.where)
+            for graph in (graphs[stage] for stage in stages if not graphs[stage].loaded):
+                graph.on_load.append(callers)
     logged = {stage.logged: graph for stage, graph in graphs.items() if not stage.step}
     outline = [_section(path, sharing) for path, sharing in by_path.items()]
     for section, sharing in zip(outline, by_path.values(), strict=True):
         with guarded(warnings, "reports of compiles"):
             section.accounts = [
-                summarize(c, logged, names[c], order[c]) for c in sharing if not c.later
+                replace(summarize(c, logged, names[c], order[c]), digests=hashes[c])
+                for c in sharing
+                if not c.later
             ]
     return Contents(graphs.values(), changes, failure_warnings(outline) + warnings, outline)
 

@@ -169,7 +169,8 @@ class Scanner:
         if not kind:
             kind = records.identify(metadata)[0]
             self._kinds[kind] += 1
-        if records.number(metadata, "rank") is None:
+        # Some logs say rank 0 in every record, and give the rank only in the file's name.
+        if not records.number(metadata, "rank") and record.rank is not None:
             metadata["rank"] = record.rank
         # An exported program's graph is whole if its signature follows.
         last = last and "\nGraph signature:" not in payload

@@ -65,6 +65,15 @@ class Lookup(Struct, frozen=True, omit_defaults=True):
     reason: Sentences[str] = ""
 
 
+class Digest(Struct, frozen=True, omit_defaults=True):
+    """Hashes of what the ranks of a job should have in common in one graph."""
+
+    collectives: Public[str] = ""
+    shapes: Public[str] = ""
+    # One for the name of each process group that its collectives use.
+    groups: Public[tuple[str, ...]] = ()
+
+
 class CompileSummary(Struct, omit_defaults=True):
     """One compile, with all its attempts."""
 
@@ -79,6 +88,8 @@ class CompileSummary(Struct, omit_defaults=True):
     caches: Public[list[Lookup]] = []
     # Its place among all compiles: by rank, and then as they began.
     order: Public[int] = 0
+    # For a compile that has a rank: one for each of `graphs`.
+    digests: Public[list[Digest]] = []
 
 
 class Section(Struct):
