@@ -60,6 +60,7 @@ nav:
       - recipes/nir.md
       - Add a source: plugins.md
   - Guide:
+      - findings.md
       - sources.md
       - viewer.md
       - search.md
