@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from .api import compare, load
 from .document import Document
-from .model.contents import Contents
 from .model.errors import FxvizError
 from .verdict import Verdict
 
@@ -75,6 +75,8 @@ def check(
     if isinstance(inputs, Mapping):
         inputs, kwargs = (), {**inputs, **(kwargs or {})}
     args = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
+    if spiking := _nir_document(model, built):
+        return spiking.run(*args, kwargs=kwargs, batches=batches, tolerance=tolerance, rtol=rtol)
     allowed, given = Tolerance.of(tolerance, rtol), batches_of(args, kwargs or {}, batches)
     first = next(given)
     plan = _plan_for(model, built, first, method)
@@ -125,21 +127,46 @@ def _plan_for_executorch(model: Any, built: Any, batch: Batch, method: str | Non
 
 
 def _plan_for_graph(model: Any, built: Any, batch: Batch) -> Plan | None:
+    """Take a graph, or a module with narrower weights, whose graph shows which layer loses most."""
     import torch
 
+    from .fx.interpreter import runnable
     from .verify.ends import End, Plan
+    from .verify.lossy import has_narrower_weights
 
-    if not isinstance(built, torch.export.ExportedProgram | torch.fx.GraphModule):
+    is_program = isinstance(built, torch.export.ExportedProgram)
+    is_graph = is_program or isinstance(built, torch.fx.GraphModule)
+    if not is_graph and not has_narrower_weights(built, model):
         return None
     args, kwargs = batch
     stages = {"captured": model, "built": built}
     document = compare(stages, example_inputs=args, example_kwargs=kwargs)
-    module = built if isinstance(built, torch.fx.GraphModule) else built.module()
-    end = End("the built program", module, document.graphs[-1], "pass")
-    return Plan(document, [end], rebuilt=document.graphs[:1])
+    first, last = document.graphs
+    runnable(last).check_inputs(args, kwargs)
+    end = End("the built program", built.module() if is_program else built, last, "pass")
+    end.is_lossy = not is_graph
+    return Plan(document, [end], rebuilt=[first])
 
 
 def _plan_for_callable(model: Any, built: Any, batch: Batch) -> Plan | None:
-    from .verify.ends import End, Plan
+    from .verify.capture import FunctionEnd
+    from .verify.ends import Plan
 
-    return Plan(Contents([]), [End("the built program", built)], False) if callable(built) else None
+    if not callable(built):
+        return None
+    document = load(model, batch[0], example_kwargs=batch[1], capture="run")
+    return Plan(document, [FunctionEnd(built, document.graphs[0])], runs_stages=False)
+
+
+def _nir_document(model: Any, built: Any) -> Document | None:
+    """Compare a spiking model with a NIR graph, at the time step that its library assumes."""
+    from .nir.libraries import default_step
+    from .nir.readers import LiveNir
+
+    is_file = isinstance(built, str | os.PathLike) and os.fspath(built).lower().endswith(".nir")
+    if isinstance(built, Document) and built.graphs and built.graphs[0].kind == "nir":
+        return compare({"model": model, "NIR": built})
+    if not (is_file or LiveNir().takes(built)):
+        return None
+    dt = default_step(model.modules()) if hasattr(model, "modules") else None
+    return compare({"model": model, "NIR": built}, dt=dt)

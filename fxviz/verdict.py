@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import TYPE_CHECKING, Any
 
 from .model.graph import Graph, Node
@@ -14,15 +13,14 @@ if TYPE_CHECKING:  # Importing it imports torch.
     from .verify.runner import FaultStep, RunRecord
 
 _MOST_LINES = 8
-_TORCH = re.compile(r"(^|[/\\])torch[/\\]")
 
 
 class Verdict:
-    """What `Document.run` returns. It is true if it is `ok`, and prints as a short report.
+    """What `check` and `Document.run` return. It is true if it is `ok`, and prints as a report.
 
     Attributes:
-        ok: Whether every stage ran, and its results and the state that it writes agree with the
-            reference's within the tolerance.
+        ok: Whether something was compared, and all that was compared agrees with the reference.
+            From `check`, it also means that the built program itself ran.
         stage: The first Graph that disagrees, fails or could not be run. None when `ok`.
         node: The Node of that stage that is to blame. None when `ok`, or if the stage was not run.
         step: Where it first goes wrong: `"capture"`, `"decomposition"`, `"pass"`,
@@ -40,18 +38,16 @@ class Verdict:
         ```
     """
 
-    def __init__(self, record: RunRecord, document: Any) -> None:
+    def __init__(self, record: RunRecord, document: Any = None) -> None:
         self.document = document
         self._record = record
         self._bad = [stage for stage in record.stages if stage.is_bad]
         first = self._bad[0] if self._bad else None
-        self.ok: bool = first is None
+        self.ok: bool = first is None and any(stage.has_compared for stage in record.stages)
         self.stage: Graph | None = first.graph if first else None
-        blamed = first.verdict.node if first and first.verdict else None
-        self.node: Node | None = self.stage[blamed] if self.stage and blamed else None
+        self.node: Node | None = first.node if first else None
         self.step: FaultStep | None = (first.blame.step or first.step) if first else None
-        frames = [f for f in (self.node.source if self.node else ()) if not _TORCH.search(f.file)]
-        self.source: Frame | None = (first and first.blame.source) or next(reversed(frames), None)
+        self.source: Frame | None = first.source if first else None
         self.max_abs_error: float = max(stage.error for stage in record.stages)
         # Each stage's name, with what its Graph stores as `ruling`.
         self.rulings: list[tuple[str, StageVerdict]] = [
@@ -92,10 +88,16 @@ class Verdict:
         return self.ok
 
     def __repr__(self) -> str:
+        lossy = [stage for stage in self._record.stages if stage.loss and not stage.is_bad]
         bad = self._bad[:_MOST_LINES]
-        lines = [f"{stage.name}: {stage.verdict.text}" for stage in bad if stage.verdict]
+        lines = [f"{stage.name}: {stage.verdict.text}" for stage in (*lossy, *bad) if stage.verdict]
         if more := len(self._bad) - len(bad):
             lines.append(f"and {counted(more, 'more stage')}")
+        if self.step:
+            lines.append(f"step: {self.step}")
+        if excused := [s.label for s in self._record.stages if s.is_excused and not s.is_end]:
+            more = f" and {counted(len(excused) - 1, 'more stage')}" if excused[1:] else ""
+            lines.append(f"unchecked: {excused[0]}{more} could not be compared.")
         lines += [f"unchecked: {text}" for text in self._record.unchecked[:_MOST_LINES]]
         return Report(self._headline(), lines).text()
 
@@ -106,19 +108,34 @@ class Verdict:
         return Report(self._headline(), [Rows(rows)]).html()
 
     def _headline(self) -> str:
+        stages = self._record.stages
+        not_run = [
+            f" {stage.label[0].upper()}{stage.label[1:]} was not run. {stage.verdict.text}"
+            for stage in stages[1:]
+            if stage.is_end and stage.verdict and stage.verdict.state == "skipped"
+        ]
+        return self._outcome() + "".join(not_run)
+
+    def _outcome(self) -> str:
+        if self._bad and self._bad[0].is_end and self._bad[0].is_skipped:
+            return "not ok:"
         if self._bad:
-            return (
-                f"not ok: first in {self._bad[0].name!r}{_place(self.node) if self.node else ''}."
-            )
-        compared = sum(verdict.state == "agrees" for _, verdict in self.rulings)
-        if not compared:
-            return "ok: it ran, and there was no other stage to compare it with."
-        stages = "1 stage agrees" if compared == 1 else f"{compared} stages agree"
-        return f"ok: {stages} with the reference, to within {self.max_abs_error:.3g}."
-
-
-def _place(node: Node) -> str:
-    """Name a node, its module, and its line unless that is in one of torch's own layers."""
-    module = f", in the module {node.module!r}" if node.module else ""
-    lines = [f", from {f.file}:{f.line}" for f in node.source[-1:] if not _TORCH.search(f.file)]
-    return f", at {node.id!r} ({node.target}){module}{''.join(lines)}"
+            node, source = self.node, self.source
+            place = f", at {node.id!r} ({node.target})" if node else ""
+            place += f", in the module {node.module!r}" if node and node.module else ""
+            place += f", from {source.file}:{source.line}" if source else ""
+            return f"not ok: first in {self._bad[0].label}{place}."
+        if not self.ok:
+            return "not ok: it ran, but nothing was compared."
+        first, *others = (stage for stage in self._record.stages if not stage.is_skipped)
+        agreeing = [stage for stage in others if stage.against]
+        count = sum(not stage.is_end for stage in agreeing)
+        names = [counted(count, "stage")] if count else []
+        names += [stage.label for stage in agreeing if stage.is_end]
+        verb = "agrees" if len(agreeing) == 1 else "agree"
+        reference = first.label if first.is_end else "the reference"
+        is_lossy = any(stage.loss for stage in agreeing)
+        how = "apart from precision that is given up on purpose" if is_lossy else "to within {:.3g}"
+        return (
+            f"ok: {' and '.join(names)} {verb} with {reference}, {how.format(self.max_abs_error)}."
+        )

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import fx
 
+from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
 from .bodies import wraps_program
 from .compat import DIFFERENTIATING, GUARDS, outside_modes, transform_depth
@@ -23,7 +24,7 @@ from .snapshot import FxSnapshot, snapshot_of
 from .state import restored
 from .targets import is_observer
 from .values import leaves
-from .weights import map_module
+from .weights import checksum_of, map_module
 
 # The bodies of other control flow run many times or under vmap, so a node has no one value.
 _RUN_ONCE = ("cond", "wrap", "invoke_subgraph", "hints_wrapper", "tag_activation_checkpoint")
@@ -50,6 +51,19 @@ class Written(NamedTuple):
     maker: str | None = None
 
 
+# Each result that is None or text, with `...` in the place of any other. None if that is unknown.
+Literals = tuple[Any, ...] | None
+
+
+def literals_of(results: Sequence[Any]) -> Literals:
+    return tuple(each if each is None or isinstance(each, str) else ... for each in results)
+
+
+def random_state() -> int:
+    """Give a checksum of the global generator's state."""
+    return checksum_of(torch.get_rng_state())
+
+
 class RunOutput(NamedTuple):
     """All that a run of a stage gives its caller."""
 
@@ -63,6 +77,9 @@ class RunOutput(NamedTuple):
     keys: tuple[str, ...] = ()
     # By the name of a parameter or an input, where the call was differentiated.
     gradients: Mapping[str, Any] = {}
+    literals: Literals = None
+    # The `random_state` after the run, if it drew random numbers.
+    draws: int | None = None
 
 
 class NodeFailure(Exception):
@@ -105,19 +122,46 @@ def _run_stage(
         for node in graph.walk():
             for value in run.stateful(node):
                 state.keep(value)
+        state.keep(run.snapshot.hooked)
         torch.default_generator.manual_seed(0)
+        seeded = random_state()
         # Dynamo writes no call to turn autograd on for `grad` if it was on already.
         torch.set_grad_enabled(any(n.target.endswith(DIFFERENTIATING) for n in graph.walk()))
         given, nest = flatten((tuple(args), dict(kwargs)))
         copies = list(map(copy_of, given))
-        inputs = run.snapshot.levels[""].signature.bind(*nest.fill(copies))
-        holders = {id(inputs[node.live]): node.id for node in graph.nodes if node.live in inputs}
-        for number, (tensor, copy) in enumerate(zip(given, copies, strict=True), 1):
-            run.state[f"input {number}"] = Written(tensor, copy, holders.get(id(copy)))
-        results = run.graph(graph, inputs, evaluate)
+        signature, hooked = run.snapshot.levels[""].signature, run.snapshot.hooked
+
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            inputs = signature.bind(args, kwargs)
+            holders = {id(inputs[n.live]): n.id for n in graph.nodes if n.live in inputs}
+            for number, (tensor, copy) in enumerate(zip(given, copies, strict=True), 1):
+                run.state[f"input {number}"] = Written(tensor, copy, holders.get(id(copy)))
+            made = run.graph(graph, inputs, evaluate)
+            return signature.results.fill(leaves(made)) if hooked and signature.results else made
+
+        args, kwargs = nest.fill(copies)
+        results = _under_hooks(graph, hooked, forward, args, kwargs)
         makers = leaves(fx.map_arg(run.returned, lambda live: graph.find(live).id))
-        keys = _keys(results, run.snapshot.levels[""].signature.results)
-        return RunOutput(_flat(makers, leaves(results)), run.state, keys=keys)
+        return RunOutput(
+            _flat(makers, leaves(results)),
+            run.state,
+            keys=_keys(results, None if hooked else signature.results),
+            literals=None if signature.convention else literals_of(leaves(results)),
+            draws=None if random_state() == seeded else random_state(),
+        )
+
+
+def _under_hooks(graph: Graph, hooked: Any, forward: Any, args: Any, kwargs: Any) -> Any:
+    """Call a stage's `forward` between the hooks that the user put on its module."""
+    if hooked is None:
+        return forward(*args, **kwargs)
+    vars(hooked)["forward"] = forward
+    try:
+        return torch.nn.Module.__call__(hooked, *args, **kwargs)
+    except (NodeFailure, FxvizError):
+        raise
+    except Exception as error:
+        raise NodeFailure(graph.nodes[-1], error) from None
 
 
 def _keys(results: Any, nest: Nest | None) -> tuple[str, ...]:
@@ -313,7 +357,7 @@ class _Run:
         if node.op == "call_method":
             return getattr(args[0], target)(*args[1:], **kwargs)
         if node.op == "call_module":
-            return self._module(node).forward(*args, **kwargs)
+            return self._module(node)(*args, **kwargs)
         made = target(*args, **kwargs)
         if "empty" in node.target and _UNSET.fullmatch(node.look.label):
             with contextlib.suppress(AttributeError):
@@ -324,7 +368,7 @@ class _Run:
         key, original = node.graph.prefix + node.target, self.snapshot.attributes[node.id]
         if node.target == GUARDS:
             return original
-        module = self.modules.get(key) or map_module(original, copy_of)
+        module = self.modules.get(key) or map_module(original, copy_of, hooks=True)
         if is_observer(original):  # What it keeps is the quantiser's, and no state of the model.
             return module
         for (name, before), after in zip(original.named_buffers(), module.buffers(), strict=True):

@@ -15,7 +15,7 @@ from .bodies import fetch, has_graph, wraps_program
 from .inputs import Signature
 from .nesting import Convention
 from .targets import is_observer, schema_of
-from .weights import Weight, alias_module, map_module, program_weights
+from .weights import Weight, alias_module, map_module, program_weights, with_own_hooks
 
 # In the `meta` of a node whose value Python read. Such a node is not dead, though it has no users.
 READ_KEY = "read_by_python"
@@ -80,12 +80,16 @@ class FxSnapshot:
         # Whether its ops write into planned memory, through their `out` arguments.
         self.is_planned = False
         self.is_reference = False
+        # A copy of the graph's own module, if the user has put hooks on that.
+        self.hooked: Any = None
         self._lifted: dict[str, dict[str, Any]] = {}
 
     def add_level(
         self, graph: Graph, source: fx.Graph, owner: torch.nn.Module | None, program: Any
     ) -> None:
         convention = None if graph.caller else self.convention
+        if not graph.caller:
+            self.hooked = with_own_hooks(owner)
         lifted = self._lifted[graph.prefix] = program_weights(program) if program else {}
         self.levels[graph.prefix] = Level(
             source, owner, program, Signature(source, program, lifted, convention)
@@ -156,7 +160,7 @@ class FxSnapshot:
         self.calls = {
             id: call._replace(args=(), kwargs={}, meta={}) for id, call in self.calls.items()
         }
-        self.attributes, self._lifted = {}, {}
+        self.attributes, self._lifted, self.hooked = {}, {}, None
         for weights in self.weights.values():
             for weight in weights:
                 weight.release()

@@ -171,6 +171,14 @@ class State:
                 self._follow([(name, value)], "")
 
 
+class EagerModel:
+    """The model that a stage was captured from, as it was then. It is kept in `Graph.extras`."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.state = function, State()
+        self.state.keep(function)
+
+
 @contextlib.contextmanager
 def restored(*roots: Any) -> Iterator[State]:
     """Restore these objects and the global random generators on exit."""

@@ -142,15 +142,17 @@ def program_weights(program: Any) -> dict[str, Any]:
     return {spec.arg.name: held[spec.target] for spec in specs if spec.target in held}
 
 
-def map_module(module: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    """Copy a module with `change` applied to each tensor, and without the user's forward hooks."""
+def map_module(
+    module: Any, change: Callable[[torch.Tensor], torch.Tensor], hooks: bool = False
+) -> Any:
+    """Copy a module with `change` applied to each tensor. `hooks` keeps its forward hooks."""
     twin = object.__new__(type(module))
     state = vars(twin)
     for name, value in vars(module).items():
         if name == MODULES:
-            value = {k: m if m is None else map_module(m, change) for k, m in value.items()}
+            value = {k: m if m is None else map_module(m, change, hooks) for k, m in value.items()}
         elif name in FORWARD_HOOKS:
-            value = {}
+            value = value.copy() if hooks else {}
         elif name in (PARAMETERS, BUFFERS):
             value = {key: t if t is None else change(t) for key, t in value.items()}
         elif name == FLAT_WEIGHTS:
@@ -168,7 +170,24 @@ def alias_module(module: torch.nn.Module, weights: list[Weight]) -> Any:
         weights.append(Weight.of(tensor))
         return weights[-1].tensor
 
-    return map_module(module, alias)
+    return map_module(module, alias, hooks=True)
+
+
+def with_own_hooks(module: Any) -> Any:
+    """Copy a module with the forward hooks that the user put on it, or give None if it has none."""
+    tables = {
+        name: {
+            key: hook
+            for key, hook in getattr(module, name, {}).items()
+            if not str(getattr(hook, "__module__", "")).startswith("torch.")
+        }
+        for name in FORWARD_HOOKS
+    }
+    if not any(tables.values()):
+        return None
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module) | tables)
+    return twin
 
 
 def free_target(target: str, for_code: bool = False) -> str:

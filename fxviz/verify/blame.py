@@ -16,20 +16,52 @@ from ..model.graph import Node
 from ..model.parts import Block, Histogram, Table
 from ..model.privacy import private, public
 from .distance import gaps, is_comparable, statistics, widened
-from .results import OutputComparison, Tolerance, compare
+from .results import OutputComparison, compare
 from .runner import Blame
 from .stage_run import NodeResult, StageRun
+from .tolerance import Tolerance
 
 # How many of the earliest suspects are repaired, and how many of the largest.
 _MOST_REPAIRS = 3
 _BINS = 40
 
 
-def blame_difference(run: StageRun, comparison: OutputComparison, tolerance: Tolerance) -> Blame:
+def blame_difference(
+    run: StageRun, comparison: OutputComparison, tolerance: Tolerance, is_lossy: bool = False
+) -> Blame:
     """Find the node that made a run's results differ. Show its values, or the worst result's."""
     node = _cause(run, comparison, tolerance)
     values = comparison.faults_by_size[0].values
-    return Blame(node.id, blocks=_node_evidence(run, node) or (evidence(*values) if values else []))
+    blocks = _node_evidence(run, node) or (evidence(*values) if values else [])
+    result = run.results.get(node.id)
+    if result and is_lossy:  # The noise of a quantise and dequantise pair is its layer's.
+        return Blame((run.pair_of(result) or (result,))[0].node.id, blocks=blocks)
+    if result and (wrong := _wrong_input(run, result)):
+        return Blame(wrong[0].id, blocks=wrong[1])
+    return Blame(node.id, blocks=blocks)
+
+
+def _wrong_input(run: StageRun, result: NodeResult) -> tuple[Node, list[Block]] | None:
+    """Find a new node that hands a wrong value to an op which is itself as it was.
+
+    Such a node has no counterpart, as the value that the reference wrote through a view has none.
+    """
+    own, reference = run.counterparts.get(result.node.id), run.reference
+    twin = reference.results.get(own.ids[0]) if own and reference else None
+    if not (reference and twin and twin.node.target == result.node.target):
+        return None
+    for mine, theirs in zip(result.plan.inputs, twin.plan.inputs, strict=False):
+        given, source = run.source_of(mine), reference.results.get(theirs)
+        read = reference.rewritten.get(theirs, {}).get(twin.node.id)
+        if not (given and source and read) or not given.node.op.startswith("call"):
+            continue
+        if (
+            read.tensors
+            and given.actual.form == read.form
+            and given.actual.error(read) > read.noise
+        ):
+            return given.node, evidence(given.actual.tensors[0], read.tensors[0])
+    return None
 
 
 def _error_without(run: StageRun, node: Node, tolerance: Tolerance) -> float:

@@ -7,22 +7,35 @@ is called and where in it a wrong result comes from, and hands it over in a `Pla
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import contextlib
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from ..fx.compat import tree_flatten
-from ..fx.interpreter import RunOutput, Written
+from ..fx.compat import tree_flatten, version_of
+from ..fx.interpreter import RunOutput, Written, literals_of, random_state
+from ..fx.isolation import same_modes
 from ..fx.nesting import copy_of, flatten
 from ..fx.state import State, restored
+from ..fx.targets import is_observer
 from ..model.contents import Contents
-from ..model.errors import FxvizError
+from ..model.errors import FxvizError, one_line, sentence
 from ..model.graph import Graph
-from .runner import Batch, Failure, FaultStep, Run, Runner
+from ..model.privacy import public
+from .distance import is_dense
+from .results import OutputComparison, compare, has_changed, listed
+from .runner import Batch, Failure, FaultStep, Run, Runner, Skipped
+from .tolerance import Float64Mode, Tolerance
 
 EAGER = "the eager model"
+# How Python and an exported program's guards refuse a call.
+_REFUSALS = re.compile(
+    r"\(\) (missing \d+ required|takes .* (was|were) given|got (an unexpected|multiple))"
+    r"|^(Guard failed|Expected input at|Trying to flatten user inputs|Ran into a kwarg)"
+)
 
 
 class End(Runner[Run]):
@@ -46,58 +59,151 @@ class End(Runner[Run]):
         self.record.step, self.record.is_end = step, True
         self.function, self.gradients = function, gradients
         self.owner = function if owner is None else owner
+        # Whether it draws the very random numbers that the eager model does.
+        self.draws_alike = False
+        # Whether it may lose precision on purpose, though no stage before it does.
+        self.is_lossy = False
+        # While `blame` is called: the run that it was compared with, and the tolerance.
+        self._judged: tuple[Run, Tolerance] | None = None
 
     def run(self, batch: Batch, expected: Run | None) -> Run:
-        return self.call(self.function, batch)
+        run = self.call(self.function, batch)
+        if run.error and _is_refused_call(run.error):
+            raise FxvizError(
+                f"The model takes these inputs, and {self.record.name} does not: "
+                f"{sentence(one_line(run.error))} Pass what was built from this model, with inputs "
+                "like those that it was built for."
+            )
+        return run
+
+    def compare(self, run: Run, expected: Run, tolerance: Tolerance) -> OutputComparison | None:
+        self._judged = expected, tolerance
+        if run.output and expected.output:
+            run.output = self._with_unseen_state(run.output, expected.output)
+        return super().compare(run, expected, tolerance)
+
+    def _with_unseen_state(self, output: RunOutput, expected: RunOutput) -> RunOutput:
+        """Take over the reference's state where its own cannot be read, and say so."""
+        theirs = (self.lossy[1] if self.lossy else expected).state
+        is_renamed = any(has_changed(w) for name, w in output.state.items() if name not in theirs)
+        unseen = {} if is_renamed else {k: w for k, w in theirs.items() if k not in output.state}
+        if names := [repr(name) for name, each in unseen.items() if has_changed(each)]:
+            self.record.unchecked[f"What it writes to {listed(names)} cannot be read."] = None
+        return output._replace(state=output.state | unseen)
+
+    def agrees(self, run: Run) -> bool:
+        """Judge another run of the batch as this end's own was, to confirm a blame."""
+        assert self._judged is not None
+        record, kept = self.record, (self.record.against, self.record.loss, self.lossy)
+        found = End.compare(self, run, *self._judged)
+        record.against, record.loss, self.lossy = kept
+        return found is not None and not found.faults
+
+    def finish(self) -> None:
+        self._judged = None
+
+    def draws_like(self, output: RunOutput, expected: RunOutput) -> bool:
+        return self.draws_alike
+
+    def loses_precision(self, run: Run, expected: Run) -> bool:
+        return self.is_lossy and (not self.lossy or self.lossy[0] is self)
 
     def call(self, function: Callable[..., Any], batch: Batch, seed: int = 0) -> Run:
         """Call a function as this end's own is called, and put back all that it changes."""
         run = Run()
         run.batch = batch
         given, nest = flatten(batch)
-        with restored(self.owner, batch) as state, torch.set_grad_enabled(self.gradients):
+        with restored(self.owner, batch) as state, same_modes():
             held = _held(state)
             # Generated code writes to memory with no op that could be seen.
-            before = {name: copy_of(each) for name, each in held.items() if not _learns(each)}
+            for tensor in (*held.values(), *state.loose):
+                if is_dense(tensor.data):
+                    state.backups.save(tensor)
+            versions = {name: version_of(tensor) for name, tensor in held.items()}
             copies = _copies(given, self.gradients)
             args, kwargs = nest.fill(copies)
+            torch.set_grad_enabled(self.gradients)
             torch.default_generator.manual_seed(seed)
+            seeded = random_state()
             try:
-                run.output = output_of(function(*args, **kwargs))
+                output = output_of(function(*args, **kwargs))
                 if self.gradients:
                     learners = held | {f"input {n}": x for n, x in enumerate(copies, 1)}
-                    run.output = _with_gradients(run.output, learners)
-                run.output = _detached(run.output)
-                now = _held(_state_of(self.owner))
-                for name, old in before.items():
-                    run.output.state[name] = Written(old, copy_of(now.get(name, old)), None)
-                for number, (old, new) in enumerate(zip(given, copies, strict=True), 1):
-                    run.output.state[f"input {number}"] = Written(old, new.detach(), None)
+                    output = _with_gradients(output, learners)
             except FxvizError:
                 raise
             except Exception as error:
-                run.output, run.failure, run.error = None, Failure.at(None, error), error
-            finally:
-                for name, old in before.items():
-                    _put_back(held[name], old)
+                run.failure, run.error = Failure.at(None, error), error
+                return run
+            now = _held(_state_of(self.owner))
+            for name, old in held.items():  # Each old one is about to get its old values back.
+                new = now.get(name, old)
+                if id(old) in state.buffers or new is not old or version_of(new) != versions[name]:
+                    output.state[name] = Written(old.detach(), copy_of(new), None)
+            for number, (old, new) in enumerate(zip(given, copies, strict=True), 1):
+                output.state[f"input {number}"] = Written(old.detach(), new.detach(), None)
+            draws = None if random_state() == seeded else random_state()
+            run.output = _detached(output)._replace(draws=draws)
         return run
 
 
 class EagerEnd(End):
-    """The user's model, hooks and all, with nothing in it compiled."""
+    """The user's model, hooks and all, with nothing in it compiled.
 
-    def __init__(self, model: Callable[..., Any], gradients: bool = False) -> None:
+    `then` is its state when a stage was captured from it, which it has during each call. Such a
+    model is given up if it refuses the inputs, as the stage may take them or show where they fail.
+    """
+
+    def __init__(
+        self, model: Callable[..., Any], gradients: bool = False, then: State | None = None
+    ) -> None:
         super().__init__(EAGER, model, None, "capture", model, gradients)
+        self._then = then
+
+    @contextlib.contextmanager
+    def as_captured(self) -> Iterator[None]:
+        with restored(self.owner), torch.compiler.set_stance("force_eager"):
+            if self._then:
+                self._then.restore()
+            yield
 
     def run(self, batch: Batch, expected: Run | None) -> Run:
-        with torch.compiler.set_stance("force_eager"):
-            run = super().run(batch, expected)
+        with self.as_captured():
+            run = self.call(self.function, batch)
+        if run.failure and self._then:
+            self.record.is_excused = True
+            raise Skipped(public("It failed with ") + run.failure.text)
         if run.failure:
             raise FxvizError(
                 f"The model itself fails on these inputs, with {run.failure.text} "
                 "Pass inputs that it takes."
             ) from run.error
         return run
+
+    def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
+        def widely(*args: Any, **kwargs: Any) -> Any:
+            stack.enter_context(Float64Mode())
+            return self.function(*args, **kwargs)
+
+        if in_float64 or seed == 1:  # Something has differed, and this run is the first to follow.
+            self._require_deterministic(batch)
+        with self.as_captured(), contextlib.ExitStack() as stack:
+            return self.call(widely if in_float64 else self.function, batch, seed).output
+
+    def _require_deterministic(self, batch: Batch) -> None:
+        with self.as_captured():
+            first, second = (self.call(self.function, batch).output for _ in range(2))
+        if first and second and (found := compare(second, first, Tolerance.of(None, None))).faults:
+            raise FxvizError(
+                "The model is not deterministic, so nothing can be compared with it. A second call "
+                f"on the same inputs and from the same seed differs. {found.describe()} Take out "
+                "what varies, such as a clock, a counter or a generator of its own."
+            )
+
+
+def _is_refused_call(error: Exception) -> bool:
+    """Tell whether an error comes from the signature or the input guards of what was called."""
+    return _REFUSALS.search(str(error)) is not None
 
 
 @dataclass
@@ -119,19 +225,17 @@ class Plan:
 
 
 def output_of(returned: Any) -> RunOutput:
-    """Flatten what a function returns into its tensors and numbers."""
+    """Flatten what a function returns into its tensors, numbers and literals."""
     results: list[tuple[str | None, Any]] = []
-    for leaf in tree_flatten(returned)[0]:
+    parts = tree_flatten(returned)[0]
+    for leaf in parts:
         results += [(None, part) for part in ([leaf] if _is_number(leaf) else flatten(leaf)[0])]
-    return RunOutput(results, {}, keys=tuple(flatten(returned)[1].keys))
+    keys = tuple(flatten(returned)[1].keys)
+    return RunOutput(results, {}, keys=keys, literals=literals_of(parts))
 
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float)
-
-
-def _learns(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, torch.nn.Parameter)
 
 
 def _state_of(owner: Any) -> State:
@@ -145,18 +249,28 @@ def _held(state: State) -> dict[str, torch.Tensor]:
     return {
         (f"{number}." if number else "") + name.replace("_orig_mod.", ""): tensor
         for number, model in enumerate(state.models)
-        for name, tensor in (*model.named_parameters(), *model.named_buffers())
+        for path, module in model.named_modules()
+        if not any(
+            is_observer(model.get_submodule(part)) for part in (path, path.rpartition(".")[0])
+        )
+        for name, tensor in (
+            *module.named_parameters(path, recurse=False),
+            *module.named_buffers(path, recurse=False),
+        )
         if not torch.nn.parameter.is_lazy(tensor)
     }
 
 
 def _copies(given: list[torch.Tensor], gradients: bool) -> list[torch.Tensor]:
-    return [copy_of(each).requires_grad_(gradients and each.requires_grad) for each in given]
-
-
-def _put_back(tensor: torch.Tensor, old: torch.Tensor) -> None:
-    if tensor.shape == old.shape and not tensor.is_meta and not torch.equal(tensor, old):
-        tensor.data.copy_(old)
+    """Copy the inputs with their strides, on which a built program may depend."""
+    copies = []
+    for tensor in given:
+        copy = copy_of(tensor)
+        if is_dense(tensor) and copy.stride() != tensor.stride():
+            storage = tensor.untyped_storage().clone()
+            copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+        copies.append(copy.requires_grad_(gradients and tensor.requires_grad))
+    return copies
 
 
 def _detached(output: RunOutput) -> RunOutput:

@@ -3,46 +3,17 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 
-from ..fx.interpreter import RunOutput, Written
-from ..model.errors import FxvizError
+from ..fx.interpreter import Literals, RunOutput, Written
 from ..model.privacy import public
-from .distance import max_abs_error, tensors_in, widened
+from .distance import max_abs_error, tensors_in
+from .tolerance import Tolerance as Tolerance
 
 _MOST_KEYS = 12
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """Two numbers agree if they differ by at most `absolute + relative * abs(expected)`."""
-
-    absolute: float
-    relative: float
-
-    @classmethod
-    def of(cls, tolerance: float | None, rtol: float | None) -> Tolerance:
-        return cls(1e-4 if tolerance is None else tolerance, 0.0 if rtol is None else rtol)
-
-    def __post_init__(self) -> None:
-        for name, value in (("tolerance", self.absolute), ("rtol", self.relative)):
-            if (
-                isinstance(value, bool)
-                or not isinstance(value, numbers.Real)
-                or not float(value) >= 0
-            ):
-                raise FxvizError(f"{name} is {value!r}. Pass a number that is 0 or more.")
-
-    def allows(self, actual: torch.Tensor, expected: torch.Tensor, error: float) -> bool:
-        if math.isinf(error) or error <= self.absolute or not self.relative:
-            return error <= self.absolute and not math.isinf(error)
-        a, b = widened(actual), widened(expected)
-        return bool(torch.isclose(a, b, self.relative, self.absolute, equal_nan=True).all())
 
 
 class ResultDifference(NamedTuple):
@@ -55,11 +26,18 @@ class ResultDifference(NamedTuple):
     maker: str | None = None
     holder: str | None = None
     values: tuple[torch.Tensor, torch.Tensor] | None = None
+    # How sentences name it, and where `values_of` lists the reference's value.
+    name: str = ""
+    key: tuple[Any, ...] | None = None
+    # Whether only its numbers can be wrong, as its shape, dtype and NaNs are right.
+    is_numeric: bool = False
 
 
 class OutputComparison(NamedTuple):
     differences: list[ResultDifference]
     unchecked: list[str]
+    # Whether any numbers were compared.
+    is_empty: bool = False
 
     @property
     def error(self) -> float:
@@ -94,13 +72,48 @@ def compare(actual: RunOutput, expected: RunOutput, tolerance: Tolerance) -> Out
         _by_place(found, actual, expected, tolerance)
     else:
         _by_name(found, actual, expected, tolerance)
+    _compare_literals(found, actual.literals, expected.literals)
     for name, written, wanted in _state(actual.state, expected.state, found.unchecked):
         what = f"What it writes to {name if name.startswith('input ') else repr(name)}"
         _add(found, what, written.after, wanted, tolerance, written.maker, written.holder)
     for name in expected.gradients if actual.gradients else ():
         pair = actual.gradients.get(name), expected.gradients[name]
         _add(found, f"The gradient of {name}", *pair, tolerance, None, None)
-    return found
+    keys = {(id(value),): key for key, value in values_of(expected).items()}
+    differences = [each._replace(key=keys.get(each.key or (0,))) for each in found.differences]
+    is_empty = not any(each.text or _has_numbers(each) for each in differences)
+    return OutputComparison(differences, found.unchecked, is_empty)
+
+
+def values_of(output: RunOutput) -> dict[tuple[Any, ...], Any]:
+    """List all that a run gave, under keys that are the same in another run."""
+    tensors = [value for _, value in output.results if isinstance(value, torch.Tensor)]
+    others = [value for _, value in output.results if not isinstance(value, torch.Tensor)]
+    return {
+        **{("state", name): written.after for name, written in output.state.items()},
+        **{("tensor", place): value for place, value in enumerate(tensors)},
+        **{("number", place): value for place, value in enumerate(others)},
+        **{("gradient", name): value for name, value in output.gradients.items()},
+    }
+
+
+def _has_numbers(difference: ResultDifference) -> bool:
+    return bool(difference.values and not difference.values[1].isnan().all())
+
+
+def _compare_literals(found: OutputComparison, mine: Literals, theirs: Literals) -> None:
+    if mine is None or theirs is None or found.faults:
+        return
+    if len(mine) != len(theirs):  # Only some captures keep them.
+        if any(each is not ... for each in (*mine, *theirs)):
+            found.unchecked.append("Its results that are None or text have no counterparts.")
+        return
+    for number, (a, b) in enumerate(zip(mine, theirs, strict=True), 1):
+        if a != b:
+            kinds = [{None: "None", ...: "numbers"}.get(each, "text") for each in (a, b)]
+            other = "other " * (kinds[0] == kinds[1])
+            text = f"Result {number} is {kinds[0]}, and the reference's is {other}{kinds[1]}."
+            found.differences.append(ResultDifference(math.inf, public(text)))
 
 
 def listed(names: list[str], most: int = 3) -> str:
@@ -153,11 +166,16 @@ def _add(
     maker: str | None,
     holder: str | None,
 ) -> None:
-    pair = tensors_in([_as_tensor(value), _as_tensor(wanted)])
+    pair = tensors_in([as_tensor(value), as_tensor(wanted)])
     if len(pair) != 2:
         found.unchecked.append(f"{name} holds no numbers that can be compared.")
         return
     a, b = pair
+    if tolerance.is_default and not isinstance(value, torch.Tensor) and a.dtype == b.dtype:
+        # A Python float is most often the item of a float32 tensor.
+        is_whole = isinstance(value, int) and isinstance(wanted, int) and abs(wanted) < 2**63
+        fits = not is_whole and 1e-30 < abs(wanted) < 1e30
+        a, b = (x.long() if is_whole else x.float() if fits else x for x in pair)
     error, text = max_abs_error(a, b), ""
     if a.shape != b.shape:
         text = public(
@@ -176,10 +194,14 @@ def _add(
         found.unchecked.append(f"{name} is empty, as the reference's is.")
     elif a.isnan().all():
         found.unchecked.append(f"{name} is all NaN, as the reference's is.")
-    found.differences.append(ResultDifference(error, text, maker, holder, (a, b)))
+    is_numeric = a.dtype == b.dtype and math.isfinite(error)
+    key = (id(wanted),)  # `compare` turns it into a key of `values_of`.
+    found.differences.append(
+        ResultDifference(error, text, maker, holder, (a, b), name, key, is_numeric)
+    )
 
 
-def _as_tensor(value: Any) -> Any:
+def as_tensor(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value if value.layout is torch.strided or value.is_nested else value.to_dense()
     if isinstance(value, int) and 2**53 < abs(value) < 2**63:  # A double would round it.
@@ -187,7 +209,7 @@ def _as_tensor(value: Any) -> Any:
     return torch.tensor(value, dtype=torch.float64) if isinstance(value, int | float) else value
 
 
-def _has_changed(written: Written) -> bool:
+def has_changed(written: Written) -> bool:
     pair = [] if written.after is written.before else tensors_in([written.before, written.after])
     return len(pair) == 2 and max_abs_error(*pair) > 0
 
@@ -196,10 +218,10 @@ def _state(
     mine: dict[str, Written], theirs: dict[str, Written], unchecked: list[str]
 ) -> Iterator[tuple[str, Written, Any]]:
     """Yield each piece of state that either side changes, with the reference's new value."""
-    changed = {name: each for name, each in mine.items() if _has_changed(each)}
+    changed = {name: each for name, each in mine.items() if has_changed(each)}
     unmatched = {name: each for name, each in changed.items() if name not in theirs}
     for name, wanted in theirs.items():
-        if name in changed or _has_changed(wanted):
+        if name in changed or has_changed(wanted):
             # A tracer may rename a buffer. A pass may drop it, along with the write.
             own = mine.get(name) or _take_renamed(unmatched, wanted)
             yield name, own or Written(wanted.before, wanted.before, None), wanted.after
@@ -210,6 +232,6 @@ def _state(
 
 def _take_renamed(unmatched: dict[str, Written], wanted: Written) -> Written | None:
     for name, each in unmatched.items():
-        if not _has_changed(Written(each.before, wanted.before, None)):
+        if not has_changed(Written(each.before, wanted.before, None)):
             return unmatched.pop(name)
     return None

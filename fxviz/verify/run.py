@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import reduce
 from typing import Any, Protocol
 
+import torch
+
 from ..fx.compat import outside_modes
-from ..fx.interpreter import runnable
+from ..fx.interpreter import NodeFailure, RunOutput, runnable
 from ..fx.nesting import cloned
+from ..fx.snapshot import snapshot_of
+from ..fx.state import EagerModel
+from ..matching.linking import match
 from ..model.annotations import Annotations
 from ..model.bulk import old_objects_frozen
 from ..model.contents import Contents
 from ..model.errors import FxvizError
-from ..model.graph import Graph
+from ..model.graph import Graph, Node, StageLinks
 from ..model.privacy import public
+from ..model.progress import progress
 from . import counterparts
 from .blame import blame_difference, blame_failure
+from .capture import blame_capture, recorded_run
 from .counterparts import Counterparts
 from .distance import weight_statistics
-from .ends import End
-from .results import OutputComparison, Tolerance, listed
+from .ends import EagerEnd, End
+from .lossy import Precision
+from .record import OVERLAYS
+from .results import OutputComparison, has_changed, listed
 from .runner import (
-    OVERLAYS,
     Batch,
     Blame,
     Run,
@@ -33,6 +43,8 @@ from .runner import (
 )
 from .selection import Selection, inputs_of
 from .stage_run import NodeResult, StageRun
+from .steps import step_of
+from .tolerance import Float64Mode, Tolerance
 
 _NO_INPUTS = public("The values that flow into its partition are not known.")
 
@@ -53,22 +65,27 @@ def run_stages(
     batches: Iterable[Batch],
     tolerance: Tolerance,
     analysis: Callable[[], RunAnalysis],
-    eager: End | None = None,
+    eager: EagerEnd | None = None,
     ends: Sequence[End] = (),
     rebuilt: Collection[Graph] = (),
 ) -> RunRecord:
     """Run the stages on each batch. An error, or Ctrl + C, leaves the Document as it was."""
-    with outside_modes():
+    step = "starting"
+    with outside_modes(), progress(lambda seconds: f"checking, {seconds:.0f} s, {step}.", 10):
         pipelines = [
             _Pipeline(each, selection, tolerance, analysis) for each in selection.pipelines
         ]
+        if not eager and pipelines and (known := pipelines[0].first.extras.get(EagerModel)):
+            eager = EagerEnd(known.function, then=known.state)
         before = [eager] if eager else []
         stages = [runner for pipeline in pipelines for runner in pipeline.runners.values()]
         if eager and stages:
             stages[0].reference, stages[0].record.step = eager, "capture"
+            pipelines[0].recaptured = eager.function if stages[0].graph in rebuilt else None
         for end in ends:
-            end.reference = eager or stages[0]
-        for batch in batches:
+            _attach(end, eager or stages[0], stages)
+        for number, batch in enumerate(batches, 1):
+            step = f"batch {number}"
             for pipeline in pipelines:
                 pipeline.start(batch)
             run_batch([*before, *stages, *ends], batch, tolerance)
@@ -85,6 +102,18 @@ def run_stages(
     return record
 
 
+def _attach(end: End, reference: Runner[Any], stages: list[FxRunner]) -> None:
+    """Give an end its reference, and the stage whose loss of precision it may share."""
+    graph = end.record.graph
+    end.reference = reference
+    end.parent = next((each for each in stages if each.graph is graph), None)
+    if graph and "quantization" in graph.overlays:
+        # Even beside a quantised reference, real integer kernels round some values to other steps.
+        rounds = any(node.look.form == "quantize" for node in graph.walk())
+        end.is_lossy |= rounds or not end.parent
+    end.parent = end.parent or (stages[-1] if stages else None)
+
+
 class _Pipeline:
     """A reference and the stages that were made from it, with what their runs share."""
 
@@ -97,6 +126,8 @@ class _Pipeline:
     ) -> None:
         self.first, self.tolerance = graphs[0], tolerance
         self.runners: dict[Graph, FxRunner] = {}
+        # The eager model, if the first stage was captured from it only to place a fault.
+        self.recaptured: Any = None
         # During a batch: the latest run, whose values the next stage reuses, and the counterparts
         # of the stages from which others are still to be derived.
         self.previous: StageRun | None = None
@@ -107,6 +138,7 @@ class _Pipeline:
         for graph in graphs:
             reference = self.runners.get(_reference_of(graph, self.first))
             runner = self.runners[graph] = FxRunner(graph, reference, self, analysis())
+            runner.parent = self.runners.get(graph.incoming.before) if graph.incoming else None
             runner.prepare(checksums, statistics, is_last=graph is last)
             runner.partitions = [
                 (change.after, _Pipeline(stages, selection, tolerance, analysis))
@@ -166,7 +198,7 @@ class FxRunner(Runner[StageRun]):
         self.graph, self.pipeline, self.analysis = graph, pipeline, analysis
         # The pipelines of passes on single partitions, each with its partition's first stage.
         self.partitions: list[tuple[Graph, _Pipeline]] = []
-        self.has_run = False
+        self.has_run, self.precision = False, Precision()
         # The branches that no batch has taken.
         self.untaken = [
             body for node in graph.walk() if node.look.label == "cond" for body in node.subgraphs
@@ -238,7 +270,51 @@ class FxRunner(Runner[StageRun]):
             return blame_failure(run)
         if comparison is None or not is_first:
             return Blame()
-        return blame_difference(run, comparison, self.pipeline.tolerance)
+        is_ruin = self.lossy is not None and self.lossy[0] is self
+        if isinstance(eager := self.reference, EagerEnd):
+            with eager.as_captured():
+                reference = recorded_run(eager.function, run.batch)
+            if not (is_ruin and reference):
+                return blame_capture(run, reference, comparison)
+            run = _run_against(run, reference, [match(reference.graph, self.graph)])
+        elif self.lossy and not is_ruin and isinstance(step := self.lossy[0], FxRunner):
+            reference = StageRun(step.graph, counterparts.of_reference(step.graph)).run(run.batch)
+            run = _run_against(run, reference, _changes_between(step.graph, self.graph))
+        blame = blame_difference(run, comparison, self.pipeline.tolerance, is_ruin)
+        if is_ruin or not blame.node:
+            return blame._replace(step="quantization")
+        is_second = self.parent is not None and self.parent.graph is self.pipeline.first
+        model = self.pipeline.recaptured if is_second else None
+        return blame._replace(step=step_of(run, self.graph[blame.node], model))
+
+    def judge(self, output: RunOutput, expected: Run, tolerance: Tolerance) -> OutputComparison:
+        if snapshot_of(self.graph).convention and isinstance(self.reference, EagerEnd):
+            # A recorded run has only ops, and assigning a new tensor to a buffer is none.
+            assert expected.output is not None
+            output = output._replace(state=expected.output.state | _changed(output))
+        return super().judge(output, expected, tolerance)
+
+    def loses_precision(self, run: StageRun, expected: Run) -> bool:
+        self.precision = _precision_of(run)
+        if self.lossy and isinstance(step := self.lossy[0], FxRunner):
+            return self.precision.is_below(step.precision)
+        if isinstance(expected, StageRun):
+            return self.precision.is_below(_precision_of(expected))
+        # Nothing is known of the eager model's casts. If it is quantised, so is a fresh capture.
+        is_fresh = self.pipeline.recaptured or EagerModel in self.graph.extras
+        return not is_fresh and "quantised" in self.precision.kinds
+
+    def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
+        def evaluate(node: Node, _: Any, inputs: list[Any], compute: Any) -> Any:
+            if node is self.graph.nodes[0]:
+                torch.default_generator.manual_seed(seed)
+            with Float64Mode() if in_float64 else nullcontext():
+                return compute(inputs)
+
+        try:
+            return runnable(self.graph).run(self.graph, *batch, evaluate)
+        except NodeFailure:
+            return None
 
     def measure(self, run: StageRun, comparison: OutputComparison | None) -> None:
         numbers = _node_numbers(run)
@@ -257,6 +333,29 @@ class FxRunner(Runner[StageRun]):
         if self.untaken and self.reference and not record.is_stopped:
             names = listed([repr(body.prefix.rstrip("/")) for body in self.untaken])
             record.unchecked[f"No input took the branch {names}."] = None
+
+
+def _changed(output: RunOutput) -> dict[str, Any]:
+    return {name: each for name, each in output.state.items() if has_changed(each)}
+
+
+def _precision_of(run: StageRun) -> Precision:
+    dtypes = (dtype for each in run.results.values() for _, dtype in each.actual.form)
+    return Precision.of(run.graph, dtypes)
+
+
+def _changes_between(first: Graph, last: Graph) -> list[StageLinks]:
+    changes: list[StageLinks] = []
+    while last is not first and last.incoming:
+        changes.insert(0, last.incoming)
+        last = last.incoming.before
+    return changes
+
+
+def _run_against(run: StageRun, reference: StageRun, changes: Sequence[StageLinks]) -> StageRun:
+    """Run a stage again, and compare its nodes with those of another reference."""
+    known = reduce(counterparts.advance, changes, reference.counterparts)
+    return StageRun(run.graph, known, reference).run(run.batch)
 
 
 def _is_untaken(branch: Graph, run: StageRun) -> bool:

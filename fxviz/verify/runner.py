@@ -13,53 +13,32 @@ collects what the batches show.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from operator import add
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from msgspec.structs import replace
 
 from ..fx.interpreter import RunOutput
+from ..fx.nesting import cloned
 from ..model.annotations import Annotations, annotate
 from ..model.contents import Contents
-from ..model.errors import FxvizError, one_line, sentence
-from ..model.finding import Finding, FindingKind
+from ..model.errors import FxvizError
+from ..model.finding import Finding
 from ..model.graph import Graph
-from ..model.parts import Block, Combine, Frame, Overlay, StageVerdict
-from ..model.privacy import edited, public
-from .results import OutputComparison, Tolerance, compare
+from ..model.privacy import public
+from .judging import against_float64, against_noise, against_spread
+from .lossy import judge_loss
+from .record import AUTHOR as AUTHOR
+from .record import Blame as Blame
+from .record import Failure as Failure
+from .record import FaultStep as FaultStep
+from .record import StageRecord
+from .results import OutputComparison, compare
+from .tolerance import Tolerance
 
 # The positional and keyword inputs of one call.
 Batch: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]
-
-# Where a program first goes wrong.
-FaultStep: TypeAlias = Literal[
-    "capture", "decomposition", "pass", "quantization", "kernel", "delegate", "load"
-]
-
-AUTHOR = "run"
-# For each overlay: how batches are merged, how a closed group combines nodes, and its unit.
-# An open viewer is coloured by the last overlay, so the most useful ones come last.
-OVERLAYS: dict[str, tuple[Callable[[Any, Any], Any], Combine, str]] = {
-    "nan_count": (add, "sum", ""),
-    "min": (min, "min", ""),
-    "max": (max, "max", ""),
-    "eager_ms": (min, "sum", "ms"),
-    "weight_min": (min, "min", ""),
-    "weight_max": (max, "max", ""),
-    "weight_rms": (max, "max", ""),
-    "local_error": (max, "max", ""),
-    "max_abs_error": (max, "max", ""),
-}
-
-
-class Failure(NamedTuple):
-    """An exception that ended a run, and the id of the node that raised it, if that is known."""
-
-    node: str | None
-    text: str
-
-    @classmethod
-    def at(cls, node: str | None, error: Exception) -> Failure:
-        return cls(node, sentence(one_line(error)))
 
 
 class Run:
@@ -70,19 +49,8 @@ class Run:
     # The exception behind the failure, where a runner keeps it.
     error: Exception | None = None
     batch: Batch = ((), {})
-
-
-class Blame(NamedTuple):
-    """The id of the node that caused a wrong result or a failure, with the evidence."""
-
-    node: str | None = None
-    # What that node does wrong, as a sentence. Without it, the verdict describes the worst result.
-    text: str = ""
-    blocks: Sequence[Block] = ()
-    # These replace the runner's own step, the node's own line and the runner's own graph.
-    step: FaultStep | None = None
-    source: Frame | None = None
-    graph: Graph | None = None
+    # For a reference: its outputs from other seeds and in float64, by the arguments of `repeat`.
+    repeats: dict[tuple[int, bool], RunOutput | None] | None = None
 
 
 class Skipped(Exception):
@@ -91,100 +59,6 @@ class Skipped(Exception):
     def __init__(self, why: str, warn: bool = False) -> None:
         super().__init__(why)
         self.why, self.warn = why, warn
-
-
-class StageRecord:
-    """All that is known of one runner after the batches so far. It holds no tensor."""
-
-    def __init__(self, name: str, graph: Graph | None) -> None:
-        # The graph gets the verdict and the overlays. Node ids in this record are that graph's.
-        self.name, self.graph = name, graph
-        # It stays None while all is well, until `conclude`.
-        self.verdict: StageVerdict | None = None
-        self.blame = Blame()
-        self.error = 0.0
-        self.step: FaultStep = "pass"
-        # An end is no stage. It only lends its verdict to `graph`.
-        self.is_end = False
-        # Whether its fault does not count, since what really runs agrees with the model.
-        self.is_excused = False
-        # Sentences on what was not compared, as an ordered set.
-        self.unchecked: dict[str, None] = {}
-        self.annotations = Annotations(AUTHOR, leads=True)
-        self._values: dict[str, dict[str, Any]] = {name: {} for name in OVERLAYS}
-
-    @property
-    def is_bad(self) -> bool:
-        is_well = self.verdict is None or self.verdict.state in ("reference", "agrees")
-        return not (is_well or self.is_excused)
-
-    @property
-    def is_stopped(self) -> bool:
-        return self.verdict is not None and self.verdict.state in ("failed", "skipped")
-
-    def add_values(self, overlay: str, values: Mapping[str, Any]) -> None:
-        """Merge one batch's numbers, given by node id, into one of the `OVERLAYS`."""
-        known, merge = self._values[overlay], OVERLAYS[overlay][0]
-        merged = {id: merge(old, values[id]) for id, old in known.items() if id in values}
-        known.update(values)
-        known.update(merged)
-
-    def skip(self, why: str, warn: bool = False) -> None:
-        self.verdict = StageVerdict("skipped", why)
-        if warn:
-            title = public(f"run(): {self.name!r} was not run.")
-            self.annotations.add(Finding("unchecked", "warning", title, why, graph=self.graph))
-
-    def fail(self, failure: Failure, blame: Blame) -> None:
-        self.graph = blame.graph or self.graph
-        where = f" at {failure.node!r}" if failure.node else ""
-        text = public(f"It failed{where} with ") + failure.text
-        text = blame.text + public(" ") + text if blame.text else text
-        self.verdict, self.blame = StageVerdict("failed", text, blame.node), blame
-        title = public(f"run(): {self.name!r} failed{where}: ") + failure.text
-        self._add_error("failure", "Failed to run", failure.node, title, in_warnings=True)
-        if blame.node != failure.node:
-            self._add_error("failure", "Causes a failure", blame.node, text)
-
-    def differ(self, comparison: OutputComparison, blame: Blame) -> None:
-        self.verdict = StageVerdict("differs", blame.text or comparison.describe(), blame.node)
-        self.blame, self.graph = blame, blame.graph or self.graph
-
-    def add_overlays(self, tolerance: Tolerance) -> None:
-        alarms = {"nan_count": 0, "max_abs_error": tolerance.absolute}
-        self.annotations.overlays += [
-            Overlay(name, self._values[name], unit, combine, alarms.get(name))
-            for name, (_, combine, unit) in OVERLAYS.items()
-        ]
-
-    def close(self, reference: str | None, has_followers: bool) -> None:
-        """Word the verdict of a stage in which nothing went wrong, and mark the node to blame."""
-        if self.verdict is None and reference is None:
-            text = "The other stages are compared with this one."
-            text = text if has_followers else "It was run alone."
-            self.verdict = public(StageVerdict("reference", text))
-        elif self.verdict is None:
-            text = f"It agrees with {reference!r} to within {self.error:.3g}."
-            self.verdict = public(StageVerdict("agrees", text))
-        self.annotations.ruling, node = self.verdict, self.verdict.node
-        if node and self.verdict.state == "differs":
-            text = public(f"The stage differs from {reference!r} because of this node. ")
-            text += edited(
-                self.verdict.text, lambda t: t.replace("Its result", "The stage's result")
-            )
-            self._add_error("numbers", "Wrong numbers", node, text)
-        self.annotations.blocks += [(node, block) for block in self.blame.blocks if node]
-
-    def _add_error(
-        self, kind: FindingKind, label: str, id: str | None, title: str, in_warnings: bool = False
-    ) -> None:
-        graph = self.graph
-        nodes = [graph[id]] if graph and id else []
-        self.annotations.add(
-            Finding(
-                kind, "error", title, graph=graph, nodes=nodes, label=label, in_warnings=in_warnings
-            )
-        )
 
 
 R = TypeVar("R", bound=Run)
@@ -198,6 +72,12 @@ class Runner(ABC, Generic[R]):
 
     def __init__(self, name: str, graph: Graph | None, reference: Runner[Any] | None) -> None:
         self.record, self.reference = StageRecord(name, graph), reference
+        # The runner that its program was made from, if that is not its reference.
+        self.parent: Runner[Any] | None = None
+        # During a batch: the last step up to this one that lost precision, and that step's output.
+        self.lossy: tuple[Runner[Any], RunOutput] | None = None
+        # A copy of the batch on which it went most wrong.
+        self.batch: Batch | None = None
 
     @abstractmethod
     def run(self, batch: Batch, expected: Run | None) -> R:
@@ -211,7 +91,53 @@ class Runner(ABC, Generic[R]):
         """Compare the results and written state of two runs. Return None if either has none."""
         if run.output is None or expected.output is None:
             return None
-        return compare(run.output, expected.output, tolerance)
+        found = self.judge(run.output, expected, tolerance)
+        self.record.against = self.reference.record.label if self.reference else None
+        if not found.faults or not tolerance.is_default:
+            return found
+        if self.lossy:
+            step, output = self.lossy
+            later = against_noise(compare(run.output, output, tolerance), expected.output)
+            if not later.faults or not self.loses_precision(run, expected):
+                self.record.against = step.record.label
+                return later
+        if self.loses_precision(run, expected):
+            found, loss = judge_loss(found)
+            losses = filter(None, (loss, self.record.loss))
+            self.record.loss = min(losses, key=lambda each: each.rank, default=None)
+            self.lossy = (self, run.output) if loss else self.lossy
+        return found
+
+    def judge(self, output: RunOutput, expected: Run, tolerance: Tolerance) -> OutputComparison:
+        """Compare an output with the reference's, allowing for rounding and for random numbers."""
+        assert expected.output is not None
+        found = compare(output, expected.output, tolerance)
+        if not found.faults or self.reference is None:
+            return found
+        repeat = partial(self.reference.repeated, expected)
+        if tolerance.is_default:
+            found = against_float64(found, repeat)
+        if expected.output.draws and not self.draws_like(output, expected.output):
+            found = against_spread(found, repeat)
+        return found
+
+    def draws_like(self, output: RunOutput, expected: RunOutput) -> bool:
+        """Tell whether a run's random results must be the reference's own."""
+        return output.draws in (None, expected.draws)
+
+    def loses_precision(self, run: R, expected: Run) -> bool:
+        """Tell whether it gives up precision on purpose, beyond what `lossy` did."""
+        return False
+
+    def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
+        """Run a batch again from a seed, perhaps in float64. Give None if that cannot be done."""
+        return None
+
+    def repeated(self, run: Run, seed: int, in_float64: bool) -> RunOutput | None:
+        run.repeats = run.repeats or {}
+        if (key := (seed, in_float64)) not in run.repeats:
+            run.repeats[key] = self.repeat(run.batch, *key)
+        return run.repeats[key]
 
     def blame(self, run: R, comparison: OutputComparison | None, is_first: bool) -> Blame:
         """Find the cause of a run that failed or differs.
@@ -237,16 +163,21 @@ def run_batch(runners: Sequence[Runner[Any]], batch: Batch, tolerance: Tolerance
     kept: dict[Runner[Any] | None, Run] = {}
     is_first = True
     for runner in runners:
+        runner.lossy = runner.parent.lossy if runner.parent else None
         if not runner.record.is_stopped:
             expected = kept.get(runner.reference)
             try:
                 run = runner.run(batch, expected)
+                run.batch = batch
                 _record(runner, run, expected, tolerance, is_first)
                 if runner in references:
                     kept[runner] = runner.as_reference(run)
             except Skipped as skipped:
                 runner.record.skip(skipped.why, skipped.warn)
-        is_first = is_first and not runner.record.is_bad
+        verdict = runner.record.verdict
+        is_first = is_first and not (verdict and verdict.state == "differs")
+    for runner in runners:
+        runner.lossy = None
 
 
 def _record(
@@ -257,16 +188,20 @@ def _record(
     comparison = runner.compare(run, expected, tolerance) if expected else None
     runner.measure(run, comparison)
     if run.failure:
+        runner.batch = cloned(run.batch)
         record.fail(run.failure, runner.blame(run, comparison, is_first))
-    elif comparison is None and runner.reference:
+    elif comparison is None and runner.reference and not runner.reference.record.is_excused:
         record.skip(public("It ran, but its reference did not."))
     elif (
         comparison and comparison.faults and (not record.is_bad or comparison.error > record.error)
     ):
+        runner.batch = cloned(run.batch)
         record.differ(comparison, runner.blame(run, comparison, is_first))
     if comparison:
         record.unchecked |= dict.fromkeys(comparison.unchecked)
         record.error = max(record.error, comparison.error)
+        record.has_compared |= not comparison.is_empty
+        record.against = record.against or (runner.reference and runner.reference.record.label)
 
 
 class RunRecord(NamedTuple):
@@ -291,12 +226,24 @@ def conclude(
     The graphs in `not_run` lose what an earlier run wrote to them.
     """
     references = {runner.reference for runner in runners}
+    stages = [runner.record for runner in runners]
     for runner in runners:
         runner.record.add_overlays(tolerance)
         runner.finish()
-        reference = runner.reference.record.name if runner.reference else None
-        runner.record.close(reference, runner in references)
-    stages = [runner.record for runner in runners]
+    ends = [each.record for each in runners if each.record.is_end and each.reference]
+    _excuse(stages, ends, rebuilt)
+    is_first = True
+    for runner in runners:
+        runner.record.close(runner in references, is_first)
+        is_first = is_first and not runner.record.is_bad
+    notes = [f"{stage.label}: {text}" for stage in stages for text in stage.unchecked]
+    if is_first and not any(stage.has_compared for stage in stages):
+        alone = sum(not stage.is_excused for stage in stages) == 1
+        why = "There is only one stage" if alone else "No result holds a number"
+        notes.append(title := public(f"{why}, so nothing was compared."))
+        shown = next((stage for stage in stages if stage.graph), stages[0])
+        finding = Finding("unchecked", "info" if alone else "warning", title, graph=shown.graph)
+        shown.annotations.findings.append(finding)
     written = {graph: Annotations(AUTHOR) for graph in not_run}
     for stage in stages:
         if stage.graph and stage.is_end and stage.graph in written:
@@ -304,10 +251,23 @@ def conclude(
         elif stage.graph:
             written[stage.graph] = stage.annotations
     annotate(contents, written.items())
-    notes = [f"{stage.name!r}: {text}" for stage in stages for text in stage.unchecked]
-    if len(stages) == 1:
-        notes.append("There is only one stage, so nothing was compared.")
     return RunRecord(stages, [*notes, *unchecked], runners)
+
+
+def _excuse(stages: list[StageRecord], ends: list[StageRecord], rebuilt: Collection[Graph]) -> None:
+    """Excuse the stages whose trouble is fxviz's own, as what really runs does not share it."""
+    states = {end.verdict.state if end.verdict else "agrees" for end in ends}
+    excused = {"skipped"} if states - {"skipped"} else set()
+    if states & {"agrees", "differs"}:
+        excused.add("failed")
+    # The later stages were held against a wrong one.
+    if states == {"agrees"} and any(
+        stage.is_bad and stage.graph in rebuilt for stage in stages if not stage.is_end
+    ):
+        excused.add("differs")
+    for stage in stages:
+        if not stage.is_end and stage.verdict and stage.verdict.state in excused:
+            stage.excuse()
 
 
 def _merge(own: Annotations, end: Annotations) -> None:
@@ -317,8 +277,12 @@ def _merge(own: Annotations, end: Annotations) -> None:
     own.blocks += end.blocks
     own.tables += end.tables
     own.warnings += end.warnings
-    if not own.ruling or own.ruling.state in ("reference", "agrees"):
-        own.ruling = end.ruling
+    own.findings += end.findings
+    mine, theirs = own.ruling, end.ruling
+    if mine and theirs and theirs.state == mine.state == "agrees":
+        own.ruling = replace(mine, text=mine.text + public(" ") + theirs.text)
+    elif not mine or mine.state not in ("differs", "failed"):
+        own.ruling = theirs
 
 
 def batches_of(args: Sequence[Any], kwargs: Any, batches: Iterable[Any] | None) -> Iterator[Batch]:

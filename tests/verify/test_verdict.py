@@ -241,7 +241,7 @@ def test_tolerances():
         doc.run(x, **o).ok for o in ({}, {"tolerance": 0.2}, {"rtol": 2e-3}, {"rtol": 5e-4})
     ] == [*(False, True, True, False)]
     assert not any(node.notes for node in doc.run(x, tolerance=1) and doc[1])
-    for bad in ({"tolerance": -1}, {"tolerance": "1"}, {"rtol": math.nan}, {"tolerance": None}):
+    for bad in ({"tolerance": -1}, {"tolerance": "1"}, {"rtol": math.nan}, {"rtol": True}):
         with pytest.raises(FxvizError, match="0 or more"):
             doc.run(x, **bad)
 
@@ -275,7 +275,7 @@ def test_a_run_gives_times_and_statistics_of_weights():
     model, x = nn.Linear(4, 4, bias=False), torch.randn(4)
     verdict = (doc := fxviz.load(model, (x,))).run(x)
     values, weight = doc[0]["linear"].values, model.weight.detach()
-    assert verdict.ok and "only one stage" in verdict.unchecked[0] and values["eager_ms"] > 0
+    assert verdict.ok and not verdict.unchecked and values["eager_ms"] > 0
     expected = [weight.min(), weight.max(), weight.square().mean().sqrt()]
     assert [values[f"weight_{name}"] for name in ("min", "max", "rms")] == pytest.approx(
         [*map(float, expected)]

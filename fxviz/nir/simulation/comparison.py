@@ -164,7 +164,7 @@ class TraceComparer:
         if expected is None:
             return SignalPair(actual, signal, spiking, math.inf, False)
         error = max_abs_error(actual, expected)
-        agrees = self.tolerance.allows(actual, expected, error)
+        agrees = self.tolerance.scaled_to(expected).allows(actual, expected, error)
         return SignalPair(actual, expected, spiking, error, agrees)
 
     def _cause(self, found: TraceComparison, wrong: str) -> str:
@@ -195,7 +195,7 @@ def mismatches(pair: SignalPair, tolerance: Tolerance) -> Tensor | None:
     """Mark where a layer is wrong, as (time, batch, neuron). Give None for another shape."""
     if core(pair.actual.shape) != core(pair.expected.shape):
         return None
-    a, b = pair.actual, pair.expected
+    a, b, tolerance = pair.actual, pair.expected, tolerance.scaled_to(pair.expected)
     close = torch.isclose(a, b, tolerance.relative, tolerance.absolute, equal_nan=True)
     return ~close.reshape(*a.shape[:2], -1)
 

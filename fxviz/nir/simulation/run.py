@@ -102,6 +102,8 @@ class SimulationRunner(Runner[_SimulationRun]):
     ) -> None:
         super().__init__(stage.graph.name, stage.graph, reference)
         self.stage, self.dt = stage, dt
+        # A conversion is to NIR what a capture is to FX.
+        self.record.step = "capture"
         self.record.unchecked |= dict.fromkeys(stage.unchecked)
         self.counts = Counts(stage) if isinstance(stage, Simulator) else None
         # None for the reference.

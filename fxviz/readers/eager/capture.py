@@ -15,6 +15,7 @@ from ...fx.compat import outside_modes
 from ...fx.nesting import Convention, flatten
 from ...fx.snapshot import snapshot_of
 from ...fx.sources import failure_at, read_fx
+from ...fx.state import EagerModel
 from ...model.errors import FxvizError, sentence
 from ...model.finding import Finding
 from ...model.graph import Graph
@@ -41,6 +42,12 @@ def capture(source: Any, request: Request) -> Graph:
     """Capture the graph of a module, function or method."""
     request.use("capture", "example_inputs", "example_kwargs")
     model = _unwrapped(source)
+    graph = _captured(source, model, request)
+    graph.extras[EagerModel] = EagerModel(model)
+    return graph
+
+
+def _captured(source: Any, model: Any, request: Request) -> Graph:
     if not request.has_examples:
         _check_needs_no_examples(model, request)
     if request.capture == "run":

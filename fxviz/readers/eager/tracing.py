@@ -7,7 +7,6 @@ import io
 import os
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -24,6 +23,7 @@ from ...model.finding import Finding
 from ...model.graph import Graph, Node
 from ...model.parts import Frame
 from ...model.privacy import public
+from ...model.progress import progress
 from ...model.request import Request
 from .places import is_users, stack_text
 
@@ -42,8 +42,9 @@ def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedPro
     import_compiler()  # Keep the import time out of the progress line.
 
     args, kwargs = request.args, request.kwargs
-    progress = _progress(type(model).__name__)
-    with _TRACING, progress, _held_stderr(), quiet_failures(), restored(model) as state:
+    line = f'exporting {type(model).__name__}, {{:.0f}} s. capture="run" needs no export.'
+    waiting = progress(line.format, _PROGRESS_AFTER_SECONDS)
+    with _TRACING, waiting, _held_stderr(), quiet_failures(), restored(model) as state:
         # Export fakes parameters and buffers, but writes to other tensors for real.
         for tensor in state.loose:
             state.backups.save(tensor)
@@ -72,31 +73,6 @@ def _held_stderr() -> Iterator[None]:
     with contextlib.redirect_stderr(held := io.StringIO()):
         yield
     print(held.getvalue(), end="", file=sys.stderr)
-
-
-@contextlib.contextmanager
-def _progress(name: str) -> Iterator[None]:
-    """Show the elapsed seconds on stderr, once an export has taken more than a few."""
-    done, start, stream = threading.Event(), time.monotonic(), sys.stderr
-
-    def count() -> None:
-        if done.wait(_PROGRESS_AFTER_SECONDS):
-            return
-        while True:
-            seconds = time.monotonic() - start
-            line = f'fxviz: exporting {name}, {seconds:.0f} s. capture="run" needs no export.'
-            print(f"\r{line}", end="", file=stream, flush=True)
-            if done.wait(1 if stream.isatty() or "ipykernel" in sys.modules else 60):
-                print(file=stream, flush=True)
-                return
-
-    thread = threading.Thread(target=count, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
 
 
 # Maps a phrase in export's most common errors to a plain explanation.

@@ -1,0 +1,90 @@
+"""Works out which kind of step made a wrong stage: a capture, a decomposition or a pass.
+
+A recording names the step. Otherwise torch's own steps are taken again from the stage before, and
+one is to blame if it gives the same wrong results.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..fx.isolation import quiet_failures
+from ..fx.snapshot import snapshot_of
+from ..fx.sources import read_fx
+from ..fx.state import restored
+from ..matching.ancestry import ancestors
+from ..model.finding import user_frame
+from ..model.graph import Graph, Node
+from ..model.request import Request
+from .results import compare
+from .runner import FaultStep
+from .selection import is_partition
+from .stage_run import StageRun
+from .tolerance import Tolerance
+
+
+def step_of(run: StageRun, node: Node, model: Any = None) -> FaultStep:
+    """`model` is the eager model, if the stage before is a fresh capture of it."""
+    graph = run.graph
+    if is_partition(graph):
+        return "delegate"
+    if graph.incoming is None or not graph.incoming.before.snapshot:
+        return "pass"
+    before = graph.incoming.before
+    snapshot, earlier = snapshot_of(graph), snapshot_of(before)
+    if snapshot.is_reference or (graph.made_by and "decomp" in graph.made_by.name.lower()):
+        return "decomposition"
+    if snapshot.shares_source(earlier):
+        return "pass"
+    if model is not None and _is_on_another_path(node, before):
+        return "capture"
+    program = earlier.levels[""].program
+    if program and _gives_the_same(run, program.run_decompositions):
+        return "decomposition"
+    if isinstance(model, torch.nn.Module):
+        for capture in (
+            lambda: torch.export.export(model, *run.batch, strict=True),
+            lambda: torch.fx.symbolic_trace(model),
+        ):
+            with restored(model, run.batch) as state:
+                for tensor in (*state.loose, *model.buffers()):
+                    state.backups.save(tensor)
+                if _gives_the_same(run, capture):
+                    return "capture"
+    return "decomposition" if _was_decomposed(node) else "pass"
+
+
+def _is_on_another_path(node: Node, captured: Graph) -> bool:
+    """Tell whether a node comes from a line that the model does not run on these inputs."""
+    lines = {(frame.file, frame.line) for each in captured.walk() for frame in each.source}
+    frame = user_frame([node])
+    return bool(lines and frame and (frame.file, frame.line) not in lines)
+
+
+def _gives_the_same(run: StageRun, build: Callable[[], Any]) -> bool:
+    try:
+        with quiet_failures():
+            other = StageRun(read_fx(build(), Request()), {}).run(run.batch, keep=False).output
+    except Exception:  # This step does not take the model, so it did not make the stage.
+        return False
+    if other is None or run.output is None:
+        return False
+    return not compare(other, run.output, Tolerance.of(None, None)).faults
+
+
+def _was_decomposed(node: Node) -> bool:
+    """Tell whether export traced a node out of another op, as it does with a user's own table.
+
+    A tracer names a node for its op, and a pass that edits the op leaves the name.
+    """
+    snapshot = snapshot_of(node.graph)
+    sources = [each for each in ancestors(snapshot.calls[node.id].from_node) if each.target]
+    if not sources or not node.name.startswith(node.look.label.lstrip("_")):
+        return False
+    is_traced = all(each.pass_name.startswith(("Interpreter_", "Exported")) for each in sources)
+    return is_traced and all(
+        each.target != snapshot.calls[node.id].target_repr() for each in sources
+    )
