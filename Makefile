@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo docs picture check test lint schema browser bench zoo fixes
+.PHONY: setup lab demo docs picture check test lint schema browser bench zoo alarms fixes
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -78,6 +78,10 @@ bench: setup browser .venv-peers/.ready
 ZOO ?= ../shared/cases/zoo.txt
 zoo: setup
 	$(BIN)/python tests/sweep.py $(ZOO) $(if $(CAPTURE),--capture $(CAPTURE))
+
+# Checks healthy models for false alarms: `make alarms ARGS="--only llama minilm --targets xnnpack int8"`.
+alarms: setup
+	$(BIN)/python tests/alarm_sweep.py $(ZOO) $(ARGS)
 
 # Holds what fixes are said to save against second lowerings of real models.
 fixes: setup
