@@ -347,6 +347,8 @@ class Tape:
             )
             if stride is not None:
                 bare = torch.empty_strided(shape, stride, dtype=bare.dtype, device="meta")
+            elif not value.is_mkldnn:
+                bare = torch.empty(shape, dtype=dtype, device="meta", layout=torch.sparse_coo)
             fake = self._values[key] = FakeTensor(self._fake_mode, bare, device)
         return fake
 
