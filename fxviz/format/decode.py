@@ -94,7 +94,7 @@ def _keep_finding(entry: wire.FindingEntry, graphs: list[Graph]) -> None:
         entry.detail,
         entry.advice,
         None if entry.graph is None else holder,
-        [holder.by_id[id] for id in entry.nodes],
+        [holder.by_id[id] for id in entry.nodes if id in holder.by_id],
         entry.source,
         warning=entry.warning,
         weight=entry.weight,

@@ -150,7 +150,9 @@ def copy_graph(graph: Graph) -> Graph:
 
 def _copy_findings(graph: Graph, copied: Graph, author: str) -> None:
     copied.findings[author] = [
-        dataclasses.replace(f, graph=copied, nodes=[copied[node.id] for node in f.nodes])
+        dataclasses.replace(
+            f, graph=copied, nodes=[copied[n.id] for n in f.nodes if n.id in copied]
+        )
         if f.graph and f.graph.root is graph
         else f
         for f in graph.findings.get(author, ())
