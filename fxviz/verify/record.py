@@ -148,7 +148,10 @@ class StageRecord:
         self.graph, self._failure = blame.graph or self.graph, failure
 
     def differ(self, comparison: OutputComparison, blame: Blame) -> None:
-        self.verdict = StageVerdict("differs", blame.text or comparison.describe(), blame.node)
+        # No tolerance excuses another shape, another dtype or a NaN.
+        error = comparison.error if all(each.is_numeric for each in comparison.faults) else None
+        text = blame.text or comparison.describe()
+        self.verdict = StageVerdict("differs", text, blame.node, error)
         self.blame, self.graph = blame, blame.graph or self.graph
 
     def excuse(self) -> None:
@@ -182,6 +185,8 @@ class StageRecord:
         elif self.verdict is None:
             text = f"It agrees with {self.against} to within {self.error:.3g}."
             self.verdict = public(StageVerdict("agrees", text))
+        if self.verdict.state == "agrees" and math.isfinite(self.error):
+            self.verdict = replace(self.verdict, error=self.error)
         self.annotations.ruling = verdict = self.verdict
         if self.is_end:  # It is shown on a stage, where "it" would be that stage.
             self.annotations.ruling = replace(verdict, text=self._about(verdict.text))

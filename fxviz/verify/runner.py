@@ -280,7 +280,8 @@ def _merge(own: Annotations, end: Annotations) -> None:
     own.findings += end.findings
     mine, theirs = own.ruling, end.ruling
     if mine and theirs and theirs.state == mine.state == "agrees":
-        own.ruling = replace(mine, text=mine.text + public(" ") + theirs.text)
+        error = max(mine.error or 0.0, theirs.error or 0.0)
+        own.ruling = replace(mine, text=mine.text + public(" ") + theirs.text, error=error)
     elif not mine or mine.state not in ("differs", "failed"):
         own.ruling = theirs
 

@@ -94,8 +94,7 @@ export async function judged(document: Document, saved: Finding[], tolerance: nu
   const isWithin = (stage?: number | null) => (errors[stage ?? -1] ?? Number.NaN) <= tolerance;
   const kept = saved.filter(({ kind, graph }) => kind !== "numbers" || !isWithin(graph));
   const graph = errors.findIndex((error, stage) => error !== undefined && !isWithin(stage));
-  const isSaid = (finding: Finding) =>
-    finding.kind === "numbers" && finding.severity === "error" && finding.graph === graph;
+  const isSaid = (finding: Finding) => finding.severity === "error" && (finding.graph ?? graph) <= graph;
   if (graph < 0 || kept.some(isSaid)) return kept;
   const entry = graphs[graph].overlays.find(({ name }) => name === ERROR);
   const values = entry && document.holds(graph) ? [...(await document.overlay(entry)).values] : [];

@@ -82,7 +82,10 @@ export function insteadOf(lack: string, defaults: Saved): Saved {
 
 /** How the picture must be grouped and coloured for a finding to show. */
 export function lookFor(finding: Finding, manifest: Manifest): Partial<View> {
-  return isOfKernel(finding, manifest) ? { group: "kernel", color: "time_ms" } : {};
+  if (!isOfKernel(finding, manifest)) return {};
+  // Where some kernels have only a bound, the later overlay has them all.
+  const { overlays } = manifest.graphs[finding.graph as number];
+  return { group: "kernel", color: overlays.findLast(({ name }) => /^time_.*ms$/.test(name))?.name };
 }
 
 export function fromOptions(options: Options, manifest: Manifest): Saved {

@@ -120,12 +120,15 @@ def stopped_export(
     graph: Graph, cause: Cause, reads: Mapping[Any, list[str]], instead: str
 ) -> Finding:
     """Make the finding for a failed export, on the node at its line or the nearest one before."""
+    title, label = cause.text + cause.where, "Export stopped here"
+    # Every layer runs the same line, so the op that failed by itself is the better place.
+    if any(note.severity == "error" for node in graph.walk() for note in node.notes):
+        return Finding("failure", "info", title, instead, graph=graph)
     node = _node_at(graph, cause.frames, reads) if cause.frames else None
     if node is None and cause.in_results:
         node = graph.nodes[-1]
-    nodes = [node] if node and all(note.severity != "error" for note in node.notes) else []
+    nodes = [node] if node else []
     severity: Literal["info", "error"] = "info" if cause.in_results else "error"
-    title, label = cause.text + cause.where, "Export stopped here"
     return Finding("failure", severity, title, instead, graph=graph, nodes=nodes, label=label)
 
 
