@@ -87,13 +87,15 @@ def check(
     record = run_stages(
         document, selection, chain([first], given), allowed, Noise, eager, plan.ends, plan.rebuilt
     )
-    return Verdict(record, document)
+    recorded = (end.contents for end in plan.ends if end.contents)
+    return Verdict(record, next(recorded, document))
 
 
 def _plan_for(model: Any, built: Any, batch: Batch, method: str | None) -> Plan:
     """Ask each system in turn whether `built` is its own."""
     planners: list[Callable[[Any, Any, Batch], Plan | None]] = [
         partial(_plan_for_executorch, method=method),
+        _plan_for_compile,
         _plan_for_graph,
         _plan_for_callable,
     ]
@@ -124,6 +126,12 @@ def _plan_for_executorch(model: Any, built: Any, batch: Batch, method: str | Non
         graph = next(each for each in document.graphs[1:] if each.path == graph.path)
     end = RuntimeEnd(graph, True, weights, lambda b, call: check(model, b, call[0], kwargs=call[1]))
     return Plan(document, [end], method="/".join(graph.path), rebuilt=rebuilt)
+
+
+def _plan_for_compile(model: Any, built: Any, batch: Batch) -> Plan | None:
+    from .compile.checking.whole import plan
+
+    return plan(model, built, batch, Document)
 
 
 def _plan_for_graph(model: Any, built: Any, batch: Batch) -> Plan | None:

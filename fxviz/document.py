@@ -277,9 +277,10 @@ class Document(Contents):
 
     def _ends_after(self, stages: list[records.Graph], is_one_batch: bool) -> list[End]:
         """Ask each system for the programs that really run, and that were made from the stages."""
+        from .compile.checking.backend import ends_of
         from .executorch.ends import ends_after
 
-        return [*ends_after(stages, is_one_batch)]
+        return [*ends_of(stages), *ends_after(stages, is_one_batch)]
 
     def quantization(self, graph: records.Graph | str | int | None = None) -> Layers:
         """Rank the quantised layers by their own noise in the last `run`.

@@ -12,5 +12,6 @@ makes the Document's contents. A logged graph is parsed when it is first used, a
 does not import torch.
 
 `reasons/` explains graph breaks, recompiles and failures, `kernels/` maps ops to Inductor's
-kernels, and `live/` reads the real GraphModules of a running compile.
+kernels, `live/` reads the real GraphModules of a running compile, and `checking/` holds the
+compiled code against the eager model.
 """

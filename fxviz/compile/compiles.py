@@ -19,6 +19,7 @@ from .locations import place_of, users_frame
 
 if TYPE_CHECKING:
     from .kernels.scheduling import Schedule
+    from .live.backends import BackendCall
     from .live.inputs import CompiledCall
     from .live.patterns import Firing
 
@@ -77,6 +78,7 @@ class LoggedGraph:
     # For a compile of this process: the graph as read from its module, and the user's call.
     live: Graph | None = None
     call: CompiledCall | None = None
+    backend_call: BackendCall | None = None
     # `idle` has the leading passes that changed nothing, and `steps` starts at the first change.
     idle: list[IdlePass] = field(default_factory=list)
     steps: list[InductorPass] = field(default_factory=list)

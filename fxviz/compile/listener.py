@@ -147,6 +147,8 @@ class TraceJournal:
                 _keep_as_text(logged)
             elif logged.call:
                 logged.call.release()
+            if logged.schedule:
+                logged.schedule.code = None
         self._held.clear()
         return True
 
@@ -168,9 +170,14 @@ def _keep_as_text(logged: LoggedGraph) -> None:
 class TraceListener(Listener):
     provides = "graphs of torch.compile"
 
-    def __init__(self, provenance: bool, passes: bool, journal: Journal | None) -> None:
+    def __init__(
+        self, provenance: bool, passes: bool, journal: Journal | None, recompiles: bool = True
+    ) -> None:
+        """Without `recompiles`, it is left to the caller to get past torch's caches."""
         super().__init__()
-        self._provenance = provenance
+        self._provenance, self._recompiles = provenance, recompiles and (provenance or passes)
+        # The graph that Dynamo has logged, and is about to give to a backend.
+        self._captured: LoggedGraph | None = None
         self._builder = TraceBuilder()
         self._knows_files = False
         # A recorder of passes has its own stages of an export.
@@ -192,10 +199,19 @@ class TraceListener(Listener):
         if self._journal:
             self._journal.add_graph(compile, logged)
         module = self._capture.read(compile, logged, text)
+        if logged.call and not self._journal:  # A journal's stages are never run.
+            self._captured = logged
         if "post_grad" in logged.kind:
             logged.schedule = self._scheduler.begin()
         if self._passes:
             self._passes.follow(logged, module)
+
+    def _backend(self, call: Callable[[], Any], output: Any, module: Any, inputs: Any) -> None:
+        logged, self._captured = self._captured, None
+        if logged and logged.call:
+            from .live.backends import BackendCall
+
+            logged.backend_call = BackendCall.watch(call, module, logged.call)
 
     def _on_record(self, record: logging.LogRecord) -> None:
         metadata = vars(record)["metadata"]
@@ -244,7 +260,7 @@ class TraceListener(Listener):
         with contextlib.ExitStack() as stack:
             if self._provenance:
                 stack.enter_context(with_provenance(self))
-            if self._provenance or self._passes:
+            if self._recompiles:
                 stack.enter_context(compiling_again(self))
             if self._passes:
                 stack.enter_context(self._passes.listening())
@@ -252,6 +268,7 @@ class TraceListener(Listener):
             stack.callback(self._capture.forget)
             stack.enter_context(after_call(patched.PRINT_GRAPH, self, self._capture.printed))
             stack.enter_context(around_call(patched.EXPORT, self, self._export))
+            stack.enter_context(around_call(patched.BACKEND, self, self._backend))
             stack.enter_context(on_log(compat.TRACE_LOGGER, self._on_record))
             yield
 

@@ -61,13 +61,20 @@ class End(Runner[Run]):
         self.owner = function if owner is None else owner
         # Whether it draws the very random numbers that the eager model does.
         self.draws_alike = False
+        # Whether its results are differentiated. Without it, `gradients` only turns autograd on.
+        self.differentiates = True
+        # The stages that it recorded to place a fault, which then become the verdict's Document.
+        self.contents: Contents | None = None
         # Whether it may lose precision on purpose, though no stage before it does.
         self.is_lossy = False
         # While `blame` is called: the run that it was compared with, and the tolerance.
         self._judged: tuple[Run, Tolerance] | None = None
 
     def run(self, batch: Batch, expected: Run | None) -> Run:
-        run = self.call(self.function, batch)
+        return self.accepted(self.call(self.function, batch))
+
+    def accepted(self, run: Run) -> Run:
+        """Raise FxvizError if the function did not take the inputs of this run."""
         if run.error and _is_refused_call(run.error):
             raise FxvizError(
                 f"The model takes these inputs, and {self.record.name} does not: "
@@ -122,14 +129,17 @@ class End(Runner[Run]):
             versions = {name: version_of(tensor) for name, tensor in held.items()}
             copies = _copies(given, self.gradients)
             args, kwargs = nest.fill(copies)
+            learners = held | {f"input {n}": x for n, x in enumerate(copies, 1)}
+            grads = _own_grads(learners)
             torch.set_grad_enabled(self.gradients)
             torch.default_generator.manual_seed(seed)
             seeded = random_state()
             try:
                 output = output_of(function(*args, **kwargs))
-                if self.gradients:
-                    learners = held | {f"input {n}": x for n, x in enumerate(copies, 1)}
-                    output = _with_gradients(output, learners)
+                if accumulated := _accumulated(learners, grads):  # It called `backward` itself.
+                    output = output._replace(gradients=accumulated)
+                elif self.gradients and self.differentiates:
+                    output = self.differentiated(output, learners)
             except FxvizError:
                 raise
             except Exception as error:
@@ -145,6 +155,9 @@ class End(Runner[Run]):
             draws = None if random_state() == seeded else random_state()
             run.output = _detached(output)._replace(draws=draws)
         return run
+
+    def differentiated(self, output: RunOutput, tensors: dict[str, torch.Tensor]) -> RunOutput:
+        return _with_gradients(output, tensors)
 
 
 class EagerEnd(End):
@@ -179,6 +192,11 @@ class EagerEnd(End):
                 "Pass inputs that it takes."
             ) from run.error
         return run
+
+    def differentiated(self, output: RunOutput, tensors: dict[str, torch.Tensor]) -> RunOutput:
+        with contextlib.suppress(RuntimeError):  # Then no step of the user's does so either.
+            return super().differentiated(output, tensors)
+        return output
 
     def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
         def widely(*args: Any, **kwargs: Any) -> Any:
@@ -277,6 +295,23 @@ def _detached(output: RunOutput) -> RunOutput:
     """Copy the results, since one may be a view of a buffer that is about to be put back."""
     results = [(id, x if _is_number(x) else copy_of(x)) for id, x in output.results]
     return output._replace(results=results)
+
+
+def _own_grads(tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Give each leaf a copy of its `grad` for `backward` to add to, and return the originals."""
+    grads = {name: x.grad for name, x in tensors.items() if x.is_leaf and x.grad is not None}
+    for name, grad in grads.items():
+        tensors[name].grad = copy_of(grad)
+    return grads
+
+
+def _accumulated(
+    tensors: dict[str, torch.Tensor], before: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    """Give each leaf's `grad`, if the call has changed any."""
+    grads = {name: x.grad for name, x in tensors.items() if x.is_leaf and x.grad is not None}
+    pairs = (Written(before.get(name), grad, None) for name, grad in grads.items())
+    return grads if any(each.before is None or has_changed(each) for each in pairs) else {}
 
 
 def _with_gradients(output: RunOutput, tensors: dict[str, torch.Tensor]) -> RunOutput:

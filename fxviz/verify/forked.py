@@ -45,10 +45,13 @@ class Crash(Exception):
         super().__init__(f"The program ended with {self.text}")
 
 
+def has_process_group() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def can_fork() -> bool:
     """Tell whether a fork would work. An accelerator and a process group do not survive one."""
-    has_group = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return sys.platform == "linux" and not has_group and not accelerator_in_use()
+    return sys.platform == "linux" and not has_process_group() and not accelerator_in_use()
 
 
 def note_place(place: Any) -> None:
@@ -101,13 +104,14 @@ def _serve(work: Callable[[], Any], pipe: int) -> NoReturn:
         try:
             _send("result", work())
         except Exception as error:
-            _send("error", _portable(error))
+            _send("error", portable(error))
         _flush()
     finally:
         os._exit(0)  # The parent's exit handlers are not ours to run.
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
+    """Copy an error so that it can be pickled, with its traceback as text."""
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))
     except Exception:

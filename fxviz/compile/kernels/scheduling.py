@@ -36,10 +36,21 @@ class FusionRefusal(NamedTuple):
     reason: str
 
 
+class GeneratedCode(NamedTuple):
+    """What Inductor made of a post-grad graph."""
+
+    module: Any
+    # The globals of the Python wrapper that calls the kernels.
+    namespace: dict[str, Any]
+    # By the name of a variable of that wrapper: the FX node whose value it holds.
+    buffers: dict[str, Any]
+
+
 @dataclass
 class Schedule:
     kernels: list[Scheduled] = field(default_factory=list)
     refusals: list[FusionRefusal] = field(default_factory=list)
+    code: GeneratedCode | None = None
 
 
 class SchedulerWatcher:
@@ -61,8 +72,13 @@ class SchedulerWatcher:
             after_call(patched.SCHEDULER, self._listener, self._fused),
             after_call(patched.GENERATED_CALL, self._listener, self._generated),
             after_call(patched.LIBRARY_CALL, self._listener, self._library),
+            after_call(patched.GENERATE, self._listener, self._loaded),
         ):
             yield
+
+    def _loaded(self, wrapper: Any, lowering: Any) -> None:
+        buffers = compat.buffer_origins(lowering)
+        self._schedule.code = GeneratedCode(lowering.module, vars(wrapper), buffers)
 
     def _refused(self, _: None, why: Any, reason: str, *args: Any) -> None:
         self._reasons[compat.refused_pair(why)] = reason, args

@@ -45,6 +45,9 @@ def finish(stages: Sequence[CompileStage], graphs: Mapping[CompileStage, Graph])
         # One of Dynamo's ops may become many, and a fault among those needs a finer reference.
         is_reference = stage.logged.kind in _TRACED and not stage.step
         graph.snapshot = CompiledSnapshot(graph, wiring, is_reference)
+        for record in () if stage.step else (stage.logged.backend_call, stage.logged.schedule):
+            if record:
+                graph.extras[type(record)] = record
         if is_joint:
             later = [s for s in live if s is not stage and s.ancestor("aot_joint_graph") is stage]
             forward = (graphs[s] for s in later if s.logged.kind == "aot_forward_graph")
