@@ -303,7 +303,8 @@ class _Run:
         values = dict(zip(self.plans[output.id][1].reads, inputs, strict=True))
         program = self.snapshot.levels[graph.prefix].program
         specs = program.graph_signature.output_specs if program else []
-        if len(specs) > len(returned):  # ExecuTorch writes a buffer in place, and still lists it.
+        # ExecuTorch writes a buffer in place, and still lists it.
+        if specs and len(specs) > len(returned):
             specs = [spec for spec in specs if spec.kind.name != "BUFFER_MUTATION"]
         if specs and len(specs) == len(returned):
             for spec, live in zip(specs, returned, strict=True):
