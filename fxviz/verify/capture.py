@@ -17,7 +17,8 @@ import torch
 from ..fx.sources import read_fx
 from ..model.errors import FxvizError
 from ..model.finding import user_frame
-from ..model.graph import Graph
+from ..model.graph import Graph, Node
+from ..model.parts import Frame
 from ..model.privacy import public
 from ..model.request import Request
 from ..readers.eager.run import run_once
@@ -82,12 +83,32 @@ def blame_capture(run: StageRun, eager: StageRun | None, comparison: OutputCompa
     source, text = user_frame([mine.node] if mine else []), ""
     if theirs and (line := user_frame([theirs.node])):
         if captured and (line.file, line.line) not in captured:
-            lacks = f" The graph lacks the {theirs.node.look.label} that the eager model runs."
-            source, text = line, comparison.describe() + public(lacks)
+            if source not in theirs.node.source:
+                lacks = f" The graph lacks the {theirs.node.look.label} that the eager model runs."
+                text = comparison.describe() + public(lacks)
+            source = line
         source = source or line
     if mine and theirs and mine.actual.shapes == theirs.actual.shapes:
         blocks = evidence(mine.actual.tensors[0], theirs.actual.tensors[0])
     return Blame(mine.node.id if mine else fallback, text, blocks, source=source)
+
+
+def inner_line(node: Node, line: Frame, eager: Graph) -> Frame:
+    """Find a node's line inside the function that `line` calls. Export keeps only `forward`s."""
+
+    def ops_on_line(graph: Graph, label: str) -> list[Node]:
+        return [
+            each
+            for each in graph.walk()
+            if each.look.label == label
+            and any((frame.file, frame.line) == (line.file, line.line) for frame in each.source)
+        ]
+
+    for origin in reversed(node.history()[0].nodes):
+        mine, theirs = (ops_on_line(g, origin.look.label) for g in (origin.graph.root, eager))
+        if origin in mine and len(mine) == len(theirs):
+            return user_frame([theirs[mine.index(origin)]]) or line
+    return line
 
 
 def _departure(run: StageRun, other: StageRun, starts: Iterable[str | None]) -> NodeResult | None:

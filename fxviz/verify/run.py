@@ -19,12 +19,13 @@ from ..model.annotations import Annotations
 from ..model.bulk import old_objects_frozen
 from ..model.contents import Contents
 from ..model.errors import FxvizError
+from ..model.finding import user_frame
 from ..model.graph import Graph, Node, StageLinks
 from ..model.privacy import public
 from ..model.progress import progress
 from . import counterparts
 from .blame import blame_difference, blame_failure
-from .capture import blame_capture, recorded_run
+from .capture import blame_capture, inner_line, recorded_run
 from .counterparts import Counterparts
 from .distance import weight_statistics
 from .ends import EagerEnd, End
@@ -93,6 +94,8 @@ def run_stages(
                 pipeline.stop()
         stages = [runner for pipeline in pipelines for runner in pipeline.all_runners()]
         runners = [*before, *stages, *ends]
+        if eager:
+            _look_inside_line(eager, runners)
         record = conclude(
             contents, runners, tolerance, selection.earlier, selection.unchecked, rebuilt
         )
@@ -100,6 +103,19 @@ def run_stages(
     if pipelines:
         contents.examples[pipelines[0].first.path] = (args, kwargs, tolerance.absolute)
     return record
+
+
+def _look_inside_line(eager: EagerEnd, runners: list[Runner[Any]]) -> None:
+    """Follow each blamed line into the functions that it calls."""
+    recorded = None
+    for runner in runners:
+        record, batch = runner.record, runner.batch
+        node, line = record.node, record.source
+        if batch and node and line and line.function == "forward" and line == user_frame([node]):
+            with eager.as_captured():
+                recorded = recorded or recorded_run(eager.function, batch)
+            if recorded:
+                record.blame = record.blame._replace(source=inner_line(node, line, recorded.graph))
 
 
 def _attach(end: End, reference: Runner[Any], stages: list[FxRunner]) -> None:
@@ -275,7 +291,8 @@ class FxRunner(Runner[StageRun]):
             with eager.as_captured():
                 reference = recorded_run(eager.function, run.batch)
             if not (is_ruin and reference):
-                return blame_capture(run, reference, comparison)
+                # A stage that was run alone kept no values.
+                return blame_capture(StageRun(self.graph, {}).run(run.batch), reference, comparison)
             run = _run_against(run, reference, [match(reference.graph, self.graph)])
         elif self.lossy and not is_ruin and isinstance(step := self.lossy[0], FxRunner):
             reference = StageRun(step.graph, counterparts.of_reference(step.graph)).run(run.batch)
