@@ -1,7 +1,8 @@
 """Tries fxviz on many architectures, and prints a table. This is `make zoo`.
 
 Each model is drawn by default, and captured by running. `to_fx()` of the run must give the model's
-own result, or the Document must warn. Neither look may change the model or its inputs.
+own result, or the Document must warn. Neither look may change the model or its inputs, or give
+a finding above `info`.
 """
 
 import argparse
@@ -92,6 +93,9 @@ class Trial:
             self.faults.append(f"{capture} drew a picture with {len(labels)} labels")
         if changed := difference(_state(self.model, (self.args, self.kwargs)), before):
             self.faults.append(f"{capture} changed {changed}")
+        for finding in document.findings:
+            if finding.severity != "info":
+                self.faults.append(f"{capture} gave a false {finding.severity}: {finding.title}")
         return document
 
     def replay(self, document: fxviz.Document, kwargs: Mapping[str, Any] | None = None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -12,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ..model.bulk import in_bulk
 from ..model.errors import one_line, sentence
-from ..model.finding import Finding
+from ..model.finding import Finding, user_frame
 from ..model.graph import Graph, Node
 from ..model.privacy import public
 from ..model.request import Request
@@ -28,6 +29,8 @@ from .snapshot import snapshot_of
 from .state import State, restored
 from .values import MISSING, read_range, traced_value
 from .weights import map_module
+
+_SIZE_ADVICE = "Compare the sizes that it expects with those that the op before it gives."
 
 
 def infer_values(
@@ -145,7 +148,9 @@ def read_fx(
     for failed, error in failures.items():
         opening = public(f"Node {failed.name!r} failed on example_inputs with ")
         unknown = public("Its shape, and those that depend on it, are unknown.")
-        failure_at(graph.find(failed), opening + sentence(error), unknown).add_to(graph.warnings)
+        failure_at(graph.find(failed), error, opening + sentence(error), unknown).add_to(
+            graph.warnings
+        )
     if program:
         declared = program.range_constraints.items()
         graph.ranges.update((str(symbol), read_range(bounds)) for symbol, bounds in declared)
@@ -153,13 +158,29 @@ def read_fx(
     return graph
 
 
-def failure_at(node: Node, title: str, outcome: str) -> Finding:
-    """Make the finding for a node that raised. Its detail is its inputs' shapes and `outcome`."""
+def failure_at(node: Node, error: str, opening: str, outcome: str) -> Finding:
+    """Make the finding for a node that raised. `opening` starts its line of the warnings."""
     used = (node.graph[id] for id in node.inputs)
     shapes = [f"{each.name}: {', '.join(map(str, each.outputs))}" for each in used if each.outputs]
     inputs = public("Its inputs were ") + "; ".join(shapes) + public(". ") if shapes else ""
     detail, graph = inputs + outcome, node.graph.root
-    return Finding("failure", "error", title, detail, graph=graph, nodes=[node], label="Failed")
+    where = f" in the module {node.module!r}" if node.module else ""
+    title = public(f"Node {node.id!r}{where} fails with ") + sentence(error)
+    advice = public(_SIZE_ADVICE) if re.search(r"\b(shapes?|size|dim|channels)\b", error) else ""
+    line = opening + public(" ") + detail
+    source = user_frame([node])
+    return Finding(
+        "failure",
+        "error",
+        title,
+        detail,
+        advice,
+        graph,
+        [node],
+        source,
+        label="Failed",
+        warning=line,
+    )
 
 
 def _inherited(program: Any, graph: fx.Graph) -> Any:

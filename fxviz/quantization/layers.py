@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median_high
 from typing import NamedTuple
 
 from ..model.contents import Contents
 from ..model.errors import FxvizError
-from ..model.finding import Finding, Severity, user_frame
+from ..model.finding import RUN, Finding, Severity, ranked, user_frame
 from ..model.graph import Graph, Node
 from ..model.privacy import public
 from ..report import Cell, Quantity, Report, Rows, counted
@@ -106,15 +107,19 @@ def _magnifier(layers: Layers) -> list[tuple[Layer, Layer]]:
 
 def measured_layers(contents: Contents) -> Layers:
     """Rank the layers as `layers_of` does, or give none where no run has measured any."""
-    ranked = [g for g in contents.graphs if g.loaded and "local_sqnr_db" in g.overlays]
-    ranked = [graph for graph in ranked if "total_sqnr_db" in graph.overlays]
-    return layers_of(contents, max(ranked, key=_modules_ranked)) if ranked else Layers()
+    needed = {"local_sqnr_db", "total_sqnr_db"}
+    graphs = [g for g in contents.graphs if g.loaded and needed <= g.overlays.keys()]
+    return layers_of(contents, max(graphs, key=_modules_ranked)) if graphs else Layers()
 
 
 def quantization_findings(contents: Contents) -> list[Finding]:
     """Give a warning for each spoiled layer, or else name the noisiest layer as a fact."""
     layers = measured_layers(contents)
-    found = list(spoiled(layers))
+    found = ranked(spoiled(layers))
+    kept = (f for graph in contents.graphs for f in graph.findings.get(RUN, ()))
+    # Where a run found the result ruined, the worst layer is the cause, and comes before that.
+    if found and any((f.kind, f.severity) == ("quantization", "error") for f in kept):
+        found[0] = replace(found[0], severity="error", weight=1)
     if layers and not found:
         worst = layers[0]
         title = f"The noisiest of {counted(len(layers), 'quantised layer')} is {_name(worst)}, "
@@ -183,8 +188,8 @@ def layers_of(contents: Contents, which: Graph | str | int | None) -> Layers:
     """Rank the layers of one stage, which by default is the one with the most measured modules."""
     graphs = contents.graphs if which is None else [contents.find_graph(which)]
     # The first is nearest to the user's own ops, unless it is only half converted.
-    ranked = (each for each in graphs if each.loaded and "local_sqnr_db" in each.overlays)
-    graph = max(ranked, key=_modules_ranked, default=None)
+    measured = (each for each in graphs if each.loaded and "local_sqnr_db" in each.overlays)
+    graph = max(measured, key=_modules_ranked, default=None)
     if graph is None:
         raise FxvizError(_why_none(graphs))
     found = ((graph[id], graph[id].values) for id in graph.overlays["local_sqnr_db"].values)

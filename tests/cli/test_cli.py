@@ -60,7 +60,7 @@ def test_a_summary_is_tables_or_json(folder):
     (graph,) = json.loads(run("summary", folder / "a.data", "--json").stdout)["graphs"]
     assert graph["ops"]["aten.linear.default"] == 2
     sample = Path(__file__).parents[1] / "samples" / "format-1.fxviz"
-    assert "Fallbacks to fix first" in run("summary", sample).stdout
+    assert "Fallbacks to fix first" in run("summary", sample, "--all").stdout
 
 
 def test_markup_and_escapes_stay_text_in_the_terminal(tmp_path):

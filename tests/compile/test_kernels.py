@@ -153,6 +153,14 @@ def test_times_add_up_to_the_profilers_total(step, doc, name):
     assert both == pytest.approx(sum(e.cpu_time_total for e in cumsums) / 1000)
 
 
+def test_the_first_finding_of_a_profile_is_its_slowest_kernel(step, doc):
+    doc.add_profile(step.full)
+    timed = [node for graph in lowered(doc) for node in graph.search("has:time_ms")]
+    slowest = max(timed, key=lambda node: node.values.get("time_ms", 0))
+    found = next(finding for finding in doc.findings if finding.severity == "info")
+    assert found.kind == "time" and slowest in found.nodes and slowest.kernel.name in found.title
+
+
 def test_kernels_that_the_profiler_did_not_time_are_named_and_bounded(step, doc):
     doc.add_profile(step.default)
     graph = lowered(doc)[0]

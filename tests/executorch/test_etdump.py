@@ -51,6 +51,14 @@ def test_each_instructions_time_is_the_inspectors(small, tmp_path):
     assert [node.look.label for node in timed] == [
         *("_to_dim_order_copy", "XNNPACK", "split_with_sizes_copy", "cumsum", "XNNPACK", "copy_")
     ]
+    (slowest,) = (finding for finding in doc.findings if finding.kind == "time")
+    assert slowest.nodes[0] is max(timed, key=lambda node: node.values["time_ms"])
+    (share,) = (text for text in doc.headlines() if "by time" in text)
+    assert "leaving out" not in share
+    times = doc.graphs[0].overlays["time_ms"].values
+    kept = times.pop(timed[3].id)
+    assert any("leaving out 1 op" in text for text in doc.headlines())
+    times[timed[3].id] = kept
     for node, (_, raw) in zip(timed, sorted(expected.items()), strict=True):
         assert node.values["time_ms"] == pytest.approx(statistics.median(raw))
         assert node.values["time_spread_ms"] == pytest.approx(max(raw) - min(raw))

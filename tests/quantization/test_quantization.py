@@ -73,9 +73,20 @@ def test_a_layer_with_spoiled_calibration_comes_first(name, module, per_channel)
     first, second, *_ = layers = doc.quantization()
     assert first.module == module and first.local_sqnr_db < second.local_sqnr_db - 10
     assert first.clipped > 0.2 and first.range_used > 5 and module in str(layers)
+    found, *others = doc.findings
+    assert found.nodes == [first.node] and f"{first.clipped:.1%}" in found.title
+    assert found.severity != "info" and not any("spoils" in other.title for other in others)
     assert verdict.stage.name == "converted"
     assert first.node.id in {verdict.node.id, *doc["converted"][verdict.node.inputs[0]].inputs}
     assert not any("changed" in t for c in doc.changes for ts in c.problems().values() for t in ts)
+
+
+@pytest.mark.parametrize("name", ["cnn", "bert"])
+def test_a_well_calibrated_model_raises_no_alarm(name):
+    doc, _, x = quantised(name, steps=False)
+    doc.run(x)
+    assert {finding.severity for finding in doc.findings} == {"info"}
+    assert any(finding.nodes == [doc.quantization()[0].node] for finding in doc.findings)
 
 
 def test_the_figures_agree_with_torchao_and_with_the_graph_itself():
@@ -212,6 +223,9 @@ def test_noise_that_a_huge_dead_channel_hides_is_named(outlier):
     doc.run(x)
     layers = doc.quantization()
     assert ("The noise of conv2d_1 grows" in str(layers)) == outlier
+    found = doc.findings[0]
+    assert (found.severity != "info") == outlier
+    assert not outlier or (found.nodes[0].id == "conv2d_1" and "clipped" in found.title)
     assert [layer.node.id for layer in layers if "quantize" in layer.node.target] == []
 
 

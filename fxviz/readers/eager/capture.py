@@ -17,7 +17,7 @@ from ...fx.snapshot import snapshot_of
 from ...fx.sources import failure_at, read_fx
 from ...fx.state import EagerModel
 from ...model.errors import FxvizError, sentence
-from ...model.finding import Finding
+from ...model.finding import Finding, user_frame
 from ...model.graph import Graph
 from ...model.privacy import public
 from ...model.request import Request
@@ -132,7 +132,7 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
         try:
             program = _exported(model, request)
         except Exception as error:
-            cause = cause_of(error)
+            cause = cause_of(error, model)
             cause = cause._replace(
                 text=public(f"torch.export failed on {name_of(model)} with ") + cause.text
             )
@@ -176,7 +176,9 @@ def _finding_of_run(model: Any, graph: Graph, run: EagerRun, cause: Cause | None
         node = graph.find(run.failure[0])
         raised = public(f"{name_of(model)} raised ") + sentence(run.failure[1])
         where = Cause("", node.source).where
-        return failure_at(node, raised + where, public(f"It is drawn up to {node.id!r}."))
+        return failure_at(
+            node, run.failure[1], raised + where, public(f"It is drawn up to {node.id!r}.")
+        )
     text = f"{_ONE_RUN} instead."
     if names := [repr(live.name) for live in run.reads]:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
@@ -184,4 +186,9 @@ def _finding_of_run(model: Any, graph: Graph, run: EagerRun, cause: Cause | None
         text += "so other inputs may take another path."
     if cause:
         return stopped_export(graph, cause, run.reads, public(text))
-    return Finding("unchecked", "info", public(text), graph=graph) if names else None
+    nodes = [graph.find(live) for live in run.reads]
+    return (
+        Finding("unchecked", "info", public(text), graph=graph, source=user_frame(nodes))
+        if names
+        else None
+    )

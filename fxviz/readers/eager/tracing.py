@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -19,10 +19,10 @@ from ...fx.isolation import quiet_failures
 from ...fx.origins import parse_frames
 from ...fx.state import restored, traced_safely
 from ...model.errors import one_line, sentence
-from ...model.finding import Finding
+from ...model.finding import READER, Finding, first_sentence
 from ...model.graph import Graph, Node
 from ...model.parts import Frame
-from ...model.privacy import public
+from ...model.privacy import joined, public
 from ...model.progress import progress
 from ...model.request import Request
 from .places import is_users, stack_text
@@ -91,6 +91,8 @@ class Cause(NamedTuple):
     frames: list[Frame] = []
     # Whether export refuses what the model returns.
     in_results: bool = False
+    # The path of the innermost module that was running.
+    module: str = ""
 
     @property
     def where(self) -> str:
@@ -102,7 +104,9 @@ class Cause(NamedTuple):
         return f" It stopped at {os.path.basename(frame.file)}:{frame.line}{code}."
 
 
-def cause_of(error: BaseException) -> Cause:
+def cause_of(error: BaseException, model: torch.nn.Module | None = None) -> Cause:
+    paths = {} if model is None else {id(each): path for path, each in model.named_modules()}
+    module = ""
     frames: list[Frame] = []
     current: BaseException | None = error
     for _ in range(8):  # Export wraps some errors in its own.
@@ -110,37 +114,53 @@ def cause_of(error: BaseException) -> Cause:
             break
         steps = ((frame.f_code, line) for frame, line in traceback.walk_tb(current.__traceback__))
         frames = parse_frames(stack_text(step for step in steps if is_users(step[0])))
+        for frame, _ in traceback.walk_tb(current.__traceback__):
+            if frame.f_code.co_name == "forward":
+                module = paths.get(id(frame.f_locals.get("self")), module)
         current = current.__cause__ or current.__context__
     text = sentence(one_line(error))
     meaning = next((f" {words}" for phrase, words in _MEANINGS.items() if phrase in text), "")
-    return Cause(text + public(meaning), frames, "in output" in text)
+    return Cause(text + public(meaning), frames, "in output" in text, module)
 
 
 def stopped_export(
     graph: Graph, cause: Cause, reads: Mapping[Any, list[str]], instead: str
 ) -> Finding:
     """Make the finding for a failed export, on the node at its line or the nearest one before."""
-    title, label = cause.text + cause.where, "Export stopped here"
-    # Every layer runs the same line, so the op that failed by itself is the better place.
-    if any(note.severity == "error" for node in graph.walk() for note in node.notes):
-        return Finding("failure", "info", title, instead, graph=graph)
-    node = _node_at(graph, cause.frames, reads) if cause.frames else None
+    node = _node_at(graph, cause, reads) if cause.frames else None
     if node is None and cause.in_results:
         node = graph.nodes[-1]
-    nodes = [node] if node else []
-    severity: Literal["info", "error"] = "info" if cause.in_results else "error"
-    return Finding("failure", severity, title, instead, graph=graph, nodes=nodes, label=label)
+    # If the model itself fails, that is why export did, and the failing op has its own finding.
+    fails = any(each.severity == "error" for each in graph.findings.get(READER, ()))
+    title, why = first_sentence(cause.text)
+    return Finding(
+        "unchecked",
+        "info",
+        title,
+        joined(" ", filter(None, [why + cause.where if why else cause.where.strip(), instead])),
+        graph=graph,
+        nodes=[node] if node and not fails else [],
+        source=cause.frames[-1] if cause.frames else None,
+        label="Export stopped here",
+    )
 
 
-def _node_at(graph: Graph, frames: list[Frame], reads: Mapping[Any, list[str]]) -> Node | None:
+def _node_at(graph: Graph, cause: Cause, reads: Mapping[Any, list[str]]) -> Node | None:
     def at(frame: Frame, stack: Iterable[Frame]) -> bool:
         return any((each.file, each.line) == (frame.file, frame.line) for each in stack)
 
-    calls = [node for node in graph.nodes if node.op.startswith("call_")]
+    def is_inside(node: Node) -> bool:
+        return not cause.module or f"{node.module}.".startswith(f"{cause.module}.")
+
+    # Several layers may share a line, so only the module that was running counts.
+    frames = cause.frames
+    calls = [node for node in graph.nodes if node.op.startswith("call_") and is_inside(node)]
     for frame in reversed(frames):
         # `if flag:` runs no op, so look for the node whose value that line read.
         for live, traces in reads.items():
-            if any(at(frame, parse_frames(trace)) for trace in traces):
+            if any(at(frame, parse_frames(trace)) for trace in traces) and is_inside(
+                graph.find(live)
+            ):
                 return graph.find(live)
         if found := next((node for node in calls if at(frame, node.source)), None):
             return found
