@@ -140,6 +140,9 @@ class BuildListener(Listener):
         self._origins: weakref.WeakKeyDictionary[Any, _Origin] = weakref.WeakKeyDictionary()
         # The graph of each exported program as it was checked. A pass may change it in place.
         self._checked: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+        # The origin of each method of an edge program.
+        self._methods: weakref.WeakKeyDictionary[Any, dict[str, _Origin | None]]
+        self._methods = weakref.WeakKeyDictionary()
         # The edge programs that nothing has been made from, with the line that made each.
         self._edges: dict[Any, Frame | None] = {}
         self._sizes: dict[Any, set[Any]] = defaultdict(set)
@@ -172,7 +175,7 @@ class BuildListener(Listener):
             finally:
                 # Emitting has settings that matter, so an edge program waits in case it is emitted.
                 for edge, source in self._edges.items():
-                    self._check("the edge program", self._origins.get(edge), edge, source)
+                    self._check_methods("the edge program", edge, edge, source)
                 for warning in self.warnings:
                     self._keep(Check("something", None, False, False, warning))
 
@@ -229,17 +232,26 @@ class BuildListener(Listener):
 
     def _lower(self, call: Any, /, *args: Any, **kwargs: Any) -> None:
         given = _first(args, kwargs)
-        if isinstance(given, Mapping):
-            given = given.get("forward") or next(iter(given.values()))
-        origin, made = self._origin_of(given), call()
-        if origin:
-            self._origins[made] = origin._replace(weights=origin.weights or _checksums(origin))
-        self._edges.pop(given, None)
-        self._edges[made] = _line()
+        programs = given if isinstance(given, Mapping) else {"forward": given}
+        known = None if programs is given else self._methods.get(given)
+        methods = known or {name: self._lowered(each) for name, each in programs.items()}
+        made = call()
+        if known:
+            self._edges.pop(given, None)
+        self._methods[made], self._edges[made] = methods, _line()
+
+    def _lowered(self, program: Any) -> _Origin | None:
+        origin = self._origin_of(program)
+        return origin and origin._replace(weights=_checksums(origin))
 
     def _emit(self, call: Any, edge: Any, /, *_: Any, **__: Any) -> None:
         self._edges.pop(edge, None)
-        self._check("the ExecuTorch program", self._origins.get(edge), call(), _line())
+        self._check_methods("the ExecuTorch program", edge, call(), _line())
+
+    def _check_methods(self, what: str, edge: Any, built: Any, source: Frame | None) -> None:
+        for method, origin in self._methods.get(edge, {"forward": None}).items():
+            named = what if method == "forward" else f"the method {method!r} in {what}"
+            self._check(named, origin, built, source, method=method)
 
     def _origin_of(self, program: Any) -> _Origin | None:
         """Find a program's model. One that was loaded or copied stands for its model."""
@@ -272,6 +284,7 @@ class BuildListener(Listener):
         built: Any,
         source: Frame | None,
         load: Callable[[Any], Any] = lambda built: built,
+        method: str | None = None,
     ) -> None:
         from .fx.isolation import same_random_state
         from .verify.forked import forked
@@ -286,7 +299,9 @@ class BuildListener(Listener):
                 contextlib.redirect_stdout(io.StringIO()),
                 contextlib.redirect_stderr(io.StringIO()),
             ):
-                verdict = check(origin.model, load(built), origin.args, kwargs=origin.kwargs)
+                verdict = check(
+                    origin.model, load(built), origin.args, kwargs=origin.kwargs, method=method
+                )
             is_wrong = verdict.step is not None and any(
                 ruling.state in ("differs", "failed") for _, ruling in verdict.rulings
             )

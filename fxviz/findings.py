@@ -18,9 +18,24 @@ from .matching.checks import pass_findings
 from .model.contents import Contents
 from .model.errors import guarded, shortened
 from .model.finding import Finding, first_sentence, ranked
+from .model.privacy import public
 from .nir.findings import nir_findings
 from .quantization.layers import quantization_findings, quantization_headlines
 from .report import Cell, Report, Rows, counted
+
+
+def _not_checked(contents: Contents) -> Iterator[Finding]:
+    """Say how to check the numbers, if something was built and nothing has compared it."""
+    graphs = contents.graphs
+    is_built = contents.changes or any(graph.made_by for graph in graphs)
+    if is_built and not any(graph.ruling or graph.findings.get("check") for graph in graphs):
+        advice = (
+            "Run the script with `fxviz check`, start the cell with `%%fxviz --check`, or call "
+            "fxviz.check(model, built, inputs)."
+        )
+        title = "The numbers were not checked against the eager model."
+        yield Finding("unchecked", "info", public(title), "", public(advice), in_warnings=False)
+
 
 # Each is given the whole Document, and must leave its unread graphs unread.
 _ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = [
@@ -31,6 +46,7 @@ _ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = [
     quantization_findings,
     fallback_findings,
     time_findings,
+    _not_checked,
 ]
 _HEADLINES: list[Callable[[Contents], Iterable[str]]] = [
     delegation_headlines,

@@ -27,6 +27,13 @@ def traced():
     "after": "print(doc.changes[-1].rewrites(), [n.target for n in gm.graph.nodes].count('x'))",
     "crash": "%%fxviz\nPassManager([swap, explode])(traced())",
     "nothing": "%%fxviz\ntotal = sum(n for n in range(3))",
+    "compiled": """\
+def to_sine(gm, inputs):
+    next(n for n in gm.graph.nodes if n.target == "cos").target = "sin"
+    gm.recompile()
+    return gm
+wave = torch.compile(lambda x: x.cos(), backend=to_sine)""",
+    "check": "%%fxviz --check\nwave(torch.zeros(2)).tolist()",
     "usage": "%%fxviz --colour\nprint('ran')",
     "suffix": "%%fxviz -o out.png\nprint('ran')",
 }
@@ -66,6 +73,14 @@ def test_a_cell_that_fails_is_shown_and_still_fails(outputs):
     assert "explode failed with ValueError: no good" in viewer_of(outputs["crash"])["text/plain"]
     error = outputs["crash"][-1]
     assert error.output_type == "error" and "explode" in error.evalue
+
+
+def test_a_checked_cell_gives_its_verdict_and_any_other_says_how_to_get_one(outputs):
+    printed = "".join(each.get("text", "") for each in outputs["check"])
+    assert "1 check: 1 wrong." in printed
+    assert "differs from the eager model" in viewer_of(outputs["check"])["text/plain"]
+    assert outputs["check"][-1].data["text/plain"] == "[0.0, 0.0]"
+    assert "were not checked" in viewer_of(outputs["passes"])["text/plain"]
 
 
 def test_bad_input_is_named(outputs):

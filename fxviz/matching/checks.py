@@ -49,6 +49,8 @@ _DAMAGE = {
     "No stack trace": "lost the stack trace of {}",
     "No module path": "lost the module path of {}",
 }
+# The title of the note on the node at which a pass raised.
+PASS_FAILED = public("Pass failed")
 _HARMFUL = ("Shape changed", "Dtype changed", "No value")
 
 
@@ -72,7 +74,11 @@ def _failure(graph: Graph, made: MadeBy) -> Finding:
     detail = public(f"The stage {graph.name!r} is the graph as that pass got it.")
     file, _, line = made.where.rpartition(":")
     source = Frame(file, int(line), made.name, "") if line.isdecimal() else None
-    return Finding("failure", "error", title, detail, graph=graph, source=source)
+    notes = {node: n for node in graph.walk() for n in node.notes if n.title == PASS_FAILED}
+    for node, note in notes.items():
+        detail += public(f" Its node is {node.id!r}. ") + note.text
+    source = user_frame(notes) or source
+    return Finding("failure", "error", title, detail, "", graph, list(notes), source)
 
 
 def _is_upstream(made: MadeBy) -> bool:
