@@ -12,11 +12,12 @@ import math
 
 import torch
 
+from ..model.finding import user_frame
 from ..model.graph import Node
-from ..model.parts import Block, Histogram, Table
+from ..model.parts import Block, Frame, Histogram, Table
 from ..model.privacy import private, public
 from .distance import gaps, is_comparable, statistics, widened
-from .results import OutputComparison, compare
+from .results import OutputComparison, compare, values_of
 from .runner import Blame
 from .stage_run import NodeResult, StageRun
 from .tolerance import Tolerance
@@ -38,7 +39,18 @@ def blame_difference(
         return Blame((run.pair_of(result) or (result,))[0].node.id, blocks=blocks)
     if result and (wrong := _wrong_input(run, result)):
         return Blame(wrong[0].id, blocks=wrong[1])
-    return Blame(node.id, blocks=blocks)
+    source = _line_of_worst(run, comparison) if node.op == "output" else None
+    return Blame(node.id, blocks=blocks, source=source)
+
+
+def _line_of_worst(run: StageRun, comparison: OutputComparison) -> Frame | None:
+    """Give the line that makes the worst result in the reference. The stage has lost that value."""
+    reference, key = run.reference, comparison.faults_by_size[0].key
+    if not (reference and reference.output and key):
+        return None
+    wanted = values_of(reference.output).get(key)
+    makers = (id for id, value in reference.output.results if id and value is wanted)
+    return user_frame([reference.graph[id] for id in makers])
 
 
 def _wrong_input(run: StageRun, result: NodeResult) -> tuple[Node, list[Block]] | None:
