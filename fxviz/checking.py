@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from .api import compare, load
 from .document import Document
-from .model.errors import FxvizError
+from .model.contents import Contents
+from .model.errors import FxvizError, guarded
 from .verdict import Verdict
 
 if TYPE_CHECKING:  # Importing these imports torch.
@@ -129,9 +130,21 @@ def _plan_for_executorch(model: Any, built: Any, batch: Batch, method: str | Non
 
 
 def _plan_for_compile(model: Any, built: Any, batch: Batch) -> Plan | None:
-    from .compile.checking.whole import plan
+    import torch
 
-    return plan(model, built, batch, Document)
+    from .compile.checking.whole import end_for
+    from .verify.ends import Plan
+    from .verify.forked import has_process_group
+
+    if not (end := end_for(model, built, batch, Document)):
+        return None
+    # Recording the compile would slow a healthy check, so the eager call shows its verdict.
+    document = Document(Contents([]))
+    if not has_process_group():  # There another call of the model might wait for other ranks.
+        with guarded(document.warnings, "graphs"), torch.compiler.set_stance("force_eager"):
+            document = load(model, batch[0], example_kwargs=batch[1], capture="run")
+            end.record.graph = document.graphs[0]
+    return Plan(document, [end], runs_stages=False, gradients=end.gradients)
 
 
 def _plan_for_graph(model: Any, built: Any, batch: Batch) -> Plan | None:

@@ -8,6 +8,7 @@ import inspect
 import re
 import sys
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -204,13 +205,45 @@ def decomposing_backend() -> Any:
     return lookup_backend("aot_eager_decomp_partition")
 
 
-def compile_graph(module: Any, inputs: list[Any], options: dict[str, Any]) -> Any:
+def lowerings() -> dict[Any, Any]:
+    """Return Inductor's table of each op's lowering, to which users add their own."""
+    from torch._inductor import lowering
+
+    return lowering.lowerings
+
+
+def compile_graph(
+    module: Any, inputs: list[Any], options: dict[str, Any], table: dict[Any, Any]
+) -> Any:
     """Give an ATen graph to Inductor, with no pattern or custom pass to change its ops."""
+    from unittest import mock
+
     from torch import _inductor
 
     passes = (name for name in _inductor.list_options() if re.search("_custom_.*pass$", name))
     plain = dict.fromkeys(passes) | {"pattern_matcher": False, "freezing": False}
-    return _inductor.compile(module, inputs, options | plain)
+    with mock.patch.dict(lowerings(), table):
+        return _inductor.compile(module, inputs, options | plain)
+
+
+def is_random(target: Any) -> bool:
+    import torch
+
+    is_tagged = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
+    return is_tagged or str(target).startswith("prims.inductor_rand")
+
+
+@contextlib.contextmanager
+def replacing_kernels(kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
+    """Replace the CPU kernels of some ATen ops, for eager and compiled code alike."""
+    from torch.library import _scoped_library
+
+    with _scoped_library("aten", "IMPL") as library:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # It says that a kernel is replaced.
+            for name, kernel in kernels.items():
+                library.impl(name, kernel, "CPU")
+        yield
 
 
 def buffer_origins(lowering: Any) -> dict[str, Any]:

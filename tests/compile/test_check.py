@@ -185,6 +185,20 @@ def test_run_calls_what_the_backend_made():
     assert placed(rec.document.run(torch.randn(3, 4))) == ("pass", "c = x.erf()")
 
 
+@pytest.mark.parametrize("new", ["atan", "sin"])
+def test_random_ops_in_another_order_are_no_fault_and_hide_none(new):
+    def noisy(x):
+        return torch.rand_like(x) + 2 * torch.rand_like(x) + x.atan() / 100
+
+    def reordering(module, inputs):
+        first, second = module.graph.find_nodes(op="call_function", target=torch.rand_like)
+        first.prepend(second)
+        return rewriting("atan", new)(module, inputs)
+
+    verdict = fxviz.check(noisy, torch.compile(noisy, backend=reordering), (torch.randn(9),))
+    assert verdict.ok == (new == "atan"), verdict
+
+
 @slow
 def test_planted_lowerings_are_placed_at_any_scale(monkeypatch):
     """The scale is in a weight, so that all six checks share their C++ kernels."""
@@ -226,8 +240,8 @@ def test_run_finds_a_wrong_kernel_of_the_backward_pass(monkeypatch):
     def wave(x):
         return x.sin()
 
-    plant(monkeypatch, aten.cos.default, virtualized.ops.neg)
-    with fxviz.record() as rec:
+    with monkeypatch.context() as patch, fxviz.record() as rec:
+        plant(patch, aten.cos.default, virtualized.ops.neg)
         torch.compile(wave)(torch.randn(4, requires_grad=True)).sum().backward()
     verdict = rec.document.run()
     assert placed(verdict) == ("kernel", "return x.sin()")

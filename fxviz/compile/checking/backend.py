@@ -43,6 +43,30 @@ def code_of(backend: Any) -> str:
     return "Inductor's code" if name == "inductor" else f"the code of the backend {name!r}"
 
 
+def fixed_draws() -> contextlib.AbstractContextManager[None]:
+    """Make the common random ops give each element a number that depends only on its index.
+
+    A compiler may reorder these ops or give their results another layout. The same seed then puts
+    other numbers in each place, though nothing is wrong.
+    """
+
+    def shares(tensor: torch.Tensor) -> torch.Tensor:
+        steps, generator = 2**20, torch.Generator().manual_seed(0)
+        return torch.randint(1, steps, tensor.shape, generator=generator) / steps
+
+    def bernoulli(x: torch.Tensor, p: Any = 0.5, generator: Any = None) -> torch.Tensor:
+        return x.copy_(shares(x) < p)
+
+    def uniform(x: torch.Tensor, low: float = 0, high: float = 1, generator: Any = None) -> Any:
+        return x.copy_(low + (high - low) * shares(x))
+
+    def normal(x: torch.Tensor, mean: float = 0, std: float = 1, generator: Any = None) -> Any:
+        return x.copy_(mean + std * torch.special.ndtri(shares(x)))
+
+    masks = dict.fromkeys(("bernoulli_.float", "bernoulli_.Tensor"), bernoulli)
+    return compat.replacing_kernels({**masks, "uniform_": uniform, "normal_": normal})
+
+
 class CompiledEnd(End):
     """A function that runs compiled code. It is called in a fork, since it may crash or compile."""
 
@@ -73,6 +97,25 @@ class CompiledEnd(End):
 
     def draws_like(self, output: RunOutput, expected: RunOutput) -> bool:
         return Runner.draws_like(self, output, expected)
+
+    def compare_with_fixed_draws(
+        self, function: Callable[..., Any], batch: Batch, tolerance: Tolerance
+    ) -> OutputComparison | None:
+        """Compare a function with the reference where random ops cannot set the two apart."""
+
+        def work() -> OutputComparison | None:
+            assert self.reference is not None
+            with fixed_draws():
+                expected = self.reference.run(batch, None)
+                return End.compare(self, self.call(function, batch), expected, tolerance)
+
+        judged = self._judged
+        try:
+            found: OutputComparison | None = self.aside(work)
+        except Crash:
+            found = None
+        self._judged = judged
+        return found
 
     def rebuild_source(self) -> str:
         name, options = compat.backend_name(self.backend), compat.backend_options(self.backend)
@@ -137,13 +180,22 @@ class _RecordedEnd(CompiledEnd):
         except FxvizError as error:
             self.record.is_excused = True
             raise Skipped(str(error)) from None
-        self.differentiates &= bool(self.expected.output and self.expected.output.gradients)
+        eager = self.expected.output
+        self.differentiates &= bool(eager and eager.gradients)
+        self.copies_draws = bool(eager and eager.draws)
         return self.call_aside(self.function, own)
 
     def compare(self, run: Run, expected: Run, tolerance: Tolerance) -> OutputComparison | None:
         attached, self.reference = self.reference, self.eager
         try:
-            return super().compare(run, self.expected, tolerance)
+            found = super().compare(run, self.expected, tolerance)
+            mine, theirs = run.output, self.expected.output
+            if not (found and found.faults and mine and theirs and self.copies_draws):
+                return found
+            if not self.draws_like(mine, theirs):
+                return found
+            batch = self.expected.batch
+            return self.compare_with_fixed_draws(self.function, batch, tolerance) or found
         finally:
             self.reference = attached
 
@@ -202,7 +254,7 @@ class _GraphCall(torch.nn.Module):
                     self.register_buffer(name, copy_of(value))
 
     def forward(self, *tensors: torch.Tensor) -> Any:
-        return self.through(self._made().module, *tensors)
+        return self.through(self._made().module.forward, *tensors)
 
     def through(self, function: Callable[..., Any], *tensors: torch.Tensor) -> Any:
         call, inputs = self._made().call, []
@@ -312,7 +364,7 @@ class BackendEnd(_RecordedEnd):
         def compile_and_run(*inputs: Any) -> Any:
             return backend(copy_module(module), list(inputs))(*inputs)
 
-        expected = self.call(partial(self.call_graph.through, module), batch).output
+        expected = self.call(partial(self.call_graph.through, module.forward), batch).output
         actual = self.call_aside(partial(self.call_graph.through, compile_and_run), batch).output
         if not (actual and expected):
             return expected is not None

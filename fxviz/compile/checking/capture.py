@@ -6,10 +6,10 @@ same kernels, so a right value is the same to the bit, and a hash of it is enoug
 
 from __future__ import annotations
 
+import ctypes
 import linecache
 import sys
 import traceback
-import zlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ def _hashes(value: Any) -> set[Hashable]:
         plain = (each.detach() for each in tensors_in(value))
         flat = (x.resolve_conj().resolve_neg().cpu().flatten() for x in plain if is_dense(x))
         copies = (x.new_empty(x.shape).copy_(x) for x in flat if x.numel())
-        return {(x.dtype, zlib.crc32(x.view(torch.uint8).numpy().data)) for x in copies}
+        return {(x.dtype, hash(ctypes.string_at(x.data_ptr(), x.nbytes))) for x in copies}
 
 
 class _EagerOp(NamedTuple):

@@ -92,15 +92,22 @@ class _Reading:
         """Compute each buffer from the real buffers before it, and measure those that differ."""
         errors = {}
 
+        def draws(node: fx.Node) -> bool:
+            return any(compat.is_random(each.target) for each in self.fused_into(node))
+
         def compare(node: fx.Node, compute: Callable[[], Any]) -> Any:
             value = self._keep(node, compute)
-            if node in self.real and (error := gap(self.real[node], value)):
+            if node in self.real and (error := gap(self.real[node], value)) and not draws(node):
                 errors[node] = error
             is_alike = node in self.real and self.real[node].shape == value.shape
             return _in_place_of(value, self.real[node].to(value.dtype)) if is_alike else value
 
         self.run(compare)
         return errors
+
+    def fused_into(self, buffer: fx.Node) -> list[fx.Node]:
+        """List the nodes that make a buffer from the buffers before it."""
+        return ancestors([buffer], lambda n: n.op == "call_function" and n not in self.real)
 
     def effect(self, node: fx.Node, wrong: Any) -> float:
         """Measure how far the graph's results move when one node gives a wrong value."""
@@ -206,7 +213,7 @@ def _wrong_value(
         return None
     place, buffer = next(key for key, effect in effects.items() if effect >= 0.1 * largest)
     reading = readings[place]
-    fused = ancestors([buffer], lambda n: n.op == "call_function" and n not in reading.real)
+    fused = reading.fused_into(buffer)
     ops = [node for node in fused if is_op(node) and tensors_in(reading.eager[node])]
     values = reading.eager | {node: reading.real[node] for node in reading.real.keys() - {buffer}}
     kernel = reading.kernel_of(buffer)
@@ -242,7 +249,7 @@ def _probe(
     module, inputs, places = side_by_side(reading.code.module, parts, values)
     with torch.no_grad(), compat.compiling_whole(False):
         expected = interpret(module, inputs, lambda _, compute: compute())
-        actual = compat.compile_graph(module, inputs, options)(*inputs)
+        actual = compat.compile_graph(module, inputs, options, reading.code.lowerings)(*inputs)
     return [
         (number, wrong, right)
         for number, place in enumerate(places)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +19,7 @@ from ...model.privacy import public
 from ...quantization.noise import Noise
 from ...readers.eager.compat import uncompiled
 from ...recording.patching import muted
-from ...verify.ends import End, Plan
+from ...verify.ends import End
 from ...verify.results import OutputComparison
 from ...verify.run import run_stages
 from ...verify.runner import Batch, Blame, Run
@@ -27,7 +28,7 @@ from ...verify.tolerance import Tolerance
 from .. import compat
 from ..listener import TraceListener
 from ..live.backends import BackendCall, copy_module
-from .backend import BackendEnd, CompiledEnd, code_of, described
+from .backend import BackendEnd, CompiledEnd, code_of, described, fixed_draws
 
 _INFERENCE = (
     "Gradients were not compared, since the model is in eval mode and no input requires one."
@@ -39,12 +40,12 @@ _STALE = public(
 )
 
 
-def plan(
+def end_for(
     model: Any, built: Any, batch: Batch, finish: Callable[[Contents], Contents]
-) -> Plan | None:
-    """Plan the check of anything that runs compiled code. `finish` makes a Document."""
+) -> End | None:
+    """Make the end for anything that runs compiled code. `finish` makes a Document."""
     if compat.is_package(built):
-        return Plan(Contents([]), [_PackageEnd(model, built, finish)], False)
+        return _PackageEnd(model, built, finish)
     modules = _modules_of(built) if callable(built) else []
     reached = [built, *_variables_of(built), *modules, *(each.forward for each in modules)]
     backends = (compat.backend_of(each) for each in reached if compat.is_compiled(each))
@@ -53,7 +54,7 @@ def plan(
     end = _CallEnd(model, built, backend, finish)
     is_training = not modules or any(each.training for each in _modules_of(model))
     end.wants_gradients = is_training or any(each.requires_grad for each in flatten(batch)[0])
-    return Plan(Contents([]), [end], False, gradients=end.gradients)
+    return end
 
 
 def _modules_of(function: Any) -> list[torch.nn.Module]:
@@ -108,14 +109,17 @@ class _CallEnd(CompiledEnd):
 
     def compare(self, run: Run, expected: Run, tolerance: Tolerance) -> OutputComparison | None:
         found = super().compare(run, expected, tolerance)
-        if not (found and run.output and expected.output and self._is_inductor) or found.faults:
+        if not (found and run.output and expected.output and self.copies_draws):
             return found
-        if not self.copies_draws or self.draws_like(run.output, expected.output):
+        if self.draws_like(run.output, expected.output):
+            is_settled = not found.faults
+        else:  # It was compiled before, to draw its own numbers, whose spread could hide a fault.
+            is_settled = bool(found.faults) or not self._is_inductor
+        if is_settled:
             return found
-        # It was compiled before, to draw its own numbers, and their spread could hide a fault.
         with muted():
-            again = self.call_aside(partial(self._call_with, _compile_anew), run.batch)
-        return super().compare(again, expected, tolerance) or found
+            anew = partial(self._call_with, _compile_anew)
+            return self.compare_with_fixed_draws(anew, run.batch, tolerance) or found
 
     def _call_with(self, backend: Any, /, *args: Any, **kwargs: Any) -> Any:
         with torch.compiler.set_stance(force_backend=backend):
@@ -130,7 +134,9 @@ class _CallEnd(CompiledEnd):
         needs_backward = all(name.startswith("The gradient") for name in names)
         with muted():
             captured, contents = self._record(run.batch, needs_backward, bool(run.failure))
-            self.contents = contents = self._finish(contents)
+            contents = self._finish(contents)
+            if contents.graphs:
+                self.contents, self.record.graph = contents, contents.graphs[0]
             if not self.agrees(captured):
                 blame = self.blame_capture(
                     self.reference, self.compiled(), run.batch, contents.graphs
@@ -138,7 +144,7 @@ class _CallEnd(CompiledEnd):
                 return described(blame, comparison)
             for first in contents.graphs:
                 if BackendCall in first.extras and (
-                    blame := _blame(contents, first, self._judged[1])
+                    blame := _blame(contents, first, self._judged[1], self.copies_draws)
                 ):
                     return described(blame, comparison)
         return described(self.unexplained(), comparison)
@@ -151,7 +157,7 @@ class _CallEnd(CompiledEnd):
         listener, is_recording = TraceListener(False, True, None, recompiles=False), True
 
         def backend(module: fx.GraphModule, inputs: list[Any]) -> Any:
-            eager = copy_module(module)
+            eager = copy_module(module).forward
             try:
                 compiled = _compile_anew(module, inputs)
             except Exception as error:
@@ -179,13 +185,14 @@ def _raise(error: Exception, *args: Any) -> None:
     raise error
 
 
-def _blame(contents: Contents, first: Graph, tolerance: Tolerance) -> Blame | None:
+def _blame(contents: Contents, first: Graph, tolerance: Tolerance, draws: bool) -> Blame | None:
     """Run the stages of one compile and its backend's callable, and blame the first wrong one."""
     stages = [first]
     for stage in stages:
         stages += [change.after for change in stage.outgoing]
     end, selection = BackendEnd(stages), Selection([stages], [], [], {})
-    records = run_stages(contents, selection, [((), {})], tolerance, Noise, None, [end]).stages
+    with fixed_draws() if draws else contextlib.nullcontext():
+        records = run_stages(contents, selection, [((), {})], tolerance, Noise, None, [end]).stages
     if not end.record.is_bad:
         return None
     found = next(each for each in records if each.is_bad)

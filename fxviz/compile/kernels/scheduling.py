@@ -44,6 +44,7 @@ class GeneratedCode(NamedTuple):
     namespace: dict[str, Any]
     # By the name of a variable of that wrapper: the FX node whose value it holds.
     buffers: dict[str, Any]
+    lowerings: dict[Any, Any]
 
 
 @dataclass
@@ -77,8 +78,8 @@ class SchedulerWatcher:
             yield
 
     def _loaded(self, wrapper: Any, lowering: Any) -> None:
-        buffers = compat.buffer_origins(lowering)
-        self._schedule.code = GeneratedCode(lowering.module, vars(wrapper), buffers)
+        buffers, table = compat.buffer_origins(lowering), dict(compat.lowerings())
+        self._schedule.code = GeneratedCode(lowering.module, vars(wrapper), buffers, table)
 
     def _refused(self, _: None, why: Any, reason: str, *args: Any) -> None:
         self._reasons[compat.refused_pair(why)] = reason, args
