@@ -25,7 +25,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from .checking import check
+from .compile import compat
 from .document import Document
+from .findings import CHECK
 from .format.archive import Archive
 from .format.decode import decode_archive
 from .format.encode import encode
@@ -88,7 +90,7 @@ def with_checks(document: Document, checks: Sequence[Check]) -> Document:
     graphs, changes = list(document.graphs), list(document.changes)
     outline, findings = list(document.outline), []
     for number, each in enumerate(checks, 1):
-        name = f"check {number}"
+        name = f"{CHECK} {number}"
         shown = Contents([])
         if each.archive:
             shown = decode_archive(Archive.from_bytes(each.archive, "The verdict"))
@@ -101,7 +103,7 @@ def with_checks(document: Document, checks: Sequence[Check]) -> Document:
         if not any(finding.severity == "error" for finding in shown.findings):
             findings.append(_finding(each))
     if graphs:
-        graphs[0].findings["check"] = findings
+        graphs[0].findings[CHECK] = findings
     return Document(Contents(graphs, changes, document.warnings, outline))
 
 
@@ -225,10 +227,8 @@ class BuildListener(Listener):
             self._check("the quantisation", origin, made, _line())
 
     def _package(self, call: Any, /, *args: Any, **kwargs: Any) -> None:
-        from .compile.calls import load_package
-
         origin, path = self._origin_of(_first(args, kwargs)), call()
-        self._check("the AOTInductor package", origin, path, _line(), load_package)
+        self._check("the AOTInductor package", origin, path, _line(), compat.load_package)
 
     def _lower(self, call: Any, /, *args: Any, **kwargs: Any) -> None:
         given = _first(args, kwargs)
@@ -262,20 +262,28 @@ class BuildListener(Listener):
 
     def _compiled_call(self, *_: Any) -> None:
         """Check a compiled function just before a call for which it is likely to compile."""
-        from .compile.calls import compiled_call
+        import torch
 
-        found = None if self._is_busy else compiled_call(_caller())
-        if found is None:
+        frame = _caller()
+        call = None if self._is_busy else compat.starting_call(frame)
+        caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
+        if call is None or (_INTERNAL.match(caller) and not _CALLS_MODULES.match(caller)):
             return
-        module = found.caller.f_globals.get("__name__", "")
-        if _INTERNAL.match(module) and not _CALLS_MODULES.match(module):
+        function = call.function
+        # It is a module, a module's `__call__` or other method, or a function that takes one.
+        holders = (function, getattr(function, "__self__", None), *call.args[:1])
+        owner = next((each for each in holders if isinstance(each, torch.nn.Module)), None)
+        kind, sizes = _signature(owner, call.args, call.kwargs)
+        known = self._sizes[call.compile, id(owner), getattr(function, "__code__", None), kind]
+        if sizes in known or len(known) >= (_STATIC_SIZES if compat.is_static(call) else _SIZES):
             return
-        kind, sizes = _signature(found.owner, found.args, found.kwargs)
-        known = self._sizes[found.key, kind]
-        if sizes not in known and len(known) < (_STATIC_SIZES if found.is_static else _SIZES):
-            known.add(sizes)
-            origin = _Origin(found.name, found.model, found.args, found.kwargs)
-            self._check("the compile", origin, found, _line(), lambda call: call.built())
+        known.add(sizes)
+        name = getattr(function, "__name__", type(function).__name__)
+        if owner is not None and name.endswith("_call_impl"):
+            function, name = owner, type(owner).__name__
+        origin = _Origin(name, function, call.args, call.kwargs)
+        # The same settings and the same code share their compiles with the script's call.
+        self._check("the compile", origin, call.function, _line(), call.compile)
 
     def _check(
         self,

@@ -23,12 +23,15 @@ from .nir.findings import nir_findings
 from .quantization.layers import quantization_findings, quantization_headlines
 from .report import Cell, Report, Rows, counted
 
+# The author of the findings of `fxviz check`, and the first word in the path of its own stages.
+CHECK = "check"
+
 
 def _not_checked(contents: Contents) -> Iterator[Finding]:
     """Say how to check the numbers, if something was built and nothing has compared it."""
     graphs = contents.graphs
     is_built = contents.changes or any(graph.made_by for graph in graphs)
-    if is_built and not any(graph.ruling or graph.findings.get("check") for graph in graphs):
+    if is_built and not any(graph.ruling or graph.findings.get(CHECK) for graph in graphs):
         advice = (
             "Run the script with `fxviz check`, start the cell with `%%fxviz --check`, or call "
             "fxviz.check(model, built, inputs)."
@@ -111,8 +114,13 @@ def findings_of(contents: Contents, kept: list[Finding]) -> Findings:
     found = kept[:]
     for analysis in _ANALYSES:
         with guarded(contents.warnings, "findings"):
-            found += analysis(contents)
+            # The stages of a check repeat those of the script, and so would their findings.
+            found += (each for each in analysis(contents) if not _is_of_check(each))
     return Findings(ranked([*found, *_other_warnings(contents.warnings, found)]))
+
+
+def _is_of_check(finding: Finding) -> bool:
+    return finding.graph is not None and "".join(finding.graph.path).startswith(f"{CHECK} ")
 
 
 def headlines_of(contents: Contents) -> list[str]:

@@ -158,6 +158,27 @@ def wrapper_calls() -> list[WrapperCall]:
     return calls
 
 
+def starting_call(frame: FrameType) -> WrapperCall | None:
+    """Read the frame that makes `patched.COMPILED_CALL`. Give None inside another compiled call."""
+    if frame.f_code.co_name != "compile_wrapper" or sys.modules["torch"].compiler.is_compiling():
+        return None
+    names = frame.f_locals
+    if names["prior"] is not None or not callable(names["callback"]) or names["self"].export:
+        return None
+    return wrapper_calls()[0]
+
+
+def is_static(call: WrapperCall) -> bool:
+    """Return whether it was compiled with `dynamic=False`."""
+    return vars(call.compile)["_dynamic"] is False
+
+
+def load_package(path: Any) -> Any:
+    from torch._inductor import aoti_load_package
+
+    return aoti_load_package(path)
+
+
 def is_compiled(thing: Any) -> bool:
     """Return whether `torch.compile` made this, or it is a module whose `compile` was called."""
     names = ("_torchdynamo_orig_callable", "_compiled_call_impl")

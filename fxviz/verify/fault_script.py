@@ -16,6 +16,7 @@ import torch
 from ..fx.effects import plan
 from ..model.graph import Node
 from . import spelling
+from .lossy import RUINED_DB
 from .reproducer import Function, Piece, RealValues, Script
 
 RAISES = "The first run gave a result, and the second raised."
@@ -53,9 +54,9 @@ _ROUNDING = """\
     share = torch.finfo(old.dtype).eps ** (2 / 3) if old.is_floating_point() else 0
     scale = old.nan_to_num(0, 0, 0).abs().max().item() if share and old.numel() else 0
     torch.testing.assert_close(new, old, rtol=0, atol=share * scale, equal_nan=True)"""
-_NOISE = """\
+_NOISE = f"""\
     sqnr = 20 * torch.log10(old.double().norm() / (new.double() - old.double()).norm())
-    assert new.equal(old) or sqnr >= 15, f"The SQNR is {sqnr:.1f} dB.\""""
+    assert new.equal(old) or sqnr >= {RUINED_DB}, f"The SQNR is {{sqnr:.1f}} dB.\""""
 # A crash would end the script before its assertion, so the script runs itself as a child.
 _IN_CHILD = """
 if sys.argv[1:] != ["child"]:

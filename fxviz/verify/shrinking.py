@@ -28,6 +28,7 @@ from ..fx.nesting import cloned
 from ..fx.snapshot import snapshot_of
 from ..matching.side import is_call
 from ..model.errors import FxvizError
+from ..model.finding import is_library
 from ..model.graph import Graph, Node
 from ..model.parts import Frame
 from ..model.request import Request
@@ -89,6 +90,8 @@ class Fault(NamedTuple):
     model: Any
     build: Build | None
     batch: Batch
+    # The inputs of the blamed stage. One that was not run on the batch has its own, recorded ones.
+    stage_batch: Batch
 
 
 def fault_of(
@@ -105,7 +108,9 @@ def fault_of(
     code = _EXPORTS.get(step or "") if is_exported else None
     code = next(filter(None, ends), None) or code or (_CAPTURE if step == "capture" else None)
     build = Build(code, "gradient" in verdict.text) if code else None
-    return Fault(step, node, source, verdict.state == "failed", model, build, wrong.batch)
+    was_run = any(each.record.graph is graph and not each.record.is_end for each in runners)
+    batches = wrong.batch, wrong.batch if was_run else ((), {})
+    return Fault(step, node, source, verdict.state == "failed", model, build, *batches)
 
 
 def write_reproducer(fault: Fault, path: Any) -> None:
@@ -114,7 +119,10 @@ def write_reproducer(fault: Fault, path: Any) -> None:
     sources += [fault.source.file] if fault.source else []
     check_writable(path, sources)
     ways = [_from_ops, _from_rewrite, _from_python]
-    if fault.step == "capture":
+    made_by = fault.node.graph.root.made_by if fault.node else None
+    if fault.step == "pass" and made_by and made_by.where and not is_library(made_by.where):
+        ways = [_from_rewrite]  # A new process does not have the user's pass.
+    elif fault.step == "capture":
         ways = [_from_python, _from_ops]
     elif fault.step == "quantization":
         ways = [_from_rewrite]
@@ -200,7 +208,7 @@ def _from_rewrite(fault: Fault, worker: _Worker) -> Candidate | None:
     """Shrink the blamed stage's own ops, beside those that they replaced."""
     if not fault.node or not (graph := fault.node.graph.root).incoming:
         return None
-    real = RealValues(fault.batch)
+    real = RealValues(fault.stage_batch)
 
     def write(ids: Sequence[str]) -> Candidate:
         return rewrite_script(*_sides(graph, ids), real, fault.step == "quantization")
