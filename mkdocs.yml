@@ -70,7 +70,7 @@ nav:
       - executorch.md
       - fallbacks.md
       - torch-compile.md
-      - Ranks and runs: ranks.md
+      - ranks.md
       - kernels.md
       - nir.md
       - files.md

@@ -19,7 +19,7 @@ PACKAGE = ROOT / "fxviz"
 # Imports point down this list. Those in one string may import each other, but never in a circle.
 LAYERS = [
     "__init__ __main__ api builds checking document findings graph verdict explanation plugins "
-    "registry magic cli server",
+    "registry magic gate cli server",
     "views",
     "executorch compile nir",
     "delegation quantization patterns cost",

@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import asdict
 
 from ..api import compare, load
-from ..delegation.gate import WORDS, checked_words, difference
+from ..gate import WORDS, checked_words, difference
 from ..model.contents import unique_name
 from ..model.errors import FxvizError
 from ..report import as_json

@@ -10,5 +10,5 @@ live lowering and for a saved file alike.
 
 `report` counts the ops and ranks the fixes. `fixes` finds the user's op behind each fallback, and
 predicts the partitions that would be left if the backend took it. `summary` puts these figures in
-the Summary tab, and `gate` compares two lowerings for `fxviz diff --fail-on`.
+the Summary tab.
 """

@@ -9,6 +9,7 @@ from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import FxvizError, guarded
 from ..model.graph import Graph
+from ..model.outline import compile_id
 from ..model.privacy import public
 from .ancestry import ancestors
 from .checks import flag_problems
@@ -90,6 +91,10 @@ class Pipeline(Contents):
             earlier = [old for old in self.latest if old.path == graph.path]
             # Two ranks' logs differ in the first part of each path.
             earlier = earlier or [old for old in self.latest if old.path[-1:] == graph.path[-1:]]
+            if not earlier and stage.outline and graph.path:
+                # After a graph break, a compile's graphs are those of its second attempt.
+                own = compile_id(graph.path)
+                earlier = [old for old in self.latest if old.path and compile_id(old.path) == own]
             if not earlier and len(self.latest) == len(firsts) == 1:
                 earlier = self.latest
             elif len(self.latest) + len(firsts) > 2 and not closest_by_ancestry(graph, earlier):

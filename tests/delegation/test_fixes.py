@@ -12,7 +12,7 @@ from torch import nn
 from torch.export import Dim, export
 
 import fxviz
-from fxviz.delegation.gate import difference
+from fxviz.gate import difference
 
 
 def exported(function, **options):

@@ -117,7 +117,7 @@ def test_each_of_qualcomms_figures_has_its_own_unit(closed):
 
 
 def test_a_delegate_that_cannot_be_opened_has_no_share(closed):
-    from fxviz.delegation.gate import difference
+    from fxviz.gate import difference
 
     doc = fxviz.load(closed)
     assert "an unknown number of ops delegated" in str(doc.delegation())

@@ -26,8 +26,8 @@ from torch import fx
 from trace_logs import logged_to
 
 import fxviz
-from fxviz.delegation.gate import difference
 from fxviz.format import wire
+from fxviz.gate import difference
 from fxviz.model.parts import Code, Table
 from fxviz.model.privacy import LEFT_OUT, Public, Sentences, public, public_part
 from fxviz.plugins import GraphBuilder

@@ -1,0 +1,12 @@
+"""Says what differs between two files, and which of `--fail-on`'s words got worse.
+
+    found = difference(old, new, changes, checked_words(["fallbacks,breaks"]))
+    print(found.report().text(), found.failed)
+
+`lowerings` compares methods, `traces` compiles, and `verdicts` what a run found. A word that the
+files cannot answer is an error, so that a gate never passes because it could not look.
+"""
+
+from .comparison import WORDS, Difference, checked_words, difference
+
+__all__ = ["WORDS", "Difference", "checked_words", "difference"]
