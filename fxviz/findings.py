@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .compile.findings import compile_findings, compile_headlines
-from .compile.ranks import rank_findings
+from .compile.ranks.findings import rank_findings
 from .cost.times import time_findings
 from .delegation.findings import delegation_headlines, fallback_findings
 from .matching.checks import pass_findings

@@ -19,15 +19,8 @@ from msgspec.structs import replace
 from ..model.contents import Contents, unique_name
 from ..model.outline import CompileSummary, Event, Section
 from ..model.privacy import public
-from ..recording.patched import Target
+from ..recording.patched import RUN_RANK, START_RANK
 from ..recording.patching import ImportHook
-
-START_RANK = Target(
-    "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler",
-    "SubprocessHandler",
-    "_popen",
-)
-RUN_RANK = Target("torch.multiprocessing.spawn", "", "_wrap")
 
 _RANK = re.compile(r"rank \d+")
 _LAUNCHER: list[ExitStack] = []

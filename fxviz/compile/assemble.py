@@ -25,7 +25,7 @@ from .kernels.placing import add_kernels
 from .links import link_piece, link_stages, node_pairs
 from .memory import add_live_bytes, add_saved, mark_recomputed, recomputed
 from .modules import infer_modules
-from .ranks import digests
+from .ranks.groups import digests
 from .reasons.summary import failure_warnings, summarize
 from .records import PARTIAL
 from .stages import CompileStage, arrange

@@ -180,3 +180,10 @@ QUALCOMM_INFO, QUALCOMM_WARNING, QUALCOMM_CHECK = _rows(
     "logger.warning",
     "QnnOperatorSupport.is_node_supported",
 )
+
+# Where torchrun and `mp.spawn` start a rank. Only `fxviz run` and `fxviz check` patch these.
+START_RANK = _row(
+    "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler",
+    "SubprocessHandler._popen",
+)
+RUN_RANK = _row("torch.multiprocessing.spawn", "_wrap")
