@@ -31,6 +31,7 @@ from .findings import CHECK
 from .format.archive import Archive
 from .format.decode import decode_archive
 from .format.encode import encode
+from .graph import for_users
 from .model.contents import Contents, unique_name
 from .model.errors import FxvizError, one_line, sentence
 from .model.finding import Finding
@@ -97,7 +98,7 @@ def with_checks(document: Document, checks: Sequence[Check]) -> Document:
         for graph in shown.graphs:
             graph.name = unique_name(f"{name}: {graph.name}", (g.name for g in graphs))
             graph.path = (" ".join([name, *graph.path]),)
-            graphs.append(graph)
+            graphs.append(for_users(graph))
         changes += shown.changes
         outline += [Section(path, each.what) for path in {g.path: 0 for g in shown.graphs}]
         if not any(finding.severity == "error" for finding in shown.findings):

@@ -252,7 +252,7 @@ class RealValues:
             return value
 
         with contextlib.suppress(NodeFailure):  # The failing node may be what a report is about.
-            runnable(graph).run(graph, *self._call, keep)
+            runnable(graph).run(graph, self._call[0], self._call[1], keep)
         return values
 
 

@@ -188,7 +188,8 @@ def _from_ops(fault: Fault, worker: _Worker) -> Candidate | None:
     """Shrink the ops that the eager model runs, which no tracer or decomposition has touched."""
     if fault.model is None or not (build := fault.build):
         return None
-    graph = capture(fault.model, Request(*cloned(fault.batch), capture="run"))
+    args, kwargs = cloned(fault.batch)
+    graph = capture(fault.model, Request(args, kwargs, capture="run"))
     real, ops = RealValues(fault.batch), _repeatable(graph)
 
     def write(ids: Sequence[str], is_random: bool = False) -> Candidate:
