@@ -37,7 +37,9 @@ class AssignsBuffer(Exception):
     """The model assigns to a buffer, which `symbolic_trace` cannot record."""
 
 
-def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
+def export(
+    model: torch.nn.Module, request: Request, strict: bool = False
+) -> torch.export.ExportedProgram:
     """Export a model and leave it unchanged. Errors from `torch.export` pass through."""
     import_compiler()  # Keep the import time out of the progress line.
 
@@ -49,7 +51,9 @@ def export(model: torch.nn.Module, request: Request) -> torch.export.ExportedPro
         for tensor in state.loose:
             state.backups.save(tensor)
         state.keep((args, kwargs))
-        return torch.export.export(model, args, kwargs, dynamic_shapes=request.dynamic_shapes)
+        return torch.export.export(
+            model, args, kwargs, dynamic_shapes=request.dynamic_shapes, strict=strict
+        )
 
 
 def trace_symbolically(model: Any) -> fx.GraphModule:
