@@ -113,7 +113,7 @@ def test_a_run_takes_new_inputs_and_leaves_the_model_alone(net):
     state = {name: value.clone() for name, value in model.state_dict().items()}
     verdict = doc.run(torch.randn(9, 8))
     assert verdict.ok, verdict
-    assert [ruling.state for _, ruling in verdict.rulings] == ["reference", *["agrees"] * 3]
+    assert [ruling.state for _, ruling in verdict.rulings] == ["reference", *["agrees"] * 5]
     torch.testing.assert_close(dict(model.state_dict()), state)
     with pytest.raises(fxviz.FxvizError, match="f64"):
         doc.run(torch.randn(4, 8, dtype=torch.float64))

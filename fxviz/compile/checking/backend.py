@@ -31,6 +31,7 @@ from .. import compat
 from ..kernels.scheduling import Schedule
 from ..live.backends import BackendCall, copy_module
 from ..live.inputs import size_of
+from ..live.running import is_freed
 from . import capture, kernels
 from .graphs import beginning, gap, is_op, largest_gap
 
@@ -155,7 +156,8 @@ def described(blame: Blame, comparison: OutputComparison | None) -> Blame:
 
 def ends_of(stages: Sequence[Graph]) -> list[End]:
     """Make the ends of a recorded compile, or none for any other stages."""
-    if BackendCall not in stages[0].extras:
+    made: BackendCall | None = stages[0].extras.get(BackendCall)
+    if made is None or any(is_freed(each.value) for each in made.call.given.values()):
         return []
     # The user's function might wait for the other ranks.
     return [*([] if has_process_group() else [_CaptureEnd(stages[0])]), BackendEnd(stages)]
@@ -178,7 +180,8 @@ class _RecordedEnd(CompiledEnd):
             own = self.inputs(batch)
             self.expected = self.eager.run(own, None)
         except FxvizError as error:
-            self.record.is_excused = True
+            # The stages can do without the user's function, which may no longer take the inputs.
+            self.record.is_excused = self.record.step == "capture"
             raise Skipped(str(error)) from None
         eager = self.expected.output
         self.differentiates &= bool(eager and eager.gradients)

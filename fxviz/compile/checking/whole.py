@@ -52,6 +52,8 @@ def end_for(
     if (backend := next((each for each in backends if each is not None), None)) is None:
         return None
     end = _CallEnd(model, built, backend, finish)
+    if any(each is model for each in modules):  # A wrapper such as DDP would rename its state.
+        end.owner = model
     is_training = not modules or any(each.training for each in _modules_of(model))
     end.wants_gradients = is_training or any(each.requires_grad for each in flatten(batch)[0])
     return end

@@ -96,7 +96,7 @@ class CompiledSnapshot(RunnableSnapshot):
         wiring = self.wiring
         if wiring.obstacle:
             raise FxvizError(wiring.obstacle)
-        if any(map(_is_freed, (*tensors, *self.attributes.values()))):
+        if any(map(is_freed, (*tensors, *self.attributes.values()))):
             raise FxvizError("The memory of a tensor that it reads has been freed since.")
         with ExitStack() as stack:
             # AOTAutograd writes the casts out as ops.
@@ -206,7 +206,7 @@ def _holds_numbers(live: Any) -> bool:
     return not has_value or isinstance(traced_value(live.meta), kinds)
 
 
-def _is_freed(value: Any) -> bool:
+def is_freed(value: Any) -> bool:
     """Tell whether a tensor's memory was freed, as in sharded training. Reading it would crash."""
     is_plain = type(value) is torch.Tensor and value.layout is torch.strided and not value.is_nested
     return is_plain and value.numel() > 0 and value.untyped_storage().nbytes() == 0
