@@ -93,7 +93,7 @@ def infer_rest(matching: Matching, change: Change, by_line: bool = True) -> list
 
 
 def _retyped(link: Link, change: Change) -> Link:
-    """Mark a link as "replaced" if its target changed, as from `torch.relu` to `aten.relu`."""
+    """Mark a link as "replaced" if its op changed, as from `torch.softmax` to `aten._softmax`."""
     if (
         link.kind == "modified"
         and change.before[link.before[0]].target != change.after[link.after[0]].target

@@ -111,7 +111,7 @@ def difference(
     if len(olds) == len(news) == 1:
         olds = dict(zip(news, olds.values(), strict=True))
     methods = [_method(name, olds.get(name), news.get(name)) for name in {**news, **olds}]
-    texts = [str(change) for change in changes if set(change.counts()) - {"kept"}]
+    texts = [str(change) for change in changes if _differs(change)]
     texts += [
         f"{m.name}: only in the {'old' if m.old else 'new'} file"
         for m in methods
@@ -119,6 +119,18 @@ def difference(
     ]
     failed = [w for w in fail_on if (bool(texts) if w == "changes" else _got_worse(w, methods))]
     return LoweringDifference(methods, texts, failed)
+
+
+def _differs(change: Change) -> bool:
+    """Return whether an op changed, or the border of a partition moved."""
+    for link in change.links:
+        if link.kind == "wiring":
+            graph, ids = (change.after, link.after) if link.after else (change.before, link.before)
+            if graph.by_id[ids[0]].graph.kind == "partition":
+                return True
+        elif link.kind != "kept":
+            return True
+    return False
 
 
 def _last_stages(contents: Contents) -> dict[str, Graph]:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from ..matching.linking import match
+from ..matching.respelling import settle
+from ..matching.side import Side
 from ..model.change import Change, Evidence, Link, LinkKind
 from ..model.contents import Contents, unique_name
 from ..model.errors import FxvizError, LimitError, one_line
@@ -38,7 +40,7 @@ def link_origins(before: Graph, after: Graph, parents: dict[str, list[str]]) -> 
         else:
             whole = [[part for node in side for part in _parts(node)] for side in (old, new)]
             links.append(_link(whole[0], whole[1], "from_node"))
-    return Change(before, after, links)
+    return Change(before, after, settle(Side(before), Side(after), links))
 
 
 def _groups(before: Graph, after: Graph, parents: dict[str, list[str]]) -> list[_Group]:

@@ -16,6 +16,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError, guarded
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
+from ..model.title import title_of
 from . import wire
 from .archive import Archive, Chunks, raw_json
 
@@ -57,6 +58,7 @@ def encode(
             changes.append(wire.ChangeEntry(before, after, counts, key))
     outline = chunks.put(wire.Outline(contents.outline)) if contents.outline else None
     manifest = wire.Manifest(wire.FORMAT, entries, changes, warnings, outline)
+    manifest.title = title_of(contents.graphs)
     with guarded(warnings, "differences between recompiles"):
         manifest.differences += _differences(contents, entries, chunks)
     with guarded(warnings, "findings"):

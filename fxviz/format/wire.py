@@ -257,6 +257,8 @@ class Manifest(Struct):
     findings: Public[list[FindingEntry] | None] = None
     # The few figures that stand under the findings, such as "64.0% of 120 ops are delegated".
     headlines: Sentences[list[str]] = []
+    # The model's class or file, with its parameters.
+    title: Sentences[str] = ""
 
 
 class Header(Struct):

@@ -12,6 +12,7 @@ from ..model.graph import Graph, Node
 from ..model.released import Releaser
 from ..ops.formulas import KnownCosts
 from .bodies import fetch, has_graph, wraps_program
+from .compat import outside_modes
 from .inputs import Signature
 from .nesting import Convention
 from .targets import is_observer, schema_of
@@ -141,6 +142,13 @@ class FxSnapshot:
 
     def called_module(self, id: str) -> Any:
         return self.attributes.get(id)
+
+    @outside_modes()
+    def scalar(self, id: str) -> Any:
+        real = (
+            each.tensor for each in self.weights.get(id, ()) if each.is_real and not each.former
+        )
+        return next((tensor.item() for tensor in real if tensor.shape == ()), None)
 
     def is_of(self, source: Any) -> bool:
         return any(level.source is getattr(source, "graph", None) for level in self.levels.values())

@@ -56,7 +56,7 @@ def match_part(whole: Graph, part: Graph) -> Change:
     links = [
         Link("kept", (found,), (id,), "structure")
         if (found := old.pop(key(node), None))
-        else Link("added", (), (id,), "structure")
+        else Link("added" if is_call(node) else "wiring", (), (id,), "structure")
         for id, node in part.by_id.items()
     ]
     taken = {id for link in links for id in link.before}
@@ -102,7 +102,9 @@ def compose(first: StageLinks, second: StageLinks) -> Change:
             kind = kind if kinds <= {"kept", "modified"} else "replaced"
             result.append(Link(kind, tuple(before), tuple(after), evidence))
         else:
-            kind = "elsewhere" if "elsewhere" in kinds else "removed"
+            is_wiring = kinds <= {"kept", "wiring"}
+            kind = "wiring" if is_wiring else "elsewhere" if "elsewhere" in kinds else "removed"
             result += [Link(kind, (id,), (), evidence) for id in before]
-            result += [Link("added", (), (id,), evidence) for id in after]
+            kind = "wiring" if is_wiring else "added"
+            result += [Link(kind, (), (id,), evidence) for id in after]
     return Change(first.before, second.after, result)

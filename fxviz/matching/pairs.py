@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from ..model.change import Evidence, Link, LinkKind
+from .respelling import settle
 from .side import Side
 
 # A link is only as sure as its weakest part.
@@ -121,6 +122,10 @@ class Matching:
     def _calls_differ(self, b: int, a: int) -> bool:
         old, new = self.before.nodes[b], self.after.nodes[a]
         if old.op in ("placeholder", "get_attr"):
+            dtypes = {value.dtype for node in (old, new) for value in node.outputs[:1]}
+            numbers = {repr(self.before.scalar(old)), repr(self.after.scalar(new))}
+            if len(dtypes - {None}) > 1 or len(numbers - {"None"}) > 1:
+                return True
             return old.live is new.live and old.live is not None and old.target != new.target
         if (old.op, old.target) != (new.op, new.target):
             return True
@@ -158,4 +163,4 @@ class Matching:
         gone, fresh = self.unmatched()
         links += [Link("removed", (old[b].id,), (), otherwise) for b in gone]
         links += [Link("added", (), (new[a].id,), otherwise) for a in fresh]
-        return links
+        return settle(self.before, self.after, links)

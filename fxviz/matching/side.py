@@ -45,7 +45,8 @@ class Side:
                 return results[ref.output]
         return None
 
-    def _resolve(self, ref: Ref) -> Ref:
+    def resolve(self, ref: Ref) -> Ref:
+        """Follow a reference through partition borders, to the node that computes its value."""
         for _ in self.nodes:  # Bounded, since a broken pass can leave a cycle.
             inner = self.carried.get(ref.node) or self._result(ref)
             if inner is None:
@@ -56,7 +57,7 @@ class Side:
     def maker(self, id: str) -> str:
         """Return the id of the node that computes a value, looking through partition borders."""
         ref = self.carried.get(id)
-        return self._resolve(ref).node if ref else id
+        return self.resolve(ref).node if ref else id
 
     def is_border(self, index: int) -> bool:
         """Return whether a node exists only because a partition does."""
@@ -69,7 +70,7 @@ class Side:
         """List what a node reads, looking through partition borders."""
         positions, refs = self.graph.positions, self.nodes[index].refs
         if len(self.nodes) > len(self.graph.nodes) and not self.is_border(index):
-            refs = [(arg, self._resolve(ref)) for arg, ref in refs]
+            refs = [(arg, self.resolve(ref)) for arg, ref in refs]
         return [Input(arg, positions[r.node], r.output) for arg, r in refs if r.node in positions]
 
     @cached_property
@@ -125,6 +126,11 @@ class Side:
         snapshot = self.graph.snapshot
         return snapshot.checksums(self.nodes[index].id) if snapshot else []
 
+    def scalar(self, node: Node) -> Any:
+        """Read the one number in a lifted constant. It is None for other nodes, and in a file."""
+        snapshot = self.graph.snapshot
+        return snapshot.scalar(node.id) if snapshot and is_lifted(node) else None
+
     def live_graph(self, index: int) -> Any:
         return getattr(self.nodes[index].live, "graph", None)
 
@@ -144,6 +150,12 @@ def _naming_differs(*graphs: Graph) -> bool:
 
 def is_call(node: Node) -> bool:
     return node.op not in ("placeholder", "get_attr", "output")
+
+
+def is_lifted(node: Node) -> bool:
+    """Return whether a node is a tensor that torch or ExecuTorch made of a literal."""
+    names = ("_lifted_tensor_constant", "lifted_tensor", "_tensor_constant")
+    return node.look.form == "weight" and node.look.label.startswith(names)
 
 
 def _plain(value: Any) -> Any:

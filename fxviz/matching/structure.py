@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..model.graph import Node
+from ..ops.builder import FROZEN
 from .pairs import Matching
 from .side import Side, is_call, runs_in_place
 
@@ -59,7 +60,11 @@ def _pair_weights(matching: Matching, gone: list[int], fresh: list[int]) -> None
     def key(side: Side, index: int) -> Hashable:
         node = side.nodes[index]
         shape = node.outputs[0].shape if node.outputs else None
-        return (node.module, node.look.label, shape) if node.look.form == "weight" else None
+        if node.look.form != "weight":
+            return None
+        # A quantised weight has the name of the float one, though it is another tensor.
+        frozen = FROZEN.search(node.target)
+        return (frozen[0], shape) if frozen else (node.module, node.look.label, shape)
 
     new = matching.after.nodes
     for bs, as_ in matching.by_key(gone, fresh, key):

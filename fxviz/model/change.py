@@ -9,13 +9,13 @@ from functools import cached_property
 from .graph import Evidence, Graph, Link, LinkKind, Node, StageLinks, links_of
 from .order import flow_positions, in_flow
 from .privacy import printable
+from .sentences import OPS, sentence_of
 
 __all__ = ["CHANGED", "UNCHECKED", "Change", "Evidence", "Link", "LinkKind", "follow", "ops_among"]
 
 # The kinds of link that count as a change to the later graph.
 CHANGED: tuple[LinkKind, ...] = ("modified", "replaced", "added", "removed")
 
-_OPS = ("op", "quantize", "dequantize")
 # The title of the note on a node that could not be compared with its counterpart.
 UNCHECKED = "Unchecked"
 _MOST_LINES = 30
@@ -134,7 +134,8 @@ class Change:
         """Count how often each kind of rewrite happened.
 
         Returns:
-            The number of links with each text, the commonest first. Kept nodes are left out.
+            The number of links with each text, the commonest first. Kept nodes and wiring are
+            left out.
 
         Example:
             ```python
@@ -150,15 +151,17 @@ class Change:
             link: One of `links`.
 
         Returns:
-            Its key in `rewrites()`, such as `"mul, add -> addcmul"`. A kept link has no text.
+            Its key in `rewrites()`, such as `"mul, add -> addcmul"`. Kept nodes and wiring have
+            no text.
 
         Example:
             ```python
             change.describe(change.by_after["addcmul"])
             ```
         """
-        if link.kind == "kept":
+        if link.kind in ("kept", "wiring"):
             return ""
+        # Files of early releases count borders and `.out` forms as changes.
         if link.kind in ("added", "removed"):
             graph, ids = (self.after, link.after) if link.after else (self.before, link.before)
             if _is_border(graph.by_id[ids[0]]):
@@ -173,6 +176,23 @@ class Change:
         if link.kind == "replaced" or (before and after and before != after):
             return f"{before} -> {after}"
         return f"{link.kind} {before or after}"
+
+    def sentence(self, link: Link) -> str:
+        """Say what a rewrite made of what, with both sides whole. The page has the same rule.
+
+        Args:
+            link: One of `links`.
+
+        Returns:
+            A sentence such as `"a - b became a + (-b)"`, or the ops of each side of a long rewrite.
+            It is empty for a link that is kept, has no op on one side, or reads the same on both.
+
+        Example:
+            ```python
+            change.sentence(change.by_after["neg"])
+            ```
+        """
+        return sentence_of(self, link)
 
     def problems(self) -> dict[str, list[str]]:
         """List what is wrong with nodes of the later graph. `is:problem` finds the same nodes.
@@ -199,7 +219,8 @@ class Change:
                 rewrites = f"{links[kind]} rewrite{'s' * (links[kind] > 1)}"
                 aside = f" nodes (from {rewrites})" if nodes[kind] != links[kind] else ""
                 changed.append(f"{nodes[kind]} {kind}{aside}")
-        head = f"{self.before.name} -> {self.after.name}: {', '.join(changed) or 'no change'}"
+        nothing = "no change to any op" if "wiring" in links else "no change"
+        head = f"{self.before.name} -> {self.after.name}: {', '.join(changed) or nothing}"
         lines = [f"{text} (x{count})" for text, count in self.rewrites().items()]
         if len(lines) > _MOST_LINES:
             lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more kinds"]
@@ -239,7 +260,7 @@ def _changes_to(graph: Graph) -> list[StageLinks]:
 def ops_among(graph: Graph, ids: Iterable[str]) -> list[Node]:
     """Pick the ops among some nodes. If none is an op, return all the nodes."""
     nodes = [graph.by_id[id] for id in ids]
-    return [node for node in nodes if node.look.form in _OPS] or nodes
+    return [node for node in nodes if node.look.form in OPS] or nodes
 
 
 def _is_out_form(olds: list[Node], news: list[Node]) -> bool:

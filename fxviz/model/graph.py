@@ -35,7 +35,7 @@ from .snapshot import Snapshot
 if TYPE_CHECKING:
     import torch
 
-LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere"]
+LinkKind = Literal["kept", "modified", "replaced", "added", "removed", "elsewhere", "wiring"]
 Evidence = Literal["hook", "identity", "from_node", "debug_handle", "provenance", "structure"]
 
 # The members that a graph with a loader has only once they are first used.
@@ -321,8 +321,10 @@ class Link(Struct, frozen=True):
     """Nodes of one graph, and the nodes of the next that they became.
 
     Attributes:
-        kind: `"kept"`, `"modified"`, `"replaced"`, `"added"`, `"removed"`, or `"elsewhere"` for
-            a node that went to another graph, such as the other half of a joint graph.
+        kind: `"kept"`, `"modified"`, `"replaced"`, `"added"` or `"removed"`. A call that is only
+            spelled in another way is kept. `"elsewhere"` is for a node that went to another graph,
+            such as the other half of a joint graph. `"wiring"` is for a node that one graph lacks
+            and that computes nothing, such as a partition's call, its border or a lifted constant.
         before: The ids in the earlier graph. An added node has none.
         after: The ids in the later graph. A node that was removed or went elsewhere has none.
         evidence: How the link is known. `"structure"` means that it was inferred, and the viewer
@@ -383,10 +385,20 @@ class Step(NamedTuple):
     def __repr__(self) -> str:
         return printable(self._text())
 
+    def _spelling(self) -> str:
+        """Name the new target of a call that was kept under another one."""
+        change = self.graph.incoming
+        if not change or self.kind != "kept" or len(self.nodes) != 1:
+            return ""
+        (node,) = self.nodes
+        old = change.before.by_id[change.by_after[node.id].before[0]]
+        return f" as {node.target}" if node.refs and old.target != node.target else ""
+
     def _text(self) -> str:
         names = ", ".join(node.id for node in self.nodes) or "nothing"
         if self.kind:
-            return f"<{self.graph.name}: {names} ({self.kind}, by {self.evidence})>"
+            how = f"{self.kind}{self._spelling()}, by {self.evidence}"
+            return f"<{self.graph.name}: {names} ({how})>"
         where = "".join(f" at {frame.file}:{frame.line}" for frame in self.source[-1:])
         return f"<{self.graph.name}: {names}{where}>"
 

@@ -63,6 +63,9 @@ class Snapshot(Protocol[_Graph, _Node]):
     def called_module(self, id: str) -> Any:
         """Get the module that a node calls, as it was. It shares the model's weights."""
 
+    def scalar(self, id: str) -> Any:
+        """Read the number in a weight that has no dimensions. It is None for any other node."""
+
     def to_fx(self, graph: _Graph) -> GraphModule:
         """Build a new module that computes what the stage, or one of its subgraphs, computed."""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from msgspec.structs import replace
 
 from ..model.assembler import Assembler
@@ -10,6 +12,8 @@ from .formulas import size_in_bytes
 from .labels import call_look, quantization_caption
 
 _QUANTISING = ("quantize", "dequantize")
+# The name that torch gives a weight once it has folded the quantise op into it.
+FROZEN = re.compile(r"_frozen_param\d+")
 _INNER = "access_subclass_inner_tensor"
 
 
@@ -26,6 +30,7 @@ class GraphBuilder(Assembler):
         nodes = [] if graph.caller else list(graph.walk())
         if any(node.look.form in _QUANTISING for node in nodes):
             _mark_dynamic_scales(nodes)
+            _name_quantized_weights({node.id: node for node in nodes})
         if inner := [node for node in nodes if node.look.label == _INNER]:
             _measure_subclasses(inner, {node.id: node for node in nodes})
         return graph
@@ -49,6 +54,27 @@ def _mark_dynamic_scales(nodes: list[Node]) -> None:
             is_dynamic = any(ref.node in computed for _, ref in node.refs[1:2])
             caption = quantization_caption(node.look.label, node.args, is_dynamic)
             node.look = replace(node.look, caption=caption)
+
+
+def _name_quantized_weights(nodes: dict[str, Node]) -> None:
+    """Give each weight that quantisation renamed the module of the op that reads it."""
+    # By each node's id, the renamed weight that it hands on.
+    carried: dict[str, Node] = {}
+    for node in nodes.values():
+        if node.look.form == "weight" and FROZEN.fullmatch(node.look.label):
+            carried[node.id] = node
+        elif node.outer or node.look.form == "dequantize" or node.look.family == "layout":
+            source = node.outer.node if node.outer else next(iter(node.inputs), "")
+            carried |= {node.id: carried[source]} if source in carried else {}
+        elif node.module and not node.subgraphs:
+            for name, ref in node.refs:
+                if (weight := carried.get(ref.node)) and FROZEN.fullmatch(weight.look.label):
+                    weight.scope = node.scope
+                    # `addmm` has other names for the weight and the bias of a linear layer.
+                    if (node.module_class or "").endswith("Linear"):
+                        name = {"mat2": "weight", "self": "bias"}.get(name, name)
+                    if name in ("weight", "bias"):
+                        weight.look = replace(weight.look, label=name)
 
 
 def _measure_subclasses(inner: list[Node], nodes: dict[str, Node]) -> None:

@@ -19,6 +19,11 @@ _Matcher = Callable[[str], bool]
 
 _OTHER_WORDS = ("changed", "problem", "assert", "weight", "weighted", "unused", "float")
 _WORDS = (*get_args(Status), *CHANGED, *get_args(Role), *_OTHER_WORDS)
+# What code writes before an operator's name, and a target leaves out.
+_NAMESPACE = re.compile(r'^("?)(?:torch\.ops|exir_ops\.edge)\.(?=\w)')
+# Ops whose names are a part of other ops' names. `op:mm` never means `addmm`.
+_WHOLE_NAMES = """mm bmm mv dot add sub mul div sum mean max min exp log sin cos tan abs sqrt relu
+    elu cat t eq ne le lt ge gt"""
 _INDEX = re.compile(r"(^|\.)\d+(\.|$)")
 _SIGNS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -44,6 +49,8 @@ def predicate(term: Term, subject: SearchedStage) -> Test:
     """Make a term's test. Text that matches nothing is tried again as a regular expression."""
     if term.filter not in ("", "op", "module", "kind", "value", "rewrite"):
         return _exact_test(term, subject)
+    if term.filter in ("", "op"):
+        term = term._replace(pattern=_NAMESPACE.sub(r"\1", term.pattern))
     test = _text_test(term, subject, _matcher(term.pattern))
     special = re.match(r'(?!["/]).*[\\^$*+?|\[(]', term.pattern)
     if not special or any(map(test, subject.graph.walk())):
@@ -159,7 +166,8 @@ def _op_test(graph: Graph, pattern: str, matches: _Matcher) -> Test:
 
     calls = [node for node in graph.walk() if node.look.form not in ("input", "weight", "body")]
     found = list(filter(is_named, calls))
-    found = found or [node for node in calls if matches(node.target) or matches(node.look.label)]
+    if not found and lower.removeprefix("aten.") not in _WHOLE_NAMES.split():
+        found = [node for node in calls if matches(node.target) or matches(node.look.label)]
     test = _one_of(node.id for node in found)
     return lambda node: node.op == pattern or test(node)
 
@@ -200,7 +208,7 @@ def _rewrite_test(subject: SearchedStage, matches: _Matcher) -> Test:
     graph, change = subject.graph, subject.since()
     if change is None:
         return _one_of(())
-    links = (k for k in change.links if k.kind != "kept" and matches(change.describe(k)))
+    links = (k for k in change.links if (text := change.describe(k)) and matches(text))
     sides = (link.after if graph is change.after else link.before for link in links)
     return _one_of(ops_among(graph, ids)[-1].id for ids in sides if ids)
 

@@ -42,7 +42,11 @@ def advance(earlier: Counterparts, change: StageLinks) -> Counterparts:
     for link in change.links:
         if len(link.before) == 1 and (len(link.after) == 1 or link.kind == "kept"):
             if own := earlier.get(link.before[0]):
-                own = own if link.kind == "kept" else own._replace(kept=False)
+                # A new spelling runs another kernel, which may be the one at fault.
+                old, new = change.before.by_id[link.before[0]], change.after.by_id[link.after[0]]
+                is_same = (old.target, len(old.refs)) == (new.target, len(new.refs))
+                if link.kind != "kept" or (is_call(old) and is_call(new) and not is_same):
+                    own = own._replace(kept=False)
                 for id in link.after:
                     found[id] = own
         else:

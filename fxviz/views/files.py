@@ -96,9 +96,12 @@ def to_html(contents: Contents, options: ViewOptions, source: bool = True) -> by
         f'<script type="text/plain" id="chunk-{key}">{base64.b64encode(chunk).decode()}</script>'
         for key, chunk in archive.chunks.items()
     )
+    title = archive.manifest.title
+    if not title or len(contents.graphs) > 1:
+        title = " · ".join(filter(None, (title, options.stage)))
     fields = {
         "allowed": f"'sha256-{digest}'",
-        "title": html.escape(masked(options.stage.encode(errors="replace")).decode()),
+        "title": html.escape(masked(title.encode(errors="replace")).decode()),
         "manifest": _embed(archive.manifest),
         "options": _embed(options),
         "chunks": "\n".join(chunks),

@@ -41,6 +41,7 @@ export function Breadcrumb({ store }: { store: Store }) {
     for (let spot = innermost(store); spot; spot = spot.parent) path.unshift(spot);
     return path;
   }, [frame, store]);
+  const { graphs, title } = store.manifest.value;
   const { focus } = store.view.value;
   const go = (spot: Spot) => {
     const camera = fitted(spot, main.size.peek(), spot.width / 2);
@@ -52,7 +53,7 @@ export function Breadcrumb({ store }: { store: Store }) {
       {spots.length > 0 && (
         <nav class="crumbs" aria-label="Breadcrumb">
           <button type="button" onClick={() => fitAll(store)}>
-            {store.manifest.value.graphs[store.view.value.stage].name}
+            {(graphs.length === 1 && title) || graphs[store.view.value.stage].name}
           </button>
           {spots.map((spot) => (
             <button type="button" key={spot.box.key} onClick={() => go(spot)}>

@@ -10,7 +10,7 @@ const LINE = 24;
 export function Search({ store }: { store: Store }) {
   const open = useSignal(false);
   const shown = store.inspected.value;
-  const { nodes, error, graph, stage } = store.current.value;
+  const { nodes, error, graph, stage, near } = store.current.value;
   const query = store.query.value;
   const at = graph === shown?.graph ? nodes.indexOf(shown?.nodes.at(-1) ?? -1) : -1;
   const fresh = useSignal(true);
@@ -56,8 +56,8 @@ export function Search({ store }: { store: Store }) {
           {error
             ? "Not valid"
             : at < 0
-              ? count(nodes.length, "match", "matches")
-              : `${count(at + 1)} of ${count(nodes.length)}`}
+              ? count(nodes.length, near ? "near match" : "match", near ? "near matches" : "matches")
+              : `${count(at + 1)} of ${count(nodes.length)}${near ? " near" : ""}`}
         </output>
       )}
       {open.value && graph && (error || nodes.length > 0) && (

@@ -1,6 +1,6 @@
 /** What has changed in a graph since its baseline, in the terms that the picture uses. */
 
-import type { Change, Link } from "../schema/change";
+import { type Change, isChange, type Link } from "../schema/change";
 import type { Graph } from "../schema/graph";
 import type { Flow } from "./flow";
 import { DRAWN, Hiding, QUANTIZER } from "./hiding";
@@ -19,7 +19,7 @@ export class Changes {
   ) {
     this.old = new Hiding(baseline);
     for (const link of change.links) {
-      if (link.kind === "kept" || link.kind === "elsewhere") continue;
+      if (!isChange(link)) continue;
       const own = link.after.findLast((node) => hiding.state[node] === DRAWN);
       const folded = link.after.find((node) => hiding.state[node] === QUANTIZER);
       let host = own ?? (folded === undefined ? -1 : hiding.host(folded));

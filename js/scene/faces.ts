@@ -11,6 +11,7 @@ import { isObserver, ROW } from "./hiding";
 import { type Grouping, relative } from "./places";
 import { BADGE, CAPTION, measure, SMALL, shorten, TITLE } from "./text";
 import { differenceText } from "./variants";
+import { HEAVY } from "./work";
 
 export const HEAD = 28;
 export const ROW_HEIGHT = 17;
@@ -19,6 +20,8 @@ export const ARROW = 13;
 /** How far a badge sticks out past its box's side. */
 export const OVERHANG = 8;
 const MOST_ROWS = 4;
+/** With the gap beside a title, this holds a count such as "1.23 MFLOP". */
+const FLOPS_WIDTH = 56;
 
 export type Tone = "delegated" | "fallback" | "partial" | "unknown" | Link["kind"] | "note" | "quiet";
 
@@ -111,17 +114,20 @@ export class Faces {
     if (look.sums) right ??= badge("Σ sum", "unknown");
     const title = shorten(look.label, TITLE, 210);
     const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
-    return sized({
-      shape: pill ? "pill" : "op",
-      title,
-      caption: shorten(caption ?? "", CAPTION, 150),
-      rows,
-      left,
-      right,
-      link,
-      ghost,
-      round: look.family === "neuron",
-    });
+    return sized(
+      {
+        shape: pill ? "pill" : "op",
+        title,
+        caption: shorten(caption ?? "", CAPTION, 150),
+        rows,
+        left,
+        right,
+        link,
+        ghost,
+        round: look.family === "neuron",
+      },
+      HEAVY.includes(look.family ?? "") ? FLOPS_WIDTH : undefined,
+    );
   }
 
   private changeBadge(link: Link): Badge {
@@ -332,10 +338,10 @@ function arranged(change?: Badge, problem?: Badge, status?: Badge): [Badge | und
   return status ? [badge(`! ${change.text}`, "note", problem.node), status] : [change, problem];
 }
 
-function sized(face: Omit<Face, "width" | "height">): Face {
+function sized(face: Omit<Face, "width" | "height">, room = 44): Face {
   const { shape, title, caption, rows, left, right } = face;
   // An overlay's value takes the caption's place, so there is always some room for one.
-  const second = shape === "pill" ? 12 : Math.max(measure(caption, CAPTION), 44) + 14;
+  const second = shape === "pill" ? 12 : Math.max(measure(caption, CAPTION), room) + 14;
   let width = 2 * INSET + measure(title, TITLE) + second + (shape === "group" ? ARROW : 0);
   for (const row of rows)
     width = Math.max(width, 2 * INSET + measure(row.name, SMALL) + 14 + measure(row.text, SMALL));

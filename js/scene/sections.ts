@@ -52,7 +52,7 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
     for (let i = 0; list !== before && i < ops.length; i++) follows[ops[i]] = list === parts ? 1 : 2;
   }
   if (parts.length < LEAST_PREPARATION) return children;
-  const group = Group.of("section", "preparation", "", place, parts);
+  const group = Group.of("section", "input setup", "", place, parts);
   group.prepares = true;
   // It stands as early as it can, so that it does not part the ops round it.
   const sources = Array.from(group.ops).flatMap((op) => flow.from.slice(flow.first[op], flow.first[op + 1]));

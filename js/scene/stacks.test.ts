@@ -74,6 +74,21 @@ test("layers that read another mask are the ones marked", () => {
   ]);
 });
 
+test("two layers that each start from an empty state of their own do not differ", () => {
+  const model = new Model();
+  const states = [0, 1].map(() =>
+    model.op("detach", "", { inputs: [model.op("zeros", "", { inputs: [] })] }),
+  );
+  model.op("embedding", "", { weighted: true, inputs: [] });
+  model.layers(2, (i, linear) => ({ inputs: [linear, states[i]] }));
+  expect(model.cards()).toEqual(["layers.0 – 1"]);
+});
+
+test("one wider layer among equal ones stands apart", () => {
+  const model = started().layers(6, (i) => ({ size: i === 2 ? 256 : 64 }));
+  expect(model.cards()).toEqual(["layers.0 – 1", "layers.2 | differs: sizes", "layers.3 – 5"]);
+});
+
 test("layers that differ only in sizes are one stack, whose top layer is joined to its border", () => {
   const model = started().layers(4, (i) => ({ size: 8 << i, settings: { groups: `${8 << i}` } }));
   model.op("head");
@@ -155,7 +170,7 @@ test("the first view opens what holds the weights, and leaves more numerous mask
   const { picture } = buildNow(openingView(sceneOf(model.nodes), 900, 500));
   const groups = [...allSpots(picture)].filter(({ box }) => typeof box.child !== "number");
   expect(Object.fromEntries(groups.map(({ box }) => [box.face.title, !!box.frame]))).toEqual({
-    preparation: false,
+    "input setup": false,
     encoder: true,
     "layers.0 – 21": true,
   });

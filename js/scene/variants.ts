@@ -7,7 +7,7 @@
  * as one that varies.
  */
 
-import { count } from "../schema/format";
+import { count, valueText } from "../schema/format";
 import { OP, problemsOf, WIDTH } from "../schema/graph";
 import type { Flow } from "./flow";
 import { type Difference, type Group, groupBy } from "./group";
@@ -76,6 +76,19 @@ class Comparison {
         if (shared && edges.some((edge) => value[edge] !== value[e])) this.reads(at, edges);
       }
     }
+    this.sizes();
+  }
+
+  /** Where most layers have one size, each other layer is odd at its first op of another size. */
+  private sizes(): void {
+    const usual = commonest(this.bySize);
+    if (usual.length < 2 || this.bySize.length > 2 || 2 * usual.length <= this.all.length) return;
+    const { graph, nodes } = this.signatures.flow;
+    const text = (i: number, at: number) => valueText(graph.outputs(nodes[this.ops[i][at]])[0]);
+    for (const i of this.all) {
+      const at = this.ops[i].findIndex((_, place) => text(i, place) !== text(usual[0], place));
+      if (at >= 0) this.add(i, at, "sizes", `its result is ${text(i, at)}, not ${text(usual[0], at)}`);
+    }
   }
 
   private settings(at: number): void {
@@ -100,7 +113,8 @@ class Comparison {
     const { graph, nodes, from } = flow;
     // Two layers that each read a tensor of their own, as from a cache, are alike in that.
     const prepared = (e: number) => !this.work.learned[from[e]] && graph.look(nodes[from[e]]).form === "op";
-    if (edges.length === 2 && !edges.every(prepared)) return;
+    if (edges.length === 2 && (!edges.every(prepared) || madeAlike(flow, from[edges[0]], from[edges[1]])))
+      return;
     const texts = edges.map((e) => {
       const { node, output } = flow.carried(flow.value[e]);
       return graph.name(node) + (output ? `[${output}]` : "");
@@ -127,6 +141,20 @@ class Comparison {
     layer.differences.push({ op: this.ops[i][at], short, text });
     layer.variant = mix(layer.variant + at, hashText(text));
   }
+}
+
+/** Whether two ops were made by the same steps, as the empty states of two layers are. */
+function madeAlike(flow: Flow, one: number, other: number): boolean {
+  const { graph, nodes, first, from } = flow;
+  const inputs = (op: number) => [...from.slice(first[op], first[op + 1])].filter((source) => source >= 0);
+  for (let pair = [one, other]; pair[0] !== pair[1]; ) {
+    const [ours, theirs] = pair.map(inputs);
+    if (graph.op(nodes[pair[0]]) !== graph.op(nodes[pair[1]])) return false;
+    if (ours.length !== 1 || theirs.length !== 1) return !ours.length && !theirs.length;
+    if (ours[0] >= pair[0]) return false;
+    pair = [ours[0], theirs[0]];
+  }
+  return one !== other;
 }
 
 /** Compares the masks and the like that layers of unlike structure read, by the argument's name. */

@@ -29,9 +29,18 @@ function weaker(a: Evidence, b: Evidence): Evidence {
   return a === b || STRENGTH.indexOf(a) > STRENGTH.indexOf(b) ? a : b;
 }
 
+/** Whether a link is highlighted. Wiring, such as a partition's border, is no change. */
+export function isChange({ kind }: Link): boolean {
+  return (CHANGED as readonly string[]).includes(kind);
+}
+
+export function isOp(graph: Graph, node: number): boolean {
+  return ["op", "quantize", "dequantize"].includes(graph.look(node).form);
+}
+
 /** The ops among some nodes, or all of the nodes if none is an op. */
 export function opsAmong(graph: Graph, nodes: number[]): number[] {
-  const ops = nodes.filter((node) => ["op", "quantize", "dequantize"].includes(graph.look(node).form));
+  const ops = nodes.filter((node) => isOp(graph, node));
   return ops.length ? ops : nodes;
 }
 
@@ -59,9 +68,10 @@ function isOutForm(link: Link, before: Graph, after: Graph): boolean {
   );
 }
 
-/** A rewrite's text, such as "mul, add -> addcmul". A link that was kept has none. */
+/** A rewrite's text, such as "mul, add -> addcmul". Kept nodes and wiring have none. */
 export function describe(link: Link, before: Graph, after: Graph): string {
-  if (link.kind === "kept") return "";
+  if (link.kind === "kept" || link.kind === "wiring") return "";
+  // Files of early releases count borders and `.out` forms as changes.
   if (
     link.kind === "added"
       ? isBorder(after, link.after[0])
@@ -127,10 +137,10 @@ export class Change {
     return this.ofAfter.get(a) ?? { kind: "kept", before, after: [a], evidence: this.evidence[a] };
   }
 
-  /** The link of a node of the later graph, unless the node was just kept. */
+  /** The link of a node of the later graph, unless the node was just kept or is wiring. */
   changed(a: number): Link | undefined {
     const link = this.backward[a] < 0 ? this.ofAfter.get(a) : undefined;
-    return link?.kind === "kept" ? undefined : link;
+    return link && isChange(link) ? link : undefined;
   }
 
   /** How many nodes of the later graph have a link of this kind. Removed ones are of the earlier graph. */
@@ -176,9 +186,10 @@ export class Change {
     const parts = [...earlier, ...later];
     const telling = parts.filter((link) => link.kind !== "kept");
     const evidence = parts.map((link) => link.evidence).reduce(weaker);
-    const gone = parts.some((link) => link.kind === "elsewhere") ? "elsewhere" : "removed";
+    const wiring = telling.every((link) => link.kind === "wiring") && "wiring";
+    const gone = wiring || (parts.some((link) => link.kind === "elsewhere") ? "elsewhere" : "removed");
     if (!after.length) return before.map((b) => ({ kind: gone, before: [b], after, evidence }));
-    if (!before.length) return after.map((a) => ({ kind: "added", before, after: [a], evidence }));
+    if (!before.length) return after.map((a) => ({ kind: wiring || "added", before, after: [a], evidence }));
     const onlyModified = telling.every((link) => link.kind === "modified");
     const kind = !telling.length ? "kept" : onlyModified ? "modified" : "replaced";
     return [{ kind, before, after, evidence }];

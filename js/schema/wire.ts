@@ -46,6 +46,7 @@ export interface Manifest {
   differences?: ChangeEntry[];
   findings?: FindingEntry[] | null;
   headlines?: string[];
+  title?: string;
 }
 /**
  * A widget may leave a graph out until it is opened. Its chunks' keys are then empty.
@@ -322,7 +323,7 @@ export interface Raster {
 export interface Links {
   kept: [number, number, number, "debug_handle" | "from_node" | "hook" | "identity" | "provenance" | "structure"][];
   others: [
-    "added" | "elsewhere" | "kept" | "modified" | "removed" | "replaced",
+    "added" | "elsewhere" | "kept" | "modified" | "removed" | "replaced" | "wiring",
     number[],
     number[],
     "debug_handle" | "from_node" | "hook" | "identity" | "provenance" | "structure"
@@ -364,6 +365,7 @@ export interface CompileSummary {
   phases?: [string, number][];
   caches?: Lookup[];
   order?: number;
+  digests?: Digest[];
 }
 export interface Event {
   kind: "abandoned" | "cache hit" | "failure" | "graph break" | "no graph" | "note" | "recompile" | "specialisation";
@@ -394,6 +396,14 @@ export interface Lookup {
   cache: string;
   outcome: "bypass" | "hit" | "miss";
   reason?: string;
+}
+/**
+ * Hashes of what the ranks of a job should have in common in one graph.
+ */
+export interface Digest {
+  collectives?: string;
+  shapes?: string;
+  groups?: string[];
 }
 /**
  * What `source=False` keeps of each sentence in a file. An empty form means all of it.

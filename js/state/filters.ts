@@ -21,16 +21,25 @@ export interface Subject {
   details?: Details;
   /** The change since the baseline. `graph` is its `before` in a search for removed nodes. */
   since?: { change: Change; before: Graph; after: Graph };
+  /** Set once an `op:` term has matched only a part of some ops' names. */
+  near?: boolean;
 }
 
+/** What code writes before an operator's name, and a target leaves out. */
+const NAMESPACE = /^("?)(?:torch\.ops|exir_ops\.edge)\.(?=\w)/;
+/** Ops whose names are a part of other ops' names. `op:mm` never means `addmm`. */
+const WHOLE_NAMES =
+  "mm bmm mv dot add sub mul div sum mean max min exp log sin cos tan abs sqrt relu elu cat t eq ne le lt ge gt";
 const STATUSES = ["delegated", "fallback", "partial", "unknown"];
 const ROLES = ["input", "parameter", "buffer", "constant", "mutation", "output"];
 const OTHER_WORDS = ["changed", "problem", "assert", "weight", "weighted", "unused", "float"];
 const WORDS: string[] = [...STATUSES, ...CHANGED, ...ROLES, ...OTHER_WORDS];
 
 /** Text that finds nothing as it stands may be a regular expression without its slashes. */
-export function testOf(term: Term, subject: Subject): Test {
-  const { filter, pattern } = term;
+export function testOf(given: Term, subject: Subject): Test {
+  const { filter } = given;
+  const pattern = ["", "op"].includes(filter) ? given.pattern.replace(NAMESPACE, "$1") : given.pattern;
+  const term = { ...given, pattern };
   const textual = ["", "op", "module", "kind", "value", "rewrite"].includes(filter);
   if (!textual) return exactTest(term, subject);
   const test = textTest(term, subject, matcher(pattern));
@@ -63,7 +72,7 @@ function textTest({ filter, pattern }: Term, subject: Subject, matches: Matcher)
   const { graph, shown, since } = subject;
   switch (filter) {
     case "op":
-      return opTest(graph, pattern, matches);
+      return opTest(subject, pattern, matches);
     case "module":
       return moduleTest(graph, pattern, matches);
     case "kind":
@@ -73,7 +82,8 @@ function textTest({ filter, pattern }: Term, subject: Subject, matches: Matcher)
     case "rewrite": {
       // One node stands for each rewrite, so that there are as many matches as rewrites.
       const links = since?.change.links.filter(
-        (link) => link.kind !== "kept" && matches(describe(link, since.before, since.after)),
+        (link) =>
+          !["kept", "wiring"].includes(link.kind) && matches(describe(link, since.before, since.after)),
       );
       const later = graph === since?.after;
       const ends = new Set(links?.map((link) => opsAmong(graph, later ? link.after : link.before).at(-1)));
@@ -162,7 +172,8 @@ export function isCall(graph: Graph, node: number): boolean {
 }
 
 /** An op's whole name comes first. Only where no op has that name does a part of one match. */
-function opTest(graph: Graph, pattern: string, matches: Matcher): Test {
+function opTest(subject: Subject, pattern: string, matches: Matcher): Test {
+  const { graph } = subject;
   const lower = pattern.toLowerCase();
   const isNamed = (node: number) => {
     const { op, target, look } = graph.op(node);
@@ -173,10 +184,11 @@ function opTest(graph: Graph, pattern: string, matches: Matcher): Test {
       look.label.toLowerCase() === lower || (dotted && `.${target.toLowerCase()}.`.includes(`.${lower}.`))
     );
   };
-  const test = graph.all().some(isNamed)
-    ? isNamed
-    : (node: number) =>
-        isCall(graph, node) && (matches(graph.op(node).target) || matches(graph.look(node).label));
+  const isNear = (node: number) =>
+    isCall(graph, node) && (matches(graph.op(node).target) || matches(graph.look(node).label));
+  const isWhole = WHOLE_NAMES.split(" ").includes(lower.replace(/^aten\./, "")) || graph.all().some(isNamed);
+  if (!isWhole && /^[\w.]+$/.test(pattern) && graph.all().some(isNear)) subject.near = true;
+  const test = isWhole ? isNamed : isNear;
   return (node) => graph.op(node).op === pattern || test(node);
 }
 
@@ -246,7 +258,7 @@ function wordTest(word: string, subject: Subject): Test {
 function builtInTest(word: string, { graph, since }: Subject): Test {
   const kind = (node: number) =>
     (graph === since?.before ? since.change.from(node) : since?.change.changed(node))?.kind;
-  if (word === "changed") return (node) => !!kind(node);
+  if (word === "changed") return (node) => CHANGED.some((each) => each === kind(node));
   if (word === "problem") return (node) => problemsOf(graph.mark(node)).length > 0;
   if (word === "weight") return (node) => graph.look(node).form === "weight";
   if (word === "weighted") return (node) => !!graph.look(node).weights;

@@ -1,5 +1,6 @@
 /** Finds passes by their names, and by the ops that they made, changed or removed. */
 
+import { isChange } from "../schema/change";
 import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import type { Pass } from "./passes";
@@ -36,7 +37,7 @@ export async function touchesOf(document: Document, passes: Pass[]): Promise<Map
       const before = await document.graph(change.before);
       const { links } = await document.change(change.before, stage);
       const touches = links.flatMap((link) => {
-        if (link.kind === "kept" || link.kind === "elsewhere") return [];
+        if (!isChange(link)) return [];
         const olds = link.before.map((node) => touch(before, node, "removed"));
         const news = link.after.map((node) => touch(after, node, "made"));
         // An op that is on both sides of a rewrite was neither made nor removed by it.

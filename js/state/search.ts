@@ -21,6 +21,8 @@ export interface Found {
   stage?: number;
   nodes: number[];
   error?: string;
+  /** Whether no op has the name that was asked for, so that a part of a name was matched. */
+  near?: boolean;
 }
 
 /** Whether a result belongs to the stage on show. */
@@ -59,8 +61,9 @@ export async function search(
     const { graph } = subject;
     const tests = terms.map((term) => testOf(term, subject));
     const passes = (node: number) => tests.every((test, i) => test(node) !== terms[i].negated);
-    if (stage !== staged.stage) return { ...here, graph, stage, nodes: graph.all().filter(passes) };
-    return { ...here, nodes: ranked(name, staged, passes) };
+    const { near } = subject;
+    if (stage !== staged.stage) return { ...here, near, graph, stage, nodes: graph.all().filter(passes) };
+    return { ...here, near, nodes: ranked(name, staged, passes) };
   } catch (error) {
     if (!(error instanceof QueryError)) throw error;
     // A node's name finds it, whatever characters it holds.

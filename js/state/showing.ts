@@ -7,6 +7,7 @@
 
 import { OpSet } from "../draw/sight";
 import { type Folds, revealed } from "../scene/folds";
+import type { Group } from "../scene/group";
 import { openingView } from "../scene/opening";
 import type { Frame } from "../scene/picture";
 import type { Building } from "../scene/scene";
@@ -16,6 +17,9 @@ import type { Shown } from "./pane";
 import { partnersOf } from "./partners";
 import { leftOf, type Staged, stageOf } from "./staging";
 import type { View } from "./view";
+
+/** How many of the nodes that feed an added op are looked for in the other pane. */
+const MOST_NEAR = 16;
 
 export interface Request {
   /** Left out, the groups stay as they last were, or the viewer chooses. */
@@ -55,12 +59,24 @@ export async function picturesOf(
   const main = await stageOf(document, view.stage, view, last[0]);
   const nodes = nodesOf(main.graph, view.selected);
   const sides = [select(main, nodes, await partnersOf(document, nodes, main.stage, main.stage))];
+  /** The groups of the left pane that are round the place where a selected op was added. */
+  let beside: Group[][] = [];
   if (view.split !== undefined) {
     const left = await leftOf(document, main, view.split, view, last[1]);
     const picked = nodesOf(left.graph, view.left);
     const followed = await document.follow(sides[0].nodes, main.stage, left.stage);
     const partners = await partnersOf(document, nodes, main.stage, left.stage);
     sides.push(select(left, [...new Set([...followed, ...picked])], partners, picked));
+    if (nodes.length && !sides[1].nodes.length) {
+      const { graph } = main;
+      const near = new Set(nodes.slice(-1));
+      for (const node of near) {
+        if (near.size > MOST_NEAR) break;
+        for (const use of graph.uses(node)) if (graph.used(node, use) >= 0) near.add(graph.used(node, use));
+      }
+      const [op] = opsFor(left, await document.follow([...near], main.stage, left.stage));
+      if (op !== undefined && reveal) beside = [left.scene.tree.around(op)];
+    }
   }
 
   const size = await room();
@@ -73,7 +89,7 @@ export async function picturesOf(
   const paths = (reveal ? sides : []).flatMap(({ scene, selected }) =>
     [...selected.ops].slice(-50).map((op) => scene.tree.around(op)),
   );
-  const folds = revealed(first.folds, paths);
+  const folds = revealed(first.folds, [...beside, ...paths]);
   const panes: Shown[] = [];
   for (const [i, side] of sides.entries()) {
     const known = [last[i], { ...first, scene: main.scene }].find(

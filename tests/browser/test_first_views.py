@@ -26,7 +26,7 @@ def closed(viewer):
 def test_bert_shows_its_layer_and_folds_its_mask_away(open_page):
     viewer = open_page(stock("bert", TEXT, num_hidden_layers=3, **SMALL))
     assert {"encoder", "layer.0 – 2"} <= set(viewer.names("frame"))
-    assert "preparation" in closed(viewer)
+    assert "input setup" in closed(viewer)
     assert not [name for name in viewer.names("op") if name.startswith(("arange", "unsqueeze"))]
 
 

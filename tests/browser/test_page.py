@@ -64,7 +64,7 @@ def test_the_inspector_says_what_a_node_replaced(open_page, pipeline):
     assert (face["left"], face["ghost"]) == ("replaced 2", "mul add")
     viewer.click("op", "addcmul_default")
     expect(viewer.inspector).to_contain_text(
-        re.compile(r"Replaced 2 ops.*aten\.mul.*aten\.add.*hook")
+        re.compile(r"Replaced 2 ops.*aten\.mul.*aten\.add.*seen as the pass ran")
     )
 
 

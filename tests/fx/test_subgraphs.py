@@ -117,4 +117,4 @@ def test_an_unflattened_program_keeps_the_models_module_paths():
     weights = [f"{n.module}.{n.name}" for n in nodes if n.role == "parameter"]
     assert weights == list(model.state_dict())
     assert all(change.by_before[n.id].after for n in change.before.nodes)
-    assert change.rewrites()["added at a subgraph's border"] == 8
+    assert change.counts()["wiring"] == 8 + 4  # The modules' borders, and their calls.

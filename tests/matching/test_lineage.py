@@ -228,7 +228,7 @@ def test_split_module():
         found = {b: change.after[a] for b, a in kept if b in inner}
         assert {b: int(node.graph.name[-1]) for b, node in found.items()} == inner
         assert all(change.before[b].target == node.target for b, node in found.items())
-        assert {kind for kind, _, _ in links_of(change)} == {"added"}
+        assert {kind for kind, _, _ in links_of(change)} == {"wiring"}
 
 
 def test_a_capability_based_partitioner():
@@ -240,7 +240,7 @@ def test_a_capability_based_partitioner():
         kept = {b: a for kind, b, a in links_of(change, kept=True) if kind == "kept"}
         inside = {name: f"fused_0/fused_0/{name}" for name in ("add", "relu", "add_1", "relu_1")}
         assert kept == {"x": "x", "y": "y", "sin": "sin", "output": "output", **inside}
-        assert {kind for kind, _, _ in links_of(change)} == {"added"}
+        assert {kind for kind, _, _ in links_of(change)} == {"wiring"}
 
 
 def stems_from(new, old):

@@ -1,16 +1,23 @@
 /** What the selected node replaced, how it differs, and its history through the stages. */
 
-import type { Link as NodeLinks } from "../../schema/change";
+import { isChange, type Link as NodeLinks } from "../../schema/change";
 import { count } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
+import { sentenceOf } from "../../schema/sentences";
 import type { Store } from "../../state/store";
 import { differences } from "./differences";
 import type { NodeProps } from "./NodeTab";
 import { Callout, NodeLink, Row, Section, Some, useLoaded } from "./parts";
 
-function evidenceText({ evidence }: NodeLinks): string {
-  return evidence === "structure" ? "inferred from structure" : evidence;
-}
+/** How a link is known, in plain words. */
+const EVIDENCE = {
+  identity: "the same node",
+  hook: "seen as the pass ran",
+  from_node: "recorded by torch",
+  provenance: "recorded by torch",
+  debug_handle: "recorded by ExecuTorch",
+  structure: "inferred from structure",
+};
 
 export function WhatChanged({ store, shown, node, details }: NodeProps) {
   const { changes } = shown.scene;
@@ -42,18 +49,25 @@ export function WhatChanged({ store, shown, node, details }: NodeProps) {
   return (
     <>
       {[...links].map((link) => {
-        if (link.kind === "kept") return null;
+        if (!isChange(link)) return null;
+        const sentence =
+          old &&
+          details &&
+          sentenceOf(changes.change, link, [
+            [baseline, old],
+            [graph, details],
+          ]);
         const gone = link.kind === "modified" ? [] : changes.replaced(link);
         const partners = link.after.filter((other) => other !== node && shown.flow.opOf[other] >= 0);
-        const titles = {
+        const titles: Record<string, string> = {
           replaced: `Replaced ${count(gone.length || link.before.length, "op")}`,
           added: "Added",
           modified: "Modified",
           removed: "Removed beside it",
-          elsewhere: "Moved to another graph",
         };
         return (
           <Callout key={link} tone={link.kind} title={titles[link.kind]}>
+            {sentence && <p class="sentence">{sentence}</p>}
             <Some items={link.kind === "replaced" && !gone.length ? link.before : gone}>
               {(other) => (
                 <Row key={other} aside={baseline.op(other).target}>
@@ -62,13 +76,13 @@ export function WhatChanged({ store, shown, node, details }: NodeProps) {
               )}
             </Some>
             {partners.length > 0 && (
-              <Row name="with">
+              <Row name="made along with">
                 <Some items={partners}>
                   {(other) => [<NodeLink key={other} store={store} graph={graph} node={other} />, " "]}
                 </Some>
               </Row>
             )}
-            <div class="muted small">{`${since} · ${evidenceText(link)}`}</div>
+            <div class="muted small">{`${since} · ${EVIDENCE[link.evidence]}`}</div>
           </Callout>
         );
       })}
@@ -76,7 +90,7 @@ export function WhatChanged({ store, shown, node, details }: NodeProps) {
         <Section title="Differences" aside={since}>
           {differing.map(({ name, before, after }) => (
             <Row key={name} name={name}>
-              <del>{before ?? "none"}</del> → <ins>{after ?? "none"}</ins>
+              <del style={{ textDecoration: "none" }}>{before ?? "none"}</del> → <ins>{after ?? "none"}</ins>
             </Row>
           ))}
         </Section>
@@ -90,6 +104,8 @@ interface Step {
   graph: Graph;
   nodes: number[];
   link?: NodeLinks;
+  /** The new target of a call that was kept under another one. */
+  spelling?: string;
 }
 
 async function historyOf({ document }: Store, start: number, node: number): Promise<Step[]> {
@@ -116,9 +132,16 @@ async function historyOf({ document }: Store, start: number, node: number): Prom
   }
   // Branches were walked side by side.
   steps.sort((a, b) => a.stage - b.stage);
+  for (const step of steps) {
+    const { stage, graph, link } = step;
+    const earlier = steps.find((other) => other.stage === document.incoming(stage)?.before);
+    if (link?.kind !== "kept" || !earlier || !graph.uses(link.after[0]).length) continue;
+    const { target } = graph.op(link.after[0]);
+    if (target !== earlier.graph.op(link.before[0]).target) step.spelling = target;
+  }
   // A long pipeline leaves most nodes alone in most passes.
   return steps.length > 8
-    ? steps.filter(({ link, stage }) => link?.kind !== "kept" || stage === start)
+    ? steps.filter(({ link, stage, spelling }) => link?.kind !== "kept" || spelling || stage === start)
     : steps;
 }
 
@@ -127,18 +150,19 @@ export function History({ store, shown: { stage }, node }: NodeProps) {
   if (!steps || (steps.length < 2 && !steps[0].link)) return null;
   return (
     <Section title="History">
-      {steps.map(({ stage: at, graph, nodes, link }) => {
+      {steps.map(({ stage: at, graph, nodes, link, spelling }) => {
         const name = graph.entry.name.replace(`${graph.entry.path.join(" ")} `, "");
         const ops = nodes.filter((n) => graph.look(n).form === "op");
         return (
           <Row
             key={at}
             name={at === stage ? <b>{name}</b> : name}
-            aside={link && `${link.kind} · ${link.evidence === "structure" ? "inferred" : link.evidence}`}
+            aside={link && `${link.kind} · ${EVIDENCE[link.evidence]}`}
           >
             <Some items={ops.length ? ops : nodes} first={5}>
               {(n) => [<NodeLink key={n} store={store} graph={graph} node={n} stage={at} />, " "]}
             </Some>
+            {spelling && <span class="muted">as {spelling}</span>}
           </Row>
         );
       })}

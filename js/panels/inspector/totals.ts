@@ -4,7 +4,7 @@ import { dtypeCounts } from "../../draw/colouring";
 import type { Changes } from "../../scene/changes";
 import type { Flow } from "../../scene/flow";
 import { DRAWN, QUANTIZER } from "../../scene/hiding";
-import { describe } from "../../schema/change";
+import { describe, isChange } from "../../schema/change";
 import { elements } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
 import type { Value } from "../../schema/wire";
@@ -111,7 +111,7 @@ export function rewritesOf({ change, baseline, shown }: Changes, { graph }: Flow
   const kinds = new Map<string, Rewrite>();
   const visible = new Set(shown.map(({ link }) => link));
   for (const link of change.links) {
-    if (link.kind === "kept" || link.kind === "elsewhere") continue;
+    if (!isChange(link)) continue;
     const text = describe(link, baseline, graph);
     const query = `${link.after.length ? "" : "is:removed "}rewrite:${JSON.stringify(text)}`;
     const row = kinds.get(text) ?? { text, query, times: 0, inferred: false, visible: false };
