@@ -1,4 +1,4 @@
-"""Reading a program whose ops are inside delegates, beside reading it before partitioning."""
+"""Reading and checking a program whose ops are inside delegates."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,7 +8,7 @@ from ..figures import median_times
 from ..places import use_test_code
 from ..report import Row
 
-LAYERS = 8
+LAYERS, CHECKED_LAYERS = 8, 2
 
 
 def rows(browser: Browser) -> Iterator[Row]:
@@ -25,3 +25,17 @@ def rows(browser: Browser) -> Iterator[Row]:
     lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
     plain, ours = median_times([partial(fxviz.load, m) for m in (edge, lowered)], browser.limits)
     yield Row(f"Reading a lowered Llama-{LAYERS}", ours, plain, "its edge graph", within=2)
+
+    model, inputs = models.llama(CHECKED_LAYERS)
+
+    def lower() -> object:
+        exported = torch.export.export(model, inputs)
+        edge = to_edge_transform_and_lower(exported, partitioner=[XnnpackPartitioner()])
+        return edge.to_executorch()
+
+    def check(built: object) -> None:
+        assert fxviz.check(model, built, inputs).ok
+
+    lowering, checking = median_times([lower, partial(check, lower())], browser.limits)
+    work = f"Checking a healthy Llama-{CHECKED_LAYERS} in the ExecuTorch runtime"
+    yield Row(work, checking, lowering, "its lowering", within=1.5)

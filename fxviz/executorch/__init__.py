@@ -10,4 +10,8 @@ pass and `partitioners` records why an op was refused.
 
 Each graph from after `to_executorch()` keeps its `instructions`. `etdump/` uses them to put a run's
 times and outputs on nodes.
+
+`host` runs a program in the runtime, in a child process, and `program` knows a method's inputs,
+results and buffers. `profiling` uses them for times, and `ends` for a verdict. `blame` finds the
+instruction that is wrong, and `bisection` the op inside a delegate.
 """

@@ -17,13 +17,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export import graph_signature as specs
 
+from ..fx.compat import tree_flatten
 from ..fx.snapshot import snapshot_of
 from ..model.graph import Node
 from ..ops.backends import is_operator
 from ..verify.distance import Sample, is_comparable, widened
+from ..verify.results import listed
 from . import compat
 from .flatbuffer import Blob
 from .host import Binary, execute
@@ -111,7 +113,11 @@ class Partition:
                 wrong, worst = (middle, trial) if is_wrong else (wrong, worst)
         if wrong is None or not (ops := self._computing(suspects) or self._computing([wrong])):
             return None
-        return Culprit(ops[0], self._confirm(wrong, suspects, whole, limit), worst.values)
+        proof = self._confirm(wrong, suspects, whole, limit)
+        if ops[1:]:
+            others = listed([node.look.label for node in ops[1:]])
+            proof += f" It could not be run apart from {others}."
+        return Culprit(ops[0], proof, worst.values)
 
     def _confirm(self, wrong: Node, fused: list[Node], whole: _Trial, limit: float) -> str:
         if others := [node for node in self.results if node is not wrong]:
@@ -181,12 +187,12 @@ class Partition:
         nodes = self._ancestors(ends, given)
         weights = [node for node in nodes if node.id in self.snapshot.attributes]
         inputs = [n for n in nodes if n in given or (n.op == "placeholder" and n not in weights)]
-        graph, made, listed = fx.Graph(), dict[fx.Node, fx.Node](), []
+        graph, made, taken = fx.Graph(), dict[fx.Node, fx.Node](), []
         for node in (*weights, *inputs):
             new = made[node.live] = graph.placeholder(node.name)
             new.meta = {"val": node.live.meta["val"]} if node in given else dict(node.live.meta)
             name = specs.TensorArgument(new.name)
-            listed.append(
+            taken.append(
                 specs.InputSpec(specs.InputKind.BUFFER, name, new.name, True)
                 if node in weights
                 else specs.InputSpec(specs.InputKind.USER_INPUT, name, None)
@@ -200,13 +206,14 @@ class Partition:
             for each in results
         ]
         original, module = self.lowered.original_module, fx.GraphModule({}, graph)
+        nests = [tree_flatten(each)[1] for each in (((0,) * len(inputs), {}), (0,) * len(ends))]
         program = ExportedProgram(
             module,
             module.graph,
-            specs.ExportGraphSignature(listed, returned),
+            specs.ExportGraphSignature(taken, returned),
             {made[node.live].name: self.snapshot.attributes[node.id] for node in weights},
             original.range_constraints,
-            original.module_call_graph,
+            [ModuleCallEntry("", ModuleCallSignature([], [], *nests))],
             verifiers=[original.verifier],
         )
         return compat.lowered_like(self.lowered, program), inputs

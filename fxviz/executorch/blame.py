@@ -72,6 +72,24 @@ def replay(
         return Replay(None, computed)
 
 
+def unrounded(graph: Graph, batch: Batch) -> RunOutput | None:
+    """Run a quantised graph without rounding its activations, to see how much noise that adds."""
+    exact: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def evaluate(node: Node, plan: NodePlan, inputs: list[Any], compute: Compute) -> Any:
+        value = compute(inputs)
+        if node.look.form == "quantize":
+            exact[id(value)] = value, inputs[0]  # It is held, so that its id stays its own.
+        elif node.look.form == "dequantize" and id(inputs[0]) in exact and value.numel():
+            return exact[id(inputs[0])][1].to(value.dtype).clamp(value.min(), value.max())
+        return value
+
+    try:
+        return runnable(graph).run(graph, *batch, evaluate)
+    except NodeFailure:
+        return None
+
+
 def is_quantised(graph: Graph) -> bool:
     return any(
         node.look.form == "quantize" or any((each.dtype or "")[:1] == "q" for each in node.outputs)

@@ -26,19 +26,32 @@ from ..model.parts import Frame
 from ..model.privacy import public
 from ..model.request import Request
 from ..ops.backends import backend_name, is_operator
+from ..ops.formulas import static_shape
 from ..verify.blame import evidence
 from ..verify.distance import Sample
 from ..verify.ends import End
+from ..verify.lossy import is_within_noise
 from ..verify.results import OutputComparison
 from ..verify.runner import Batch, Blame, Failure, Run, Skipped
+from ..verify.tolerance import is_close
 from . import compat
-from .blame import Cause, Search, kernel_cause, readers_of, replay, wrong_layout, wrong_node
+from .blame import (
+    Cause,
+    Search,
+    kernel_cause,
+    readers_of,
+    replay,
+    unrounded,
+    wrong_layout,
+    wrong_node,
+)
 from .etdump.outputs import logged_on_live_stage
 from .instructions import Edge, emitted, is_emitted, op_name
 from .program import Misfit, Program
 from .pte.xnnpack import XNNPACK
 from .readers import LiveProgram
 
+NO_BACKEND = "Its partitions ran as their graphs, not on a backend."
 _BUILD = """def build(module, args):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
@@ -69,6 +82,24 @@ class _LoggingEnd(End):
         run = Run()
         run.output, run.batch = output, self.current
         return self.agrees(run)
+
+    def loses_precision(self, run: Run, expected: Run) -> bool:
+        """Beside a quantised reference, allow only as much error as its own rounding makes."""
+        if not super().loses_precision(run, expected):
+            return False
+        smooth = unrounded(self.graph, run.batch) if self.graph.snapshot else None
+        if not (smooth and run.output and expected.output):
+            return True
+        values = (
+            [x for _, x in each.results if torch.is_tensor(x)]
+            for each in (run.output, smooth, expected.output)
+        )
+        return all(
+            not theirs.is_floating_point()
+            or is_close(mine, theirs)
+            or _is_noise(mine, near, theirs)
+            for mine, near, theirs in zip(*values, strict=False)
+        )
 
     def give_up(self, why: str) -> Skipped:
         """Skip this end without making the verdict wrong."""
@@ -140,6 +171,10 @@ class RuntimeEnd(_LoggingEnd):
 
     def finish(self) -> None:
         self.state = {}
+        stage = None if self.record.is_skipped else self.parent
+        while stage:
+            stage.record.unchecked.pop(NO_BACKEND, None)
+            stage = stage.parent
         super().finish()
 
     def blame(self, run: Run, comparison: OutputComparison | None, is_first: bool) -> Blame:
@@ -375,10 +410,25 @@ def method_for(model: Any, graphs: Sequence[Graph], batch: Batch, method: str | 
 
 def _takes(graph: Graph, batch: Batch) -> bool:
     try:
-        Program(graph).inputs(batch) if is_emitted(graph) else runnable(graph).check_inputs(*batch)
+        if is_emitted(graph):
+            Program(graph).inputs(batch)
+            return True
+        given = runnable(graph).levels[""].signature.bind(*batch)
     except FxvizError:
         return False
-    return True
+    shapes = (
+        (static_shape(graph.find(live).outputs[0]), x)
+        for live, x in given.items()
+        if torch.is_tensor(x)
+    )
+    return all(shape is None or tuple(shape) == x.shape for shape, x in shapes)
+
+
+def _is_noise(actual: torch.Tensor, smooth: torch.Tensor, expected: torch.Tensor) -> bool:
+    # Two runs that each round in their own way are further apart than either is from no rounding.
+    return actual.shape == expected.shape and is_within_noise(
+        actual, expected + 1.5 * (smooth - expected), expected
+    )
 
 
 def _emitted(edge: Graph) -> Program:

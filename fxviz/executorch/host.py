@@ -151,9 +151,10 @@ def _main() -> None:
 
 
 def _work(job: _Job, folder: Path) -> tuple[list[Any], str]:
-    with (folder / "log").open("wb") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
+    # The bindings log through Python's streams, and a backend may write to the descriptors.
+    sys.stdout = sys.stderr = (folder / "log").open("a", buffering=1, encoding="utf-8")
+    for descriptor in (1, 2):
+        os.dup2(sys.stderr.fileno(), descriptor)
     results = []
     try:
         compat.add_optional_kernels(job.binary.program)

@@ -127,7 +127,7 @@ def replaced(value: Any, logged: list[torch.Tensor]) -> Any:
         new = next(rest, None) if torch.is_tensor(own) else None
         return own if new is None or new.shape != own.shape else torch.empty_like(own).copy_(new)
 
-    return type(value)(map(swap, value)) if type(value) in (list, tuple) else swap(value)
+    return list(map(swap, value)) if isinstance(value, list | tuple) else swap(value)
 
 
 def logged_on_live_stage(graph: Graph) -> Iterator[tuple[Graph, dict[str, str]]]:
