@@ -93,14 +93,20 @@ export async function judged(document: Document, saved: Finding[], tolerance: nu
   const errors = await Promise.all(graphs.map((_, stage) => errorOf(document, stage)));
   const isWithin = (stage?: number | null) => (errors[stage ?? -1] ?? Number.NaN) <= tolerance;
   const kept = saved.filter(({ kind, graph }) => kind !== "numbers" || !isWithin(graph));
-  const graph = errors.findIndex((error, stage) => error !== undefined && !isWithin(stage));
+  const graph = errors.findIndex((error, stage) =>
+    error === undefined ? graphs[stage].ruling?.state === "differs" : !isWithin(stage),
+  );
   const isSaid = (finding: Finding) => finding.severity === "error" && (finding.graph ?? graph) <= graph;
   if (graph < 0 || kept.some(isSaid)) return kept;
   const entry = graphs[graph].overlays.find(({ name }) => name === ERROR);
   const values = entry && document.holds(graph) ? [...(await document.overlay(entry)).values] : [];
   const [node] = values.find(([, value]) => !((value as number) <= tolerance)) ?? [];
   const nodes = node === undefined ? [] : [(await document.graph(graph)).id(node)];
-  const title = `Numbers differ in ${graphs[graph].name}: it is off by ${quantity(errors[graph] as number)}, which is more than ${tolerance}.`;
-  const detail = nodes.length ? `The first node above the tolerance is ${nodes[0]}.` : "";
+  const error = errors[graph];
+  const by = error === undefined ? "" : `: it is off by ${quantity(error)}, which is more than ${tolerance}`;
+  const title = `Numbers differ in ${graphs[graph].name}${by}.`;
+  const detail = nodes.length
+    ? `The first node above the tolerance is ${nodes[0]}.`
+    : graphs[graph].ruling?.text;
   return [{ kind: "numbers", severity: "error", title, detail, graph, nodes }, ...kept];
 }

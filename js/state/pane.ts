@@ -129,8 +129,9 @@ export class Pane {
       this.moved = true;
     }
     const width = target?.box.chips.reduce((sum, chip) => sum + CHIP_GAP + chip.width, target.width) ?? 0;
-    const move = intent.centre ? centred : showing;
-    const final = intent.reveal && target ? move(camera, { ...target, width }, size) : camera;
+    let final = camera;
+    if (intent.reveal && target)
+      final = intent.centre ? centred(camera, target, size) : showing(camera, { ...target, width }, size);
     if (final.x !== camera.x || final.y !== camera.y) this.moved = true;
     this.camera.value = final;
   }

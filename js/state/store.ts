@@ -69,10 +69,14 @@ export class Store {
   readonly matches = computed(() => matchesIn(this.main.shown.value, this.current.value, true));
   readonly leftMatches = computed(() => matchesIn(this.side.shown.value, this.current.value, false));
 
-  /** What the inspector describes: the main pane, unless only the left one has the selection. */
+  /** What the inspector describes: the main pane, unless only the left one has the selection, or a finding on it. */
   readonly inspected = computed(() => {
     const [shown, left] = [this.main.shown.value, this.side.shown.value];
-    return left?.nodes.length && !shown?.nodes.length ? left : shown;
+    const [picked = ""] = this.view.value.left ?? [];
+    const isAbout = ({ graph, nodes }: Finding) => graph === left?.stage && nodes?.includes(picked);
+    const leftLeads =
+      left?.nodes.length && (!shown?.nodes.length || findingsOf(this.manifest.value).some(isAbout));
+    return leftLeads ? left : shown;
   });
 
   /** The first stage of the compile on show, or 0. Its outline lasts while the user steps through it. */

@@ -40,7 +40,13 @@ export function Findings({ store }: { store: Store }) {
   return (
     <section class="findings" role="region" aria-label="Findings">
       <h3>Findings</h3>
-      {!problems && manifest.findings && <p>No problem was found.</p>}
+      {!problems && (
+        <p>
+          {manifest.findings
+            ? "No problem was found."
+            : "Run the cell again to list them. fxviz 0.1 saved none."}
+        </p>
+      )}
       <ul>
         <Some items={findings} first={Math.min(Math.max(problems, 2), 4)} wrap={(more) => <li>{more}</li>}>
           {(finding, i) => (
