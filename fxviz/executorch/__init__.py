@@ -13,5 +13,6 @@ times and outputs on nodes.
 
 `host` runs a program in the runtime, in a child process, and `program` knows a method's inputs,
 results and buffers. `profiling` uses them for times, and `ends` for a verdict. `blame` finds the
-instruction that is wrong, and `bisection` the op inside a delegate.
+instruction that is wrong, and `bisection` the op inside a delegate. `lowering_again` gives them
+a live program where the user's is an edge program or a file.
 """

@@ -206,7 +206,7 @@ class Partition:
             for each in results
         ]
         original, module = self.lowered.original_module, fx.GraphModule({}, graph)
-        nests = [tree_flatten(each)[1] for each in (((0,) * len(inputs), {}), (0,) * len(ends))]
+        nests = tree_flatten(((0,) * len(inputs), {}))[1], tree_flatten((0,) * len(ends))[1]
         program = ExportedProgram(
             module,
             module.graph,

@@ -1,15 +1,13 @@
 """The ends of a check that ExecuTorch has: the host's runtime, and a device's ETDump.
 
-Blame needs a live graph from after `to_executorch()`. An edge program gets one from a copy. A
-`.pte` gets one, if it turns out wrong, from a second lowering of the eager model.
+Each is a `verify.ends.End`. `ends_after` finds those of a Document, and `program_in` and
+`method_for` the one that `fxviz.check` was given.
 """
 
 from __future__ import annotations
 
-import difflib
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,14 +15,12 @@ from typing import Any
 import torch
 
 from ..fx.interpreter import RunOutput, runnable
-from ..fx.nesting import cloned
-from ..fx.state import restored
+from ..matching.side import Side
 from ..model.errors import FxvizError, one_line
 from ..model.finding import user_frame
 from ..model.graph import Graph, Node
 from ..model.parts import Frame
 from ..model.privacy import public
-from ..model.request import Request
 from ..ops.backends import backend_name, is_operator
 from ..ops.formulas import static_shape
 from ..verify.blame import evidence
@@ -46,12 +42,23 @@ from .blame import (
     wrong_node,
 )
 from .etdump.outputs import logged_on_live_stage
-from .instructions import Edge, emitted, is_emitted, op_name
+from .instructions import Edge, emitted, is_emitted
+from .lowering_again import (
+    emitted_from,
+    instruction_names,
+    lowered_like,
+    matching_instructions,
+    node_in_edge,
+    node_in_file,
+)
 from .program import Misfit, Program
 from .pte.xnnpack import XNNPACK
-from .readers import LiveProgram
 
 NO_BACKEND = "Its partitions ran as their graphs, not on a backend."
+_STALE = public(
+    "A second lowering of the model is right, so the file was made from other weights, or by "
+    "other code."
+)
 _BUILD = """def build(module, args):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
@@ -81,7 +88,7 @@ class _LoggingEnd(End):
     def accepts(self, output: RunOutput) -> bool:
         run = Run()
         run.output, run.batch = output, self.current
-        return self.agrees(run)
+        return self._judged is not None and self.agrees(run)
 
     def loses_precision(self, run: Run, expected: Run) -> bool:
         """Beside a quantised reference, allow only as much error as its own rounding makes."""
@@ -139,7 +146,7 @@ class RuntimeEnd(_LoggingEnd):
         run.batch = self.current = batch
         self._need_backends()
         try:
-            self.program = program = self.program or _emitted(self.graph)
+            self.program = program = self.program or emitted_from(self.graph)
         except Exception as error:
             if not self.must_run:
                 raise self.give_up(public("It cannot be emitted: ") + one_line(error)) from None
@@ -193,43 +200,56 @@ class RuntimeEnd(_LoggingEnd):
 
         if cause := wrong_layout(program, inputs, agrees_on):
             return self.blamed(cause, self._shown(cause.node))
-        live = program if program.graph.snapshot else self._lowered_again(program, batch)
+        live = program if program.graph.snapshot else lowered_like(program, self._model(), batch)
         if run.failure:
             return self._blame_refusal(program, live, batch)
-        if live and _names(live) == _names(program):
-            search = Search(program, live, batch, self.accepts)
-            if live is not program and (found := self._blame_graph(live, batch)):
-                return found
-            if cause := search.cause():
-                if live is not program and self._is_right(live, batch):
-                    cause = cause._replace(text=cause.text + public(" ") + _STALE)
-                return self.blamed(cause, self._shown(cause.node, live))
-        elif live and not self._is_right(live, batch):
-            # The file was emitted with other options, and a second lowering goes wrong as well.
-            found = self._blame_graph(live, batch)
-            cause = None if found else Search(live, live, batch, self.accepts).cause()
-            if found or cause:
-                return found or self.blamed(cause, self._shown(cause.node, live))  # type: ignore
-        return self._blame_whole(program, comparison)
+        found = live and self._blame_numbers(program, live, batch)
+        return found or self._blame_result(run, program, comparison)
 
-    def _blame_whole(self, program: Program, comparison: OutputComparison | None) -> Blame:
-        """Say what is known where no instruction was found wrong."""
-        calls = [node for node in self.graph.nodes if node.partition == node.id]
-        has_kernels = any(each.kind == "kernel" for each in emitted(program.graph).instructions)
-        is_alone = len(calls) == 1 and not has_kernels
+    def _model(self) -> Any:
+        if isinstance(self.reference, End):
+            return self.reference.function
+        stage = self.reference and self.reference.record.graph
+        assert stage is not None
+        return runnable(stage).to_fx(stage)
+
+    def _blame_numbers(self, program: Program, live: Program, batch: Batch) -> Blame | None:
+        is_stale = live is not program and self._is_right(live, batch)
+        if live is not program and (found := self._blame_graph(live, batch)):
+            return found
+        if instruction_names(live) != instruction_names(program):
+            if is_stale:
+                return None
+            program = live  # The file was made with other options, and goes wrong without them too.
+        if not (cause := Search(program, live, batch, self.accepts).cause()):
+            return None
+        cause = cause._replace(text=cause.text + public(" ") + _STALE) if is_stale else cause
+        return self.blamed(cause, self._shown(cause.node, live))
+
+    def _blame_result(
+        self, run: Run, program: Program, comparison: OutputComparison | None
+    ) -> Blame:
+        """Where no instruction was found wrong, blame what makes the worst result."""
         values = comparison.faults_by_size[0].values if comparison else None
-        node = calls[0] if is_alone else self.graph.nodes[-1]
-        blocks = evidence(*values) if values else []
-        return Blame(node.id, "", blocks, "delegate" if calls else "kernel")
+        calls = [node for node in program.graph.nodes if node.partition == node.id]
+        node = calls[0] if len(program.steps) == len(calls) == 1 else program.graph.nodes[-1]
+        own = replay(program.graph, run.batch, {}).output if program.graph.snapshot else None
+        if own and run.output and values:
+            pairs = zip(own.results, run.output.results, strict=False)
+            maker = next((id for (id, _), (_, x) in pairs if x is values[0]), None)
+            node = program.graph[Side(program.graph).maker(maker)] if maker else node
+        is_delegate = node.backend or (calls and node.op == "output")
+        cause = Cause(node, "delegate" if is_delegate else "kernel", "", values)
+        return self.blamed(cause, self._shown(node))
 
     def _blame_refusal(self, program: Program, live: Program | None, batch: Batch) -> Blame:
         own, index = program.node_at(self.index), None
         if live and self.index is not None:
-            index = _counterparts(program, live).get(self.index)
+            index = matching_instructions(program, live).get(self.index)
         if not live or not (node := live.node_at(index)):
             return self.blamed(Cause(None, "load"), self._shown(own))
         cause = Cause(node, "load")
-        if node.partition and _names(live) == _names(program):
+        if node.partition and instruction_names(live) == instruction_names(program):
             cause = Search(program, live, batch, self.accepts).inside(node, {})
         return self.blamed(cause, self._shown(cause.node, live) or own)
 
@@ -246,53 +266,18 @@ class RuntimeEnd(_LoggingEnd):
             return None
         verdict = self.place(live.manager, batch)
         texts = [ruling.text for _, ruling in verdict.rulings if ruling.state == "differs"]
-        text = (
-            public("A second lowering goes wrong before it reaches the runtime. ") + texts[0]
-            if texts
-            else ""
-        )
-        return (
-            Blame(self.graph.nodes[-1].id, text, (), verdict.step, verdict.source)
-            if texts
-            else None
-        )
-
-    def _lowered_again(self, program: Program, batch: Batch) -> Program | None:
-        """Lower the model as a file's backends suggest, since a file has no source lines."""
-        reference = self.reference
-        if set(program.backends) - {XNNPACK} or reference is None:
+        if not texts:
             return None
-        try:
-            from executorch.backends.xnnpack.partition import xnnpack_partitioner
-            from executorch.exir import to_edge_transform_and_lower
-
-            stage = reference.record.graph
-            model = runnable(stage).to_fx(stage) if stage else reference.function  # type: ignore
-            module = model if isinstance(model, torch.nn.Module) else _Function(model)
-            partitioners = [xnnpack_partitioner.XnnpackPartitioner() for _ in program.backends]
-            with warnings.catch_warnings(), restored(model, batch):
-                warnings.simplefilter("ignore")
-                exported = torch.export.export(module, *cloned(batch))
-                edge = to_edge_transform_and_lower(exported, partitioner=partitioners)
-                return Program(LiveProgram().read(edge.to_executorch(), Request())[0])
-        except Exception:  # The fault is then left on the file's own nodes.
-            return None
+        text = public("A second lowering goes wrong before it reaches the runtime. ") + texts[0]
+        return Blame(self.graph.nodes[-1].id, text, (), verdict.step, verdict.source)
 
     def _shown(self, node: Node | None, live: Program | None = None) -> Node | None:
         """Find the node of this end's stage that stands for one of a live program."""
         if node is None or node.graph.root is self.graph:
             return node
-        if self.graph.snapshot:
-            return _same_op(node, self.graph)
-        assert live is not None and self.program is not None
-        call = node.graph.caller or node
-        indexes = _counterparts(live, self.program)
-        own = next(
-            (self.program.node_at(b) for a, b in indexes.items() if live.node_at(a) is call), None
-        )
-        handle = str(runnable(live.graph).calls[node.id].debug_handle)
-        inside = (n for body in (own.subgraphs if own else ()) for n in body.nodes)
-        return next((n for n in inside if n.meta.get("debug_handle") == handle), own)
+        if self.graph.snapshot or not (live and self.program):
+            return node_in_edge(node, self.graph)
+        return node_in_file(node, live, self.program)
 
     def rebuild_source(self) -> str:
         backends = set(self.program.backends) if self.program else set()
@@ -302,23 +287,6 @@ class RuntimeEnd(_LoggingEnd):
         blamed = self.graph.by_id.get(self.record.blame.node or "")
         is_delegated = backends and not (blamed and blamed.status == "fallback")
         return _BUILD.format(partitioner="XnnpackPartitioner()" if is_delegated else "")
-
-
-_STALE = public(
-    "A second lowering of the model is right, so the file was made from other weights, or by "
-    "other code."
-)
-
-
-class _Function(torch.nn.Module):
-    """A function or a method as a module, which is all that `torch.export` takes."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self.function, self.owner = function, getattr(function, "__self__", None)
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
 
 
 class DumpEnd(_LoggingEnd):
@@ -431,38 +399,10 @@ def _is_noise(actual: torch.Tensor, smooth: torch.Tensor, expected: torch.Tensor
     )
 
 
-def _emitted(edge: Graph) -> Program:
-    graphs = LiveProgram().read(compat.emitted_copy(edge.extras[Edge].manager), Request())
-    return Program(next(graph for graph in graphs if graph.path[-1] == edge.path[-1]))
-
-
 def _named_in(error: Exception, graph: Graph) -> str | None:
     """Find the first op that an error of the emitter names, such as one with no out variant."""
     ops = (node for node in graph.nodes if is_operator(node))
     return next((node.id for node in ops if f"::{node.look.label}" in str(error)), None)
-
-
-def _names(program: Program) -> list[str]:
-    return [each.name for each in emitted(program.graph).instructions]
-
-
-def _counterparts(first: Program, second: Program) -> dict[int, int]:
-    """Match the instructions of two lowerings of one model."""
-    blocks = difflib.SequenceMatcher(
-        None, _names(first), _names(second), False
-    ).get_matching_blocks()
-    return {a + n: b + n for a, b, size in blocks for n in range(size)}
-
-
-def _same_op(node: Node, graph: Graph) -> Node | None:
-    """Find a node in the edge program that it was emitted from. Emitting renames nodes."""
-
-    def alike(within: Graph) -> list[Node]:
-        key = op_name(node.look.label), node.source, node.role
-        return [n for n in within.walk() if (op_name(n.look.label), n.source, n.role) == key]
-
-    mine, theirs = alike(node.graph.root), alike(graph)
-    return theirs[mine.index(node)] if len(mine) == len(theirs) else graph.by_id.get(node.id)
 
 
 def _line_of(node: Node) -> Frame | None:

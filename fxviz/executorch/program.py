@@ -99,7 +99,7 @@ class Program:
 
     def blob(self, index: int) -> Blob:
         """Get the blob of the delegate that an instruction calls."""
-        delegate = self.steps[index].delegate_index
+        delegate: int = self.steps[index].delegate_index
         if self.stored:
             return self.stored.blobs[delegate]
         call = self.node_at(index)

@@ -103,7 +103,7 @@ def inputs_logged(
     graph: Graph, instructions: dict[int, Instruction], run: DumpedRun, buffer: bytes
 ) -> dict[str, torch.Tensor]:
     """Map the ids of the method's inputs to their tensors, where a delegate call logged them."""
-    found = {}
+    found: dict[str, torch.Tensor] = {}
     for index, own in instructions.items():
         if own.kind == "delegate" and len(own.nodes) == 1 and graph.snapshot:
             call = graph.by_id[own.nodes[0]]
