@@ -275,6 +275,9 @@ class BuildListener(Listener):
         holders = (function, getattr(function, "__self__", None), *call.args[:1])
         owner = next((each for each in holders if isinstance(each, torch.nn.Module)), None)
         kind, sizes = _signature(owner, call.args, call.kwargs)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            # A check calls the function's collectives, so no rank may check a call on its own.
+            kind = sizes = None
         known = self._sizes[call.compile, id(owner), getattr(function, "__code__", None), kind]
         if sizes in known or len(known) >= (_STATIC_SIZES if compat.is_static(call) else _SIZES):
             return
