@@ -96,8 +96,8 @@ class Verdict:
         if self.step:
             lines.append(f"step: {self.step}")
         if excused := [s.label for s in self._record.stages if s.is_excused and not s.is_end]:
-            more = f" and {counted(len(excused) - 1, 'more stage')}" if excused[1:] else ""
-            lines.append(f"unchecked: {excused[0]}{more} could not be compared.")
+            rest = f" and {counted(len(excused) - 1, 'more stage')}" if excused[1:] else ""
+            lines.append(f"unchecked: {excused[0]}{rest} could not be compared.")
         lines += [f"unchecked: {text}" for text in self._record.unchecked[:_MOST_LINES]]
         return Report(self._headline(), lines).text()
 
@@ -132,10 +132,9 @@ class Verdict:
         count = sum(not stage.is_end for stage in agreeing)
         names = [counted(count, "stage")] if count else []
         names += [stage.label for stage in agreeing if stage.is_end]
+        subject = " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
         verb = "agrees" if len(agreeing) == 1 else "agree"
         reference = first.label if first.is_end else "the reference"
         is_lossy = any(stage.loss for stage in agreeing)
         how = "apart from precision that is given up on purpose" if is_lossy else "to within {:.3g}"
-        return (
-            f"ok: {' and '.join(names)} {verb} with {reference}, {how.format(self.max_abs_error)}."
-        )
+        return f"ok: {subject} {verb} with {reference}, {how.format(self.max_abs_error)}."

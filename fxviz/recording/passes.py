@@ -9,7 +9,9 @@ import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
+from ..model.contents import Contents
 from ..model.errors import FxvizError
 from . import patched
 from .listener import Listener
@@ -155,13 +157,15 @@ class TorchPasses(PassListener):
         from ..fx.compat import COMPILERS
 
         super().attach(tracker)
+        # The eager model of each exported graph, for as long as that graph lives.
+        self._models: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         tracker.ignored_under.append(COMPILERS)
         # Quantisers export their patterns.
         tracker.ignored_callers.append(r"torchao\.quantization\.pt2e\.")
 
     def hooks(self) -> Mapping[Target, Callable[..., object]]:
         hooks: dict[Target, Callable[..., object]] = {
-            **self.function(patched.EXPORT, kind="opaque", always=True),
+            patched.EXPORT: self._export,
             patched.FX_PASS: self.pass_object,
             patched.FX_MANAGER: self.manager,
             patched.PLAIN_MANAGER: self.manager,
@@ -172,6 +176,25 @@ class TorchPasses(PassListener):
         for target in (patched.DECOMPOSE, *patched.PT2E_STEPS):
             hooks |= self.function(target, kind="opaque")
         return hooks
+
+    def _export(self, call: Call, /, *args: Any, **kwargs: Any) -> None:
+        """Record an export, and keep its model as the reference of a run."""
+        from ..fx.state import EagerModel
+
+        what = Pass(patched.EXPORT.name, patched.EXPORT.find(), kind="opaque", always=True)
+        model = first_argument(what.function, args, kwargs)
+        program = self.tracker.run(what, call, model)
+        if self.tracker.is_listening:
+            with self.reporting():
+                self._models[program.graph] = EagerModel(model)
+
+    def extend(self, contents: Contents) -> Contents:
+        later = {change.after for change in contents.changes}
+        for live, model in self._models.items():
+            for graph in set(contents.graphs) - later:
+                if graph.snapshot and graph.snapshot.is_of(live.owning_module):
+                    graph.extras[type(model)] = model
+        return contents
 
     def _fuse(self, call: Call, partitioner: Any, /, *_: Any, **__: Any) -> None:
         what = Pass.of(partitioner)._replace(kind="opaque")

@@ -30,7 +30,7 @@ from .ends import End
 from .results import OutputComparison, compare
 from .runner import Batch, Blame, Run
 from .stage_run import NodeResult, StageRun
-from .tolerance import Tolerance, is_close
+from .tolerance import Tolerance, is_close, is_inexact
 
 
 class FunctionEnd(End):
@@ -40,11 +40,26 @@ class FunctionEnd(End):
         super().__init__("the built program", function, recorded)
         self.recorded = recorded
 
+    def loses_precision(self, run: Run, expected: Run) -> bool:
+        """Tell whether it returns narrower floats than the model, as it does under autocast."""
+        mine, theirs = (
+            [
+                x.element_size()
+                for _, x in each.output.results
+                if torch.is_tensor(x) and is_inexact(x)
+            ]
+            for each in (run, expected)
+            if each.output
+        )
+        return min(mine, default=math.inf) < min(theirs, default=0)
+
     def blame(self, run: Run, comparison: OutputComparison | None, is_first: bool) -> Blame:
         if run.error:
             return Blame(source=next(reversed(cause_of(run.error).frames), None), step="load")
         values = comparison.faults_by_size[0].values if comparison else None
         blame = Blame(self.recorded.nodes[-1].id, blocks=evidence(*values) if values else [])
+        if self.lossy:
+            return blame._replace(step="quantization")
         eager = StageRun(self.recorded, {}).run(run.batch)
         own = recorded_run(self.function, run.batch)
         if not (own and own.output and eager.output and run.output):
@@ -114,8 +129,8 @@ def inner_line(node: Node, line: Frame, eager: Graph) -> Frame:
 def _departure(run: StageRun, other: StageRun, starts: Iterable[str | None]) -> NodeResult | None:
     """Find the first op of a run that leads to `starts` by values which the other run lacks."""
     known: dict[int, list[tuple[float, torch.Tensor]]] = defaultdict(list)
-    for result in other.results.values():
-        for tensor in result.actual.tensors:
+    for theirs in other.results.values():
+        for tensor in theirs.actual.tensors:
             known[tensor.numel()].append((_size(tensor), tensor))
 
     def is_known(tensor: torch.Tensor) -> bool:

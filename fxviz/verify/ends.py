@@ -203,15 +203,15 @@ class EagerEnd(End):
             stack.enter_context(Float64Mode())
             return self.function(*args, **kwargs)
 
-        if in_float64 or seed == 1:  # Something has differed, and this run is the first to follow.
-            self._require_deterministic(batch)
         with self.as_captured(), contextlib.ExitStack() as stack:
             return self.call(widely if in_float64 else self.function, batch, seed).output
 
-    def _require_deterministic(self, batch: Batch) -> None:
-        with self.as_captured():
-            first, second = (self.call(self.function, batch).output for _ in range(2))
-        if first and second and (found := compare(second, first, Tolerance.of(None, None))).faults:
+    def require_deterministic(self, run: Run, error: float) -> None:
+        if not (run.output and (again := self.repeated(run, 0, False))):
+            return
+        found = compare(again, run.output, Tolerance.of(None, None))
+        # Sums on an accelerator vary a little from call to call, which explains no larger error.
+        if found.faults and 10 * found.error >= error:
             raise FxvizError(
                 "The model is not deterministic, so nothing can be compared with it. A second call "
                 f"on the same inputs and from the same seed differs. {found.describe()} Take out "
@@ -263,20 +263,14 @@ def _state_of(owner: Any) -> State:
 
 
 def _held(state: State) -> dict[str, torch.Tensor]:
-    """Name the parameters and buffers of the modules that a function can reach."""
-    return {
-        (f"{number}." if number else "") + name.replace("_orig_mod.", ""): tensor
-        for number, model in enumerate(state.models)
-        for path, module in model.named_modules()
-        if not any(
-            is_observer(model.get_submodule(part)) for part in (path, path.rpartition(".")[0])
-        )
-        for name, tensor in (
-            *module.named_parameters(path, recurse=False),
-            *module.named_buffers(path, recurse=False),
-        )
-        if not torch.nn.parameter.is_lazy(tensor)
-    }
+    """Name the parameters and buffers that a function can reach, apart from a quantiser's own."""
+    held = {}
+    for number, model in enumerate(state.models):
+        observers = tuple(f"{path}." for path, each in model.named_modules() if is_observer(each))
+        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+            if not name.startswith(observers) and not torch.nn.parameter.is_lazy(tensor):
+                held[(f"{number}." if number else "") + name.replace("_orig_mod.", "")] = tensor
+    return held
 
 
 def _copies(given: list[torch.Tensor], gradients: bool) -> list[torch.Tensor]:

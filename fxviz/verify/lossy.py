@@ -30,7 +30,7 @@ _NOISE_FACTOR = 1.5
 class Precision(NamedTuple):
     """What a stage computes in."""
 
-    # Its narrow float dtypes, and its kinds of quantisation.
+    # Its float dtypes, and its kinds of quantisation.
     kinds: frozenset[str] = frozenset()
     # How many of its weights' elements are stored in under four bytes, and how many are not.
     narrow: int = 0
@@ -45,9 +45,10 @@ class Precision(NamedTuple):
             held = [value for _, value in node.look.weights]
             kinds.update(value.dtype or "" for value in (*node.outputs, *held))
             for value in node.outputs if node.look.form == "weight" else held:
-                is_narrow = bytes_per_element(value.stored_dtype or value.dtype or "") < 4
-                sizes[is_narrow] += math.prod(static_shape(value) or (0,))
-        kinds = {kind for kind in kinds if "float" in kind and kind != "float64"}
+                dtype, shape = value.stored_dtype or value.dtype or "", static_shape(value) or ()
+                if len(shape) > 1 and dtype not in ("bool", "int32", "int64"):
+                    sizes[bytes_per_element(dtype) < 4] += math.prod(shape)
+        kinds = {kind for kind in kinds if "float" in kind}
         if "quantization" in graph.overlays:
             kinds.add("quantised")
         names = (f"{node.target} {node.look.label} {node.module_class}" for node in graph.walk())
@@ -57,7 +58,9 @@ class Precision(NamedTuple):
 
     def is_below(self, earlier: Precision) -> bool:
         """Tell whether a step from `earlier` to this gives up precision."""
-        added = self.kinds - earlier.kinds - ({"float32"} if earlier.kinds else set())
+        added = self.kinds - earlier.kinds - {"float64"}
+        if earlier.kinds != {"float64"}:
+            added -= {"float32"}
         return bool(added) or (self.narrow > earlier.narrow and self.wide < earlier.wide)
 
 

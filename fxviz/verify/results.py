@@ -76,6 +76,10 @@ def compare(actual: RunOutput, expected: RunOutput, tolerance: Tolerance) -> Out
     for name, written, wanted in _state(actual.state, expected.state, found.unchecked):
         what = f"What it writes to {name if name.startswith('input ') else repr(name)}"
         _add(found, what, written.after, wanted, tolerance, written.maker, written.holder)
+        # A tracer that made the write itself leaves the right values for one call only.
+        if not found.faults and _starts_at_the_end(written, expected.state.get(name), tolerance):
+            text = public(f"It never writes to {name!r}, which starts with the written values.")
+            found.differences.append(ResultDifference(math.inf, text, None, written.holder))
     for name in expected.gradients if actual.gradients else ():
         pair = actual.gradients.get(name), expected.gradients[name]
         _add(found, f"The gradient of {name}", *pair, tolerance, None, None)
@@ -228,6 +232,11 @@ def _state(
     if unmatched:
         names = listed([repr(name) for name in unmatched])
         unchecked.append(f"It writes to {names}, which the reference does not have.")
+
+
+def _starts_at_the_end(mine: Written, theirs: Written | None, tolerance: Tolerance) -> bool:
+    pair = tensors_in([mine.before, theirs.before]) if theirs and not has_changed(mine) else []
+    return len(pair) == 2 and not tolerance.allows(pair[0], pair[1], max_abs_error(*pair))
 
 
 def _take_renamed(unmatched: dict[str, Written], wanted: Written) -> Written | None:

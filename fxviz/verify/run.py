@@ -30,7 +30,7 @@ from .counterparts import Counterparts
 from .distance import weight_statistics
 from .ends import EagerEnd, End
 from .lossy import Precision
-from .record import OVERLAYS
+from .node_numbers import node_numbers
 from .results import OutputComparison, has_changed, listed
 from .runner import (
     Batch,
@@ -43,7 +43,7 @@ from .runner import (
     run_batch,
 )
 from .selection import Selection, inputs_of
-from .stage_run import NodeResult, StageRun
+from .stage_run import StageRun
 from .steps import step_of
 from .tolerance import Float64Mode, Tolerance
 
@@ -93,7 +93,7 @@ def run_stages(
             for pipeline in pipelines:
                 pipeline.stop()
         stages = [runner for pipeline in pipelines for runner in pipeline.all_runners()]
-        runners = [*before, *stages, *ends]
+        runners: list[Runner[Any]] = [*before, *stages, *ends]
         if eager:
             _look_inside_line(eager, runners)
         record = conclude(
@@ -126,7 +126,8 @@ def _attach(end: End, reference: Runner[Any], stages: list[FxRunner]) -> None:
     if graph and "quantization" in graph.overlays:
         # Even beside a quantised reference, real integer kernels round some values to other steps.
         rounds = any(node.look.form == "quantize" for node in graph.walk())
-        end.is_lossy |= rounds or not end.parent
+        # A file has no earlier stages, so its weights may be the first to be quantised.
+        end.is_lossy |= rounds or (not graph.snapshot and Precision.of(graph).narrow > 0)
     end.parent = end.parent or (stages[-1] if stages else None)
 
 
@@ -300,7 +301,7 @@ class FxRunner(Runner[StageRun]):
         blame = blame_difference(run, comparison, self.pipeline.tolerance, is_ruin)
         if is_ruin or not blame.node:
             return blame._replace(step="quantization")
-        is_second = self.parent is not None and self.parent.graph is self.pipeline.first
+        is_second = self.parent is not None and self.parent.record.graph is self.pipeline.first
         model = self.pipeline.recaptured if is_second else None
         return blame._replace(step=step_of(run, self.graph[blame.node], model))
 
@@ -334,7 +335,7 @@ class FxRunner(Runner[StageRun]):
             return None
 
     def measure(self, run: StageRun, comparison: OutputComparison | None) -> None:
-        numbers = _node_numbers(run)
+        numbers = node_numbers(run)
         if comparison:
             numbers["max_abs_error"][self.graph.nodes[-1].id] = comparison.error
             self.analysis.add(run)
@@ -379,40 +380,3 @@ def _is_untaken(branch: Graph, run: StageRun) -> bool:
     """Tell whether a branch surely did not run. Nothing is known of a `cond` inside a loop."""
     is_watched = branch.caller is not None and branch.caller.id in run.results
     return is_watched and not any(node.id in run.results for node in branch.nodes)
-
-
-def _node_numbers(run: StageRun) -> dict[str, dict[str, Any]]:
-    """Measure each node, by overlay and id. A reused node keeps the previous run's numbers."""
-    numbers = run.numbers = {name: run.numbers.get(name, {}).copy() for name in OVERLAYS}
-    for values in numbers.values():
-        for id in set(values) - run.reused:
-            del values[id]
-    for id, result in run.results.items():
-        node, sample = result.node, result.actual
-        if id in run.reused or not sample.form or node.look.form in ("weight", "check"):
-            continue
-        # A value that only passes through a node is counted where it was made.
-        if not (node.subgraphs and node.subgraphs[0].kind != "subgraph") and not node.outer:
-            for name, number in sample.statistics.items():
-                if name != "nan_count" or node.look.form != "pick":
-                    numbers[name][id] = number
-        if result.seconds is not None and node.op.startswith("call") and not node.subgraphs:
-            numbers["eager_ms"][id] = 1000 * result.seconds
-        if result.expected:
-            numbers["max_abs_error"][id] = sample.error(result.expected)
-            if result.isolated:
-                numbers["local_error"][id] = result.isolated.error(result.expected)
-            if node.look.form == "dequantize":
-                _share_with_quantise(run, result, numbers)
-    return numbers
-
-
-def _share_with_quantise(
-    run: StageRun, dequantise: NodeResult, numbers: dict[str, dict[str, Any]]
-) -> None:
-    """Give a quantise node the errors of its dequantise node, as integers have no counterpart."""
-    source = run.source_of(dequantise.plan.inputs[0]) if dequantise.plan.inputs else None
-    if source and source.node.look.form == "quantize" and source.expected is None:
-        for name in ("max_abs_error", "local_error"):
-            if dequantise.node.id in numbers[name]:
-                numbers[name][source.node.id] = numbers[name][dequantise.node.id]

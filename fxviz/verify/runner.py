@@ -114,6 +114,7 @@ class Runner(ABC, Generic[R]):
         found = compare(output, expected.output, tolerance)
         if not found.faults or self.reference is None:
             return found
+        self.reference.require_deterministic(expected, found.error)
         repeat = partial(self.reference.repeated, expected)
         if tolerance.is_default:
             found = against_float64(found, repeat)
@@ -132,6 +133,9 @@ class Runner(ABC, Generic[R]):
     def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
         """Run a batch again from a seed, perhaps in float64. Give None if that cannot be done."""
         return None
+
+    def require_deterministic(self, run: Run, error: float) -> None:
+        """Raise FxvizError if a second run of its own could be off by this much."""
 
     def repeated(self, run: Run, seed: int, in_float64: bool) -> RunOutput | None:
         run.repeats = run.repeats or {}
@@ -201,7 +205,8 @@ def _record(
         record.unchecked |= dict.fromkeys(comparison.unchecked)
         record.error = max(record.error, comparison.error)
         record.has_compared |= not comparison.is_empty
-        record.against = record.against or (runner.reference and runner.reference.record.label)
+        if runner.reference and not record.against:
+            record.against = runner.reference.record.label
 
 
 class RunRecord(NamedTuple):

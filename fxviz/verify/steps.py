@@ -14,11 +14,11 @@ import torch
 from ..fx.isolation import quiet_failures
 from ..fx.snapshot import snapshot_of
 from ..fx.sources import read_fx
-from ..fx.state import restored
 from ..matching.ancestry import ancestors
 from ..model.finding import user_frame
 from ..model.graph import Graph, Node
 from ..model.request import Request
+from ..readers.eager.tracing import export, trace_symbolically
 from .results import compare
 from .runner import FaultStep
 from .selection import is_partition
@@ -44,16 +44,8 @@ def step_of(run: StageRun, node: Node, model: Any = None) -> FaultStep:
     program = earlier.levels[""].program
     if program and _gives_the_same(run, program.run_decompositions):
         return "decomposition"
-    if isinstance(model, torch.nn.Module):
-        for capture in (
-            lambda: torch.export.export(model, *run.batch, strict=True),
-            lambda: torch.fx.symbolic_trace(model),
-        ):
-            with restored(model, run.batch) as state:
-                for tensor in (*state.loose, *model.buffers()):
-                    state.backups.save(tensor)
-                if _gives_the_same(run, capture):
-                    return "capture"
+    if isinstance(model, torch.nn.Module) and _is_captured_so(run, node, model):
+        return "capture"
     return "decomposition" if _was_decomposed(node) else "pass"
 
 
@@ -64,15 +56,28 @@ def _is_on_another_path(node: Node, captured: Graph) -> bool:
     return bool(lines and frame and (frame.file, frame.line) not in lines)
 
 
+def _is_captured_so(run: StageRun, node: Node, model: torch.nn.Module) -> bool:
+    """Tell whether the tracer that made a stage gives its results with no pass at all."""
+    # Only Dynamo records this.
+    if "source_fn_stack" in snapshot_of(run.graph).calls[node.id].meta:
+        request = Request(*run.batch)
+        return _gives_the_same(run, lambda: export(model, request, strict=True))
+    return _gives_the_same(run, lambda: trace_symbolically(model))
+
+
 def _gives_the_same(run: StageRun, build: Callable[[], Any]) -> bool:
     try:
         with quiet_failures():
             other = StageRun(read_fx(build(), Request()), {}).run(run.batch, keep=False).output
     except Exception:  # This step does not take the model, so it did not make the stage.
         return False
-    if other is None or run.output is None:
+    if not (other and run.output and run.reference and run.reference.output):
         return False
-    return not compare(other, run.output, Tolerance.of(None, None)).faults
+    as_stage, as_reference = (
+        not compare(other, each, Tolerance.of(None, None)).faults
+        for each in (run.output, run.reference.output)
+    )
+    return as_stage and not as_reference
 
 
 def _was_decomposed(node: Node) -> bool:

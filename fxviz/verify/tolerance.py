@@ -27,7 +27,7 @@ from .distance import is_comparable, max_abs_error, widened
 _ROUNDING = {torch.float64: 1e-9, torch.float32: 2e-5}
 _NARROW_STEPS = 2
 # How many times the reference's own error a value may have.
-_WIDE_FACTOR, _NARROW_FACTOR = 8, 4
+_WIDE_FACTOR, _NARROW_FACTOR = 8.0, 4.0
 # Elements of this size that both sides have exactly are a mask's fill, and no part of the scale.
 _FILL = 1e4
 # The scale of a value that is all zeros.

@@ -37,7 +37,10 @@ def test_a_runner_that_only_gives_results_is_compared_on_its_worst_batch():
     product = Function("product", lambda x: x * x, square)
     verdict = verdict_of(square, product, Function("double", lambda x: 2 * x, square))
     assert (verdict.ok, verdict.max_abs_error) == (False, 3)
-    assert str(verdict) == "not ok: first in 'double'.\n  double: Its result is off by 3."
+    assert (
+        str(verdict)
+        == "not ok: first in 'double'.\n  double: Its result is off by 3.\n  step: pass"
+    )
 
 
 def give_up(x):

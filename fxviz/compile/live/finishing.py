@@ -118,6 +118,9 @@ def _wire(
         wiring.forward = next((graphs[each] for each in halves), None)
     if "desc" in (meta := _meta(graph.nodes[-1])):
         _describe_results(wiring, graph, meta["desc"], graphs[_first(stage)])
+    elif stage.logged.kind == "aot_forward_graph":
+        # Saving a generator's state loses the descriptions. Saved values follow the user's results.
+        wiring.results = [n if n and n.startswith("Result") else None for n in wiring.results]
     calls = snapshot_of(graph).calls
     if lowering := next((id for id, call in calls.items() if is_lowering(call.target)), None):
         wiring.obstacle = wiring.obstacle or _LOWERING.format(lowering)
