@@ -244,7 +244,7 @@ class Fingerprint:
         elif has_graph(value):
             self._add(value.graph, value, None)
         elif isinstance(value, torch.nn.Module):
-            for tensor in (*value.parameters(), *value.buffers()):
+            for tensor in () if _is_observer(value) else (*value.parameters(), *value.buffers()):
                 self._held(tensor)
             return [(type(module), _settings(module)) for module in value.modules()]
         return None
@@ -259,6 +259,17 @@ class Fingerprint:
             self.calls == other.calls
             and len(self.weights) == len(other.weights)
             and all(map(Weight.equals, self.weights, other.weights))
+        )
+
+    def may_be_retrace_of(self, other: Fingerprint) -> bool:
+        """Return whether both have as many nodes, and the same weights in whatever order."""
+        sizes = {(len(each.calls), len(each.weights)) for each in (self, other)}
+        if len(sizes) > 1:
+            return False
+        by_place = {weight.place: weight for weight in other.weights if weight.is_real}
+        return all(
+            not mine.is_real or mine.equals(by_place.get(mine.place, theirs))
+            for mine, theirs in zip(self.weights, other.weights, strict=True)
         )
 
     @cached_property
@@ -364,6 +375,11 @@ class Fingerprint:
 
 def _key(source: Any) -> tuple[int, str]:
     return source.graph_id, source.name
+
+
+def _is_observer(module: torch.nn.Module) -> bool:
+    """Return whether a module only measures ranges, so that its buffers change no result."""
+    return any(base.__name__ == "ObserverBase" for base in type(module).__mro__)
 
 
 def _settings(module: torch.nn.Module) -> dict[str, str]:

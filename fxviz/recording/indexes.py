@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ..matching.rewrites import Move
+from ..model.change import Change
 from ..model.graph import Graph
 from ..model.released import id_of
 
@@ -36,6 +37,8 @@ class Seen:
     moves: list[Move] = field(default_factory=list)
     # It is greater for one that was seen later.
     order: int = -1
+    # If the graph was traced again with no node changed: from the stage to a reading of `base`.
+    retrace: Change | None = None
 
 
 class SeenGraphs:

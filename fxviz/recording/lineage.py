@@ -114,7 +114,27 @@ class Lineage:
 
     def stay(self, seen: Seen, fingerprint: Fingerprint) -> Seen:
         """Note that a graph makes the same calls as `seen`, and so needs no stage of its own."""
-        return self.seen.add(Seen(seen.stage, fingerprint, seen.base, seen.root))
+        return self.seen.add(
+            Seen(seen.stage, fingerprint, seen.base, seen.root, retrace=seen.retrace)
+        )
+
+    @in_bulk()
+    def keep_edits(
+        self, name: str, fingerprint: Fingerprint, seen: Seen, made_by: MadeBy | None
+    ) -> Seen:
+        """Add what happened to a graph between two passes, unless it changed no node or weight.
+
+        Pass managers trace a graph again, which may reorder its nodes or lift its weights.
+        """
+        if fingerprint.same(seen.fingerprint):
+            return self.stay(seen, fingerprint)
+        stage = self.read(fingerprint.source, seen.stage)
+        if fingerprint.may_be_retrace_of(seen.fingerprint):
+            change = self._link(seen, stage.graphs[0])
+            if all(link.kind == "kept" for link in change.links):
+                now = Seen(seen.stage, fingerprint, fingerprint, seen.root, retrace=change)
+                return self.seen.add(now)
+        return self.keep(name, fingerprint, seen, made_by, stage)
 
     def release(self) -> Releaser:
         """Stop holding live graphs and weights. The stages can then be linked to, but not run."""
@@ -129,6 +149,8 @@ class Lineage:
             seen.fingerprint.release(release)
             seen.base.release(release)
             seen.moves.clear()
+            if seen.retrace and (snapshot := seen.retrace.after.snapshot):
+                snapshot.release(seen.retrace.after, release)
         self.seen.held.clear()
         self.hook(next(iter(hooked), None))
         for listener in self._listeners:
@@ -238,7 +260,8 @@ class Lineage:
 
     def _link(self, before: Seen | None, graph: Graph) -> Change:
         assert before is not None
-        old, moves = before.fingerprint.with_live_nodes(before.stage, before.base), before.moves
+        start = before.retrace.after if before.retrace else before.stage
+        old, moves = before.fingerprint.with_live_nodes(start, before.base), before.moves
         live = _live_source(graph)
         # A pass may edit its graph and then return a copy, whose history names the edited nodes.
         if moves and getattr(live, "graph", live) is not before.fingerprint.graph:
@@ -248,7 +271,8 @@ class Lineage:
             change = compose(match(old, edited, moves), match(edited, graph))
         else:
             change = match(old, graph, moves)
-        return change if old is before.stage else Change(before.stage, graph, change.links)
+        change = change if old is start else Change(start, graph, change.links)
+        return compose(before.retrace, change) if before.retrace else change
 
     def with_edits(self, name: str, source: Any) -> Pipeline:
         """Return a longer copy of the pipeline if `source` has been edited since its last stage."""

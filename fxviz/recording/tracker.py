@@ -52,6 +52,8 @@ class Pass(NamedTuple):
 
     @classmethod
     def of(cls, function: Any) -> Pass:
+        # Arm puts each pass inside an adapter, whose class says nothing of what it does.
+        function = getattr(function, "__dict__", {}).get("graph_pass", function)
         inner = inspect.unwrap(function)
         named = function if inspect.isroutine(inner) else inner
         named = getattr(named, "func", named)
@@ -287,9 +289,7 @@ class Tracker:
             self.step(name, source)  # The last stage was read from a file, or is not FX.
             return lineage.seen.of(source)
         fingerprint = lineage.fingerprint(source, seen) or fingerprint
-        if fingerprint.same(seen.fingerprint):
-            return lineage.stay(seen, fingerprint)
-        return lineage.keep(name, fingerprint, seen, None)
+        return lineage.keep_edits(name, fingerprint, seen, None)
 
     def _place(self, source: Any, outer: _Running | None, what: Pass) -> Seen | None:
         """Find a graph's stage before a pass. Edits since then become a stage of their own."""
@@ -308,14 +308,12 @@ class Tracker:
         assert fingerprint is not None
         if not seen:
             return lineage.keep(self._first_name, fingerprint, None, None)
-        if fingerprint.same(seen.fingerprint):
-            return lineage.stay(seen, fingerprint)
         maker = next((each for each in reversed(self._stack) if each.what.kind != "manager"), outer)
         if maker is None:
             name = f"before {what.name}"
-            return lineage.keep(name, fingerprint, seen, MadeBy(name))
-        maker.has_inner = True
-        return lineage.keep(maker.what.name, fingerprint, seen, maker.made_by())
+            return lineage.keep_edits(name, fingerprint, seen, MadeBy(name))
+        maker.has_inner |= not fingerprint.same(seen.fingerprint)
+        return lineage.keep_edits(maker.what.name, fingerprint, seen, maker.made_by())
 
     def _leave(self, running: _Running, given: Any, left: Any, seconds: float) -> None:
         lineage, what, outer = self._lineage, running.what, self._stack[-2:-1]

@@ -214,3 +214,42 @@ def test_a_hook_that_upstream_lacks_is_a_warning(monkeypatch):
     (warning,) = rec.document.warnings
     assert "CapabilityBasedPartitioner.fuse_partitions" in warning
     assert names(rec.document) == ["to_tanh"]
+
+
+@pytest.mark.parametrize("edits_a_weight", [False, True])
+def test_a_retrace_between_passes_is_a_stage_only_if_something_changed(edits_a_weight):
+    def swap(gm):
+        (node,) = gm.graph.find_nodes(op="call_function", target=torch.ops.aten.sigmoid.default)
+        node.target = torch.ops.aten.tanh.default
+        return PassResult(gm, True)
+
+    with fxviz.record(passes=True) as rec:
+        module = exported(Net()).module(check_guards=False)  # Its weights are no longer inputs.
+        if edits_a_weight:
+            module.fc.bias = torch.nn.Parameter(module.fc.bias + 1)
+        PassManager([swap])(module)
+    doc = rec.document
+    assert [name.startswith("before") for name in names(doc)[1:-1]] == [True] * edits_a_weight
+    change = doc.changes[-1]
+    assert change.before is doc[-2] and change.rewrites() == {"sigmoid -> tanh": 1}
+    assert doc.run(X).stage is doc[1]
+
+
+def test_calibration_is_no_stage(lower):
+    with fxviz.record(passes=True) as rec:
+        models.quantise(exported(Net()).module(), (X,))
+    assert "prepare_pt2e" in names(rec.document)
+    assert not [name for name in names(rec.document) if name.startswith("before")]
+
+
+def test_a_pass_inside_an_adapter_like_arms_has_its_own_name():
+    class Adapter(PassBase):
+        def __init__(self, graph_pass):
+            self.graph_pass = graph_pass
+
+        def call(self, gm):
+            return self.graph_pass(gm)
+
+    with fxviz.record(passes=True) as rec:
+        Adapter(to_tanh)(torch.fx.symbolic_trace(Net()))
+    assert names(rec.document)[-1] == "to_tanh"
