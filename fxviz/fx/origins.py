@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
@@ -18,6 +19,8 @@ if TYPE_CHECKING:  # The reader of .pt2 files uses this module, and must not imp
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n(?!\s*File ")[ \t]+(.*))?')
 _LIBRARY = re.compile(r"(^|[/\\])torch[/\\](nn|fx|_\w+|export|utils|autograd|ao)[/\\]|^<eval_")
+# A tracer of ours is on the stack of each node that it makes.
+_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _CONTEXT = 4
 _LINE_LENGTH = 300
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -33,6 +36,7 @@ def _frames(stack_trace: str) -> list[Frame]:
     frames = [
         Frame(file, int(line), function.strip(), code.strip()[:_LINE_LENGTH])
         for file, line, function, code in _FRAME.findall(stack_trace)
+        if not file.startswith(_OWN_FOLDER)
     ]
     return [frame for frame in frames if not _LIBRARY.search(frame.file)] or frames
 

@@ -183,6 +183,10 @@ def link_nir(before: Graph, after: Graph) -> tuple[Change, list[str]]:
         kind: LinkKind = "kept" if len(mine) == 1 and theirs[0].role else "replaced"
         olds, news = (mine, theirs) if fx is before else (theirs, mine)
         links.append(Link(kind, _ids(before, olds), _ids(after, news), "structure"))
+        # NIR keeps no source, so a node takes that of the call which it was converted from.
+        calls = sorted(mine, key=lambda node: node.op != "call_module")
+        for node in theirs if fx is before else ():
+            node.source = node.source or calls[0].source
     change = _with_unpaired(before, after, links)
     computes = any(node.role is None for node in nir.nodes)
     if computes and all(theirs[0].role for _, theirs in groups):
