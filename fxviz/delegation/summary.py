@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import json
-import re
-from collections import defaultdict
 
-from ..matching.outcome import partition_names
 from ..model.graph import Graph
 from ..model.parts import Overlay, Table
 from ..model.privacy import public
@@ -15,7 +12,6 @@ from .fixes import origin_of
 from .report import Counts, Delegation, delegation_of
 
 _MOST_ROWS = 300
-_MOST_MERGES = 10
 
 
 def summarise_delegation(graph: Graph) -> None:
@@ -28,7 +24,7 @@ def summarise_delegation(graph: Graph) -> None:
         graph.overlays["origin"] = public(
             Overlay("origin", {n.id: origin_of(n) for n in fallen}, combine="count")
         )
-    tables = [_shares(report), _fixes(report), _merges(report), *_counts(report)]
+    tables = [_shares(report), _fixes(report), *_counts(report)]
     ours = {table.title: table for table in tables if table.rows}
     graph.summary = ours | {title: t for title, t in graph.summary.items() if title not in ours}
 
@@ -91,28 +87,6 @@ def _fixes(report: Delegation) -> Table:
     )
     header = ("op", "partitions saved", "ms")[:width]
     return Rows(rows, header, "Fallbacks to fix first").stored(queries)
-
-
-def _merges(report: Delegation) -> Table:
-    """List the partitions that each fix would merge. A click on a row highlights their calls."""
-    graph, rows, queries = report.graph, [], []
-    # A partition that is only tagged has no call yet, and its ops stand for it.
-    names, ops = partition_names(graph), defaultdict(list)
-    for node in graph.by_id.values():
-        if node.partition and node.partition not in names:
-            ops[node.partition].append(node)
-    for fix in report.fixes[:_MOST_MERGES]:
-        merged = [id for ids in fix.merges for id in ids]
-        lit = [node for id in merged for node in ([graph[id]] if id in names else ops[id])]
-        if lit and not graph.inherits_status:
-            sets = [" + ".join(names.get(id, id) for id in ids) for ids in fix.merges[:3]]
-            more = f"; and {len(fix.merges) - 3} more" * (len(fix.merges) > 3)
-            # The backend is named once, as in "XNNPACK 3 + 4; 7 + 8".
-            backend = names.get(merged[0], "").rstrip("0123456789")
-            listed = backend + "; ".join(sets).replace(backend, "")
-            rows.append((f"{fix.name}: {listed}{more}", len(merged)))
-            queries.append(f"/^({'|'.join(re.escape(node.name) for node in lit)})$/")
-    return Rows(rows, ("fix", "partitions"), "Partitions that a fix would merge").stored(queries)
 
 
 def _counts(report: Delegation) -> list[Table]:

@@ -56,8 +56,6 @@ def test_fixes_are_ranked_by_what_they_save_and_named_as_the_user_wrote_them(low
     assert next(iter(summary)) == "Share delegated"
     for fix, query in zip(report.fixes, summary["Fallbacks to fix first"].queries, strict=True):
         assert doc[1].search(query) == fix.nodes
-    lit = doc[1].search(summary["Partitions that a fix would merge"].queries[0])
-    assert [node.id for node in lit] == [id for merged in report.fixes[0].merges for id in merged]
 
 
 def test_an_op_between_fallbacks_would_add_a_partition(lower):
