@@ -53,6 +53,7 @@ class Viewer:
         self.page = page
         self.host = page.locator("[data-fxviz-state]").nth(index)
         self.inspector = self.host.get_by_role("region", name="Inspector")
+        self.findings = self.host.get_by_role("region", name="Findings")
         self.legend = self.host.get_by_role("region", name="Legend")
         self.canvas = self.host.locator("canvas.picture").last
         self.ready()
@@ -108,6 +109,14 @@ class Viewer:
 
     def tab(self, name):
         self.inspector.get_by_role("tab", name=name).click()
+
+    def open_tables(self, *titles):
+        """Opens these tables of the Summary tab, or else all of them."""
+        headings = self.inspector.locator("details:not([open]) > summary")
+        for title in titles:
+            headings.get_by_text(title, exact=True).click()
+        while not titles and headings.count():
+            headings.first.click()
 
     def pixel(self, x, y):
         """The colour painted at a point of the page."""

@@ -4,8 +4,8 @@ from playwright.sync_api import expect
 
 
 def passes(viewer):
-    viewer.host.get_by_role("button", name="Numbers differ").click()
-    viewer.ready()
+    # It opens on the node to blame with no click, though the file has no findings.
+    expect(viewer.findings.get_by_role("listitem").first).to_contain_text("addcmul")
     assert viewer.selected == ["addcmul_default"]
     expect(viewer.inspector).to_contain_text("Against the reference")
 

@@ -1,5 +1,6 @@
 """The site builds with warnings as errors, which runs every example, and it reads offline."""
 
+import html
 import re
 import subprocess
 import sys
@@ -60,6 +61,32 @@ def test_the_reference_has_the_methods_that_the_api_lists_and_no_internal_member
 def test_every_recipe_has_a_viewer(site):
     for recipe in [*site.glob("recipes/*.html"), site / "plugins.html"]:
         assert 'class="viewer"' in recipe.read_text("utf-8"), recipe.name
+
+
+# A part of each recipe's answer. A model that is only looked at has none.
+ANSWERS = {
+    "check-a-build": "gelu",
+    "check-a-pass": "addcmul",
+    "fallback": "softplus",
+    "look": "",
+    "nir": "lif",
+    "pattern": "",
+    "quantisation": "clip",
+    "recompile": "break|ompile",
+    "regression": "",
+}
+
+
+def test_each_recipes_page_leads_with_the_finding_that_python_gives(site, page):
+    assert {path.stem for path in site.glob("recipes/*.html")} == ANSWERS.keys()
+    for name, answer in ANSWERS.items():
+        recipe = site / "recipes" / f"{name}.html"
+        frames = re.findall(r'title="Viewer\. ?([^"]*)" src="([^"]*)"', recipe.read_text("utf-8"))
+        title, viewer = map(html.unescape, frames[0])
+        assert re.search(answer, title), name
+        page.goto((recipe.parent / viewer).resolve().as_uri())
+        titles = Viewer(page).findings.locator(".title").all_text_contents()
+        assert titles[:1] == [title] * bool(title), name
 
 
 def test_the_pictures_are_drawn_from_the_viewers_of_the_examples(site, tmp_path):

@@ -38,6 +38,8 @@ class Output:
 
     text: str
     viewer: str | None
+    # The title of the first finding of that viewer's Document.
+    finding: str = ""
 
 
 class ExampleError(Exception):
@@ -89,15 +91,19 @@ def _run_here(page: Path, folder: str) -> list[Output]:
 
 
 def _output(text: str, shown: list[Any]) -> Output:
-    viewer = None
+    viewer, finding = None, ""
     for value in shown:
         if type(value).__module__.startswith("fxviz.") and hasattr(value, "save"):
             value.save(path := Path(".viewer.html"))
             viewer = path.read_text("utf-8")
+            findings = getattr(getattr(value, "document", value), "findings", [])
+            finding = findings[0].title if findings else ""
         else:
             text += f"{value!r}\n"
     # Where the site was built is of no use to its reader.
-    return Output(text.replace(sysconfig.get_path("purelib") + os.sep, "").rstrip(), viewer)
+    return Output(
+        text.replace(sysconfig.get_path("purelib") + os.sep, "").rstrip(), viewer, finding
+    )
 
 
 if __name__ == "__main__":

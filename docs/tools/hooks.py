@@ -1,5 +1,6 @@
 """MkDocs calls these. They run every example, and put its output and live viewer under it."""
 
+import html
 import re
 import textwrap
 from pathlib import Path
@@ -36,8 +37,9 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
             place = f"viewers/{page.file.src_uri.removesuffix('.md')}-{number}.html"
             write_file(output.viewer.encode(), str(Path(config.site_dir, place)))
             url = get_relative_url(place, page.url)
+            title = html.escape(f"Viewer. {output.finding}".strip())
             parts.append(
-                f'<iframe class="viewer" title="Viewer" src="{url}" allow="fullscreen"></iframe>'
+                f'<iframe class="viewer" title="{title}" src="{url}" allow="fullscreen"></iframe>'
                 f'<p class="caption">This viewer is live. <a href="{url}">Open it alone</a>.</p>'
             )
         return "\n\n".join([block[0], *(textwrap.indent(part, block[1]) for part in parts)])

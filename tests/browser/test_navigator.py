@@ -26,6 +26,19 @@ def trace():
     return rec.document
 
 
+def test_the_list_says_what_changed_and_a_finding_leads_to_its_compile(open_page):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: x.sin(), backend="eager", dynamic=False)
+    with fxviz.record() as rec:
+        compiled(torch.ones(4))
+        compiled(torch.ones(8))
+    viewer = open_page(rec.document)
+    second = viewer.host.get_by_role("navigation", name="Compiles").get_by_role("button").last
+    expect(second).to_contain_text("4 → 8")
+    viewer.findings.get_by_role("button").first.click()
+    expect(second).to_have_attribute("aria-current", "true")
+
+
 def test_it_leads_to_each_compile_with_its_reasons_and_stages(open_page, trace):
     viewer = open_page(trace)
     navigator = viewer.host.get_by_role("navigation", name="Compiles")

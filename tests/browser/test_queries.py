@@ -102,6 +102,7 @@ def test_each_link_of_the_summary_finds_as_many_as_its_row_counts(open_page, sta
 
     def unfold():
         expect(viewer.inspector).to_contain_text("Delegation by module")
+        viewer.open_tables()
         while more.count():
             more.first.click()
 
@@ -132,7 +133,7 @@ def test_the_legend_and_the_summary_agree_with_a_printed_change(open_page):
     assert legend == printed and printed["replaced"] > change.counts()["replaced"]
 
     section = viewer.inspector.locator(".section", has_text="Rewrites")
-    expect(section).to_be_visible()
+    viewer.open_tables("Rewrites")
     for button in section.get_by_role("button").all():
         button.click()
     rewrites = {}

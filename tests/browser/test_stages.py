@@ -120,11 +120,8 @@ def test_one_click_goes_to_the_first_nan_or_error(open_page):
     rec.document.run(*inputs)
     viewer = open_page(rec.document, "#expand=all")
     assert viewer.target("op", "relu")["face"]["left"] == "! No value"
-    for button, node in (("First NaN", "linear_1"), ("First max_abs_error", "cumsum")):
-        viewer.host.get_by_role("button", name=button).click()
-        expect(viewer.inspector).to_contain_text(f"{node} · call_function")
-    viewer.host.get_by_label("Tolerance").fill("1e9")
-    viewer.host.get_by_role("button", name="First max_abs_error").click()
+    expect(viewer.inspector).to_contain_text(f"{rec.document.findings[0].nodes[0].id} · call_")
+    viewer.findings.get_by_role("button", name="First NaN").click()
     expect(viewer.inspector).to_contain_text("linear_1 · call_function")
 
 
@@ -136,7 +133,9 @@ def test_fallbacks_times_and_memory_are_on_the_graph(open_page, lower):
     rec.document.profile(*inputs, runs=2)
     viewer = open_page(rec.document, "#expand=all")
     for table in ("Time", "Memory plan", "Delegation by module"):
+        viewer.open_tables(table)
         expect(viewer.inspector.get_by_role("table", name=table)).to_be_visible()
+    viewer.open_tables("Fallbacks to fix first")
     ranked = viewer.inspector.get_by_role("table", name="Fallbacks to fix first")
     # The split and the cumsum after it pay only together, so they are one entry.
     ranked.get_by_role("link", name=re.compile("split.*cumsum|cumsum.*split")).click()

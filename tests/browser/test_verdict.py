@@ -28,11 +28,6 @@ def edited(target):
     return rec.document
 
 
-def verdict(viewer):
-    words = "^(Numbers (agree|differ)|Failed to run|Not checked|No stages compared)"
-    return viewer.host.locator("header").get_by_role("button", name=re.compile(words))
-
-
 @pytest.fixture(scope="module")
 def quantised(lower):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
@@ -51,12 +46,10 @@ def quantised(lower):
     return rec.document
 
 
-def test_one_click_goes_to_the_stage_and_node_to_blame(open_page, tmp_path):
+def test_a_saved_run_opens_on_the_stage_and_node_to_blame(open_page, tmp_path):
     (doc := edited(aten.cos.default)).run(X)
     doc.save(path := tmp_path / "run.fxviz")
     viewer = open_page(fxviz.load(path))
-    expect(verdict(viewer)).to_have_text("Numbers differ edit › sin_default")
-    verdict(viewer).click()
     table = viewer.inspector.get_by_role("table", name="Against the reference")
     expect(table.get_by_role("columnheader")).to_have_text(["", "here", "reference"])
     worst = ["worst, at [2, 3]", f"{math.cos(2):.6g}", f"{math.sin(2):.6g}"]
@@ -67,19 +60,19 @@ def test_one_click_goes_to_the_stage_and_node_to_blame(open_page, tmp_path):
 
 def test_only_stages_that_were_compared_read_as_fine(open_page):
     doc = edited(aten.sin.default)
-    expect(verdict(open_page(doc))).to_have_count(0)
+    expect(open_page(doc).findings).to_contain_text("The numbers were not checked")
     doc.run(X)
-    expect(verdict(open_page(doc))).to_have_text("Numbers agree")
-    expect(verdict(open_page(fxviz.compare(doc[1], doc[2])))).to_have_count(0)
+    expect(open_page(doc).findings).to_contain_text(re.compile("Numbers agree(?!,)"))
+    expect(open_page(fxviz.compare(doc[1], doc[2])).findings).not_to_contain_text("agree")
     doc.run(X, baseline="edit")
-    expect(verdict(open_page(doc))).to_have_text("Numbers agree 2 stages not run")
+    expect(open_page(doc).findings).to_contain_text("Numbers agree, with 2 stages not run")
     doc.run(X, baseline="later")
-    expect(verdict(open_page(doc))).to_contain_text("No stages compared")
+    expect(open_page(doc).findings).to_contain_text("No stages compared")
 
     (doc := edited(aten.linalg_inv.default)).run(X)
-    viewer = open_page(doc)
-    expect(verdict(viewer)).to_have_text("Failed to run edit › sin_default")
-    expect(viewer.host.locator("footer")).to_contain_text("Not checked for max_abs_error above")
+    viewer = open_page(doc, "#tolerance=1e9")
+    expect(viewer.findings.get_by_role("img", name="error").first).to_be_visible()
+    expect(viewer.findings).not_to_contain_text("agree")
 
 
 def test_an_open_viewer_follows_a_later_run(open_page):
@@ -94,21 +87,38 @@ def test_an_open_viewer_follows_a_later_run(open_page):
           { manifest: JSON.parse(manifest), chunk: (key) => new Uint8Array(chunks[key]) })""",
         [to_json(archive.manifest).decode(), {k: list(v) for k, v in archive.chunks.items()}],
     )
-    expect(verdict(viewer)).to_contain_text("Numbers differ")
+    expect(viewer.findings).to_contain_text(doc.findings[0].title)
     expect(viewer.host.get_by_label("Colour", exact=True)).to_have_value("max_abs_error")
+
+
+@pytest.mark.parametrize(("as_run", "typed"), [(10, 0.5), (0.5, 10)])
+def test_a_typed_tolerance_gives_pythons_verdict_and_outlasts_a_reload(open_page, as_run, typed):
+    doc = edited(aten.cos.default)
+    agrees = doc.run(X, tolerance=typed).ok
+    assert doc.run(X, tolerance=as_run).ok != agrees
+    viewer = open_page(doc, "#stage=edit&color=max_abs_error")
+    box = viewer.findings.get_by_label("Tolerance")
+    box.press_sequentially(str(typed))
+    for _ in range(2):
+        expect(box).to_have_value(str(typed))
+        expect(viewer.findings.get_by_role("img", name="error")).to_have_count(int(not agrees))
+        assert ("Numbers agree" in viewer.findings.inner_text()) == agrees
+        red, _, blue = viewer.fill_of("neg_default")
+        assert (blue > red) == agrees
+        viewer.page.reload()
+        viewer.ready()
 
 
 def test_a_bad_tolerance_is_refused(open_page):
     (doc := edited(aten.cos.default)).run(X)
     viewer = open_page(doc)
     box, alert = viewer.host.get_by_label("Tolerance of"), viewer.host.get_by_role("alert")
-    for text in ("-1", "abc", "", "NaN"):
+    for text in ("-1", "abc", "NaN"):
         box.fill("0")
         expect(alert).to_have_count(0)
-        expect(viewer.host.get_by_role("button", name="First max_abs_error")).to_be_enabled()
         box.fill(text)
         expect(alert).to_have_text("Enter a number that is 0 or more.")
-        expect(viewer.host.get_by_role("button", name="max_abs_error above")).to_be_disabled()
+        assert viewer.state("store.view.value.tolerance") == 0
 
 
 def test_the_summary_plots_decibels_in_node_order(open_page):
@@ -117,6 +127,7 @@ def test_the_summary_plots_decibels_in_node_order(open_page):
     values = dict(zip(ids, (30, math.inf, -math.inf, 12), strict=True))
     doc.add_overlay("mine", dict(reversed(values.items())), unit="dB")
     viewer = open_page(doc)
+    viewer.open_tables("Along the model")
     plot = viewer.inspector.get_by_role("img", name="Decibels along the model")
     expect(viewer.inspector).to_contain_text(f"Lowest: {ids[2]}")
     assert not re.search("NaN|Infinity", plot.inner_html())

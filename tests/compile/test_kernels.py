@@ -161,6 +161,20 @@ def test_the_first_finding_of_a_profile_is_its_slowest_kernel(step, doc):
     assert found.kind == "time" and slowest in found.nodes and slowest.kernel.name in found.title
 
 
+def test_a_page_with_a_profile_opens_on_the_slowest_kernel(step, doc, browser, tmp_path):
+    doc.add_profile(step.full)
+    timed = [node for graph in lowered(doc) for node in graph.search("has:time_ms")]
+    slowest = max(timed, key=lambda node: node.values.get("time_ms", 0))
+    doc.save(path := tmp_path / "profile.html")
+    with browser.new_page() as page:
+        page.goto(path.as_uri())
+        viewer = Viewer(page)
+        assert viewer.state("store.main.shown.value.graph.entry.name") == slowest.graph.name
+        assert viewer.state("store.view.value.group") == "kernel"
+        assert viewer.selected == [slowest.id] and slowest.id in viewer.names("op")
+        assert slowest.kernel.name in viewer.findings.inner_text()
+
+
 def test_kernels_that_the_profiler_did_not_time_are_named_and_bounded(step, doc):
     doc.add_profile(step.default)
     graph = lowered(doc)[0]
