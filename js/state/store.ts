@@ -405,9 +405,21 @@ export class Store {
     if (nodes.length) await this.select([nodes[next]], stage, keepTab);
   }
 
+  /** By scene, the change that was last stepped to. A click on the background does not lose it. */
+  private readonly lastChanges = new WeakMap<object, number>();
+
   nextChange(direction: number): Promise<void> {
-    const hosts = this.main.shown.peek()?.scene.changes?.shown.map(({ host }) => host) ?? [];
-    return this.cycle([...new Set(hosts)], direction);
+    const shown = this.main.shown.peek();
+    const hosts = [...new Set(shown?.scene.changes?.shown.map(({ host }) => host))];
+    const op = [...(shown?.selected.ops ?? [])].at(-1);
+    const here = shown?.flow.nodes[op ?? -1] ?? this.lastChanges.get(shown?.scene ?? this);
+    if (!shown || !hosts.length) return Promise.resolve();
+    // It goes on from the selection, which need not be a change, and wraps round at either end.
+    if (direction < 0) hosts.reverse();
+    const beyond = (host: number) => here !== undefined && shown.flow.byPlace(host, here) * direction > 0;
+    const next = hosts.find(beyond) ?? hosts[0];
+    this.lastChanges.set(shown.scene, next);
+    return this.select([next]);
   }
 
   close(): void {
