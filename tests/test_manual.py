@@ -63,17 +63,17 @@ def test_every_recipe_has_a_viewer(site):
         assert 'class="viewer"' in recipe.read_text("utf-8"), recipe.name
 
 
-# A part of each recipe's answer. A model that is only looked at has none.
+# A part of each recipe's answer.
 ANSWERS = {
     "check-a-build": "gelu",
     "check-a-pass": "addcmul",
     "fallback": "softplus",
-    "look": "",
-    "nir": "lif",
-    "pattern": "",
+    "look": "No problem was found",
+    "nir": "LIF|reset",
+    "pattern": "1e-06",
     "quantisation": "clip",
-    "recompile": "break|ompile",
-    "regression": "",
+    "recompile": "from 4 to 6|'soft' to 'hard'",
+    "regression": "softplus",
 }
 
 
@@ -83,10 +83,11 @@ def test_each_recipes_page_leads_with_the_finding_that_python_gives(site, page):
         recipe = site / "recipes" / f"{name}.html"
         frames = re.findall(r'title="Viewer\. ?([^"]*)" src="([^"]*)"', recipe.read_text("utf-8"))
         title, viewer = map(html.unescape, frames[0])
-        assert re.search(answer, title), name
         page.goto((recipe.parent / viewer).resolve().as_uri())
-        titles = Viewer(page).findings.locator(".title").all_text_contents()
-        assert titles[:1] == [title] * bool(title), name
+        findings = Viewer(page).findings
+        assert findings.locator(".title").all_text_contents()[:1] == [title] * bool(title), name
+        # A sound model's answer stands above the list.
+        expect(findings.locator("p, .title").first).to_contain_text(re.compile(answer))
 
 
 def test_the_pictures_are_drawn_from_the_viewers_of_the_examples(site, tmp_path):

@@ -34,7 +34,7 @@ def test_both_sides_mark_the_first_difference_and_the_summary_leads_to_each_kind
     }
 
     viewer.tab("Summary")
-    viewer.inspector.get_by_text("mul_3 takes rsqrt_3 and then mul_2").click()
+    viewer.inspector.get_by_role("link", name="mul_3 takes rsqrt_3 and then mul_2").click()
     viewer.host.get_by_role("searchbox").press("Enter")
     viewer.tab("Node")
     expect(viewer.inspector).to_contain_text("the pattern has them the other way round")
