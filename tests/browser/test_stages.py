@@ -42,12 +42,13 @@ def test_stepping_keeps_the_selection_and_the_camera(open_page, pipeline):
 
 
 def test_a_rewrite_to_another_overload_names_both(open_page):
-    class Total(torch.nn.Module):
-        def forward(self, x):
-            return x.sum()
-
-    program = torch.export.export(Total(), (torch.ones(2),))
-    doc = fxviz.compare(program, program.run_decompositions())
+    module = torch.fx.symbolic_trace(lambda x: torch.ops.aten.sum.default(x))
+    graph, (x, total, _) = module.graph, module.graph.nodes
+    with fxviz.record(module) as rec, graph.inserting_before(total):
+        total.replace_all_uses_with(graph.call_function(torch.ops.aten.sum.dim_IntList, (x, [0])))
+        graph.erase_node(total)
+        rec.step("by rows")
+    doc = rec.document
     assert doc.changes[0].rewrites() == {"aten.sum.default -> aten.sum.dim_IntList": 1}
     expect(open_page(doc).inspector).to_contain_text("aten.sum.default → aten.sum.dim_IntList")
 
@@ -67,7 +68,7 @@ def test_next_change_differences_history_and_the_filter(open_page, pipeline):
     expect(viewer.inspector).to_contain_text(re.compile(r"Differences.*dim\s*1 → 0"))
     viewer.host.get_by_role("button", name="Next change").click()
     expect(viewer.inspector).to_contain_text(
-        re.compile("History.*original.*mul.*add.*replaced · hook")
+        re.compile("History.*original.*mul.*add.*replaced · seen as the pass ran")
     )
     viewer.host.get_by_role("button", name="Only changes").click()
     assert set(viewer.names("op")) == {"split", "cumsum", "addcmul_default", "linear_1"}
