@@ -134,7 +134,7 @@ def write_reproducer(fault: Fault, path: Any) -> None:
             "something that only this process has, such as a hook, a custom op, a patch or a "
             "setting. Graph.extract writes the blamed ops alone."
         )
-    write_script(path, found.text(found.script in worker.crashed), found.saved, sources)
+    write_script(path, found.text(found.text() in worker.crashed), found.saved, sources)
 
 
 class _Worker(contextlib.ExitStack):
@@ -146,7 +146,7 @@ class _Worker(contextlib.ExitStack):
         self._folder = self.enter_context(tempfile.TemporaryDirectory(prefix="fxviz-"))
         self._process: subprocess.Popen[str] | None = None
         self.tries = 0
-        self.crashed: list[Any] = []
+        self.crashed: set[str] = set()
 
     def shows(self, candidate: Candidate) -> bool:
         self.tries += 1
@@ -159,7 +159,7 @@ class _Worker(contextlib.ExitStack):
         path.with_suffix(".pt").unlink(missing_ok=True)
         if answer == "crashes":
             self._process = None
-            self.crashed.append(candidate.script)
+            self.crashed.add(candidate.text())
         return answer in self._wanted
 
     def _start(self) -> subprocess.Popen[str]:
