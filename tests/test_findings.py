@@ -160,6 +160,15 @@ def test_recompiles_say_what_changed_and_come_once_for_each_cause(first):
     assert graph_break.kind == "graph_break" and graph_break.source.code == "if y.sum() > 100:"
 
 
+def test_reaching_the_limit_on_recompiles_is_a_cost_and_no_error():
+    padded = torch.compile(lambda x, text: x + len(text), backend="eager")
+    with fxviz.record() as rec, torch._dynamo.config.patch(recompile_limit=2):
+        for text in ("a", "bb", "ccc"):
+            padded(torch.ones(2), text)
+    (found,) = alarms(rec.document)
+    assert found.severity == "warning" and "recompile_limit" in found.detail
+
+
 def test_a_failed_compile_is_one_error_and_a_sound_one_is_no_finding(first):
     with fxviz.record() as rec:
         torch.compile(lambda x: x.sin(), backend="eager")(torch.ones(2))

@@ -82,7 +82,8 @@ def write_or_open(
 ) -> None:
     """Write a page, and open it unless it was named. `ending` says how a script failed."""
     # The warnings are printed whole, so those that are only facts are not repeated.
-    found = Findings(f for f in doc.findings if f.kind != "unchecked") if top_findings else None
+    every = doc.findings if top_findings else ()
+    found = Findings(f for f in every if (f.kind, f.severity) != ("unchecked", "info"))
     if ending:
         doc.add_finding(Finding("failure", "error", *first_sentence(ending), weight=-1))
     path = Path(output) if output else Path(tempfile.mkdtemp(prefix="fxviz-"), "graph.html")

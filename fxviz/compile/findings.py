@@ -57,7 +57,9 @@ def compile_findings(contents: Contents) -> Iterator[Finding]:
         return _first_line(case.event.text), case.event.where
 
     for group in _grouped(cases, "failure", by_line):
-        yield _failure(group, graphs)
+        # At the limit the function runs eagerly, which is a cost of its recompiles.
+        if not (_is_at_limit(event := group[0].event) and event.text.startswith("Unsupported")):
+            yield _failure(group, graphs)
     for group in _by_cause(cases):
         yield _recompile(group, graphs)
     for group in _grouped(cases, "graph break", by_line):

@@ -144,8 +144,8 @@ def spoiled(layers: Layers) -> Iterator[Finding]:
         title = f"Quantisation spoils {_name(layer)}, which has {_figures(layer)}"
         later = grown.get(layer.node)
         later = later if later and later.total_sqnr_db < _POOR else None
-        # A layer whose own values fit its range clips only the errors of earlier layers.
-        is_narrow = layer.clipped > 0 and (used is None or used > 1)
+        # A sound layer clips too, once an earlier one has ruined its input.
+        is_narrow = layer.clipped > 0 and (own < _GOOD or layer.total_sqnr_db >= _POOR)
         clips = is_narrow and layer.clipped >= (_FEW_CLIPPED if own < _GOOD else _MANY_CLIPPED)
         is_noisy = own < _RUINED or own < min(_POOR, usual - _STANDS_OUT)
         if not (clips or is_noisy or later):
