@@ -33,6 +33,9 @@ export function Findings({ store }: { store: Store }) {
     chosen && (!chosen.nodes?.length || isSelected(chosen))
       ? chosen
       : (findings.find(isSelected) ?? (problems && !shown?.nodes.length ? findings[0] : undefined));
+  // Where the open finding has no advice, the next may know the cause.
+  const advising =
+    open && !open.advice ? findings.find(({ advice, severity }) => advice && severity !== "info") : undefined;
   const choose = (finding: Finding) => {
     clicked.value = finding;
     store.showFinding(finding);
@@ -50,7 +53,14 @@ export function Findings({ store }: { store: Store }) {
       <ul>
         <Some items={findings} first={Math.min(Math.max(problems, 2), 4)} wrap={(more) => <li>{more}</li>}>
           {(finding, i) => (
-            <Item key={i} store={store} finding={finding} open={finding === open} choose={choose} />
+            <Item
+              key={i}
+              store={store}
+              finding={finding}
+              open={finding === open}
+              advises={finding === advising}
+              choose={choose}
+            />
           )}
         </Some>
       </ul>
@@ -69,10 +79,11 @@ interface ItemProps {
   store: Store;
   finding: Finding;
   open: boolean;
+  advises: boolean;
   choose(finding: Finding): void;
 }
 
-function Item({ store, finding, open, choose }: ItemProps) {
+function Item({ store, finding, open, advises, choose }: ItemProps) {
   const { severity, title, detail, advice, source, graph, nodes = [] } = finding;
   const next = async () => {
     const found = nodesOf(await store.document.graph(graph as number), nodes);
@@ -91,6 +102,7 @@ function Item({ store, finding, open, choose }: ItemProps) {
           </span>
         )}
       </button>
+      {advises && <p>{breakable(advice)}</p>}
       {open && (
         <>
           {source?.[3] && <code>{source[3]}</code>}
