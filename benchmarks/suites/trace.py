@@ -28,20 +28,20 @@ print(sum(len(graph.nodes) for graph in fxviz.load(sys.argv[1]).graphs))
 
 def rows(browser: Browser | None, megabytes: int = 200) -> Iterator[Row]:
     log = _log(megabytes)
-    output, time, memory = _measure([sys.executable, "-c", _OPEN_ONE, log])
+    output, time, memory = measure([sys.executable, "-c", _OPEN_ONE, log])
     with tempfile.TemporaryDirectory(dir=log.parent) as folder:
         report = ["--no-browser", "-o", Path(folder) / "report"]
-        _, its_time, its_memory = _measure([PEERS_PYTHON.with_name("tlparse"), log, *report])
+        _, its_time, its_memory = measure([PEERS_PYTHON.with_name("tlparse"), log, *report])
     work = f"List the {int(output.split()[0]):,} graphs of a {megabytes} MB log and open one"
     yield Row(f"{work}: CPU time", time, its_time, "tlparse's full report", better=5)
     yield Row("″: peak memory", memory, its_memory, "tlparse's full report", better=2)
-    output, time, memory = _measure([sys.executable, "-c", _PARSE_ALL, log])
+    output, time, memory = measure([sys.executable, "-c", _PARSE_ALL, log])
     work = f"Parse every graph, {int(output):,} nodes"
     yield Row(f"{work}: CPU time", time, its_time, "tlparse's full report", better=6)
     yield Row("″: peak memory", memory)
 
 
-def _measure(command: Sequence[str | Path]) -> tuple[str, Figure, Figure]:
+def measure(command: Sequence[str | Path]) -> tuple[str, Figure, Figure]:
     """The output, CPU time and peak memory of a whole process."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     finished = run(command, _CAP)
@@ -55,37 +55,37 @@ def _log(megabytes: int) -> Path:
     if not path.exists():
         partial = path.with_suffix(".partial")
         with partial.open("w") as file:
-            file.write(_record({"str": ["model.py", 0]}))
+            file.write(record({"str": ["model.py", 0]}))
             frame = 0
             while file.tell() < megabytes * 1e6:
-                file.writelines(_compile(frame))
+                file.writelines(compile_records(frame))
                 frame += 1
         partial.rename(path)
     return path
 
 
-def _compile(frame: int) -> Iterator[str]:
+def compile_records(frame: int, device: str = "cpu") -> Iterator[str]:
     """One inference compile. No payload is like any other, so none is stored once for many."""
     ids = {"frame_id": frame, "frame_compile_id": 0, "attempt": 0}
     stack = [{"line": line, "name": f"layer_{frame}", "filename": 0} for line in range(20)]
-    yield _record({"dynamo_start": {"stack": stack}, **ids})
+    yield record({"dynamo_start": {"stack": stack}, **ids})
     kinds = ("dynamo_output_graph", "aot_inference_graph", "inductor_post_grad_graph")
     for stage, kind in enumerate(kinds):
-        yield _record({kind: {}, **ids}, _graph(frame, 60 + stage + frame % 40))
+        yield record({kind: {}, **ids}, printed_graph(frame, 60 + stage + frame % 40, device))
         for step in range(20):
             event = {"name": kind, "ts": frame * 100 + step, "args": {"compile_id": f"{frame}/0"}}
             event |= {"ph": "BE"[step % 2], "cat": "dynamo_timed", "tid": 0, "pid": 0}
-            yield _record({"chromium_event": {}, **ids}, json.dumps(event, indent=0))
+            yield record({"chromium_event": {}, **ids}, json.dumps(event, indent=0))
     code = "\n".join(f"    tmp{n + 1} = tl.load(in_ptr0 + {frame} * tmp{n})" for n in range(400))
-    yield _record({"inductor_output_code": {"filename": f"c{frame}.py"}, **ids}, code)
+    yield record({"inductor_output_code": {"filename": f"c{frame}.py"}, **ids}, code)
     guards = "\n".join(f"| +- TENSOR_MATCH: check_tensor(L['x{n}'], [{frame}])" for n in range(400))
-    yield _record({"dynamo_cpp_guards_str": {}, **ids}, guards)
+    yield record({"dynamo_cpp_guards_str": {}, **ids}, guards)
     metrics = {"co_name": f"layer_{frame}", "co_filename": "model.py", "co_firstlineno": 19}
-    yield _record({"compilation_metrics": metrics, **ids})
+    yield record({"compilation_metrics": metrics, **ids})
 
 
-def _graph(frame: int, length: int) -> str:
-    value, last = f'"f32[{frame + 1}, 64][64, 1]cpu"', "arg0_1"
+def printed_graph(frame: int, length: int, device: str) -> str:
+    value, last = f'"f32[{frame + 1}, 64][64, 1]{device}"', "arg0_1"
     lines = ["class <lambda>(torch.nn.Module):", f"    def forward(self, {last}: {value}):"]
     for index in range(length):
         op = ("add", "mul", "sub", "div")[index % 4]
@@ -96,7 +96,7 @@ def _graph(frame: int, length: int) -> str:
     return "\n".join([*lines, f"        return ({last},)", ""])
 
 
-def _record(metadata: dict[str, object], payload: str | None = None) -> str:
+def record(metadata: dict[str, object], payload: str | None = None) -> str:
     lines = ""
     if payload is not None:
         metadata["has_payload"] = hashlib.md5(payload.encode()).hexdigest()
