@@ -153,7 +153,7 @@ def is_call(node: Node) -> bool:
 
 
 def is_lifted(node: Node) -> bool:
-    """Return whether a node is a tensor that torch or ExecuTorch made of a literal."""
+    """Return whether a node is a tensor that a tracer or a lowering made of a literal."""
     names = ("_lifted_tensor_constant", "lifted_tensor", "_tensor_constant")
     return node.look.form == "weight" and node.look.label.startswith(names)
 

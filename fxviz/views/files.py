@@ -20,7 +20,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError, one_line
 from ..model.graph import Graph
 from ..model.masking import masked
-from ..model.privacy import public_part, without_controls
+from ..model.privacy import LEFT_OUT, public_part, without_controls
 from .options import ViewOptions
 
 _STATIC = Path(__file__).parent.parent / "static"
@@ -96,7 +96,8 @@ def to_html(contents: Contents, options: ViewOptions, source: bool = True) -> by
         f'<script type="text/plain" id="chunk-{key}">{base64.b64encode(chunk).decode()}</script>'
         for key, chunk in archive.chunks.items()
     )
-    title = archive.manifest.title
+    # A file's name is private, and the mark for what is left out makes no title.
+    title = "" if LEFT_OUT in archive.manifest.title else archive.manifest.title
     if not title or len(contents.graphs) > 1:
         title = " · ".join(filter(None, (title, options.stage)))
     fields = {

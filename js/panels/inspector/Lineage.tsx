@@ -15,7 +15,7 @@ const EVIDENCE = {
   hook: "seen as the pass ran",
   from_node: "recorded by torch",
   provenance: "recorded by torch",
-  debug_handle: "recorded by ExecuTorch",
+  debug_handle: "recorded by the lowering",
   structure: "inferred from structure",
 };
 
