@@ -22,6 +22,7 @@ from ..model.graph import Graph
 from ..model.outline import IdlePass, MadeBy
 from ..model.privacy import public
 from ..model.released import Released, resolved
+from .failures import mark_failure
 from .indexes import Seen
 from .journal import Running
 from .lineage import Lineage
@@ -392,6 +393,7 @@ class Tracker:
     def _fail(self, running: _Running, given: Any, error: BaseException) -> None:
         if not self._lineage.every_pass:
             self.step(f"{running.what.name} (failed)", given)
+            mark_failure(self._lineage.pipeline.graphs[-1], error)
             return
         outer = self._stack[-2:-1]
         if outer and running.what.kind == "manager" and not running.inner_failed:
@@ -416,6 +418,7 @@ class Tracker:
             self._lineage.stay(seen, now)
         else:
             self._lineage.keep_unchanged(name, seen, running.made_by(text))
+        mark_failure(self._lineage.pipeline.graphs[-1], error)
 
     def step(self, name: str, source: Any) -> None:
         """Keep a source as a stage, and watch it from here on."""

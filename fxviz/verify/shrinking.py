@@ -42,6 +42,7 @@ from .runner import Batch, Runner
 
 # Each try may be a compile, so the search stops leaving out ops after this many.
 _MOST_TRIES = 32
+_ROUNDING = ("quantize", "dequantize")
 _BUILD = "def build(module, args):\n    return {}"
 # How to build a module, where no end says so.
 _EXPORTS = {
@@ -259,15 +260,16 @@ def _sides(graph: Graph, ids: Sequence[str]) -> tuple[Piece, Piece]:
     """Pair some ops with those before the rewrite. Each side takes in the ops that only it has."""
     change = graph.incoming
     assert change is not None
-    links = [change.by_after[id] for id in ids]
-    after = _widened(
-        _piece(graph, [id for link in links for id in link.after]),
-        lambda id: not change.by_after[id].before,
-    )
+    new = [each for id in ids for each in change.by_after[id].after]
+    for id in new:  # A value that is rounded is compared once it is a float again.
+        rounding = (each for each in graph[id].users if graph[each].look.form in _ROUNDING)
+        new += [each for each in rounding if each not in new]
+    after = _widened(_piece(graph, new), lambda id: not change.by_after[id].before)
     old = [id for node in after.calls for id in change.by_after[node.id].before]
     before = _widened(_piece(change.before, old), lambda id: not change.by_before[id].after)
-    if not before.calls or not after.calls:
-        raise FxvizError("One side has no op.")
+    unpaired = (n for n in after.results if not change.by_after[n.id].before)
+    if not before.calls or any(node.look.form not in (*_ROUNDING, "pick") for node in unpaired):
+        raise FxvizError("A result has no counterpart before the rewrite.")
     return before, after
 
 
