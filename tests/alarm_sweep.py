@@ -70,6 +70,8 @@ def int8(name):
         inputs = {"pixel_values": blots}
     config = xnnpack_quantizer.get_symmetric_quantization_config(True, is_dynamic=is_text)
     quantiser = xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
+    # This step turns the whole numbers of an attention mask's indices into floats.
+    quantiser.transform_for_annotation = lambda module: module
     prepared = prepare_pt2e(torch.export.export(model, (), inputs).module(), quantiser)
     prepared(**inputs)
     return model, lowered(convert_pt2e(prepared), inputs), inputs
