@@ -229,7 +229,7 @@ def test_a_program_and_a_third_stage_are_compared_with_the_first():
         verdict = doc.run(x)
         assert (verdict.stage.name, blamed(verdict)) == ("bad", "_1")
         assert verdict.max_abs_error == pytest.approx(1, abs=1e-4)
-    assert doc.run(x, baseline="bad").ok and doc.run(x, tolerance=2).ok
+    assert doc.run(x, baseline="bad").stage is None and doc.run(x, tolerance=2).ok
 
 
 def test_rounding_at_the_threshold_is_no_fault():

@@ -136,7 +136,7 @@ def test_a_file_alone_gives_rates_states_and_synaptic_operations(tmp_path):
     nir.write(path := tmp_path / "net.nir", graph)
     doc = fxviz.load(path, dt=1e-3)
     path.unlink()
-    assert doc.run(np.ones((10, 4, 2), bool)).ok
+    assert doc.run(np.ones((10, 4, 2), bool)).stage is None
     (graph,) = doc.graphs
     rates = {"if": 500, "if_1": 0, "if_2": 1000}
     assert graph.overlays["firing_rate"].values == pytest.approx(rates)
@@ -210,5 +210,5 @@ def test_the_papers_files_run_or_say_why_not(name, dt, shape):
         with pytest.raises(FxvizError, match="'lif', which does not exist"):
             doc.run(x)
     else:
-        assert doc.run(x).ok
+        assert doc.run(x).stage is None
         assert max(doc.graphs[0].overlays["firing_rate"].values.values()) > 0
