@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
-import re
 import sys
 import traceback
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
@@ -179,53 +176,6 @@ def load_package(path: Any) -> Any:
     return aoti_load_package(path)
 
 
-def is_compiled(thing: Any) -> bool:
-    """Return whether `torch.compile` made this, or it is a module whose `compile` was called."""
-    names = ("_torchdynamo_orig_callable", "_compiled_call_impl")
-    return callable(thing) and any(getattr(thing, name, None) is not None for name in names)
-
-
-def is_package(thing: Any) -> bool:
-    """Return whether this is a loaded AOTInductor package, without importing Inductor."""
-    package = sys.modules.get("torch.export.pt2_archive._package")
-    return package is not None and isinstance(thing, package.AOTICompiledModel)
-
-
-def backend_of(compiled: Any) -> Any:
-    """Return the backend of something that `is_compiled`, or None if it only disables Dynamo."""
-    from torch._dynamo.eval_frame import innermost_backend
-
-    wrapper = getattr(compiled, "_compiled_call_impl", None) or compiled
-    context = getattr(wrapper, "dynamo_ctx", None)
-    if context is None and inspect.isroutine(wrapper):
-        context = inspect.getclosurevars(wrapper).nonlocals.get("self")
-    callback = getattr(context, "callback", None)
-    return innermost_backend(callback) if callback else None
-
-
-def is_restart(error: Exception) -> bool:
-    """Return whether a backend raises this to have Dynamo trace again."""
-    from torch._dynamo.exc import RestartAnalysis
-
-    return isinstance(error, RestartAnalysis)
-
-
-def backend_name(backend: Any) -> str:
-    return str(getattr(backend, "compiler_name", None) or getattr(backend, "__name__", "backend"))
-
-
-def backend_options(backend: Any) -> dict[str, Any]:
-    """Return the settings that `mode=` and `options=` gave to Inductor."""
-    return dict(backend.config) if backend_name(backend) == "inductor" else {}
-
-
-def decomposing_backend() -> Any:
-    """Return the backend that decomposes and differentiates as Inductor does, and runs eagerly."""
-    from torch._dynamo import lookup_backend
-
-    return lookup_backend("aot_eager_decomp_partition")
-
-
 def lowerings() -> dict[Any, Any]:
     """Return Inductor's table of each op's lowering, to which users add their own."""
     from torch._inductor import lowering
@@ -233,111 +183,10 @@ def lowerings() -> dict[Any, Any]:
     return lowering.lowerings
 
 
-def compile_graph(
-    module: Any, inputs: list[Any], options: dict[str, Any], table: dict[Any, Any]
-) -> Any:
-    """Give an ATen graph to Inductor, with no pattern or custom pass to change its ops."""
-    from unittest import mock
-
-    from torch import _inductor
-
-    passes = (name for name in _inductor.list_options() if re.search("_custom_.*pass$", name))
-    plain = dict.fromkeys(passes) | {"pattern_matcher": False, "freezing": False}
-    with mock.patch.dict(lowerings(), table):
-        return _inductor.compile(module, inputs, options | plain)
-
-
-def is_random(target: Any) -> bool:
-    import torch
-
-    is_tagged = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
-    return is_tagged or str(target).startswith("prims.inductor_rand")
-
-
-@contextlib.contextmanager
-def replacing_kernels(kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
-    """Replace the CPU kernels of some ATen ops, for eager and compiled code alike."""
-    from torch.library import _scoped_library
-
-    with _scoped_library("aten", "IMPL") as library:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # It says that a kernel is replaced.
-            for name, kernel in kernels.items():
-                library.impl(name, kernel, "CPU")
-        yield
-
-
 def buffer_origins(lowering: Any) -> dict[str, Any]:
     """Map the variables of Inductor's wrapper to the FX nodes whose very values they hold."""
     origins = ((buffer.get_name(), buffer.get_origin_node()) for buffer in lowering.buffers)
     return {name: node for name, node in origins if node is not None}
-
-
-def load_inductor() -> None:
-    """Do the work that only a process's first compile does, so that no fork has to repeat it."""
-    from torch._inductor import codecache, compile_fx, cpu_vec_isa  # noqa: F401
-
-    codecache.torch_key()
-    cpu_vec_isa.pick_vec_isa()
-
-
-def forget_compile_threads() -> None:
-    """Make Inductor start new threads to run the C++ compiler. A fork has none of the old ones."""
-    if module := sys.modules.get("torch._inductor.async_compile"):
-        module.AsyncCompile.pool.cache_clear()
-
-
-@contextlib.contextmanager
-def compiling_aside(same_random_numbers: bool) -> Iterator[None]:
-    """Keep what is compiled in this block out of Dynamo's cache and the graph caches on disk."""
-    from unittest import mock
-
-    from torch._C._dynamo.eval_frame import reset_code
-    from torch._dynamo import config, convert_frame, pgo
-    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-    from torch._inductor import config as inductor_config
-    from torch._inductor.codecache import FxGraphCache
-
-    old = {code: entry_guards(code) for code in compiled_codes()}
-    ids = convert_frame.FRAME_COUNTER, convert_frame.FRAME_COMPILE_COUNTER.copy()
-    # This holds the sizes that each function has seen, which decide what becomes dynamic.
-    sizes = pgo._CODE_STATE
-    pgo._CODE_STATE = copy.deepcopy(sizes)
-    try:
-        with (
-            config.patch(error_on_recompile=False),
-            inductor_config.patch({"fallback_random": True} if same_random_numbers else {}),
-            mock.patch.object(FxGraphCache, "_save_graph"),
-            mock.patch.object(AOTAutogradCache, "save"),
-        ):
-            yield
-    finally:
-        for code in compiled_codes():
-            if code not in old or (not old[code] and entry_guards(code)):
-                reset_code(code)
-            for guards in entry_guards(code):
-                if not any(guards is each for each in old[code]):
-                    drop_entry(guards, "It was compiled only to be checked.")
-        pgo._CODE_STATE, convert_frame.FRAME_COUNTER = sizes, ids[0]
-        convert_frame.FRAME_COMPILE_COUNTER.clear()
-        convert_frame.FRAME_COMPILE_COUNTER.update(ids[1])
-
-
-@contextlib.contextmanager
-def compiling_whole(with_backward: bool) -> Iterator[None]:
-    """Make each compile give all its stages at once, with no cache and not cut up for DDP."""
-    from torch._dynamo import config
-    from torch._functorch import config as autograd_config
-    from torch._inductor import config as inductor_config
-
-    with (
-        # The user's own entries count towards this limit.
-        config.patch(optimize_ddp=False, recompile_limit=2 * config.recompile_limit),
-        inductor_config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
-        autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False),
-        autograd_config.patch(force_non_lazy_backward_lowering=with_backward),
-    ):
-        yield
 
 
 def is_in_plain_export() -> bool:

@@ -140,6 +140,16 @@ def test_a_cache_hit_that_no_guard_stops_is_not_ok():
     assert "no guard" in str(verdict)
 
 
+def test_a_result_that_became_its_input_is_placed_when_a_later_write_shows_it():
+    def shift(x):
+        y = x.clone()
+        torch._dynamo.graph_break()
+        return y.add_(1)
+
+    compiled = torch.compile(shift, backend=rewriting("clone", "contiguous"))
+    assert placed(fxviz.check(shift, compiled, (torch.ones(2),))) == ("pass", "y = x.clone()")
+
+
 def halving_gradients(module, inputs):
     for node in module.graph.find_nodes(op="call_method", target="atan"):
         node.op, node.target = "call_function", lambda x: (x.atan() + x.atan().detach()) / 2
@@ -220,6 +230,7 @@ def test_planted_lowerings_are_placed_at_any_scale(monkeypatch):
                 verdict = fxviz.check(model, torch.compile(model), (torch.randn(3, 4),))
                 assert placed(verdict) == ("kernel", line)
                 assert "cpp_fused" in str(verdict)
+                assert "Its lowering alone" in str(verdict), "That takes no second C++ compile."
 
 
 @slow

@@ -27,12 +27,11 @@ from ...verify.forked import Crash, forked, has_process_group, portable
 from ...verify.results import OutputComparison, values_of
 from ...verify.runner import Batch, Blame, Failure, FaultStep, Run, Runner, Skipped
 from ...verify.tolerance import Tolerance
-from .. import compat
 from ..kernels.scheduling import Schedule
 from ..live.backends import BackendCall, copy_module
 from ..live.inputs import size_of
 from ..live.running import is_freed
-from . import capture, kernels
+from . import capture, compat, kernels
 from .graphs import beginning, gap, is_op, largest_gap
 
 # A cause must explain at least this share of the error.
@@ -328,6 +327,26 @@ class BackendEnd(_RecordedEnd):
         found = found or self._by_cutting(self.backend, self.record.step, batch, least)
         self.cause = found.text if found else ""
         return described(found or Blame(), comparison)
+
+    def blame_sharing(self) -> Blame | None:
+        """Find a result that shares an input's memory on one side only. A later write shows it."""
+
+        def sharing(function: Callable[..., Any]) -> list[bool]:
+            def call(*inputs: Any) -> list[bool]:
+                given = [each for each in inputs if isinstance(each, torch.Tensor)]
+                return [compat.is_alias(each, given) for each in function(*inputs)]
+
+            run = self.call_aside(partial(self.call_graph.through, call), self.inputs(((), {})))
+            return [value for _, value in run.output.results] if run.output else []
+
+        results, graph = self.made.module.graph.output_node().args[0], self.stages[0]
+        sides = sharing(self.made.compiled), sharing(self.made.module.forward)
+        for node, mine, theirs in zip(results, *sides, strict=False):  # type: ignore[arg-type]
+            if mine != theirs and node.name in graph.by_id:
+                how = "shares" if mine else "no longer shares"
+                text = public(f"Once compiled, {node.name!r} {how} its memory with an input.")
+                return Blame(node.name, text, (), "pass", graph=graph)
+        return None
 
     def _in_kernels(self, batch: Batch, least: float) -> Blame | None:
         schedules = [each.extras[Schedule] for each in self.lowered]

@@ -131,7 +131,7 @@ def side_by_side(
 
 def beginning(module: fx.GraphModule, kept: Collection[fx.Node]) -> fx.GraphModule:
     """Copy a graph's first nodes, and return the tensors among them that the rest would read."""
-    graph, new = fx.Graph(), {}
+    graph, new = fx.Graph(), dict[fx.Node, fx.Node]()
     for node in module.graph.nodes:
         if node in kept or node.op == "placeholder":
             new[node] = graph.node_copy(node, new.__getitem__)

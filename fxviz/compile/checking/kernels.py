@@ -4,8 +4,9 @@ The generated wrapper is Python, with a variable for each buffer. It is traced l
 runs, which shows every buffer with no new compile. The post-grad graph then runs as eager ops on
 those buffers, so each buffer is held against what its kernel should have made of its real inputs.
 
-Values inside a kernel are never stored. So the kernel's ops are compiled once more, each apart from
-the others, and if all are right, each together with the ops that lead to it.
+Values inside a kernel are never stored. So each op's lowering is run alone as eager ops, which is
+quick. If none explains the buffer, the ops are compiled once more, each apart from the others, and
+if all are right, each together with the ops that lead to it.
 """
 
 from __future__ import annotations
@@ -28,8 +29,8 @@ from ...model.privacy import public
 from ...verify.blame import evidence
 from ...verify.distance import tensors_in
 from ...verify.forked import Crash, forked, note_place
-from .. import compat
 from ..kernels.scheduling import GeneratedCode, Schedule
+from . import compat
 from .graphs import (
     ancestors,
     copied,
@@ -41,6 +42,7 @@ from .graphs import (
     side_by_side,
     snapshot,
 )
+from .loops import lowered_results
 
 # A line of the wrapper that only makes room for a value.
 _ALLOCATES = re.compile(r"empty_strided|# (reuse|alias)|^\s*(del |assert_)")
@@ -119,6 +121,21 @@ class _Reading:
             return largest_gap(self.run(replace), self.results)
         except Exception:  # An op after it refuses that value.
             return math.inf
+
+    def reproduces(self, buffer: fx.Node, op: fx.Node, wrong: torch.Tensor) -> bool:
+        """Tell whether one op's wrong value, among eager ops, makes a buffer what it really was."""
+        made = []
+
+        def replace(node: fx.Node, compute: Callable[[], Any]) -> Any:
+            value = _in_place_of(compute(), wrong) if node is op else compute()
+            if node is buffer:
+                made.append(snapshot(value))
+            return _in_place_of(value, self.real[node]) if node in self.real else value
+
+        with contextlib.suppress(Exception):  # An op after it may refuse that value.
+            self.run(replace)
+        real = self.real[buffer]
+        return bool(made) and gap(made[0], real) <= 0.1 * min(1, gap(self.eager[buffer], real))
 
     def kernel_of(self, node: fx.Node) -> str:
         kernels = (each.name for each in self.schedule.kernels if made_by(node) in each.ops)
@@ -225,6 +242,10 @@ def _wrong_value(
         )
         return KernelFault(place, ops[0].name, text, blocks)
     alone = [[op] for op in ops]
+    for op, wrong in _lowered_wrongly(reading, ops, values):
+        if reading.reproduces(buffer, op, wrong):
+            text += public(f" at {op.target}. Its lowering alone gives the same wrong values.")
+            return KernelFault(place, op.name, text, evidence(wrong, reading.eager[op]))
     led_to = [ancestors([op], fused.__contains__)[-_MOST_FUSED:] for op in ops]
     for parts, how in ((alone, "alone"), (led_to, "with the ops that lead to it")):
         with contextlib.suppress(Crash):
@@ -237,6 +258,20 @@ def _wrong_value(
     op = made_by(buffer)
     text += public(f" by the time of {op.target}. Compiled again, none of its ops is wrong.")
     return KernelFault(place, op.name, text, blocks)
+
+
+def _lowered_wrongly(
+    reading: _Reading, ops: Sequence[fx.Node], values: dict[fx.Node, Any]
+) -> list[tuple[fx.Node, torch.Tensor]]:
+    """List the ops whose loops give a wrong value when they run as eager ops."""
+    module, inputs, places = side_by_side(reading.code.module, [[op] for op in ops], values)
+    try:
+        results = lowered_results(module, inputs, reading.code.lowerings)
+    except Exception:  # The real compiler is asked next.
+        return []
+    found = ((op, results[place.start]) for op, place in zip(ops, places, strict=True))
+    single = ((op, x) for op, x in found if isinstance(reading.eager[op], torch.Tensor))
+    return [(op, x) for op, x in single if x is not None and gap(x, reading.eager[op])]
 
 
 def _probe(

@@ -14,7 +14,6 @@ from torch import fx
 from ...fx.nesting import flatten
 from ...fx.state import State
 from ...model.contents import Contents
-from ...model.graph import Graph
 from ...model.privacy import public
 from ...quantization.noise import Noise
 from ...readers.eager.compat import uncompiled
@@ -23,17 +22,21 @@ from ...verify.ends import End
 from ...verify.results import OutputComparison
 from ...verify.run import run_stages
 from ...verify.runner import Batch, Blame, Run
-from ...verify.selection import Selection
+from ...verify.selection import Selection, stages_of
 from ...verify.tolerance import Tolerance
-from .. import compat
+from ..compat import wrapper_calls
 from ..listener import TraceListener
 from ..live.backends import BackendCall, copy_module
+from . import compat
 from .backend import BackendEnd, CompiledEnd, code_of, described, fixed_draws
 
 _INFERENCE = (
     "Gradients were not compared, since the model is in eval mode and no input requires one."
 )
 _RANDOM = "It draws random numbers, so its values were compared in a compile with fallback_random."
+_ONLY_TOGETHER = public(
+    "A new compile is wrong too, though each graph is right on the inputs of its first call."
+)
 _STALE = public(
     "A new compile is right, so the call reuses code that was compiled when something was "
     "different, and that no guard tests. Call torch.compiler.reset(), and clear the cache on disk."
@@ -76,7 +79,7 @@ def _variables_of(function: Any) -> list[Any]:
 
 def _compile_anew(module: fx.GraphModule, inputs: list[Any]) -> Any:
     """Call the user's backend. Dynamo takes this for another, and so reuses no earlier compile."""
-    return compat.wrapper_calls()[0].backend(module, inputs)
+    return wrapper_calls()[0].backend(module, inputs)
 
 
 class _CallEnd(CompiledEnd):
@@ -140,16 +143,19 @@ class _CallEnd(CompiledEnd):
             if contents.graphs:
                 self.contents, self.record.graph = contents, contents.graphs[0]
             if not self.agrees(captured):
-                blame = self.blame_capture(
+                found = self.blame_capture(
                     self.reference, self.compiled(), run.batch, contents.graphs
                 )
-                return described(blame, comparison)
-            for first in contents.graphs:
-                if BackendCall in first.extras and (
-                    blame := _blame(contents, first, self._judged[1], self.copies_draws)
-                ):
+                return described(found, comparison)
+            tolerance, ends = self._judged[1], []
+            for first in (graph for graph in contents.graphs if BackendCall in graph.extras):
+                ends.append(end := BackendEnd(stages_of(first)))
+                if blame := _blame(contents, end, tolerance, self.copies_draws):
                     return described(blame, comparison)
-        return described(self.unexplained(), comparison)
+            if self.agrees(self.call_aside(partial(self._call_with, _compile_anew), run.batch)):
+                return described(self.unexplained(), comparison)
+            shared = filter(None, (end.blame_sharing() for end in ends))
+            return described(next(shared, Blame(text=_ONLY_TOGETHER)), comparison)
 
     def unexplained(self) -> Blame:
         return Blame(text=_STALE, step="capture")
@@ -187,12 +193,9 @@ def _raise(error: Exception, *args: Any) -> None:
     raise error
 
 
-def _blame(contents: Contents, first: Graph, tolerance: Tolerance, draws: bool) -> Blame | None:
+def _blame(contents: Contents, end: BackendEnd, tolerance: Tolerance, draws: bool) -> Blame | None:
     """Run the stages of one compile and its backend's callable, and blame the first wrong one."""
-    stages = [first]
-    for stage in stages:
-        stages += [change.after for change in stage.outgoing]
-    end, selection = BackendEnd(stages), Selection([stages], [], [], {})
+    selection = Selection([list(end.stages)], [], [], {})
     with fixed_draws() if draws else contextlib.nullcontext():
         records = run_stages(contents, selection, [((), {})], tolerance, Noise, None, [end]).stages
     if not end.record.is_bad:
