@@ -67,7 +67,7 @@ def names(doc):
 def quantised(lower):
     def script():
         torch.manual_seed(0)
-        gm = models.quantise(exported(Net()).module(), (X,))
+        gm = models.quantise(exported(Net()).module(check_guards=False), (X,))
         return lower(torch.export.export(gm, (X,))).to_executorch().buffer
 
     with fxviz.record(passes=True) as rec:
