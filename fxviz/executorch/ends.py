@@ -209,7 +209,7 @@ class RuntimeEnd(_LoggingEnd):
     def _model(self) -> Any:
         if isinstance(self.reference, End):
             return self.reference.function
-        stage = self.reference and self.reference.record.graph
+        stage = self.reference.record.graph if self.reference else None
         assert stage is not None
         return runnable(stage).to_fx(stage)
 

@@ -114,12 +114,12 @@ def test_a_quantised_program_may_have_its_noise_but_no_wrong_op(tmp_path):
     class Skip(nn.Module):
         def __init__(self):
             super().__init__()
-            self.first, self.second = nn.Linear(16, 16), nn.Linear(16, 16)
+            self.first, self.second, self.last = (nn.Linear(16, 16) for _ in range(3))
 
         def forward(self, x):
             x = self.first(x).relu()
             x = x + self.second(x)
-            return self.first(x)
+            return self.last(x)
 
     from executorch.backends.xnnpack.operators import node_visitor
 
