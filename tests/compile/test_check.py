@@ -121,6 +121,16 @@ def test_a_wrong_capture_is_placed_on_its_line():
     assert placed(rec.document.run(torch.randn(5))) == ("capture", line)
 
 
+def test_an_error_of_dynamos_is_placed_on_its_line():
+    def broken(x):
+        x = x.sin()
+        assert not torch.compiler.is_compiling() or torch.cat([x, x[None]]) is None
+        return x
+
+    verdict = fxviz.check(broken, torch.compile(broken, backend="eager"), (torch.ones(2),))
+    assert placed(verdict) == ("capture", inspect.getsourcelines(broken)[0][2].strip())
+
+
 def test_a_cache_hit_that_no_guard_stops_is_not_ok():
     settings = {"gain": 2}
 

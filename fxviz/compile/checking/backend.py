@@ -339,9 +339,10 @@ class BackendEnd(_RecordedEnd):
             run = self.call_aside(partial(self.call_graph.through, call), self.inputs(((), {})))
             return [value for _, value in run.output.results] if run.output else []
 
-        results, graph = self.made.module.graph.output_node().args[0], self.stages[0]
+        results: Any = self.made.module.graph.output_node().args[0]
+        graph = self.stages[0]
         sides = sharing(self.made.compiled), sharing(self.made.module.forward)
-        for node, mine, theirs in zip(results, *sides, strict=False):  # type: ignore[arg-type]
+        for node, mine, theirs in zip(results, *sides, strict=False):
             if mine != theirs and node.name in graph.by_id:
                 how = "shares" if mine else "no longer shares"
                 text = public(f"Once compiled, {node.name!r} {how} its memory with an input.")

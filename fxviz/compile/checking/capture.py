@@ -11,6 +11,7 @@ import linecache
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -106,12 +107,14 @@ def find_fault(
     with torch.compiler.set_stance(force_backend=backend):
         call_compiled()
     captured = {each for hashes in made.values() for each in hashes}
-    lost = [op for op in mode.ops if op.source and op.makes - captured]
+    # One node may stand for several eager ops, so only each line's last op must have its value.
+    lasts = (list(ops)[-1] for _, ops in groupby(mode.ops, lambda op: _line(op.source)))
+    lost = [op for op in lasts if op.source and op.makes - captured]
     if not strays or not (source := _source(strays[0])):
         return next((CaptureFault(op.source, "") for op in lost if op.source), None)
     # The node may only lack the work of an earlier line, which was left out.
     lines = {_line(_source(node)) for node in made}
-    reads = next((op.reads for op in lost if _line(op.source) == _line(source)), set()) - captured
+    reads = {x for op in mode.ops if _line(op.source) == _line(source) for x in op.reads} - captured
     for op in lost:
         if op.source and op.makes & reads and _line(op.source) not in lines:
             return CaptureFault(op.source, "")

@@ -77,7 +77,8 @@ def compile_graph(
 
 
 def is_alias(value: Any, tensors: Sequence[torch.Tensor]) -> bool:
-    return isinstance(value, torch.Tensor) and any(torch._C._is_alias_of(value, x) for x in tensors)
+    shares = vars(torch._C)["_is_alias_of"]
+    return isinstance(value, torch.Tensor) and any(shares(value, each) for each in tensors)
 
 
 def is_random(target: Any) -> bool:

@@ -289,8 +289,15 @@ def _probe(
         (number, wrong, right)
         for number, place in enumerate(places)
         for wrong, right in zip(actual[place], expected[place], strict=True)
-        if gap(wrong, right)
+        if gap(wrong, right) or _has_other_zeros(wrong, right)
     ]
+
+
+def _has_other_zeros(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Tell whether a zero has the other sign, which a later division or `copysign` would show."""
+    if not expected.is_floating_point():
+        return False
+    return bool(((expected == 0) & (actual.signbit() != expected.signbit())).any())
 
 
 def _crashing_op(

@@ -36,7 +36,12 @@ _INDEX_OPS: dict[str, Callable[..., Any]] = {
     "ModularIndexing": lambda index, step, size: index // step % size,
     "Identity": lambda index: index,
 }
-_REDUCTIONS = {"sum": torch.sum, "max": torch.amax, "min": torch.amin, "prod": torch.prod}
+_REDUCTIONS: dict[str, Callable[..., torch.Tensor]] = {
+    "sum": torch.sum,
+    "max": torch.amax,
+    "min": torch.amin,
+    "prod": torch.prod,
+}
 
 
 class _Elements:
@@ -87,7 +92,7 @@ def lowered_results(
             kept, reduced = list(loop.get_size()), list(loop.get_reduction_size())
             elements = _Elements(memory, kept + reduced)
             indexes = elements.indexes[: len(kept)], elements.indexes[len(kept) :]
-            value = compat.run_loop(loop, indexes[: 1 + bool(reduced)], elements)
+            value: torch.Tensor = compat.run_loop(loop, indexes[: 1 + bool(reduced)], elements)
             value = value.expand(elements.shape)
             if reduced:
                 value = _REDUCTIONS[loop.get_reduction_type()](value.flatten(len(kept)), -1)
@@ -96,8 +101,8 @@ def lowered_results(
         def result(output: Any) -> torch.Tensor | None:
             try:
                 layout = output.get_layout()
-                place = (list(map(int, each)) for each in (layout.size, layout.stride))
-                return memory(output.get_name()).as_strided(*place)
+                size, stride = (list(map(int, each)) for each in (layout.size, layout.stride))
+                return memory(output.get_name()).as_strided(size, stride)
             except Exception:  # It is a library call, or has an op that is not known here.
                 return None
 

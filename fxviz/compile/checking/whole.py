@@ -27,6 +27,7 @@ from ...verify.tolerance import Tolerance
 from ..compat import wrapper_calls
 from ..listener import TraceListener
 from ..live.backends import BackendCall, copy_module
+from ..locations import frames_in, users_frame
 from . import compat
 from .backend import BackendEnd, CompiledEnd, code_of, described, fixed_draws
 
@@ -142,6 +143,8 @@ class _CallEnd(CompiledEnd):
             contents = self._finish(contents)
             if contents.graphs:
                 self.contents, self.record.graph = contents, contents.graphs[0]
+            if captured.error:  # Dynamo's message ends with the user's stack.
+                return Blame(step="capture", source=users_frame(frames_in(str(captured.error))))
             if not self.agrees(captured):
                 found = self.blame_capture(
                     self.reference, self.compiled(), run.batch, contents.graphs
