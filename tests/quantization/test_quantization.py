@@ -76,8 +76,10 @@ def test_a_layer_with_spoiled_calibration_comes_first(name, module, per_channel)
     found, *others = doc.findings
     assert found.nodes == [first.node] and f"{first.clipped:.1%}" in found.title
     assert found.severity != "info" and not any("spoils" in other.title for other in others)
-    assert verdict.stage.name == "converted"
-    assert first.node.id in {verdict.node.id, *doc["converted"][verdict.node.inputs[0]].inputs}
+    if name == "bert":  # Its residual connections carry the result past the spoiled layer.
+        assert verdict.ok and "SQNR" in str(verdict), verdict
+    else:
+        assert (verdict.stage.name, verdict.node) == ("converted", first.node), verdict
     assert not any("changed" in t for c in doc.changes for ts in c.problems().values() for t in ts)
 
 
@@ -177,19 +179,20 @@ def test_observers_show_their_range_and_stay_in_their_ops_module():
     doc, _, x = quantised("cnn")
     graph = doc["prepared"]
     observer = graph[graph["conv2d_1"].users[0]]
-    assert doc.run(x).stage.name == "converted"
+    assert doc.run(x, tolerance=1e-4).stage.name == "converted"
     low, high = (graph["conv2d_1"].values[end] for end in ("min", "max"))
     assert (observer.module, observer.look.caption) == ("middle", f"{low:.3g} … {high:.3g}")
 
 
-def test_a_baseline_finds_a_fault_under_the_noise():
+def test_a_fault_after_quantisation_is_found_under_the_noise():
     doc, gm, x = quantised("cnn", steps=False)
     with fxviz.record(doc[0].to_fx()) as rec:
         rec.step("converted", gm)
         next(
             n for n in gm.graph.nodes if n.name == "cumsum"
         ).target = torch.ops.aten.cumprod.default
-    assert rec.document.run(x).stage.name == "converted"
+    verdict = rec.document.run(x)
+    assert (verdict.step, verdict.node.id) == ("pass", "cumsum"), verdict
     assert rec.document.run(x, baseline="converted").node.id == "cumsum"
 
 
