@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import re
 import runpy
 import subprocess
 import sys
@@ -64,6 +65,22 @@ def test_format_1_still_opens():
     assert doc.changes[0].counts()["modified"] == 1
     assert lowered["aten_cumsum_default"].status == "fallback"
     assert any(node.backend == "XnnpackBackend" for node in lowered.walk())
+
+
+def test_format_2_opens_with_its_findings():
+    doc = fxviz.load(SAMPLES / "format-2.fxviz")
+    assert [graph.name for graph in doc.graphs] == ["original", "sigmoid"]
+    assert doc.changes[0].counts()["modified"] == 1
+    found = doc.findings[0]
+    assert (found.kind, found.severity, found.source.code) == ("numbers", "error", "y = x.relu()")
+    assert [node.target for node in found.nodes] == ["aten.sigmoid.default"]
+
+
+def test_a_new_file_has_the_version_that_the_viewer_reads_up_to(doc, tmp_path):
+    doc.save(tmp_path / "a.fxviz")
+    version = re.search(rb'"format":(\d+)', (tmp_path / "a.fxviz").read_bytes())[1].decode()
+    assert (SAMPLES / f"format-{version}.fxviz").exists()
+    assert f"FORMAT = {version};" in (SAMPLES.parents[1] / "js/schema/archive.ts").read_text()
 
 
 def test_opening_a_file_does_not_import_torch():

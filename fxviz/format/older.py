@@ -1,4 +1,4 @@
-"""Brings what earlier releases stored up to date, as a file is decoded.
+"""Brings a file of format version 1 up to date, as it is decoded.
 
 The page reads stored outlines too, so `js/schema/document.ts` has its own `currentSection`.
 """

@@ -34,7 +34,8 @@ from ..model.parts import (
 )
 from ..model.privacy import LEFT_OUT, Kept, Public, Sentence, Sentences, public, redacted
 
-FORMAT = 1
+# js/schema/archive.ts has the same number.
+FORMAT = 2
 
 # One reference: the user's index in `ids` less the used node's, the output, the argument's name.
 Use = tuple[int, int | None, str]

@@ -6,6 +6,7 @@ import { themeFor } from "../draw/theme";
 import { App } from "../panels/App";
 import type { Shell } from "../panels/Canvas";
 import { isForHost } from "../panels/keys";
+import { NewerFormat } from "../schema/archive";
 import type { Store } from "../state/store";
 
 declare const STYLES: string;
@@ -72,7 +73,7 @@ export function fail(
   const message = document.createElement("p");
   message.role = "alert";
   message.style.cssText = "margin:0;padding:2em;font:14px sans-serif;color:var(--jp-ui-font-color1)";
-  message.textContent = cause + error;
+  message.textContent = error instanceof NewerFormat ? error.message : cause + error;
   (host.shadowRoot ?? host).replaceChildren(message);
   host.dataset.fxvizState = "error";
 }

@@ -9,6 +9,11 @@ export interface Archive {
 }
 
 const SIGNATURE = "\x89FXVIZ\r\n";
+/** The newest version of the format that this viewer reads, as in `fxviz/format/wire.py`. */
+const FORMAT = 2;
+
+/** A notebook may hold the output of a later release than the extension that draws it. */
+export class NewerFormat extends Error {}
 
 /** Reads the bytes of a `.fxviz` file. Chunks that they lack are asked of `earlier`. */
 export function readArchive(view: DataView, earlier?: Archive): Archive {
@@ -16,6 +21,10 @@ export function readArchive(view: DataView, earlier?: Archive): Archive {
   const start = SIGNATURE.length + 4;
   let at = start + view.getUint32(SIGNATURE.length, true);
   const header: Header = JSON.parse(new TextDecoder().decode(bytes.subarray(start, at)));
+  const { format } = header.manifest;
+  if (format > FORMAT) {
+    throw new NewerFormat(`This graph has format version ${format}. Upgrade fxviz to open it.`);
+  }
   const chunks = new Map<string, Uint8Array>();
   for (const [key, size] of header.chunks) {
     chunks.set(key, bytes.subarray(at, at + size));
