@@ -127,6 +127,10 @@ def table(module: torch.nn.Module, name: str) -> Any:
     return getattr(module, name)
 
 
+# The module that holds what `torch.compile` has cached. It is slow to import.
+COMPILER_MODULE = "torch._dynamo"
+
+
 def import_compiler() -> None:
     """Import Dynamo, which takes seconds, ahead of the first export."""
     import torch._dynamo  # noqa: F401

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..model.change import Change, Link
 from ..model.contents import Contents
 from ..model.errors import sentence, shortened
-from ..model.finding import Finding, first_sentence, is_library, noted, user_frame
+from ..model.finding import Finding, first_sentence, frame_at, is_library, noted, user_frame
 from ..model.graph import Graph, Node
 from ..model.outline import PARTITION, MadeBy
-from ..model.parts import Frame, Note, Value
+from ..model.parts import Note, Value
 from ..model.privacy import edited, public
+from ..ops.backends import is_lowering_code
 from ..report import counted
 from .outcome import is_lowered
 from .side import Side, is_call, sides_of
@@ -72,18 +72,16 @@ def _failure(graph: Graph, made: MadeBy) -> Finding:
     error = edited(made.error, lambda text: shortened(text.strip().partition("\n")[0], 300))
     title = public(f"The pass {made.name} failed with ") + sentence(error)
     detail = public(f"The stage {graph.name!r} is the graph as that pass got it.")
-    file, _, line = made.where.rpartition(":")
-    source = Frame(file, int(line), made.name, "") if line.isdecimal() else None
     notes = {node: n for node in graph.walk() for n in node.notes if n.title == PASS_FAILED}
     for node, note in notes.items():
         detail += public(f" Its node is {node.id!r}. ") + note.text
-    source = user_frame(notes) or source
+    source = user_frame(notes) or frame_at(made.where, function=made.name)
     return Finding("failure", "error", title, detail, "", graph, list(notes), source)
 
 
 def _is_upstream(made: MadeBy) -> bool:
     if made.where:
-        return is_library(made.where) or bool(re.search(r"(executorch|torchao)[/\\]", made.where))
+        return is_library(made.where) or is_lowering_code(made.where)
     return bool(made.phase)
 
 

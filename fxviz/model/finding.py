@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal, get_args
@@ -95,6 +95,8 @@ class Finding:
     warning: str = ""
     # Of two findings of one severity and kind, the one with more weight comes first.
     weight: float = 0.0
+    # A graph's finding of the same cause. This one is listed and saved in its place.
+    replaces: Finding | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for name, known in (("kind", FindingKind), ("severity", Severity)):
@@ -192,6 +194,12 @@ def noted(graph: Graph, titles: Container[str]) -> dict[str, tuple[list[Node], N
                 nodes, _ = found.setdefault(note.title, ([], note))
                 nodes += [node] * (nodes[-1:] != [node])
     return found
+
+
+def frame_at(where: str, code: str = "", function: str = "") -> Frame | None:
+    """Read a place such as "net.py:12". Give None if it names no line of a file."""
+    file, _, line = where.rpartition(":")
+    return Frame(file, int(line), function, code) if file and line.isdecimal() else None
 
 
 def is_users(frame: Frame) -> bool:

@@ -83,3 +83,8 @@ def border_table(call: Node) -> Table:
     for result, value in zip(call.subgraphs[0].results, call.outputs, strict=False):
         rows.append(("out", by_id[result.node].name if result else "", str(value)))
     return public(Table("Crosses its border", tuple(rows)))
+
+
+def is_lowering_code(file: str) -> bool:
+    """Tell whether a file belongs to a library that lowers or quantises, and not to the user."""
+    return bool(re.search(r"(executorch|torchao)[/\\]", file))

@@ -17,6 +17,6 @@ inputs, and from the reference's, which gives the error that the node itself add
 errors, `blame` finds the node that caused a wrong result. `capture` places a fault of the first
 stage, and `steps` says which kind of step made a later one.
 
-`reproducer` and `spelling` write chosen nodes as a script for a bug report. `shrinking` searches
+`reproducer` and `spelling` write `pieces` of stages as a script for a bug report. `shrinking` looks
 for the smallest that shows a fault, among the scripts of `fault_script` and `excerpt`.
 """

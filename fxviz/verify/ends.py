@@ -1,7 +1,7 @@
 """The two ends of a check: the eager model, and the program that really runs.
 
 Neither is a stage of a Document. Each is an `End`, which calls a function on copies of the inputs,
-and keeps what it returns and writes. A system such as Inductor subclasses it to say how its program
+and keeps what it returns and writes. A compiler or a runtime subclasses it to say how its program
 is called and where in it a wrong result comes from, and hands it over in a `Plan`.
 """
 

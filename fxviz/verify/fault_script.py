@@ -17,7 +17,8 @@ from ..fx.effects import plan
 from ..model.graph import Node
 from . import spelling
 from .lossy import RUINED_DB
-from .reproducer import Function, Piece, RealValues, Script
+from .pieces import Piece
+from .reproducer import Function, RealValues, Script
 
 RAISES = "The first run gave a result, and the second raised."
 _MODEL = """\

@@ -22,7 +22,7 @@ import networkx
 import torch
 
 from ..files import check_writable
-from ..fx.compat import outside_modes
+from ..fx.compat import COMPILER_MODULE, outside_modes
 from ..fx.effects import plan
 from ..fx.nesting import cloned
 from ..fx.snapshot import snapshot_of
@@ -37,7 +37,8 @@ from . import spelling
 from .ends import EagerEnd
 from .excerpt import excerpts
 from .fault_script import RAISES, Build, Candidate, built_script, rewrite_script
-from .reproducer import Piece, RealValues, script_path, sources_of, write_script
+from .pieces import Piece
+from .reproducer import RealValues, script_path, sources_of, write_script
 from .runner import Batch, Runner
 
 # Each try may be a compile, so the search stops leaving out ops after this many.
@@ -73,7 +74,7 @@ for path in sys.stdin:
             answer = "broken"
     except Exception:
         answer = "broken"
-    if "torch._dynamo" in sys.modules:
+    if {COMPILER_MODULE!r} in sys.modules:
         torch.compiler.reset()
     print(answer, file=answers)
 """

@@ -6,6 +6,7 @@ one is to blame if it gives the same wrong results.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..matching.ancestry import ancestors
 from ..model.finding import user_frame
 from ..model.graph import Graph, Node
 from ..model.request import Request
-from ..readers.eager.tracing import export, trace_symbolically
+from ..readers.eager.tracing import export
 from .results import compare
 from .runner import FaultStep
 from .selection import is_partition
@@ -58,11 +59,14 @@ def _is_on_another_path(node: Node, captured: Graph) -> bool:
 
 def _is_captured_so(run: StageRun, node: Node, model: torch.nn.Module) -> bool:
     """Tell whether the tracer that made a stage gives its results with no pass at all."""
-    # Only Dynamo records this.
+    # Only a strict export records this.
     if "source_fn_stack" in snapshot_of(run.graph).calls[node.id].meta:
         request = Request(*run.batch)
         return _gives_the_same(run, lambda: export(model, request, strict=True))
-    return _gives_the_same(run, lambda: trace_symbolically(model))
+    if any("val" in call.meta for call in snapshot_of(run.graph).calls.values()):
+        return False  # `symbolic_trace` records no values.
+    # It really runs the ops on buffers, and what it writes is part of its result.
+    return _gives_the_same(run, lambda: torch.fx.symbolic_trace(copy.deepcopy(model)))
 
 
 def _gives_the_same(run: StageRun, build: Callable[[], Any]) -> bool:

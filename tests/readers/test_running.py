@@ -24,7 +24,7 @@ import fxviz
 from fxviz import FxvizError
 from fxviz.fx.nesting import flatten
 from fxviz.readers.eager import tracing
-from fxviz.readers.eager.tape import Region, may_overlap
+from fxviz.readers.eager.storages import Region, may_overlap
 
 
 def ran(model, *inputs, **kwargs):

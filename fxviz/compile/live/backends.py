@@ -14,7 +14,7 @@ from torch import fx
 from ...fx.compat import outside_modes
 from ...fx.nesting import Nest, flatten
 from .. import compat
-from .capture import arguments_of
+from .arguments import arguments_of
 from .inputs import CompiledCall
 
 

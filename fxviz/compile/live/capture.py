@@ -21,6 +21,7 @@ from ...recording.patching import defined_at
 from ..compat import compiled_frame
 from ..compiles import CompileAttempt, LoggedGraph
 from ..locations import split_resumed
+from .arguments import arguments_of
 
 # The forward and the backward graph are both printed before either is logged.
 _MOST_PENDING = 4
@@ -80,16 +81,6 @@ class Capture:
 
 
 _FORWARDS_ALL = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
-
-
-def arguments_of(code: CodeType, variables: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a frame's arguments by name: the positional ones in order, and then the keywords."""
-    names, varargs, keywords = inspect.getargs(code)
-    found = {name: variables.get(name) for name in names[: code.co_argcount]}
-    if varargs:
-        found |= {f"{varargs}[{i}]": value for i, value in enumerate(variables.get(varargs, ()))}
-    found |= {name: variables.get(name) for name in names[code.co_argcount :]}
-    return found | (dict(variables.get(keywords, {})) if keywords else {})
 
 
 def title_of(code: CodeType, variables: Mapping[str, Any]) -> tuple[str, str]:

@@ -6,7 +6,8 @@
 
     run      calls the model once, and restores its state afterwards.
     modes    intercepts each op, and each value that Python reads from a tensor.
-    tape     turns each op into a node of an `fx.Graph`, and tracks in-place writes.
+    tape     turns each op into a node of an `fx.Graph`.
+    storages tracks the live tensors, and the in-place writes to their memory.
     places   tracks which module and which line are running.
 
 The result is an ordinary FX graph, which the FX reader then reads like any other.
