@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .compile.findings import compile_findings, compile_headlines
-from .compile.ranks.findings import rank_findings
+from .compile.ranks.findings import rank_findings, with_recompiles_merged
 from .cost.times import time_findings
 from .delegation.findings import delegation_headlines, fallback_findings
 from .matching.checks import pass_findings
@@ -116,7 +116,10 @@ def findings_of(contents: Contents, kept: list[Finding]) -> Findings:
         with guarded(contents.warnings, "findings"):
             # The stages of a check repeat those of the script, and so would their findings.
             found += (each for each in analysis(contents) if not _is_of_check(each))
-    return Findings(ranked([*found, *_other_warnings(contents.warnings, found)]))
+    found += list(_other_warnings(contents.warnings, found))
+    # One cause is one finding.
+    replaced = {id(each.replaces) for each in found}
+    return Findings(ranked(with_recompiles_merged([f for f in found if id(f) not in replaced])))
 
 
 def _is_of_check(finding: Finding) -> bool:

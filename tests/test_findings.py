@@ -92,6 +92,12 @@ def test_a_model_that_raises_deep_inside_is_blamed_on_the_failing_op(first, capt
     assert [node for node in doc[0].walk() if node.notes] == found.nodes
 
 
+def test_a_model_with_no_line_of_the_users_is_given_none_when_it_raises():
+    doc = fxviz.load(nn.Sequential(nn.Linear(5, 4)), (torch.ones(1, 4),))
+    assert [(f.severity, f.source) for f in doc.findings] == [("error", None), ("info", None)]
+    assert "<string>" not in repr(doc.findings)
+
+
 def test_how_a_sound_model_was_captured_is_a_fact_on_the_layer_that_stopped_export():
     doc = fxviz.load(Stack(branches=True), (torch.ones(1, 4),))
     (found,) = doc.findings

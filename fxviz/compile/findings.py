@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from ..model.contents import Contents
 from ..model.errors import sentence, shortened
-from ..model.finding import Finding, FindingKind, LazyNodes, Severity, listed
+from ..model.finding import Finding, FindingKind, LazyNodes, Severity, frame_at, listed
 from ..model.graph import Graph, Node
 from ..model.outline import CompileSummary, Event, Guard
-from ..model.parts import Frame
 from ..model.privacy import edited, joined, public, public_part
 from ..report import Quantity, counted
 from .report import compiles_of
@@ -125,9 +124,9 @@ def _recompile(group: list[_Case], graphs: dict[str, Graph]) -> Finding:
     title = public(f"{own[0].function} had {counted(len(own), 'recompile')}{_ranks(group)}")
     if first.subject and first.old and first.new:
         alike = (case.guard for case in own if case.guard.subject == first.subject)
-        values = list(dict.fromkeys(_field(guard, "new") for guard in alike if guard.new))
-        title += public(", since ") + _field(first, "subject") + public(" changed from ")
-        title += _field(first, "old") + public(" to ") + listed(values) + public(".")
+        values = list(dict.fromkeys(guard_part(guard, "new") for guard in alike if guard.new))
+        title += public(", since ") + guard_part(first, "subject") + public(" changed from ")
+        title += guard_part(first, "old") + public(" to ") + listed(values) + public(".")
     elif own[0].event.guards:
         title += public(", since this guard failed: ") + _parts(first.text)[0]
     else:
@@ -159,7 +158,7 @@ def _advice(guard: Guard) -> str:
     return ""
 
 
-def _field(guard: Guard, name: str) -> str:
+def guard_part(guard: Guard, name: str) -> str:
     """Give a guard's subject or value, which is public where a saved guard would keep it."""
     text: str = getattr(guard, name)
     return public(text) if getattr(public_part(guard), name) == text else text
@@ -200,8 +199,7 @@ def _finding(
 ) -> Finding:
     case = next((case for case in group if case.event.graph in graphs), group[0])
     event, graph = case.event, graphs.get(case.event.graph)
-    file, _, line = (event.where or event.caller or case.compile.where).rpartition(":")
-    source = Frame(file, int(line), "", event.code) if file and line.isdecimal() else None
+    source = frame_at(event.where or event.caller or case.compile.where, event.code)
     headline = edited(event.text, lambda text: text.partition("\n")[0])
 
     def noted() -> Iterator[Node]:

@@ -87,7 +87,7 @@ def _findings(contents: Contents, entries: list[wire.GraphEntry]) -> Iterator[wi
             place,
             tuple(node.id for node in found.nodes) if held else (),
             found.source,
-            authors.get(id(found), ""),
+            authors.get(id(found)) or authors.get(id(found.replaces), ""),
             found.warning,
             found.weight if math.isfinite(found.weight) else 0.0,
         )

@@ -12,7 +12,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.finding import RUN, Finding, Severity, ranked, user_frame
 from ..model.graph import Graph, Node
-from ..model.privacy import public
+from ..model.privacy import joined, public
 from ..report import Cell, Quantity, Report, Rows, counted
 
 _MOST_LINES = 12
@@ -118,13 +118,22 @@ def quantization_findings(contents: Contents) -> list[Finding]:
     found = ranked(spoiled(layers))
     kept = (f for graph in contents.graphs for f in graph.findings.get(RUN, ()))
     # Where a run found the result ruined, the worst layer is the cause, and comes before that.
-    if found and any((f.kind, f.severity) == ("quantization", "error") for f in kept):
-        found[0] = replace(found[0], severity="error", weight=1)
+    if found and (ruins := [f for f in kept if (f.kind, f.severity) == ("quantization", "error")]):
+        found[0] = _as_cause(found[0], ruins)
     if layers and not found:
         worst = layers[0]
         title = f"The noisiest of {counted(len(layers), 'quantised layer')} is {_name(worst)}, "
         found.append(_finding(worst, "info", title + f"with {_figures(worst)}."))
     return found
+
+
+def _as_cause(layer: Finding, ruins: list[Finding]) -> Finding:
+    """Make a layer's finding an error, which takes the place of a run's error on the same node."""
+    same = next((each for each in ruins if list(each.nodes) == list(layer.nodes)), None)
+    detail = same.detail if same else ""
+    if layer.detail not in detail:  # One that was read from a file has both already.
+        detail = joined(" ", filter(None, [layer.detail, detail]))
+    return replace(layer, severity="error", detail=detail, weight=1, replaces=same)
 
 
 def quantization_headlines(contents: Contents) -> list[str]:

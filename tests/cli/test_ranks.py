@@ -117,6 +117,7 @@ def test_the_rank_that_skips_a_collective_and_the_one_that_recompiles_are_named(
     assert "all_reduce" in skip.nodes[0].target and skip.graph.path[0] == "rank 0"
     assert recompile.title.startswith("Rank 1 recompiles embed") and "4 to 5" in recompile.title
     assert (recompile.severity, recompile.source.line) == ("warning", line_of("x.relu()"))
+    assert "recompile" not in [each.kind for each in fxviz.load(hung[1] / source).findings]
 
 
 def test_ranks_of_torchrun_get_their_arguments_and_are_kept_when_stopped(hung):

@@ -9,6 +9,7 @@ import fxviz
 
 SUM, MAX = "all_reduce(x, 'sum', '{}')", "all_reduce(x, 'max', '{}')"
 GATHER = "all_gather_into_tensor(x, 4, '{}')"
+RECOMPILE = "0/0: tensor 'x' size mismatch at index 0. expected 4, actual 5"
 
 
 def compiled(calls=(SUM, GATHER), name="step", size=4, group=0, cache="miss", **more):
@@ -18,6 +19,8 @@ def compiled(calls=(SUM, GATHER), name="step", size=4, group=0, cache="miss", **
 def records(rank, number, each):
     def record(metadata, payload=""):
         ids = {"rank": rank, "frame_id": number, "frame_compile_id": 0, "attempt": 0}
+        if "recompiles" in each:
+            ids |= {"frame_id": 0, "frame_compile_id": number}
         lines = "".join(f"\t{line}\n" for line in payload.splitlines())
         text = json.dumps(metadata | ids | ({"has_payload": ""} if payload else {}))
         return f"V0102 03:04:05.{rank:06} {rank + 9} torch/log.py:1] {text}\n{lines}"
@@ -31,6 +34,8 @@ def records(rank, number, each):
         lines += [f"        # File: net.py:{10 + index} in step, code: communicate()"]
         lines += [f"        c{index}: {value} = torch.ops._c10d_functional.{call}"]
     stack = [{"line": 1, "name": each["name"], "filename": "net.py"}]
+    if "recompiles" in each:
+        yield record({"artifact": {"name": "recompile_reasons"}}, each["recompiles"])
     yield record({"dynamo_start": {"stack": stack}})
     if "breaks" in each:
         yield record({"artifact": {"name": "dynamo_graph_break_reason"}}, each["breaks"])
@@ -111,6 +116,16 @@ def test_a_difference_in_a_cache_does_not_hide_a_later_hang(job):
 def test_a_graph_break_on_one_rank_is_no_hang(job, odd):
     _, (found,) = job(odd, [compiled()], [compiled()])
     assert found.severity == "warning" and found.title.startswith("Rank 0 has a graph break")
+
+
+@pytest.mark.parametrize(
+    ("odd", "kind"), [({1}, "ranks"), ({1, 2}, "ranks"), (range(5), "recompile")]
+)
+def test_a_recompile_is_one_finding_however_many_ranks_make_it(job, odd, kind):
+    again = [compiled([], recompiles=RECOMPILE)]
+    doc, _ = job(*([compiled([])] + again * (rank in odd) for rank in range(5)))
+    (found,) = [each for each in doc.findings if each.severity != "info"]
+    assert found.kind == kind and "4 to 5" in found.title and "mark_dynamic" in found.advice
 
 
 def test_stages_of_a_pipeline_may_have_collectives_of_their_own(job):

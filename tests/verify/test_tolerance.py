@@ -82,7 +82,9 @@ def test_a_cast_is_measured_and_later_stages_are_held_against_it():
 
 
 @pytest.mark.parametrize("is_ruined", [False, True])
-def test_quantisation_fails_only_when_it_ruins_the_result_and_then_names_the_layer(is_ruined):
+def test_quantisation_fails_only_when_it_ruins_the_result_and_then_names_the_layer(
+    is_ruined, tmp_path
+):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -101,3 +103,6 @@ def test_quantisation_fails_only_when_it_ruins_the_result_and_then_names_the_lay
         assert verdict.ok, verdict
     worst = next(each for each in verdict.document.findings if "SQNR" in each.text)
     assert (worst.kind, worst.severity == "error") == ("quantization", is_ruined)
+    verdict.document.save(tmp_path / "a.fxviz")
+    for doc in (verdict.document, fxviz.load(tmp_path / "a.fxviz")):
+        assert [f.text for f in doc.findings if f.severity == "error"] == [worst.text] * is_ruined

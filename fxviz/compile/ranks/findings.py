@@ -7,23 +7,24 @@ from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from ...model.contents import Contents
-from ...model.finding import Finding
+from ...model.finding import Finding, frame_at
 from ...model.graph import Node
 from ...model.outline import Event
-from ...model.privacy import edited, private, public, public_part
+from ...model.privacy import edited, joined, public
+from ..findings import guard_part
 from .groups import (
     FIRST,
     Difference,
     Group,
     Key,
     RankCompile,
-    frame_at,
     group_ranks,
     users_line,
 )
 from .hangs import collective_difference
 
 _MOST_GROUPS = 16
+_RECOMPILE = "Recompile"
 _WAITING = "The other ranks wait for it at their next collective."
 
 
@@ -45,6 +46,23 @@ def rank_findings(contents: Contents) -> Iterator[Finding]:
     if rest := [rank for group in groups[1 + _MOST_GROUPS :] for rank in group.ranks]:
         title = f"{_named(rest).capitalize()} may differ too, in ways that were not compared."
         yield Finding("ranks", "info", public(title), in_warnings=False)
+
+
+def with_recompiles_merged(found: list[Finding]) -> list[Finding]:
+    """Fold the finding of a recompile that only some ranks make into the one that names them."""
+
+    def place(finding: Finding) -> tuple[object, ...]:
+        return finding.source, finding.graph and finding.graph.path[1:]
+
+    recompiles = {place(each): each for each in found if each.kind == "recompile" and each.graph}
+    merged, folded = [], set()
+    for each in found:
+        if (each.kind, each.label) == ("ranks", _RECOMPILE) and place(each) in recompiles:
+            folded.add(id(own := recompiles[place(each)]))
+            detail = joined(" ", filter(None, [own.title, own.detail, each.detail]))
+            each = replace(each, detail=detail, advice=each.advice or own.advice)
+        merged.append(each)
+    return [each for each in merged if id(each) not in folded]
 
 
 def _named(ranks: Sequence[int]) -> str:
@@ -140,18 +158,13 @@ def _extra_compile(compile: RankCompile, is_of_odd: bool, key: Key) -> Differenc
         return Difference(_about(compile, _WAITING, ""), is_of_odd, "compile", name, "do not", key)
     advice, guard = "", next(iter(event.guards), None)
     if guard and guard.subject and guard.old and guard.new:
-        kept = public_part(guard)
-        subject, old, new = (
-            public(text) if text == getattr(kept, part) else private(text)
-            for part in ("subject", "old", "new")
-            for text in [getattr(guard, part)]
-        )
+        subject, old, new = (guard_part(guard, part) for part in ("subject", "old", "new"))
         name += public(" because ") + subject + public(" goes from ") + old + public(" to ") + new
         if ".size()" in guard.subject:
             advice = (
                 "Pad every rank's inputs alike, or use torch._dynamo.mark_dynamic on all ranks."
             )
-    finding = _about(compile, _WAITING, advice, event)
+    finding = replace(_about(compile, _WAITING, advice, event), label=_RECOMPILE)
     if guard:
         finding = replace(finding, detail=finding.detail + public(" Failed guard: ") + guard.text)
     return Difference(finding, is_of_odd, "recompile", name, "do not", key)

@@ -148,10 +148,5 @@ def group_ranks(contents: Contents) -> list[Group]:
     return sorted(groups.values(), key=lambda group: -len(group.ranks))
 
 
-def frame_at(where: str, code: str = "") -> Frame | None:
-    file, _, line = where.rpartition(":")
-    return Frame(file, int(line), "", code) if line.isdecimal() else None
-
-
 def users_line(nodes: Sequence[Node]) -> Frame | None:
     return next((f for node in nodes for f in reversed(node.source) if is_users(f)), None)

@@ -9,6 +9,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
@@ -116,15 +117,21 @@ def cause_of(error: BaseException, model: torch.nn.Module | None = None) -> Caus
     for _ in range(8):  # Export wraps some errors in its own.
         if current is None or frames:
             break
-        steps = ((frame.f_code, line) for frame, line in traceback.walk_tb(current.__traceback__))
-        frames = parse_frames(stack_text(step for step in steps if is_users(step[0])))
-        for frame, _ in traceback.walk_tb(current.__traceback__):
+        steps = list(traceback.walk_tb(current.__traceback__))
+        frames = parse_frames(stack_text((f.f_code, line) for f, line in steps if _is_written(f)))
+        for frame, _ in steps:
             if frame.f_code.co_name == "forward":
                 module = paths.get(id(frame.f_locals.get("self")), module)
         current = current.__cause__ or current.__context__
     text = sentence(one_line(error))
     meaning = next((f" {words}" for phrase, words in _MEANINGS.items() if phrase in text), "")
     return Cause(text + public(meaning), frames, "in output" in text, module)
+
+
+def _is_written(frame: FrameType) -> bool:
+    """Whether the user wrote a frame's code. torch calls a model through a lambda from `eval`."""
+    is_generated = frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals
+    return is_users(frame.f_code) and not is_generated
 
 
 def stopped_export(
