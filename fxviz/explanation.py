@@ -163,7 +163,8 @@ def explain(
         raise FxvizError(
             "match_filters must be a list of functions, each taking (match, graph, pattern_graph)."
         )
-    from .patterns.search import search, subject_of
+    from .patterns.search import search
+    from .patterns.subject import subject_of
 
     with in_bulk():
         subject = subject_of(source, _only_graph)
