@@ -59,6 +59,8 @@ def shares_of(report: Delegation) -> list[tuple[str, Cell]]:
             missing = len(unknown.values) if unknown else 0
             missing += _untimed(graph) if name == "time_ms" else 0
             left_out = f", leaving out {counted(missing, 'op')}" if missing else ""
+            if name == "flops" and report.total.fallback and not missing:
+                left_out = ", counting only products and attention"
             rows.append((label, (Quantity(taken / total, "share"), left_out)))
     return rows
 

@@ -204,3 +204,4 @@ def test_the_share_of_flops_says_what_it_leaves_out(lower):
 
     assert share(mix) == "100.0%, leaving out 1 op"
     assert share(torch.relu) == "100.0%"
+    assert share(torch.erf) == "100.0%, counting only products and attention"
