@@ -28,6 +28,7 @@ from ..verify.distance import Sample
 from ..verify.ends import End
 from ..verify.lossy import is_within_noise
 from ..verify.results import OutputComparison
+from ..verify.run import NO_BACKEND
 from ..verify.runner import Batch, Blame, Failure, Run, Skipped
 from ..verify.tolerance import is_close
 from . import compat
@@ -54,7 +55,6 @@ from .lowering_again import (
 from .program import Misfit, Program
 from .pte.xnnpack import XNNPACK
 
-NO_BACKEND = "Its partitions ran as their graphs, not on a backend."
 _STALE = public(
     "A second lowering of the model is right, so the file was made from other weights, or by "
     "other code."

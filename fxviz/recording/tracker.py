@@ -116,7 +116,7 @@ class Tracker:
         self._muted = False
         # Patterns for the modules whose passes are not the user's. The first list applies anywhere
         # on the call stack, and the second to the direct caller.
-        self.ignored_under = [rf"{_PACKAGE}\.(api|readers|registry)\b"]
+        self.ignored_under = [rf"{_PACKAGE}\.(api|checking|readers|registry|verify)\b"]
         self.ignored_callers: list[str] = []
         self._names_run: set[str] = set()
         # What `step` keeps if it is given nothing, and whether the user chose that.

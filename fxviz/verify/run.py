@@ -47,6 +47,7 @@ from .stage_run import StageRun
 from .steps import step_of
 from .tolerance import Float64Mode, Tolerance
 
+NO_BACKEND = "Its partitions ran as their graphs, not on a backend."
 _NO_INPUTS = public("The values that flow into its partition are not known.")
 
 
@@ -247,7 +248,7 @@ class FxRunner(Runner[StageRun]):
         for name, values in (("weight_min", lows), ("weight_max", highs), ("weight_rms", rms)):
             record.add_values(name, values)
         if any(node.subgraphs and node.subgraphs[0].kind == "partition" for node in graph):
-            record.unchecked["Its partitions ran as their graphs, not on a backend."] = None
+            record.unchecked[NO_BACKEND] = None
 
     def run(self, batch: Batch, expected: Run | None) -> StageRun:
         pipeline, previous = self.pipeline, self.pipeline.previous
