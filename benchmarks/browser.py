@@ -118,4 +118,4 @@ def chromium(limits: Limits) -> Iterator[Browser]:
     from driving import launch
 
     with sync_api.sync_playwright() as playwright:
-        yield Browser(lambda: launch(playwright), limits)
+        yield Browser(lambda: launch(playwright, prefers_shell=False), limits)

@@ -17,9 +17,13 @@ expect.set_options(timeout=30_000)
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
-def launch(playwright):
+def launch(playwright, prefers_shell=True):
     # The headless shell builds no window for each page, and so opens one in half the time.
-    names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+    names = ("chromium-headless-shell",) * prefers_shell + (
+        "chromium",
+        "chromium-browser",
+        "google-chrome",
+    )
     path = next(filter(None, map(shutil.which, names)), None)
     return playwright.chromium.launch(executable_path=path, args=_QUIET)
 

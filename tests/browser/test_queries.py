@@ -43,7 +43,8 @@ def test_each_query_finds_what_the_fx_graph_holds(open_page, stages, stage):
         viewer.host.get_by_role("searchbox").fill(query)
         home, ids = queries.expected(stages, stage, query)
         assert settled(viewer) == [home, ids], query
-        assert re.match(rf"{len(ids)} match", viewer.host.get_by_label("Matches").inner_text())
+        word = "near match" if query in ("op:ddm", "op:su") else "match"
+        assert re.match(rf"{len(ids)} {word}", viewer.host.get_by_label("Matches").inner_text())
 
 
 def test_a_malformed_query_says_what_is_wrong(open_page, stages):
