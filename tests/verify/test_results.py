@@ -117,9 +117,9 @@ def test_a_dict_in_second_place_is_not_taken_for_keywords():
 @pytest.mark.parametrize(
     ("result", "text"), [(lambda x: x[:0], "is empty"), (lambda x: (-x).log(), "is all NaN")]
 )
-def test_a_result_that_shows_nothing_is_listed_as_unchecked(result, text):
+def test_a_result_that_shows_nothing_is_unchecked_and_not_ok(result, text):
     verdict = verdict_of(result, lambda x: result(x * 2), torch.ones(2))
-    assert verdict.ok and text in verdict.unchecked[0]
+    assert not verdict.ok and verdict.stage is None and text in verdict.unchecked[0]
 
 
 def branches(factor):
