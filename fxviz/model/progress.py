@@ -7,11 +7,20 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+_is_in_job = ContextVar("is_in_job", default=False)
 
 
 @contextlib.contextmanager
 def progress(describe: Callable[[float], str], after: float) -> Iterator[None]:
-    """Show what `describe` makes of the elapsed seconds, once there are more than `after`."""
+    """Show what `describe` makes of the elapsed seconds, once there are more than `after`.
+
+    A job that is part of another leaves the line to that one.
+    """
+    if _is_in_job.get():
+        yield
+        return
     done, start, stream = threading.Event(), time.monotonic(), sys.stderr
 
     def count() -> None:
@@ -26,8 +35,10 @@ def progress(describe: Callable[[float], str], after: float) -> Iterator[None]:
 
     thread = threading.Thread(target=count, daemon=True)
     thread.start()
+    token = _is_in_job.set(True)
     try:
         yield
     finally:
+        _is_in_job.reset(token)
         done.set()
         thread.join()
