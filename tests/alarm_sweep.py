@@ -122,20 +122,32 @@ def outcome(name, target):
     return "ALARM", f"{verdict} Relative error of a plain call: {plain}."
 
 
+def part(text):
+    """Turn `2/3` into the slice that takes the second of every three."""
+    number, count = map(int, text.split("/"))
+    if not 1 <= number <= count:
+        raise ValueError(text)
+    return slice(number - 1, None, count)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("list", type=argparse.FileType(), help="a file of model types, as `llama`")
     parser.add_argument("--only", nargs="+", help=f"model types, or any of {list(PRETRAINED)}")
     parser.add_argument("--targets", nargs="+", choices=TARGETS, default=list(TARGETS))
     parser.add_argument("--every", type=int, default=4, help="take every nth type of the list")
+    parser.add_argument("--part", type=part, default="1/1", help="do one share of N, as `1/2`")
     options = parser.parse_args()
     names = options.only or [*PRETRAINED, *options.list.read().split()[:: options.every]]
     # Training takes longest to compile, so by default one architecture stands for all.
     trained = options.only or ["bert"]
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
+    if set(options.targets) - {"xnnpack", "int8"}:
+        # Each check compiles in a fork, which would repeat the setup of a process's first compile.
+        torch.compile(lambda x: (x @ x).softmax(-1))(torch.ones(2, 2))
     counts = Counter()
-    for name in dict.fromkeys([*trained, *names]):
+    for name in list(dict.fromkeys([*trained, *names]))[options.part]:
         for target in options.targets:
             if (name in PRETRAINED) != (target == "int8") or (
                 target == "training" and name not in trained
