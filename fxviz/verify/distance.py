@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import torch
+
+from ..fx.compat import tree_leaves, tree_map_only
+from ..fx.isolation import bytes_of
+from ..fx.nesting import copy_of
 
 # In these, a difference of two close numbers is exact, so they need no wider copy.
 _EXACT_ENOUGH = (torch.float32, torch.float64)
 # These have more digits than a double.
 _LONG = (torch.int64, torch.uint64)
+
+# More memory than this may be a whole data set, of which only the batch is copied.
+_DATA_BYTES = 2**24
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:
@@ -35,6 +43,30 @@ def is_dense(value: Any) -> bool:
         and value.layout is torch.strided
         and not (value.is_meta or value.is_nested or value.is_quantized)
     )
+
+
+def copied(value: Any) -> Any:
+    """Copy the tensors in a value, with their strides and the memory that they share.
+
+    A built program may depend on both, and on being given one tensor twice.
+    """
+    tensors = {id(each): each for each in tree_leaves(value) if isinstance(each, torch.Tensor)}
+    copies: dict[int, torch.Tensor] = {}
+    sharing: dict[int, dict[int, torch.Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        if is_dense(plain := tensor.detach()) and not (plain.is_conj() or plain.is_neg()):
+            sharing[plain.untyped_storage().data_ptr()][key] = plain
+        else:
+            copies[key] = copy_of(tensor)
+    for views in sharing.values():
+        (key, first), *others = views.items()
+        if not others and first.is_contiguous() and first.untyped_storage().nbytes() > _DATA_BYTES:
+            copies[key] = copy_of(first)
+            continue
+        storage: Any = bytes_of(first.untyped_storage()).clone().untyped_storage()
+        for key, x in views.items():
+            copies[key] = x.new_empty(0).set_(storage, x.storage_offset(), x.shape, x.stride())
+    return tree_map_only(torch.Tensor, lambda each: copies[id(each)], value)
 
 
 def is_packed(tensor: torch.Tensor) -> bool:

@@ -25,10 +25,10 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError, one_line, sentence
 from ..model.graph import Graph
 from ..model.privacy import public
-from .distance import is_dense
+from .distance import copied, is_dense
 from .results import OutputComparison, compare, has_changed, listed
 from .runner import Batch, Failure, FaultStep, Run, Runner, Skipped
-from .tolerance import Float64Mode, Tolerance
+from .tolerance import Tolerance, computing_in_float64
 
 EAGER = "the eager model"
 # How Python and an exported program's guards refuse a call.
@@ -115,7 +115,9 @@ class End(Runner[Run]):
     def loses_precision(self, run: Run, expected: Run) -> bool:
         return self.is_lossy and (not self.lossy or self.lossy[0] is self)
 
-    def call(self, function: Callable[..., Any], batch: Batch, seed: int = 0) -> Run:
+    def call(
+        self, function: Callable[..., Any], batch: Batch, seed: int = 0, in_float64: bool = False
+    ) -> Run:
         """Call a function as this end's own is called, and put back all that it changes."""
         run = Run()
         run.batch = batch
@@ -127,19 +129,22 @@ class End(Runner[Run]):
                 if is_dense(tensor.data):
                     state.backups.save(tensor)
             versions = {name: version_of(tensor) for name, tensor in held.items()}
-            copies = _copies(given, self.gradients)
+            copies = copied(given)
+            for old, new in zip(given, copies, strict=True):
+                new.requires_grad_(self.gradients and old.requires_grad)
             args, kwargs = nest.fill(copies)
             learners = held | {f"input {n}": x for n, x in enumerate(copies, 1)}
             grads = _own_grads(learners)
             torch.set_grad_enabled(self.gradients)
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(0 if in_float64 else seed)
             seeded = random_state()
             try:
-                output = output_of(function(*args, **kwargs))
-                if accumulated := _accumulated(learners, grads):  # It called `backward` itself.
-                    output = output._replace(gradients=accumulated)
-                elif self.gradients and self.differentiates:
-                    output = self.differentiated(output, learners)
+                with computing_in_float64(seed) if in_float64 else contextlib.nullcontext():
+                    output = output_of(function(*args, **kwargs))
+                    if accumulated := _accumulated(learners, grads):  # It called `backward` itself.
+                        output = output._replace(gradients=accumulated)
+                    elif self.gradients and self.differentiates:
+                        output = self.differentiated(output, learners)
             except FxvizError:
                 raise
             except Exception as error:
@@ -199,12 +204,8 @@ class EagerEnd(End):
         return output
 
     def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
-        def widely(*args: Any, **kwargs: Any) -> Any:
-            stack.enter_context(Float64Mode())
-            return self.function(*args, **kwargs)
-
-        with self.as_captured(), contextlib.ExitStack() as stack:
-            return self.call(widely if in_float64 else self.function, batch, seed).output
+        with self.as_captured():
+            return self.call(self.function, batch, seed, in_float64).output
 
     def require_deterministic(self, run: Run, error: float) -> None:
         if not (run.output and (again := self.repeated(run, 0, False))):
@@ -271,18 +272,6 @@ def _held(state: State) -> dict[str, torch.Tensor]:
             if not name.startswith(observers) and not torch.nn.parameter.is_lazy(tensor):
                 held[(f"{number}." if number else "") + name.replace("_orig_mod.", "")] = tensor
     return held
-
-
-def _copies(given: list[torch.Tensor], gradients: bool) -> list[torch.Tensor]:
-    """Copy the inputs with their strides, on which a built program may depend."""
-    copies = []
-    for tensor in given:
-        copy = copy_of(tensor)
-        if is_dense(tensor) and copy.stride() != tensor.stride():
-            storage = tensor.untyped_storage().clone()
-            copy.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
-        copies.append(copy.requires_grad_(gradients and tensor.requires_grad))
-    return copies
 
 
 def _detached(output: RunOutput) -> RunOutput:

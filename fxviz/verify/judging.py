@@ -20,6 +20,8 @@ from .tolerance import is_close, is_within_spread, rounding_of
 Repeat = Callable[[int, bool], RunOutput | None]
 
 _SEEDS = 8
+# Several ties may fall otherwise at once, in a way that no seed has tried.
+_SWAY_FACTOR = 1.5
 # A gradient that is zero in theory is the noise of larger ones, down to this share of them.
 _GRADIENT_SHARE = 1e-2
 
@@ -54,9 +56,30 @@ def against_float64(comparison: OutputComparison, repeat: Repeat) -> OutputCompa
         if exact is None and b.is_floating_point():
             # There can be no such run, so the reference is taken to have the usual error.
             exact = b.double() * (1 + rounding_of(b.dtype) / 2)
-        return is_close(a, b, exact, least)
+        if is_close(a, b, exact, least):
+            return True
+        if not (is_narrow and b.is_floating_point()) or (sway := _sway(each, repeat)) is None:
+            return False
+        gap = (a.double() - b.double()).nan_to_num(0, 0, 0)
+        return is_close(a - gap.clamp(-sway, sway), b, exact, least)
 
+    dtypes = {each.values[1].dtype for each in comparison.differences if each.values}
+    is_narrow = bool(dtypes & {torch.float16, torch.bfloat16})
     return _cleared(comparison, is_sound)
+
+
+def _sway(each: ResultDifference, repeat: Repeat) -> torch.Tensor | None:
+    """Measure how far each element moves when near ties fall otherwise, if that can be run.
+
+    In 16 bits, rounding alone sends a few tokens of a mixture of experts to another expert.
+    """
+    exact, moves = _value(repeat(0, True), each), []
+    for seed in range(1, _SEEDS + 1):
+        other = _value(repeat(seed, True), each)
+        if exact is None or other is None or other.shape != exact.shape:
+            return None
+        moves.append((other - exact).nan_to_num(0, 0, 0).abs())
+    return _SWAY_FACTOR * torch.stack(moves).amax(0)
 
 
 def against_spread(comparison: OutputComparison, repeat: Repeat) -> OutputComparison:

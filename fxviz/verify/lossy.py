@@ -7,7 +7,7 @@ It fails only if it ruins a result. Later steps may be about as far from the flo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from ..model.graph import Graph
 from ..model.parts import bytes_per_element
 from ..model.privacy import public
 from ..ops.formulas import static_shape
-from .distance import is_comparable, is_packed, sqnr_db, widened
+from .distance import is_comparable, is_dense, is_packed, sqnr_db, widened
 from .results import OutputComparison, ResultDifference
 from .tolerance import is_inexact, rms
 
@@ -71,6 +71,8 @@ class Loss(NamedTuple):
     cosine: float
     # The share of its rows whose largest element is the same one.
     top_1: float
+    # Whether the places that an attention mask marks as padding were left out.
+    is_unpadded: bool = False
 
     @classmethod
     def of(cls, actual: torch.Tensor, expected: torch.Tensor) -> Loss:
@@ -93,13 +95,13 @@ class Loss(NamedTuple):
         return not self.is_ruin, math.inf if math.isnan(self.sqnr_db) else self.sqnr_db, self.top_1
 
     def __str__(self) -> str:
-        top = f"top-1 agreement {self.top_1:.0%}"
+        top = f"top-1 agreement {self.top_1:.0%}" + " outside the padding" * self.is_unpadded
         if math.isnan(self.sqnr_db):
             return top
         return f"SQNR {self.sqnr_db:.1f} dB, cosine {self.cosine:.4f} and {top}"
 
 
-def judge_loss(comparison: OutputComparison) -> tuple[OutputComparison, Loss | None]:
+def judge_loss(comparison: OutputComparison, batch: Any) -> tuple[OutputComparison, Loss | None]:
     """Keep only the faults that are ruined results, and measure the worst loss."""
     losses: list[Loss] = []
 
@@ -110,12 +112,28 @@ def judge_loss(comparison: OutputComparison) -> tuple[OutputComparison, Loss | N
         is_cast = a.is_floating_point() and b.is_floating_point() and is_comparable(a, b)
         if not (each.is_numeric or (is_cast and math.isfinite(each.error))):
             return each
-        losses.append(loss := Loss.of(a, b))
+        loss = Loss.of(a, b)
+        # Nothing trains a model's results at padding, so a little noise moves them far.
+        for mask in _attention_masks(batch, b) if loss.is_ruin else ():
+            if not (unpadded := Loss.of(a[mask], b[mask])).is_ruin:
+                loss = unpadded._replace(is_unpadded=True)
+        losses.append(loss)
         text = public(f"{each.name} is ruined, with {loss}.")
         return each._replace(text=text if loss.is_ruin else "")
 
     found = comparison._replace(differences=list(map(judged, comparison.differences)))
     return found, min(losses, key=lambda loss: loss.rank, default=None)
+
+
+def _attention_masks(batch: Any, result: torch.Tensor) -> Iterator[torch.Tensor]:
+    """Find the inputs that have a 1 for each of a result's tokens, and a 0 for its padding."""
+    for x in tree_leaves(batch):
+        # In torch's own masks, which are bool, it is the padding that is True.
+        if not is_dense(x) or x.dtype not in (torch.int32, torch.int64):
+            continue
+        fits = result.dim() > 2 and x.shape == result.shape[:2]
+        if fits and x.unique().tolist() == [0, 1] and x.any(1).all():
+            yield x.bool().to(result.device)
 
 
 def is_within_noise(actual: torch.Tensor, lossy: torch.Tensor, expected: torch.Tensor) -> bool:

@@ -45,7 +45,7 @@ from .runner import (
 from .selection import Selection, inputs_of
 from .stage_run import StageRun
 from .steps import step_of
-from .tolerance import Float64Mode, Tolerance
+from .tolerance import Tolerance, computing_in_float64
 
 NO_BACKEND = "Its partitions ran as their graphs, not on a backend."
 _NO_INPUTS = public("The values that flow into its partition are not known.")
@@ -326,8 +326,8 @@ class FxRunner(Runner[StageRun]):
     def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
         def evaluate(node: Node, _: Any, inputs: list[Any], compute: Any) -> Any:
             if node is self.graph.nodes[0]:
-                torch.default_generator.manual_seed(seed)
-            with Float64Mode() if in_float64 else nullcontext():
+                torch.default_generator.manual_seed(0 if in_float64 else seed)
+            with computing_in_float64(seed) if in_float64 else nullcontext():
                 return compute(inputs)
 
         try:

@@ -102,7 +102,7 @@ class Runner(ABC, Generic[R]):
                 self.record.against = step.record.label
                 return later
         if self.loses_precision(run, expected):
-            found, loss = judge_loss(found)
+            found, loss = judge_loss(found, run.batch)
             losses = filter(None, (loss, self.record.loss))
             self.record.loss = min(losses, key=lambda each: each.rank, default=None)
             self.lossy = (self, run.output) if loss else self.lossy
@@ -131,7 +131,10 @@ class Runner(ABC, Generic[R]):
         return False
 
     def repeat(self, batch: Batch, seed: int, in_float64: bool) -> RunOutput | None:
-        """Run a batch again from a seed, perhaps in float64. Give None if that cannot be done."""
+        """Run a batch again from a seed, or give None if that cannot be done.
+
+        In float64, the seed decides near ties, and random numbers stay as in the first run.
+        """
         return None
 
     def require_deterministic(self, run: Run, error: float) -> None:

@@ -8,13 +8,15 @@ only to the spread of the reference's own values under several seeds.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from ..fx.compat import OpOverload, TorchDispatchMode, tree_map_only
 from ..fx.isolation import written_arguments
@@ -142,8 +144,47 @@ def rms(tensor: torch.Tensor) -> float:
     return float(torch.linalg.vector_norm(tensor)) / math.sqrt(tensor.numel() or 1)
 
 
-class Float64Mode(TorchDispatchMode):
-    """Computes each op in float64, whatever the dtypes of its inputs and of its casts."""
+@contextlib.contextmanager
+def computing_in_float64(seed: int = 0) -> Iterator[None]:
+    """Compute each op in float64, whatever the dtypes of its inputs and of its casts.
+
+    A seed other than 0 moves the scores that an op chooses from, as 16-bit rounding may.
+    """
+    with _WideOps(seed) as ops, _WideFunctions(ops):
+        yield
+
+
+class _WideFunctions(TorchFunctionMode):
+    """Functions such as `conv2d` and attention refuse mixed dtypes before they run any op."""
+
+    def __init__(self, ops: _WideOps) -> None:
+        super().__init__()
+        self.ops = ops
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+            self.ops.is_backward = True
+            try:
+                return func(*args, **kwargs)
+            finally:
+                self.ops.is_backward = False
+        try:
+            result = func(*args, **kwargs)
+        except (RuntimeError, ValueError):
+            if "out" in kwargs or getattr(func, "__name__", "").endswith("_"):
+                raise  # It would write to a copy.
+            args, kwargs = tree_map_only(torch.Tensor, _wider, (args, kwargs))
+            result = func(*args, **kwargs)
+        # An RNN compares its input's dtype with its weights' in Python.
+        return _wider(result) if isinstance(result, torch.dtype) else result
+
+
+class _WideOps(TorchDispatchMode):
+    def __init__(self, seed: int) -> None:
+        super().__init__()
+        self.ties = torch.Generator().manual_seed(seed) if seed else None
+        self.is_backward = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -151,10 +192,15 @@ class Float64Mode(TorchDispatchMode):
             return op(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags and op.name().startswith("aten::rand"):
             return op(*args, **kwargs)  # In float64 it would draw other numbers.
+        if self.is_backward and op is torch.ops.aten._to_copy.default:
+            return op(*args, **kwargs)  # Autograd gives each gradient the dtype of its tensor.
         written = {id(each) for each in written_arguments(op, args, kwargs)}
         wide, named = tree_map_only(
             _TYPED, lambda x: x if id(x) in written else _wider(x), (args, kwargs)
         )
+        if self.ties and op.name() in _CHOICES and wide[0].is_floating_point():
+            noise = torch.randn(wide[0].shape, generator=self.ties).to(wide[0])
+            wide = (wide[0] * (1 + torch.finfo(torch.bfloat16).eps * noise), *wide[1:])
         try:
             return op(*wide, **named)
         except (RuntimeError, TypeError):  # It has no kernel for float64, or for mixed dtypes.
@@ -165,6 +211,7 @@ class Float64Mode(TorchDispatchMode):
             return op(*args, **kwargs)
 
 
+_CHOICES = ("aten::topk", "aten::max.dim")
 _TYPED = (torch.Tensor, torch.dtype)
 _WIDER = dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64)
 _WIDER[torch.complex64] = torch.complex128

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import random
+import threading
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import fx, nn
 
 import fxviz
 from fxviz import FxvizError
+from fxviz.model.progress import progress
 
 aten = torch.ops.aten
 
@@ -240,3 +242,27 @@ def test_a_trace_that_bakes_a_buffer_in_is_a_wrong_capture():
     x = torch.randn(4, 6)
     traced = fx.symbolic_trace(Halving())
     assert fxviz.check(Halving(), traced, (x,)).step == "capture"
+
+
+def test_inputs_that_share_memory_still_do_in_the_check():
+    def model(whole, part):
+        whole.add_(1)
+        return part * 2
+
+    def reads_too_soon(whole, part):
+        doubled = part * 2
+        whole.add_(1)
+        return doubled
+
+    x = torch.zeros(4)
+    assert fxviz.check(model, reads_too_soon, (x, x[:2].clone())).ok
+    assert not fxviz.check(model, reads_too_soon, (x, x[:2])).ok
+    assert not x.any()
+
+
+def test_a_job_inside_another_shows_no_progress_line_of_its_own():
+    before = threading.active_count()
+    with progress(str, 60), progress(str, 60):
+        assert threading.active_count() == before + 1
+    with progress(str, 60):
+        assert threading.active_count() == before + 1

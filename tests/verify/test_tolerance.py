@@ -7,6 +7,7 @@ import torch
 from torch import fx, nn
 
 import fxviz
+from fxviz.verify.tolerance import computing_in_float64
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +44,38 @@ def test_a_stage_may_be_as_far_from_float64_as_the_reference_is():
     assert not run(spread, lambda x: x.var(-1, correction=4), x=x).ok
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2d(2, 2, 3),
+        lambda: nn.ConvTranspose1d(4, 4, 3),
+        lambda: nn.BatchNorm1d(4),
+        lambda: nn.GroupNorm(2, 4),
+        lambda: nn.TransformerEncoderLayer(8, 2, 8),
+        lambda: nn.LSTM(8, 8),
+        lambda: nn.GRU(8, 8),
+    ],
+)
+def test_the_float64_run_is_that_of_a_model_with_float64_weights(make, dtype):
+    model, x = nn.Sequential(nn.Tanh(), make()).eval().to(dtype), torch.randn(2, 4, 8).to(dtype)
+    expected = copy.deepcopy(model).double()(x.double())
+    with computing_in_float64():
+        actual = model(x)
+    torch.testing.assert_close(actual, expected, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_float64_run_has_gradients_that_are_rounded_only_once(dtype):
+    layers = nn.Conv1d(4, 4, 3), nn.Tanh(), nn.Conv1d(4, 4, 3), nn.Linear(4, 4)
+    model, x = nn.Sequential(*layers).to(dtype), torch.randn(2, 4, 8).to(dtype)
+    wide = copy.deepcopy(model).double()
+    expected = torch.autograd.grad(wide(x.double()).square().sum(), list(wide.parameters()))
+    with computing_in_float64():
+        actual = torch.autograd.grad(model(x).square().sum(), list(model.parameters()))
+    torch.testing.assert_close(actual, [each.to(dtype) for each in expected], rtol=0, atol=0)
+
+
 def test_bfloat16_passes_with_other_rounding_and_fails_with_another_activation():
     layers = [each for _ in range(6) for each in (nn.Linear(32, 32), nn.LayerNorm(32), nn.SiLU())]
     model, x = nn.Sequential(*layers).bfloat16(), torch.randn(8, 32).bfloat16()
@@ -51,6 +84,23 @@ def test_bfloat16_passes_with_other_rounding_and_fails_with_another_activation()
     assert verdict.ok and verdict.max_abs_error > 1e-3, verdict
     wide[8] = nn.GELU()
     assert not fxviz.check(model, lambda x: wide(x.float()).bfloat16(), (x,)).ok
+
+
+def test_in_bfloat16_a_token_may_go_to_another_expert_only_on_a_near_tie():
+    x, experts = torch.randn(3, 16).bfloat16(), torch.randn(2, 16).bfloat16()
+    scores = torch.tensor([[1, 1 - 2**-8], [1, 0.5], [0.5, 1]]).bfloat16()
+
+    def routing(token=0, bias=0.0):
+        def route(x, scores):
+            shift = torch.zeros_like(scores)
+            shift[token, 1] = bias
+            weight, chosen = (scores + shift).topk(1)
+            return x + weight * experts[chosen[:, 0]]
+
+        return route
+
+    assert fxviz.check(routing(), routing(0, 2**-7 + 2**-8), (x, scores)).ok
+    assert not fxviz.check(routing(), routing(1, 0.51), (x, scores)).ok
 
 
 def test_other_random_numbers_raise_no_alarm_and_hide_no_gross_fault():
@@ -79,6 +129,19 @@ def test_a_cast_is_measured_and_later_stages_are_held_against_it():
     verdict = run(lambda x: x * 3, cast(1), cast(1.03), x=x)
     assert (verdict.stage.name, verdict.step, verdict.node.id) == ("stage 3", "pass", "mul_1")
     assert not run(lambda x: x * 3, cast(1), x=x, tolerance=1e-4).ok
+
+
+@pytest.mark.parametrize("token", [0, 3])
+def test_a_loss_at_padding_ruins_nothing(token):
+    x, mask = torch.randn(2, 4, 8), torch.tensor([[1, 1, 1, 1], [1, 1, 1, 0]])
+    x[1, token] = 1000 + torch.rand(8)  # Rounding leaves nothing of its spread.
+
+    def normalised(cast):
+        return fx.symbolic_trace(lambda x, mask: nn.functional.layer_norm(cast(x), (8,)))
+
+    doc = fxviz.compare(normalised(lambda x: x), normalised(lambda x: x.bfloat16().float()))
+    verdict = doc.run(x, mask)
+    assert verdict.ok == ("outside the padding" in str(verdict)) == (token == 3), verdict
 
 
 @pytest.mark.parametrize("is_ruined", [False, True])

@@ -11,28 +11,12 @@ import torch
 from torch import fx
 
 from ...fx.compat import tree_map_only
-from ...fx.isolation import bytes_of, same_modes, same_random_state
+from ...fx.isolation import same_modes, same_random_state
 from ...fx.nesting import copy_of
-from ...verify.distance import Sample, is_dense
+from ...verify.distance import Sample, copied
 
 # Gives a node's value. It may call its second argument to have it computed.
 Override = Callable[[fx.Node, Callable[[], Any]], Any]
-
-
-def copied(value: Any) -> Any:
-    """Copy the tensors in a value, with their strides and the memory that they share."""
-    storages: dict[int, torch.UntypedStorage] = {}
-
-    def copy(tensor: torch.Tensor) -> torch.Tensor:
-        if not is_dense(plain := tensor.detach()) or plain.is_conj() or plain.is_neg():
-            return copy_of(tensor)
-        storage = plain.untyped_storage()
-        if storage.data_ptr() not in storages:
-            storages[storage.data_ptr()] = bytes_of(storage).clone().untyped_storage()
-        place = plain.storage_offset(), plain.shape, plain.stride()
-        return plain.new_empty(0).set_(storages[storage.data_ptr()], *place)  # type: ignore[call-overload,no-any-return]
-
-    return tree_map_only(torch.Tensor, copy, value)
 
 
 def snapshot(value: Any) -> Any:

@@ -27,13 +27,12 @@ from torch import fx
 from ...model.parts import Block
 from ...model.privacy import public
 from ...verify.blame import evidence
-from ...verify.distance import tensors_in
+from ...verify.distance import copied, tensors_in
 from ...verify.forked import Crash, forked, note_place
 from ..kernels.scheduling import GeneratedCode, Schedule
 from . import compat
 from .graphs import (
     ancestors,
-    copied,
     gap,
     interpret,
     is_op,
