@@ -29,6 +29,8 @@ def start(folder, script, *options):
         text=True,
         env=os.environ | {"TMPDIR": str(folder)},
         start_new_session=True,
+        # A shell starts a background job, such as this test run, with Ctrl+C ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

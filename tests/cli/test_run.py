@@ -145,7 +145,8 @@ def test_after_a_crash_the_page_opens_on_the_failing_pass(tmp_path):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "script.py").write_text(CRASH)
     plain, ours = python(tmp_path, "script.py"), run(tmp_path, "-o", "out.html", "script.py")
-    assert (ours.returncode, ours.stdout, ours.stderr) == (1, "[4, 9]\n1\n", plain.stderr)
+    assert (ours.returncode, ours.stdout) == (1, "[4, 9]\n1\n")
+    assert ours.stderr.startswith(f"{plain.stderr}error: The pass explode failed with ValueError")
     page = (tmp_path / "out.html").read_text()
     manifest, options = (
         json.loads(re.search(rf'id="fxviz-{name}"[^>]*>(.*?)</script>', page)[1])

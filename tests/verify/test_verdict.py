@@ -103,8 +103,10 @@ def test_decomposing_and_lowering_are_ok(build, lower):
         rec.step("emitted", lowered.to_executorch())
     verdict = rec.document.run(x)
     assert (verdict.ok, verdict.stage, verdict.node) == (True, None, None), verdict
-    assert verdict.max_abs_error < 1e-5 and "4 stages agree" in str(verdict)
-    assert any("not on a backend" in text for text in verdict.unchecked)
+    assert verdict.max_abs_error < 1e-5 and "4 stages and the ExecuTorch runtime agree" in str(
+        verdict
+    )
+    assert not any("not on a backend" in text for text in verdict.unchecked)
     assert max(worst(graph, "local_error") for graph in rec.document) < 1e-4
 
 
