@@ -363,6 +363,7 @@ def test_the_page_draws_kernels_with_their_code_and_reasons(step, browser, tmp_p
         page.goto((tmp_path / "forward.html").as_uri())
         viewer = Viewer(page)
         live = step.doc["0/0 aot_forward_graph"].overlays["live_bytes"].values
+        viewer.open_tables()
         viewer.inspector.get_by_text("Peak:").get_by_text(max(live, key=live.get)).click()
         assert viewer.selected == [max(live, key=live.get)]
 

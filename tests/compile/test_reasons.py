@@ -281,7 +281,7 @@ def test_the_report_reads_no_graph_and_agrees_with_the_command(folder):
     assert not any(graph.loaded for graph in doc.graphs)
     assert "mode: 'secret' -> 'plain'" in report and "y.sum() &gt; 0" in table
     command = [sys.executable, "-m", "fxviz", "summary", folder / "log"]
-    assert report in subprocess.check_output(command, encoding="utf-8")
+    assert report in subprocess.check_output([*command, "--all"], encoding="utf-8")
     told = json.loads(subprocess.check_output([*command, "--json"]))
     assert [each["name"] for each in told["graphs"]] == [graph.name for graph in doc.graphs]
     assert [each["id"] for each in told["compiles"]] == [each.id for each in doc.compiles]
