@@ -237,7 +237,8 @@ def test_a_retrace_between_passes_is_a_stage_only_if_something_changed(edits_a_w
 
 def test_calibration_is_no_stage(lower):
     with fxviz.record(passes=True) as rec:
-        models.quantise(exported(Net()).module(), (X,))
+        # The guards of a default module are a node, whose arrival is a stage of its own.
+        models.quantise(exported(Net()).module(check_guards=False), (X,))
     assert "prepare_pt2e" in names(rec.document)
     assert not [name for name in names(rec.document) if name.startswith("before")]
 
