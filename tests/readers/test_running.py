@@ -8,6 +8,7 @@ import random
 import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import awkward
 import numpy
@@ -422,4 +423,6 @@ def test_a_lazy_result_is_refused_since_its_ops_have_not_run(model, capture):
 
 def test_the_ways_out_for_a_lazy_result_draw_its_ops():
     for used_up in (lambda x: list(yields(x)), lambda x: asyncio.run(awaits(x))):
-        assert ran(used_up, torch.ones(2)).search("op:sin")
+        # Playwright may have left its event loop running in this thread.
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(ran, used_up, torch.ones(2)).result().search("op:sin")
