@@ -135,6 +135,15 @@ class State:
             forward = getattr(type(module), "forward", None)
             if id(forward) not in self._seen:
                 self._pending.append((forward, path))
+            self._class_generators(type(module))
+
+    def _class_generators(self, kind: type) -> None:
+        """Save the random generators that a module's class holds for all of its instances."""
+        for base in kind.__mro__:
+            if id(base) not in self._seen:
+                self._seen[id(base)] = base
+                held = vars(base).values()
+                self._pending += [(each, "") for each in held if type(each) is torch.Generator]
 
     def _tensor(self, tensor: torch.Tensor, name: str) -> None:
         if id(tensor) not in self._seen:
