@@ -6,7 +6,9 @@ healthy float32 model seldom needs any.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -44,6 +46,11 @@ def _value(output: RunOutput | None, each: ResultDifference) -> torch.Tensor | N
 def against_float64(comparison: OutputComparison, repeat: Repeat) -> OutputComparison:
     """Clear each result that is about as close to a run in float64 as the reference's is."""
 
+    @functools.cache
+    def exact_values() -> dict[tuple[Any, ...], Any]:
+        output = repeat(0, True)
+        return values_of(output) if output else {}
+
     def is_sound(each: ResultDifference) -> bool:
         assert each.values
         a, b = each.values
@@ -52,7 +59,8 @@ def against_float64(comparison: OutputComparison, repeat: Repeat) -> OutputCompa
             others = (x.values[1] for x in comparison.differences if x.values and x is not each)
             sizes = (float(widened(x).abs().mean()) for x in others if x.numel())
             least = _GRADIENT_SHARE * max(sizes, default=0)
-        exact = _value(repeat(0, True), each)
+        exact = as_tensor(exact_values().get(each.key or ()))
+        exact = exact if isinstance(exact, torch.Tensor) else None
         if exact is None and b.is_floating_point():
             # There can be no such run, so the reference is taken to have the usual error.
             exact = b.double() * (1 + rounding_of(b.dtype) / 2)

@@ -133,7 +133,8 @@ class StageRecord:
             if found := self.blame.source or user_frame([node, *past]):
                 return found
             if len(nodes) < _MOST_NEIGHBOURS and not node.source:
-                near = (node.graph.root[id] for id in (*node.inputs, *node.users))
+                ids = (*node.inputs, *node.users)[:_MOST_NEIGHBOURS]
+                near = (node.graph.root[id] for id in ids)
                 nodes += [each for each in near if each not in nodes]
         return self.blame.source
 
