@@ -184,14 +184,14 @@ class TorchPasses(PassListener):
         what = Pass(patched.EXPORT.name, patched.EXPORT.find(), kind="opaque", always=True)
         model = first_argument(what.function, args, kwargs)
         program = self.tracker.run(what, call, model)
-        if self.tracker.is_listening:
+        if self.tracker.is_listening and self.tracker.holds_models:
             with self.reporting():
                 self._models[program.graph] = EagerModel(model)
 
     def extend(self, contents: Contents) -> Contents:
-        later = {change.after for change in contents.changes}
+        firsts = set(contents.graphs) - {change.after for change in contents.changes}
         for live, model in self._models.items():
-            for graph in set(contents.graphs) - later:
+            for graph in firsts:
                 if graph.snapshot and graph.snapshot.is_of(live.owning_module):
                     graph.extras[type(model)] = model
         return contents

@@ -133,6 +133,11 @@ class Tracker:
         self._lineage.unhook()
 
     @property
+    def holds_models(self) -> bool:
+        """Whether stages can be run later. With a journal, the user's models are let go."""
+        return self._lineage.journal is None
+
+    @property
     def is_listening(self) -> bool:
         if self._thread is None or self._muted:
             return False
