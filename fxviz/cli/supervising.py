@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import queue
 import signal
 import subprocess
 import sys
@@ -38,12 +37,17 @@ def supervise(command: Sequence[str]) -> int:
 
     The signals stay caught afterwards, so that a repeated one does not cost the page.
     """
-    caught: queue.SimpleQueue[int] = queue.SimpleQueue()
+    # A handler runs only in the main thread, which sleeps on if another thread gets the signal.
+    # The wakeup pipe is given the signal's number whichever thread gets it.
+    caught, wakeup = os.pipe()
+    if sys.platform != "win32":
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
     for name in _CAUGHT:
         number = getattr(signal, f"SIG{name}", None)
         # The child must inherit what `nohup` ignores.
         if number and signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, lambda number, _: caught.put(number))
+            signal.signal(number, lambda *_: None)
     if sys.platform == "win32":  # A console tells each of its processes of Ctrl+C.
         return subprocess.call(command)
     with subprocess.Popen(
@@ -59,12 +63,12 @@ def supervise(command: Sequence[str]) -> int:
 
 
 def _pass_on(
-    caught: queue.SimpleQueue[int],
+    caught: int,
     bystander: subprocess.Popen[bytes],
     child: subprocess.Popen[bytes],
 ) -> None:
     assert bystander.stdin and bystander.stdout
-    while number := caught.get():
+    while number := ord(os.read(caught, 1)):
         time.sleep(_SPREAD_SECONDS)
         answer = b"n"
         with contextlib.suppress(OSError, ValueError):

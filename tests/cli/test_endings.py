@@ -117,6 +117,7 @@ def test_a_signal_to_the_command_ends_the_script_and_keeps_its_page(tmp_path):
 
 
 HANDLER = """\
+signal.alarm(200)  # A lost signal then fails the test, and does not hang it.
 signal.pthread_sigmask(signal.SIG_BLOCK, [{0}, signal.SIGUSR1])
 print(flush=True)
 while (number := signal.sigwait([{0}, signal.SIGUSR1])) != signal.SIGUSR1:
