@@ -184,7 +184,8 @@ def test_the_minimap_and_the_breadcrumb_move_the_view(open_page, llama):
     assert "output" in viewer.names("op")
     viewer.find("silu_2")
     crumbs = viewer.host.get_by_role("navigation", name="Breadcrumb").get_by_role("button")
-    expect(crumbs).to_have_text(["forward", STACK, "model.layers.2", "mlp"])
+    title = "LlamaForCausalLM · 310 k parameters"
+    expect(crumbs).to_have_text([title, STACK, "model.layers.2", "mlp"])
     crumbs.nth(2).click()
     assert viewer.target("toggle", "model.layers.2")["y"] < 150
 
