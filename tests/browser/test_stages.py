@@ -83,7 +83,7 @@ def test_the_baseline_can_be_picked(open_page, pipeline):
 
 def test_a_split_view_links_selection_and_panning(open_page, pipeline):
     viewer = open_page(pipeline, "#stage=fuse")
-    viewer.host.get_by_role("button", name="Split").click()
+    viewer.host.get_by_role("button", name="Split", exact=True).click()
     viewer.click("op", "mul", side=True)
     assert viewer.selected == ["addcmul_default"]
     left = "store.side.shown.value.nodes.map((node) => store.side.shown.value.graph.id(node))"
