@@ -52,7 +52,7 @@ function toPng({ width, height, draw }: Sheet): Promise<Blob> {
 /** A notebook may hold only some of a trace. Gives nothing if the user will not have it without the rest. */
 async function archiveToSave({ document }: Store): Promise<Archive | undefined> {
   const { archive } = document;
-  const { graphs, warnings } = archive.manifest;
+  const { graphs, warnings, findings } = archive.manifest;
   const missing = graphs.filter((_, stage) => !document.holds(stage)).length;
   if (!missing) return archive;
   const whole = document.fetchWhole?.();
@@ -64,7 +64,9 @@ async function archiveToSave({ document }: Store): Promise<Archive | undefined> 
     ? `The kernel has not yet sent ${part}. Save without them? Cancel to wait for them.`
     : `This notebook lacks ${part}, and no kernel has them. Save without them?`;
   if (!confirm(question)) return whole;
-  const manifest = { ...archive.manifest, warnings: [`This page was saved without ${part}.`, ...warnings] };
+  const title = `This page was saved without ${part}.`;
+  const manifest = { ...archive.manifest, warnings: [title, ...warnings] };
+  if (findings) manifest.findings = [...findings, { kind: "unchecked", severity: "info", title }];
   return { ...archive, manifest };
 }
 
