@@ -3,7 +3,7 @@
 import type { Link } from "../schema/change";
 import { count, shapeText, shortModule, valueText } from "../schema/format";
 import { isError, problemsOf } from "../schema/graph";
-import type { Look, Note, Value } from "../schema/wire";
+import type { Look, Mark, Note, Value } from "../schema/wire";
 import type { Changes } from "./changes";
 import type { Flow } from "./flow";
 import { type Child, type Group, holds } from "./group";
@@ -94,21 +94,13 @@ export class Faces {
     const caption =
       this.grouping === "module" || rows.length ? module || look.caption : look.caption || module;
     const link = this.changes?.change.changed(node);
-    const { status, notes } = graph.mark(node);
-    let right: Badge | undefined;
-    if (status === "delegated") {
-      const name = graph.partitionName(node) ?? graph.mark(node).backend ?? status;
-      if (this.grouping !== "partition") right = badge(name, status);
-    } else if (status) {
-      right = badge(STATUS_TEXT[status], status);
-    }
+    const { notes } = graph.mark(node);
     const problems = problemsOf(graph.mark(node));
     const named = problems.length === 1 || problems.some(isError);
     const problem = problems.length
       ? badge(`! ${named ? problems[0].title : count(problems.length, "problem")}`, "note")
       : undefined;
-    let [left, second] = arranged(link && this.changeBadge(link), problem, right);
-    right = second;
+    let [left, right] = arranged(link && this.changeBadge(link), problem, this.statusBadge(node));
     const remark = notes?.find((note) => note.user == null);
     if (remark && !problem) left ??= badge(remark.title, "quiet");
     if (look.sums) right ??= badge("Σ sum", "unknown");
@@ -128,6 +120,17 @@ export class Faces {
       },
       HEAVY.includes(look.family ?? "") ? FLOPS_WIDTH : undefined,
     );
+  }
+
+  /** To be delegated is the rule, and has no badge, unless the graph has backends to tell apart. */
+  private statusBadge(node: number): Badge | undefined {
+    const { graph } = this.flow;
+    const { status, backend } = graph.mark(node);
+    if (status !== "delegated") return status ? badge(STATUS_TEXT[status], status) : undefined;
+    const isRival = (other: Mark) => other.status === status && other.backend && other.backend !== backend;
+    return backend && this.grouping !== "partition" && graph.tables.marks.some(isRival)
+      ? badge(graph.partitionName(node) ?? backend, status)
+      : undefined;
   }
 
   private changeBadge(link: Link): Badge {
