@@ -15,8 +15,12 @@ import weakref
 from typing import Any, Protocol
 
 from IPython.core.getipython import get_ipython
-from ipywidgets.widgets.widget import _instances
+from ipywidgets.widgets import widget
 
+# Every open widget, by its id. ipywidgets 8 moved it, and warns of a use of its old name.
+_instances: dict[str, Any] = (
+    widget._instances if hasattr(widget, "_instances") else widget.Widget.widgets
+)
 _leases: list[Lease] = []
 
 
@@ -120,7 +124,7 @@ class Lease:
 
 
 def _is_in_a_box(viewer: LeasedViewer) -> bool:
-    children = (getattr(widget, "children", None) for widget in list(_instances.values()))
+    children = (getattr(each, "children", None) for each in list(_instances.values()))
     return any(isinstance(each, list | tuple) and viewer in each for each in children)
 
 

@@ -247,8 +247,9 @@ class Viewer(anywidget.AnyWidget):
             self._output.layout.close()
             self._output.close()
         super().close()
-        # ipywidgets hides this method on closing, but a viewer can be displayed again.
-        self.__dict__.pop("_repr_mimebundle_", None)
+        # ipywidgets 7 and 8 each hide one of these on closing, but a viewer can be displayed again.
+        for method in ("_ipython_display_", "_repr_mimebundle_"):
+            self.__dict__.pop(method, None)
         self._lease.end()
         self._lease = self._output = None
 
