@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo docs picture check test lint schema browser bench zoo alarms fixes
+.PHONY: setup lab demo docs picture check test test-newest test-oldest lint schema browser bench zoo alarms fixes
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -57,6 +57,43 @@ check: lint
 test: setup browser
 	npm test
 	$(PYTEST)
+
+# Other versions, each set in an environment of its own. They leave out the tests that need a
+# browser, and skip those that need ExecuTorch where there is none. ARGS goes to pytest.
+#   .venv-newest      the newest torch
+#   .venv-executorch  the newest ExecuTorch with the torch that it needs, for the files that use it
+#   .venv-oldest      Python 3.10 and the lowest bounds. Those of ExecuTorch are constraints.txt.
+test-newest: .venv-newest .venv-executorch
+	$(call pytest_in,.venv-newest)
+	$(call pytest_in,.venv-executorch) $(USING_EXECUTORCH)
+
+test-oldest: .venv-oldest
+	$(call pytest_in,.venv-oldest)
+
+USING_EXECUTORCH = $(shell grep -rlE --include='test_*.py' 'executorch|torchao|\blower(ing)?[ ,()]' tests)
+pytest_in = CI= PATH="$(CURDIR)/$1/bin:$$PATH" $(subst $(BIN),$1/bin,$(PYTEST)) -m "not browser" -rsfE $(ARGS)
+
+# uv can choose the lowest versions. These are phony, so that each run looks for new releases.
+.PHONY: .venv-newest .venv-executorch .venv-oldest
+UV := .venv-uv/bin/uv
+$(UV):
+	$(PYTHON) -m venv .venv-uv
+	.venv-uv/bin/python -m pip install --quiet uv
+
+define install
+	$(UV) pip install --quiet --python $@ --upgrade --editable ".[nir,dev]" $(SPIKING_NEEDS) $1
+	$(UV) pip install --quiet --python $@ --no-deps $(SPIKING)
+	@$(UV) pip freeze --python $@ | grep -E '^(torch|torchao|executorch|transformers)='
+endef
+
+.venv-newest .venv-executorch: $(UV) node_modules/.ready
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $@
+	$(call install,$(if $(findstring executorch,$@),--editable ".[executorch]"))
+
+.venv-oldest: $(UV) node_modules/.ready
+	$(UV) venv --quiet --allow-existing --python 3.10 $@
+	$(UV) pip compile --quiet --python $@ --resolution lowest-direct --no-deps --extra nir pyproject.toml > $@/lowest.txt
+	$(call install,--constraint $@/lowest.txt)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import importlib.util
 import os
+import re
 
 import pytest
 import torch
@@ -21,6 +23,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 _SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte"}
 _SLOW_FIXTURES = {"browser", "lower"}
+_HAS_EXECUTORCH = importlib.util.find_spec("executorch") is not None
+_NEEDS_EXECUTORCH = re.compile(r"No module named \W+(executorch|torchao)\b")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -28,6 +32,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if not _SLOW_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.slow)
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
         # A file's tests share fixtures, and so a process. The notebooks share nothing.
         if (file := item.path.stem) != "test_notebooks":
             item.add_marker(
@@ -37,16 +43,20 @@ def pytest_collection_modifyitems(items):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    return _fail_a_skip_in_ci((yield))
+    return _settle_skip((yield))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
-    return _fail_a_skip_in_ci((yield))
+    return _settle_skip((yield))
 
 
-def _fail_a_skip_in_ci(report):
+def _settle_skip(report):
     """A developer may lack the corpus, a browser or an extra. CI must have them all."""
+    is_lacking = report.failed and not _HAS_EXECUTORCH
+    if is_lacking and _NEEDS_EXECUTORCH.search(report.longreprtext + report.capstderr):
+        report.outcome = "skipped"
+        report.longrepr = (report.fspath, 0, "executorch is not installed")
     if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome = "failed"
         report.longrepr = f"No test may be skipped in CI. {report.longrepr[-1]}"
