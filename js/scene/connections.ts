@@ -157,7 +157,9 @@ class Planner {
     problem.from.push(from);
     problem.to.push(to);
     problem.net.push(net);
-    problem.minor.push(+(!!back || (!!target?.frame && port === undefined)));
+    const source: Box | undefined = this.boxes[from];
+    const isSideInput = typeof source?.child === "object" && source.child.prepares;
+    problem.minor.push(+(!!back || isSideInput || (!!target?.frame && port === undefined)));
     problem.leave.push(this.nets[net].offset);
     problem.enter.push(!target ? 0 : port === undefined ? FREE : port - target.width / 2);
     if (target?.frame && port === undefined) this.stopping.set(to, [...(this.stopping.get(to) ?? []), edge]);
