@@ -297,6 +297,7 @@ def recorder_for(name: str, source: Any, request: Request) -> Recorder:
 def _listeners(request: Request, has_source: bool) -> list[Listener]:
     """Make the listeners of one recording, in the order in which they start."""
     from .executorch.partitioners import ReasonListener
+    from .executorch.vela import VelaListener
 
     passes = bool(request.options.get("passes"))
     listeners: list[Listener]
@@ -304,9 +305,9 @@ def _listeners(request: Request, has_source: bool) -> list[Listener]:
         from .executorch.passes import LoweringPasses
 
         # A partitioner's reasons must be known by the time that its stage is kept.
-        listeners = [ReasonListener(), LoweringPasses(), TorchPasses()]
+        listeners = [ReasonListener(), VelaListener(), LoweringPasses(), TorchPasses()]
     else:
-        listeners = [ReasonListener()]
+        listeners = [ReasonListener(), VelaListener()]
     # While its log has a listener, torch prints every graph that it traces, which is slow.
     if not has_source:
         from .compile.listener import TraceListener
