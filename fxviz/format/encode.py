@@ -19,6 +19,7 @@ from ..model.parts import Overlay, Ref, Scope
 from ..model.title import title_of
 from . import wire
 from .archive import Archive, Chunks, raw_json
+from .origins import Origins
 
 Row = tuple[int, ...]
 _Settings = tuple[tuple[str, str], ...]
@@ -36,7 +37,8 @@ def encode(
     """
     if not contents.graphs:
         raise FxvizError(f"This document holds no graph. {' '.join(contents.warnings[:1])}")
-    chunks, entries, encoder = Chunks(source=source), [], _GraphEncoder()
+    origins = Origins()
+    chunks, entries, encoder = Chunks(source=source), [], _GraphEncoder(origins)
     for graph in contents.graphs:
         if paths is not None and graph.path not in paths:
             listed = wire.GraphEntry(graph.name, graph.kind, graph.path, 0, 0, "", "", [])
@@ -45,7 +47,7 @@ def encode(
             entries.append(listed)
             continue
         if not encoder.shares_much_with(graph):
-            encoder = _GraphEncoder()
+            encoder = _GraphEncoder(origins)
         entries.append(_entry(graph, encoder, chunks))
     index = {id(graph): i for i, graph in enumerate(contents.graphs)}
     changes, warnings = [], contents.warnings[:]
@@ -172,7 +174,8 @@ class _Rows:
 class _GraphEncoder:
     """Encodes a series of graphs, each on top of the one before."""
 
-    def __init__(self) -> None:
+    def __init__(self, origins: Origins) -> None:
+        self.origins = origins
         self.tables = {name: _Table() for name in wire.STRUCTURE_TABLES + wire.DETAILS_TABLES}
         self.structure, self.details = _Rows(), _Rows()
         self.scopes: dict[Scope | None, int] = {None: -1}
@@ -196,6 +199,11 @@ class _GraphEncoder:
         )
         own_ids = [ids[name] for name in names]
         plain = nestings[wire.Nesting()]
+        parts = {
+            id: nestings[wire.Nesting(origin=labels, part=ids[id] - ids[together[0]])]
+            for labels, together in self.origins.of(graph)
+            for id in together
+        }
         args, settings = [row[0] for row in self.details.rows], self.settings
         for index, node in dict(zip(args, nodes, strict=True)).items():
             if index not in settings:
@@ -210,7 +218,9 @@ class _GraphEncoder:
                 marks[
                     node.status, node.backend, node.partition, node.reason, node.notes, node.kernel
                 ],
-                nestings[self._nesting(node, own)] if node.subgraphs or node.outer else plain,
+                nestings[self._nesting(node, own)]
+                if node.subgraphs or node.outer
+                else parts.get(node.id, plain),
             )
             for own, index, node in zip(own_ids, args, nodes, strict=True)
         ]

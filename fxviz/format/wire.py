@@ -125,6 +125,10 @@ class Body(Struct, frozen=True):
 class Nesting(Struct, frozen=True, omit_defaults=True):
     bodies: Public[tuple[Body, ...]] = ()
     outer: Public[Use | None] = None
+    # The op that became this node and others, or the ops that were fused into it.
+    origin: Public[tuple[str, ...]] = ()
+    # Its index in `ids` less that of the first node with the same origin.
+    part: Public[int] = 0
 
 
 class Rows(Struct):

@@ -12,7 +12,7 @@ from ..model.errors import FxvizError, NotFoundError, suggest
 from ..model.graph import Graph
 from ..model.privacy import Kept, Public
 
-_KEYWORDS = ("stage", "group", "depth", "color", "baseline", "height")
+_KEYWORDS = ("stage", "group", "depth", "ops", "color", "baseline", "height")
 
 
 def _without_search(fragment: str, _: ViewOptions) -> str:
@@ -24,6 +24,7 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
     stage: Public[Any] = None
     group: Public[Literal["module", "partition", "kernel", "none"] | None] = None
     depth: Public[Annotated[int, msgspec.Meta(ge=0)] | Literal["all"] | None] = None
+    ops: Public[Literal["all"] | None] = None
     color: Public[str | None] = None
     baseline: Public[Any] = None
     height: Public[Annotated[int, msgspec.Meta(ge=200)] | None] = None
@@ -42,8 +43,8 @@ class ViewOptions(msgspec.Struct, omit_defaults=True):
         except msgspec.ValidationError as error:
             raise FxvizError(
                 f"An option of show() is wrong: {error}. `group` is 'module', 'partition', "
-                "'kernel' or 'none', `depth` is a number or 'all', and `height` is 200 or more "
-                "pixels."
+                "'kernel' or 'none', `depth` is a number or 'all', `ops` is 'all' or None, and "
+                "`height` is 200 or more pixels."
             ) from None
 
     def opening(self, contents: Contents) -> ViewOptions:

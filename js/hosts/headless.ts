@@ -26,16 +26,16 @@ async function draw(
   const document = new Document({ manifest, chunk });
   // Of a trace, only the stage's own compile is here.
   if (!document.holds(saved.view.split ?? saved.view.stage)) saved.view.split = undefined;
-  const { panes = [] } =
+  const { panes = [], found = { nodes: [] } } =
     (await picturesOf(document, saved.view, {
       folds: saved.folds,
       reveal: !saved.windows,
       last: [],
+      // A search by source line needs the nodes' details, which may have been left out.
+      find: (staged) => searchAgain(document, saved, staged).catch(() => ({ nodes: [] })),
       room: async () => room,
       run: async (building) => buildNow(building),
     })) ?? {};
-  // A search by source line needs the nodes' details, which may have been left out.
-  const found = await searchAgain(document, saved, panes[0]).catch(() => ({ nodes: [] }));
   return toSvg(
     sheetOf(highlighted(panes, found, saved.cone), themeFor(false), saved.query, limit ?? undefined),
   );

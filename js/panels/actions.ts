@@ -95,6 +95,11 @@ export function focusOn(store: Store, ids: string[] | "changes" | undefined, ste
   store.refold(focus && ids !== "changes" ? Number.POSITIVE_INFINITY : undefined, { focus });
 }
 
+export function toggleEveryOp(store: Store): void {
+  store.screen.folds ??= store.main.shown.peek()?.folds;
+  store.change({ ops: store.view.peek().ops ? undefined : "all" }, { reveal: true });
+}
+
 export function toggleSplit(store: Store): void {
   const { stage, split } = store.view.peek();
   const { graphs, changes } = store.manifest.peek();

@@ -33,7 +33,11 @@ export function move(store: Store, next: Step, direction: number): void {
     store.select([typeof to === "number" ? to : shown.scene.flow.nodes[to.box.child as number]], shown.stage);
     return;
   }
-  const { key, face, frame } = to.box;
+  const { key, face, frame, child } = to.box;
+  if (child.kind === "views") {
+    store.select([shown.scene.flow.nodes[child.ops.at(direction > 0 ? 0 : -1) as number]], shown.stage);
+    return;
+  }
   store.cursor.value = key;
   store.announcement.value = `${frame ? "Open" : "Closed"} group ${face.title}, ${face.caption}`;
   store.screen.look(lead, showing(lead.camera.peek(), to, lead.size.peek()));

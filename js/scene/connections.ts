@@ -81,7 +81,8 @@ class Planner {
         box && !box.frame && !back && bundles.length <= MOST_LABELS
           ? this.faces.annotated(values, () => bundle.map(({ to }) => this.boxes[to]?.child))
           : "";
-      this.nets.push({ values, label, offset: 0, back });
+      const isSaid = box?.face.shape === "label" && label === box.face.caption;
+      this.nets.push({ values, label: isSaid ? "" : label, offset: 0, back });
     }
     if (box) {
       this.netsOf[from] = bundles.map((_, i) => first + i);
@@ -153,7 +154,8 @@ class Planner {
     const { problem } = this;
     const target: Box | undefined = this.boxes[to];
     const { back } = this.nets[net];
-    const edge = this.edges.push({ net, from, to, arrow: !!target && port === undefined && !back }) - 1;
+    const arrow = !!target && target.face.shape !== "label" && port === undefined && !back;
+    const edge = this.edges.push({ net, from, to, arrow }) - 1;
     problem.from.push(from);
     problem.to.push(to);
     problem.net.push(net);
@@ -176,7 +178,7 @@ class Planner {
       problem.height[i] = box.height;
       if (stacked) problem.below[i] += CARDS;
       problem.beside[i] = Math.max(problem.beside[i], chips);
-      problem.mouth[i] = box.width / 2 - badges - 7;
+      problem.mouth[i] = box.face.shape === "label" ? 0 : box.width / 2 - badges - 7;
       problem.mass[i] = sizeOf(box.child);
     });
     for (const [to, edges] of this.stopping) {

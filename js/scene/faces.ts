@@ -40,7 +40,7 @@ export interface Row {
 }
 
 export interface Face {
-  shape: "op" | "pill" | "group";
+  shape: "op" | "pill" | "group" | "label";
   title: string;
   caption: string;
   rows: Row[];
@@ -77,7 +77,8 @@ export class Faces {
   of(child: Child, module: string): Face {
     let face = this.known.get(child);
     if (!face) {
-      face = typeof child === "number" ? this.op(this.flow.nodes[child], module) : this.group(child);
+      if (typeof child === "number") face = this.op(this.flow.nodes[child], module);
+      else face = child.kind === "views" ? this.chain(child) : this.group(child);
       this.known.set(child, face);
     }
     return face;
@@ -106,6 +107,9 @@ export class Faces {
     if (look.sums) right ??= badge("Σ sum", "unknown");
     const title = shorten(look.label, TITLE, 210);
     const ghost = this.ghost(node) === look.label ? "" : this.ghost(node);
+    const { origin = [] } = graph.nesting(node);
+    if (origin.length > 1 && !ghost)
+      rows.push({ name: shorten(`from ${origin.join(", ")}`, SMALL, 210), text: "", nodes: [node] });
     return sized(
       {
         shape: pill ? "pill" : "op",
@@ -188,6 +192,14 @@ export class Faces {
     return rows;
   }
 
+  /** A chain of views is only words on its edge: its ops, and the shape that they give. */
+  private chain({ title, ops }: Group): Face {
+    const caption = this.label([this.flow.nodes[ops[ops.length - 1]]]);
+    const text = caption ? `${title} → ${caption}` : title;
+    const width = Math.ceil(measure(text, SMALL)) + INSET;
+    return { shape: "label", title: text, caption, rows: [], ghost: "", width, height: ROW_HEIGHT };
+  }
+
   private group(group: Group): Face {
     const { graph, nodes } = this.flow;
     let fallbacks = 0;
@@ -206,7 +218,9 @@ export class Faces {
       one && kinds[0] === "replaced"
         ? count(kinds.length, "rewrite")
         : `${count(kinds.length)} ${one ? kinds[0] : "changes"}`;
-    const changed = kinds.length ? badge(text, one ? kinds[0] : "replaced") : undefined;
+    const { origin } = group;
+    let changed = kinds.length ? badge(text, one ? kinds[0] : "replaced") : undefined;
+    if (origin?.link && one) changed = this.changeBadge(origin.link);
     const failed = problems.find((node) => graph.mark(node).notes?.some(isError));
     const what =
       failed === undefined ? count(problems.length, "problem") : problemsOf(graph.mark(failed))[0].title;
@@ -224,7 +238,9 @@ export class Faces {
     const each = this.opCount(layers[0] ?? group);
     const even = layers.length && layers.every((layer) => layer.ops.length === layers[0].ops.length);
     const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");
-    const caption = [shorten(group.type, CAPTION, 170), ops].filter(Boolean).join(" · ");
+    const type = origin && group.kind === "module" ? group.title : group.type;
+    const amount = origin && origin.size > each ? `${each} of ${count(origin.size, "op")}` : ops;
+    const caption = [shorten(type, CAPTION, 170), amount].filter(Boolean).join(" · ");
     // A kernel's main op is its last that does more than lay out data.
     const works = (op: number) => graph.look(nodes[op]).family !== "layout";
     const main = nodes[(group.kind === "kernel" ? group.ops.findLast(works) : undefined) ?? group.ops[0]];
@@ -241,9 +257,14 @@ export class Faces {
     }
     return sized({
       shape: "group",
-      title: shorten(group.title, TITLE, 260),
+      title: shorten(origin?.name ?? group.title, TITLE, 260),
       caption,
-      rows: lines.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [main] })),
+      rows: origin
+        ? Array.from(group.ops)
+            .flatMap((op) => this.rows(nodes[op]))
+            .slice(0, MOST_ROWS)
+        : lines.map((line) => ({ name: shorten(line, SMALL, 340), text: "", nodes: [main] })),
+      link: origin?.link,
       left,
       right,
       ghost: "",

@@ -4,11 +4,16 @@ import type { Group } from "./group";
 
 /** Groups go by keys. The layers of a folded stack share one, so that they open alike. */
 export interface Folds {
-  /** Groups down to this level are open unless `open` says otherwise. Infinity also spreads. */
+  /**
+   * Groups down to this level are open unless `open` says otherwise. Infinity also spreads stacks,
+   * and opens what one op became.
+   */
   depth: number;
   open: Map<string, boolean>;
   spread: Map<string, boolean>;
   page: Map<string, number>;
+  /** The views that a search has found. Their chains are open for as long as it lasts. */
+  found?: Set<number>;
 }
 
 export function foldsAt(depth: number): Folds {
@@ -19,8 +24,12 @@ export function copyFolds({ depth, open, spread, page }: Folds): Folds {
   return { depth, open: new Map(open), spread: new Map(spread), page: new Map(page) };
 }
 
-export function isOpen(folds: Folds, key: string, level: number): boolean {
-  return folds.open.get(key) ?? level <= folds.depth;
+export function isOpen({ open, depth, found }: Folds, key: string, level: number, group: Group): boolean {
+  if (group.kind === "views") return open.get(key) || group.ops.some((op) => found?.has(op));
+  return (
+    open.get(key) ??
+    (group.origin ? group.origin.telling || depth === Number.POSITIVE_INFINITY : level <= depth)
+  );
 }
 
 /** The layer that a stack shows, or none if it is spread out or is no stack. */
@@ -37,7 +46,7 @@ export function revealed(start: Folds, paths: Group[][]): Folds {
   for (const path of paths) {
     for (let i = 0, level = 1, key = ""; i < path.length; i++, level++) {
       key += `/${path[i].name}`;
-      if (!isOpen(folds, key, level)) changed = !!folds.open.set(key, true);
+      if (!isOpen(folds, key, level, path[i])) changed = !!folds.open.set(key, true);
       const shown = shownLayer(folds, key, path[i]);
       if (shown === undefined) continue;
       const wanted = path[i].layers.indexOf(path[++i]);

@@ -1,11 +1,23 @@
 /** A set of ops that can be drawn as one box: no path leaves it and comes back. */
 
+import type { Link } from "../schema/change";
 import type { Place } from "./places";
 
 /** An op, or a group of them. */
 export type Child = number | Group;
 
-export type GroupKind = Place["kind"] | "stack" | "layer" | "section";
+export type GroupKind = Place["kind"] | "stack" | "layer" | "section" | "origin" | "views";
+
+/** The op that became a group. */
+export interface Origin {
+  name: string;
+  /** How many ops it became. A partition may hold only some of them. */
+  size: number;
+  /** The change that all of the group's ops have in common. */
+  link?: Link;
+  /** Whether the group starts open, since one of its ops has a problem or a change of its own. */
+  telling: boolean;
+}
 
 /** One way in which a layer is unlike most others of its list. */
 export interface Difference {
@@ -30,6 +42,8 @@ export class Group {
   resizes = false;
   /** Whether it only prepares what the model's work needs, such as masks and positions. */
   prepares = false;
+  /** A module has one too, if it called just that op. */
+  origin?: Origin;
   /** `Tree.children` fills this in when it is first wanted. */
   children?: Child[];
   /** `Signatures` keeps here those of its structure, its sizes and the order of its ops. */
@@ -72,6 +86,11 @@ export class Group {
     }
     return ops[low] === op ? low : -1;
   }
+}
+
+/** Whether a child is an op, or stands for ops that no module or call holds. */
+export function isLoose(child: Child): boolean {
+  return typeof child === "number" || child.kind === "origin" || child.kind === "views";
 }
 
 export function sizeOf(child: Child): number {

@@ -6,12 +6,14 @@ import type { Look } from "../schema/wire";
 export const DRAWN = 0;
 /** A weight, or one of a great many inputs: a row inside each op that uses it. */
 export const ROW = 1;
-/** Passes a value on: a `getitem`, or the border of a partition. */
+/** Passes a value on: a `getitem`, a part of a tensor subclass, or the border of a partition. */
 export const CARRIER = 2;
 export const CHECK = 3;
 export const QUANTIZER = 4;
 export const UNSEEN = 5;
 
+/** Takes a part out of a tensor subclass, such as the integers or the scale of a quantised weight. */
+const INNER_TENSOR = "access_subclass_inner_tensor";
 const MOST_INPUT_BOXES = 8;
 const BY_FORM: Record<string, number> = {
   weight: ROW,
@@ -36,7 +38,9 @@ export class Hiding {
 
   constructor(readonly graph: Graph) {
     const { ops, outputs } = graph.tables;
-    const byOp = ops.map(({ look }) => (isObserver(look) ? QUANTIZER : (BY_FORM[look.form] ?? DRAWN)));
+    const byOp = ops.map(({ look }) =>
+      isObserver(look) ? QUANTIZER : look.label === INNER_TENSOR ? CARRIER : (BY_FORM[look.form] ?? DRAWN),
+    );
     const has = (form: string) => ops.some((op) => op.look.form === form);
     this.state = new Uint8Array(graph.size);
     const inputs: number[] = [];

@@ -5,7 +5,7 @@
 
 import { HEAD } from "./faces";
 import { copyFolds, type Folds, foldsAt } from "./folds";
-import type { Group } from "./group";
+import { type Group, isLoose } from "./group";
 import { allSpots, type Box, type Frame, type Spot, spotByKey } from "./picture";
 import type { Building, Scene } from "./scene";
 
@@ -43,7 +43,7 @@ export function* openingView(
     return shares.get(group) as number;
   };
   const total = picture.boxes.reduce(
-    (sum, { child }) => sum + (typeof child === "number" ? 0 : shareOf(child)),
+    (sum, { child }) => sum + (isLoose(child) ? 0 : shareOf(child as Group)),
     0,
   );
   /** A group in the top layer of a stack stands for its twins in the others. */
@@ -67,6 +67,8 @@ export function* openingView(
     const spots = [...allSpots(picture)].filter((spot) => !spot.box.frame);
     const wanted = ({ box }: Spot) =>
       typeof box.child !== "number" &&
+      !isLoose(box.child) &&
+      !box.child.origin &&
       !tried.has(box.key) &&
       // A closed kernel shows its code.
       box.child.kind !== "kernel" &&

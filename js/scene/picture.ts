@@ -53,6 +53,8 @@ export interface Edge {
 
 export interface Frame {
   group: Group;
+  /** The group whose children the boxes are: its own, or its layer's, with the open chains undone. */
+  contents: Group;
   /** The layer on show, for a folded stack. */
   layer?: number;
   /** What its frame says at the top left and the top right. */

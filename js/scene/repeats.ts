@@ -1,6 +1,6 @@
 /** Folds repeated layers into stacks, whether or not the graph has module paths. */
 
-import { type Child, Group, groupBy, sizeOf } from "./group";
+import { type Child, Group, groupBy, isLoose, sizeOf } from "./group";
 import type { Place } from "./places";
 import type { Signatures } from "./signatures";
 import { compareLayers } from "./variants";
@@ -29,7 +29,7 @@ export function compareModules(children: Child[], signatures: Signatures, work: 
 
 export function foldRepeats(children: Child[], place: Place, signatures: Signatures): Child[] {
   const crowded = children.length > MANY_CHILDREN;
-  const types = children.flatMap((child) => (typeof child === "number" ? [] : [child.type]));
+  const types = children.flatMap((child) => (isLoose(child) ? [] : [(child as Group).type]));
   if (!crowded && new Set(types).size === types.length) return children;
 
   const sequence = new Sequence(children.map((child) => signatures.of(child)));
@@ -94,15 +94,15 @@ function bestStack(
   let count = 0;
   for (const candidate of sequence.periods(start)) {
     const times = sequence.repeats(start, candidate);
-    const whole = candidate === 1 && typeof head !== "number";
+    const whole = candidate === 1 && !isLoose(head);
     if (times >= (whole ? 2 : 3) && times * candidate > count * period) [period, count] = [candidate, times];
   }
   if (!count) return undefined;
 
   const unit = (i: number) => children.slice(start + i * period, start + (i + 1) * period);
-  const whole = period === 1 && typeof head !== "number";
+  const whole = period === 1 && !isLoose(head);
   const size = unit(0).reduce((sum: number, child) => sum + sizeOf(child), 0);
-  if (!whole && (size * count < LEAST_OPS || (!crowded && size === period))) return undefined;
+  if (!whole && (size * count < LEAST_OPS || (!crowded && unit(0).every(isLoose)))) return undefined;
   const layers: Group[] = [];
   for (let i = 0; i < count; i++) {
     const parts = unit(i);
@@ -123,7 +123,7 @@ function bestStack(
 
 /** Such as "layers.0 – 31", from the first and the last of the largest groups. */
 export function span(children: Child[]): string {
-  const groups = children.filter((child) => typeof child !== "number");
+  const groups = children.filter((child): child is Group => !isLoose(child));
   const largest = groups.reduce((most, group) => Math.max(most, group.ops.length), 0);
   const large = groups.filter((group) => 2 * group.ops.length >= largest);
   if (!large.length) return "";

@@ -3,16 +3,18 @@
 import type { Flow } from "./flow";
 import type { Place } from "./places";
 
+/** An inner place, or the number of an origin. An op with neither is a run of its own. */
+export type Home = Place | number | undefined;
+
 export interface Run {
-  /** None for an op that is in no inner place, and so is a run of its own. */
-  place: Place | undefined;
+  place: Home;
   ops: Int32Array;
 }
 
 /** The runs come in an order in which each follows its inputs. */
-export function findRuns(flow: Flow, ops: Int32Array, places: (Place | undefined)[]): Run[] {
+export function findRuns(flow: Flow, ops: Int32Array, places: Home[]): Run[] {
   const runs: Run[] = [];
-  const seen = new Set<Place>();
+  const seen = new Set<Home>();
   for (let start = 0, end = 1; start < ops.length; start = end++) {
     const place = places[start];
     if (place && seen.has(place)) return schedule(flow, ops, places);
@@ -24,7 +26,7 @@ export function findRuns(flow: Flow, ops: Int32Array, places: (Place | undefined
 }
 
 interface Unit {
-  place: Place | undefined;
+  place: Home;
   ops: number[];
   /** How many of its ops are in runs already. */
   done: number;
@@ -37,8 +39,8 @@ interface Unit {
  * A partitioner interleaves modules, and a backward pass returns to them. A module stays whole
  * if it can wait until all of its inputs are there. It is split only when nothing else can go on.
  */
-function schedule(flow: Flow, ops: Int32Array, places: (Place | undefined)[]): Run[] {
-  const byPlace = new Map<Place | undefined, Unit>();
+function schedule(flow: Flow, ops: Int32Array, places: Home[]): Run[] {
+  const byPlace = new Map<Home, Unit>();
   const unitOf = new Map<number, Unit>();
   const missing = new Map<number, number>();
   ops.forEach((op, i) => {

@@ -16,7 +16,7 @@ import { type Connection, plan } from "./connections";
 import { ARROW, Faces, INSET } from "./faces";
 import { type Flow, LONG_EDGE } from "./flow";
 import { type Folds, isOpen, shownLayer } from "./folds";
-import { type Child, type Group, groupBy, holds } from "./group";
+import { type Child, Group, groupBy, holds, opsOf } from "./group";
 import { type Box, type Frame, PAGER_WIDTH, SPREAD_WIDTH, type Spot, spotOf } from "./picture";
 import type { Grouping } from "./places";
 import { CAPTION, measure, TITLE } from "./text";
@@ -44,13 +44,15 @@ export class Scene {
   readonly wirings: Wirings;
   /** Layers repeat, so most frames pose a problem that has been solved. */
   private readonly layouts = new Map<string, Layout>();
+  private readonly copies = new Map<string, Group>();
 
   constructor(
     readonly flow: Flow,
     grouping: Grouping,
     readonly changes?: Changes,
+    everyOp = false,
   ) {
-    this.tree = new Tree(flow, grouping, changes?.change);
+    this.tree = new Tree(flow, grouping, changes?.change, everyOp);
     this.faces = new Faces(flow, grouping, changes);
     this.wirings = new Wirings(this.tree);
   }
@@ -61,7 +63,7 @@ export class Scene {
 
   /** The innermost visible box that is or holds an op. */
   locate(frame: Frame, op: number, parent?: Spot): Spot | undefined {
-    const group = frame.group.layers[frame.layer ?? -1] ?? frame.group;
+    const group = frame.contents;
     const index = this.wirings.of(group).childAt[group.indexOf(op)];
     if (index === undefined) return parent;
     const spot = spotOf(frame, index, parent);
@@ -71,18 +73,33 @@ export class Scene {
   private *frame(owner: Group, key: string, level: number, folds: Folds, offered: Border): Building<Frame> {
     const layer = shownLayer(folds, key, owner);
     if (layer !== undefined) this.tree.children(owner);
-    const group = layer === undefined ? owner : owner.layers[layer];
+    const whole = layer === undefined ? owner : owner.layers[layer];
+    const chains = this.tree
+      .children(whole)
+      .filter(
+        (child): child is Group =>
+          typeof child !== "number" &&
+          child.kind === "views" &&
+          isOpen(folds, `${key}/${child.name}`, level, child),
+      );
+    const group = chains.length ? this.unchained(whole, chains) : whole;
     const { border, outer } =
       layer === undefined ? { border: offered, outer: undefined } : this.borderOfLayer(owner, group, offered);
     const { children, wires, row } = this.wirings.of(group);
-    const keys = children.map((child, i) => `${key}/${typeof child === "number" ? i : child.name}`);
+    // The first op of an open chain takes the chain's key, and so its place on the screen.
+    const heirs = new Map(chains.map(({ ops, name }) => [ops[0], name]));
+    const keys = children.map(
+      (child, i) => `${key}/${typeof child === "number" ? (heirs.get(child) ?? i) : child.name}`,
+    );
     const rows = Array.from(row);
     const borders = new Map<number, Border>();
     const borderOf = (child: number) => {
       if (!borders.has(child)) borders.set(child, { ins: [], outs: [], chipped: [] });
       return borders.get(child) as Border;
     };
-    const open = children.map((child, i) => typeof child !== "number" && isOpen(folds, keys[i], level + 1));
+    const open = children.map(
+      (child, i) => typeof child !== "number" && isOpen(folds, keys[i], level + 1, child),
+    );
 
     const connections: Connection[] = [];
     const inChips = new Map<number, number[]>();
@@ -156,6 +173,7 @@ export class Scene {
     const layout = yield* this.solved(problem);
     const frame: Frame = {
       group: owner,
+      contents: group,
       layer,
       boxes,
       nets,
@@ -175,6 +193,19 @@ export class Scene {
     for (const [value, port] of outPorts)
       frame.outs.set(outer?.get(value) ?? value, frame.left + layout.x[port]);
     return frame;
+  }
+
+  /** An open chain has no frame. Its ops stand in its place, in a copy of the group round it. */
+  private unchained(group: Group, chains: Group[]): Group {
+    const key = String(chains.map(({ ops }) => ops[0]));
+    const copy =
+      this.copies.get(key) ?? new Group(group.kind, group.title, group.type, group.place, group.ops);
+    const open = new Set<Child>(chains);
+    copy.children ??= this.tree
+      .children(group)
+      .flatMap((child) => (open.has(child) ? Array.from(opsOf(child)) : child));
+    this.copies.set(key, copy);
+    return copy;
   }
 
   /** Many values that one group makes only for the graph's output, as a cache's are, share a port. */

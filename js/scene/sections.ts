@@ -5,7 +5,7 @@
 
 import { shortModule } from "../schema/format";
 import type { Flow } from "./flow";
-import { type Child, Group, holds, opsOf, sizeOf } from "./group";
+import { type Child, Group, holds, isLoose, opsOf, sizeOf } from "./group";
 import { type Place, relative } from "./places";
 import { NAMELESS, span } from "./repeats";
 import { HEAVY, type Work } from "./work";
@@ -28,7 +28,7 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
   const prepares = (child: Child) =>
     typeof child === "number"
       ? isOp(flow, child) && !learned[child]
-      : (child.kind === "module" || child.kind === "stack") && child.ops.every((op) => !learned[op]);
+      : ["module", "stack", "origin"].includes(child.kind) && child.ops.every((op) => !learned[op]);
   const size = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
   const candidates = size > SMALL_GROUP ? children.filter(prepares) : [];
   if (candidates.length < LEAST_PREPARATION) return children;
@@ -64,7 +64,7 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
 
 export function cutSections(flow: Flow, children: Child[], place: Place, inSection: boolean): Child[] {
   const total = children.reduce((sum: number, child) => sum + sizeOf(child), 0);
-  const loose = children.filter((child) => typeof child === "number").length;
+  const loose = children.reduce((sum: number, child) => sum + (isLoose(child) ? sizeOf(child) : 0), 0);
   const stacked = children.some((child) => typeof child !== "number" && child.kind === "stack");
   let short = children;
   if (!inSection && loose * (stacked ? 2 : 5) < total) {
@@ -97,7 +97,8 @@ export function cutSections(flow: Flow, children: Child[], place: Place, inSecti
 function gatherStems(flow: Flow, children: Child[], place: Place): Child[] {
   const small = (child?: Child) =>
     typeof child === "object"
-      ? child.kind === "module" && child.ops.length < LEAST_STEM && !child.differences.length
+      ? (child.origin || (child.kind === "module" && child.ops.length < LEAST_STEM)) &&
+        !child.differences.length
       : isOp(flow, child);
   const result: Child[] = [];
   for (let start = 0, end = 1; start < children.length; start = end++) {
@@ -133,10 +134,10 @@ function hoistGlue(flow: Flow, children: Child[]): Child[] {
   const [inputs, early, late]: Child[][] = [[], [], []];
   const behind = new Set<number>();
   for (const child of children.slice(0, Math.max(end, 0))) {
-    const op = child as number;
-    const sources =
-      typeof child === "number" ? flow.from.slice(flow.first[op], flow.first[op + 1]) : undefined;
-    if (sources && !sources.length && !isOp(flow, child)) inputs.push(child);
+    const sources = isLoose(child)
+      ? Array.from(opsOf(child)).flatMap((op) => flow.from.slice(flow.first[op], flow.first[op + 1]))
+      : undefined;
+    if (typeof child === "number" && !sources?.length && !isOp(flow, child)) inputs.push(child);
     else if (isGlue(flow, child) && !sources?.some((source) => behind.has(source))) early.push(child);
     else {
       late.push(child);
@@ -148,6 +149,7 @@ function hoistGlue(flow: Flow, children: Child[]): Child[] {
 
 /** An op with weights, such as an embedding, is part of the model proper. */
 function isGlue(flow: Flow, child: Child | undefined): boolean {
+  if (typeof child === "object") return child.kind === "origin" && child.ops.every((op) => isGlue(flow, op));
   if (!isOp(flow, child)) return false;
   const { graph } = flow;
   const node = flow.nodes[child as number];
@@ -171,6 +173,7 @@ function section(flow: Flow, children: Child[], place: Place, given = ""): Child
   const end = children.length - (inner(children[children.length - 1]) ? 0 : 1);
   const parts = children.slice(Math.max(first, 0), end);
   const name = (child: Child) => {
+    if (typeof child !== "number" && child.origin) return child.origin.name;
     const node = flow.nodes[opsOf(child)[0]];
     const [own, { label }] = [flow.graph.name(node), flow.graph.look(node)];
     return own.startsWith(label) ? own : label;

@@ -4,10 +4,11 @@ import type { Change } from "../schema/change";
 import { SCOPE, WIDTH } from "../schema/graph";
 import { foldCalls } from "./calls";
 import type { Flow } from "./flow";
-import { type Child, Group, groupBy, holds } from "./group";
+import { Folding } from "./folding";
+import { type Child, Group, groupBy, holds, isLoose } from "./group";
 import { type Grouping, type Place, Places, relative } from "./places";
 import { compareModules, foldRepeats } from "./repeats";
-import { findRuns } from "./runs";
+import { findRuns, type Home } from "./runs";
 import { cutSections, gatherPreparation } from "./sections";
 import { Signatures } from "./signatures";
 import { compareLayers } from "./variants";
@@ -20,6 +21,8 @@ const MOST_COMPARED = 512;
 
 export class Tree {
   readonly root: Group;
+  /** None where every op has a box of its own. */
+  readonly folding?: Folding;
   private readonly places: Place[];
   private readonly signatures: Signatures;
   /** The modules that have one op, and so no frame, by that op. */
@@ -30,7 +33,10 @@ export class Tree {
     readonly flow: Flow,
     readonly grouping: Grouping,
     change?: Change,
+    readonly everyOp = false,
   ) {
+    if (!everyOp && (grouping === "module" || grouping === "partition"))
+      this.folding = new Folding(flow, change);
     const places = new Places(flow, grouping);
     const ops = new Int32Array(flow.nodes.length);
     this.places = new Array(ops.length);
@@ -74,7 +80,8 @@ export class Tree {
 
   children(group: Group): Child[] {
     if (!group.children) {
-      group.children = group.kind === "stack" ? group.layers : this.arrange(group);
+      if (group.origin) group.children = Array.from(group.ops);
+      else group.children = group.kind === "stack" ? group.layers : this.arrange(group);
       const taken = new Map<string, number>();
       for (const child of group.children) {
         if (typeof child === "number") continue;
@@ -107,25 +114,30 @@ export class Tree {
         if (typeof child !== "number" && child.layers.length) this.describe(child);
       children = gatherPreparation(flow, children, place, this.work);
     }
-    return cutSections(flow, children, place, group.kind === "section");
+    children = cutSections(flow, children, place, group.kind === "section");
+    // A view that is a module of its own, as `nn.Flatten` is, is one of the user's layers.
+    return this.folding?.chains(children, place, (op) => this.singles.has(op)) ?? children;
   }
 
   /** Finds what tells a stack's layers apart, where their being modules of one list has not. */
   private describe(stack: Group): void {
     const { layers } = stack;
     const { signatures } = this;
+    // An open stack shows the inside of a layer, which must then hold the op's box and not be it.
+    for (const layer of layers) layer.origin = undefined;
     const kinds = groupBy(layers, (layer) => signatures.structure(layer));
     stack.resizes = kinds.some((kind) =>
       kind.some((layer) => signatures.sizes(layer) !== signatures.sizes(kind[0])),
     );
-    if (layers[0].parts?.every((part) => typeof part === "number") && layers.length <= MOST_COMPARED) {
+    if (layers[0].parts?.every(isLoose) && layers.length <= MOST_COMPARED) {
       compareLayers(layers, signatures, this.work);
     }
   }
 
   /** The module that a child is one call of. */
   private called(child: Child): Place | undefined {
-    const place = typeof child === "number" ? this.singles.get(child) : child.place;
+    const place =
+      typeof child === "number" ? this.singles.get(child) : isLoose(child) ? undefined : child.place;
     return place?.kind === "module" ? place : undefined;
   }
 
@@ -141,10 +153,16 @@ export class Tree {
 
   private modules(group: Group, place = group.place, ops = group.ops): Child[] {
     const depth = place.chain.length;
-    const inner: (Place | undefined)[] = new Array(ops.length);
-    for (let i = 0; i < ops.length; i++) inner[i] = this.places[ops[i]].chain[depth];
+    const { folding } = this;
+    const inner: Home[] = new Array(ops.length);
+    for (let i = 0; i < ops.length; i++)
+      inner[i] = this.places[ops[i]].chain[depth] ?? folding?.originOf(ops[i]);
     const children: Child[] = [];
     for (const run of findRuns(this.flow, ops, inner)) {
+      if (typeof run.place === "number") {
+        for (const child of (folding as Folding).box(run.ops, place)) children.push(child);
+        continue;
+      }
       const isModule = run.place?.kind === "module";
       if (!run.place || (isModule && run.ops.length === 1)) {
         children.push(run.ops[0]);
@@ -179,6 +197,7 @@ export class Tree {
     }
     const named = place.kind === "module" ? place : outer;
     const title = outer.kind === "module" ? relative(named.name, seenFrom) : outer.name;
-    return new Group(outer.kind, title, title === named.type ? "" : named.type, place, ops);
+    const group = new Group(outer.kind, title, title === named.type ? "" : named.type, place, ops);
+    return (place.kind === "module" && this.folding?.withOrigin(group)) || group;
   }
 }

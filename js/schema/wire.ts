@@ -234,6 +234,8 @@ export interface Kernel {
 export interface Nesting {
   bodies?: Body[];
   outer?: [number, number | null, string] | null;
+  origin?: string[];
+  part?: number;
 }
 /**
  * A subgraph. Its `size` rows, nested ones included, follow those of the body before it.

@@ -6,7 +6,7 @@ import type { Document } from "../schema/document";
 import type { Shown } from "./pane";
 import { type Found, marked, search } from "./search";
 import { opsFor } from "./showing";
-import { stageOf } from "./staging";
+import { type Staged, stageOf } from "./staging";
 import type { Cone, Saved } from "./view";
 
 /** The matches of a search in the main pane, or in any pane that shows the graph they are of. */
@@ -30,7 +30,7 @@ export function highlighted(panes: Shown[], found: Found, cone: Cone | undefined
 }
 
 /** Runs a saved search again. A list of removed nodes is made in the stage that lost them. */
-export async function searchAgain(document: Document, saved: Saved, shown: Shown): Promise<Found> {
+export async function searchAgain(document: Document, saved: Saved, shown: Staged): Promise<Found> {
   const { query = "", searched, view } = saved;
   const origin =
     searched !== undefined && document.holds(searched) && (await stageOf(document, searched, view));

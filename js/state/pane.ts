@@ -21,6 +21,8 @@ export interface Shown extends Staged {
   picture: Frame;
   nodes: number[];
   selected: OpSet;
+  /** The views that have boxes because a search found them. */
+  unfolded: number[];
 }
 
 /** What the camera is to do once the new picture is there. */

@@ -7,7 +7,8 @@ import type { Document } from "../schema/document";
 import { bounded, type Camera, fitted, MARGIN, type Size, showing } from "./camera";
 import { type Intent, Pane, type Shown } from "./pane";
 import { Runner } from "./runner";
-import { picturesOf } from "./showing";
+import type { Found } from "./search";
+import { picturesOf, type Request } from "./showing";
 import { across, type Levels, levelsOf, tie } from "./tie";
 import type { View } from "./view";
 
@@ -83,10 +84,15 @@ export class Screen {
   }
 
   /**
-   * A later call takes over from one that is under way, and keeps its intent. What `prepare` gives is
+   * A later call takes over from one that is under way, and keeps its intent. `finish` is
    * called as the pictures change, so that all of a view appears at once.
    */
-  async refresh(view: View, wanted: Intent, prepare: (main: Shown) => Promise<() => void>): Promise<void> {
+  async refresh(
+    view: View,
+    wanted: Intent,
+    find: Request["find"],
+    finish: (found: Found) => void,
+  ): Promise<void> {
     this.close();
     const { turn, main, side, document } = this;
     const current = () => turn === this.turn;
@@ -96,6 +102,7 @@ export class Screen {
     const result = await picturesOf(document, view, {
       ...intent,
       last,
+      find,
       folds: this.folds,
       run: async (building) => (current() ? this.runner.run(building, current) : undefined),
       room: async () => {
@@ -108,7 +115,6 @@ export class Screen {
     const [shown, left] = result.panes;
     const same = result.panes.every(({ picture }, i) => picture === last[i]?.picture);
     const levels = left && (same ? this.levels : await levelsOf(document, shown, left));
-    const finish = await prepare(shown);
     if (!current()) return;
 
     if (result.revealed) this.folds = shown.folds;
@@ -126,7 +132,7 @@ export class Screen {
       const stirred = !same || intent.reveal || before !== this.lead.camera.peek();
       if (levels && stirred && !intent.windows?.[1]) this.level(levels, intent.anchor);
       this.tie();
-      finish();
+      finish(result.found);
       this.progress.value = undefined;
       this.busy.value = false;
     });

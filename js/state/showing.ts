@@ -15,6 +15,7 @@ import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import type { Shown } from "./pane";
 import { partnersOf } from "./partners";
+import { type Found, marked } from "./search";
 import { leftOf, type Staged, stageOf } from "./staging";
 import type { View } from "./view";
 
@@ -30,6 +31,8 @@ export interface Request {
   fit?: boolean;
   /** What each pane showed last. What still fits is used again. */
   last: (Shown | undefined)[];
+  /** Searches the main pane. */
+  find(staged: Staged): Promise<Found>;
   /** The width and height that a first view is to fill. */
   room(): Promise<[number, number]>;
   /** Gives nothing if the picture is no longer wanted. */
@@ -45,12 +48,18 @@ export function opsFor({ scene: { flow } }: Staged, nodes: number[]): number[] {
   return nodes.map((node) => flow.opOf[flow.hiding.host(node)]).filter((op) => op >= 0);
 }
 
+/** The matches of a search that would otherwise be in a label. */
+export function foundViews(staged: Staged, found: Found): number[] {
+  const { folding } = staged.scene.tree;
+  return folding ? opsFor(staged, marked(found, staged)).filter((op) => folding.folds(op)) : [];
+}
+
 /** `revealed` says whether groups were opened for the selection's sake. */
 export async function picturesOf(
   document: Document,
   view: View,
-  { folds: given, reveal, fit, last, room, run }: Request,
-): Promise<{ panes: Shown[]; revealed: boolean } | undefined> {
+  { folds: given, reveal, fit, last, find, room, run }: Request,
+): Promise<{ panes: Shown[]; found: Found; revealed: boolean } | undefined> {
   const select = (staged: Staged, nodes: number[], partners: number[], picked: number[] = []) => {
     // The keys go on from the last op of the set.
     const ordered = [...partners, ...nodes.filter((node) => !picked.includes(node)), ...picked];
@@ -80,7 +89,7 @@ export async function picturesOf(
   }
 
   const size = await room();
-  const first: { folds: Folds; picture?: Frame } | undefined = given
+  const first: { folds: Folds; picture?: Frame; unfolded?: number[] } | undefined = given
     ? { folds: given }
     : last[0]?.scene === main.scene && !fit
       ? last[0]
@@ -91,13 +100,19 @@ export async function picturesOf(
   );
   const folds = revealed(first.folds, [...beside, ...paths]);
   const panes: Shown[] = [];
+  const found = await find(main);
   for (const [i, side] of sides.entries()) {
+    const unfolded = !i || side.graph === found.graph ? foundViews(side, found) : [];
     const known = [last[i], { ...first, scene: main.scene }].find(
-      (other) => other?.picture && other.scene === side.scene && other.folds === folds,
+      (other) =>
+        other?.picture &&
+        other.scene === side.scene &&
+        other.folds === folds &&
+        String(other.unfolded ?? []) === String(unfolded),
     );
-    const picture = known?.picture ?? (await run(side.scene.build(folds)));
+    const picture = known?.picture ?? (await run(side.scene.build({ ...folds, found: new Set(unfolded) })));
     if (!picture) return undefined;
-    panes.push({ ...side, folds, picture });
+    panes.push({ ...side, folds, picture, unfolded });
   }
-  return { panes, revealed: folds !== first.folds };
+  return { panes, found, revealed: folds !== first.folds };
 }

@@ -79,11 +79,17 @@ export async function stageOf(document: Document, stage: number, view: View, las
     !scene ||
     same?.baseline !== baseline ||
     JSON.stringify(same?.focus) !== JSON.stringify(view.focus) ||
-    scene.tree.grouping !== view.group
+    scene.tree.grouping !== view.group ||
+    scene.tree.everyOp !== !!view.ops
   ) {
     if (graph.size > LARGE) await breathe();
     const changes = before && change && new Changes(before, change, flow);
-    scene = new Scene(view.focus ? focused(flow, view.focus, changes) : flow, view.group, changes);
+    scene = new Scene(
+      view.focus ? focused(flow, view.focus, changes) : flow,
+      view.group,
+      changes,
+      !!view.ops,
+    );
   }
   graph.entry = document.manifest.graphs[stage];
   const names = colouringsOf({ graph, scene });

@@ -13,7 +13,8 @@ import { partnersOf } from "./partners";
 import { outlineOf, stagesBeside } from "./passes";
 import { Screen } from "./screen";
 import { type Found, holdsFor, search } from "./search";
-import { nodesOf, opsFor } from "./showing";
+import { foundViews, nodesOf, opsFor } from "./showing";
+import type { Staged } from "./staging";
 import { type Cone, insteadOf, lookFor, type Saved, type Tab, tabFor, toFragment, type View } from "./view";
 
 /** Browsers limit how often a page may rewrite its URL, and a drag moves the camera at every frame. */
@@ -221,17 +222,19 @@ export class Store {
       this.error.value = undefined;
     });
     try {
-      await screen.refresh(view, wanted, async (shown) => {
-        const query = this.query.peek();
-        const stale = shown.scene !== last?.scene || shown.colouring !== last?.colouring;
-        const found = this.restoring
-          ? await searchAgain(document, { ...this.restoring, query }, shown)
-          : stale && (await search(query, document, shown, this.found.peek()));
-        return () => {
-          this.restoring = undefined;
-          if (query !== this.query.peek()) this.find(this.query.peek());
-          else if (found) this.found.value = found;
-        };
+      let query = "";
+      const find = async (staged: Staged) => {
+        query = this.query.peek();
+        if (this.restoring) return searchAgain(document, { ...this.restoring, query }, staged);
+        const found = this.found.peek();
+        const stale =
+          staged.scene !== last?.scene || staged.colouring !== last?.colouring || found.query !== query;
+        return stale ? search(query, document, staged, found) : found;
+      };
+      await screen.refresh(view, wanted, find, (found) => {
+        this.restoring = undefined;
+        if (query !== this.query.peek()) this.find(this.query.peek());
+        else this.found.value = found;
       });
     } catch (error) {
       this.error.value = error instanceof Error ? error.message : String(error);
@@ -375,8 +378,10 @@ export class Store {
     const shown = this.main.shown.peek();
     const found =
       shown && (await search(query, this.document, shown, afresh ? undefined : this.found.peek()));
-    if (found && query === this.query.peek() && shown.scene === this.main.shown.peek()?.scene)
+    if (found && query === this.query.peek() && shown.scene === this.main.shown.peek()?.scene) {
       this.found.value = found;
+      if (String(foundViews(shown, found)) !== String(this.main.shown.peek()?.unfolded)) await this.apply({});
+    }
     return this.found.peek();
   }
 

@@ -20,6 +20,8 @@ export interface View {
   /** Changes are counted from this stage. Left out, the viewer chooses. */
   baseline?: number;
   group: Grouping;
+  /** Gives every op a box, even a view or a part of what one op became. */
+  ops?: "all";
   color?: string;
   focus?: Focus;
   /** Ids of nodes of `stage`. */
@@ -37,6 +39,7 @@ export interface Options {
   stage?: string;
   group?: Grouping;
   depth?: number | "all";
+  ops?: "all";
   color?: string;
   baseline?: string;
   height?: number;
@@ -89,13 +92,13 @@ export function lookFor(finding: Finding, manifest: Manifest): Partial<View> {
 }
 
 export function fromOptions(options: Options, manifest: Manifest): Saved {
-  const { stage, group, depth, color, baseline, selected = [], fragment } = options;
+  const { stage, group, depth, ops, color, baseline, selected = [], fragment } = options;
   const given = new Fields(fragment);
   // Python may have moved on since the fragment was written.
   const stepped = stage !== undefined && stage !== given.get("stage");
   if (stepped || String(selected) !== String(given.getAll("select")))
     for (const key of ["camera", "cursor", "focus", "only", "left"]) given.delete(key);
-  const chosen = { group, color, baseline, [depth === "all" ? "expand" : "depth"]: depth };
+  const chosen = { group, ops, color, baseline, [depth === "all" ? "expand" : "depth"]: depth };
   for (const [key, value] of fragment ? [] : Object.entries(chosen)) {
     if (value !== undefined) given.set(key, String(value));
   }
@@ -133,6 +136,7 @@ export function fromFragment(fragment: string, manifest: Manifest, defaults: Sav
     split: stageOf("split") ?? (given.has("stage") ? undefined : defaults.view.split),
     baseline: stageOf("baseline") ?? defaults.view.baseline,
     group: GROUPINGS.find((group) => group === given.get("group")) ?? defaults.view.group,
+    ops: given.get("ops") === "all" ? "all" : given.has("stage") ? undefined : defaults.view.ops,
     color: given.get("color") ?? defaults.view.color,
     focus: ids.length ? { ids, steps: whole("steps") ?? (ids === "changes" ? 1 : 2) } : undefined,
     selected: selects ? given.getAll("select") : defaults.view.selected,
@@ -182,6 +186,7 @@ export function toFragment(saved: Saved, manifest: Manifest): string {
     ["split", manifest.graphs[view.split ?? -1]?.name],
     ["baseline", manifest.graphs[view.baseline ?? -1]?.name],
     ["group", view.group],
+    ["ops", view.ops],
     ["color", view.color],
     ["tolerance", view.tolerance],
   ];
