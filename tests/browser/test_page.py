@@ -43,7 +43,7 @@ def test_both_highlights_show_at_once(open_page, pipeline):
         expect(viewer.legend).to_contain_text(f"{status.title()} {count}")
     faces = {target["name"]: target["face"] for target in viewer.targets("op")}
     linear = next(name for name in faces if name.endswith("/aten_linear_default"))
-    assert re.fullmatch(r"XNNPACK \d", faces[linear]["right"])
+    assert faces[linear].get("right") is None
     assert (faces["aten_cumsum_default"]["right"], faces["aten_cumsum_default"]["left"]) == (
         "fallback",
         "modified",
