@@ -119,14 +119,15 @@ def _run_stage(
 ) -> RunOutput:
     with outside_modes(), restored(args, kwargs) as state, same_modes() as note_mode:
         run = _Run(graph, note_mode)
-        for node in graph.walk():
+        impure = [graph[id] for id, (_, effects) in run.plans.items() if not effects.key]
+        for node in impure:
             for value in run.stateful(node):
                 state.keep(value)
         state.keep(run.snapshot.hooked)
         torch.default_generator.manual_seed(0)
         seeded = random_state()
         # Dynamo writes no call to turn autograd on for `grad` if it was on already.
-        torch.set_grad_enabled(any(n.target.endswith(DIFFERENTIATING) for n in graph.walk()))
+        torch.set_grad_enabled(any(n.target.endswith(DIFFERENTIATING) for n in impure))
         given, nest = flatten((tuple(args), dict(kwargs)))
         copies = list(map(copy_of, given))
         signature, hooked = run.snapshot.levels[""].signature, run.snapshot.hooked

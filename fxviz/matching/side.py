@@ -77,11 +77,16 @@ class Side:
     def inputs(self) -> list[list[Input]]:
         return list(map(self.inputs_of, range(len(self.nodes))))
 
+    def users_of(self, index: int) -> list[int]:
+        """List a node's users. Only a graph with partitions or bodies needs an index of all."""
+        if len(self.nodes) > len(self.graph.nodes):
+            return self.users[index]
+        return [self.graph.positions[user] for user in self.nodes[index].users]
+
     @cached_property
     def users(self) -> list[list[int]]:
-        positions = self.graph.positions
         if len(self.nodes) == len(self.graph.nodes):
-            return [[positions[user] for user in node.users] for node in self.nodes]
+            return list(map(self.users_of, range(len(self.nodes))))
         result: list[list[int]] = [[] for _ in self.nodes]
         for index, inputs in enumerate(self.inputs):
             if not self.is_border(index):
@@ -96,7 +101,7 @@ class Side:
 
         def leaves(index: int) -> bool:
             return any(
-                u not in members and nodes[u].look.form != "check" for u in self.users[index]
+                u not in members and nodes[u].look.form != "check" for u in self.users_of(index)
             )
 
         return [nodes[index] for index in inside if is_call(nodes[index]) and leaves(index)]

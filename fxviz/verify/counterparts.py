@@ -39,13 +39,14 @@ def advance(earlier: Counterparts, change: StageLinks) -> Counterparts:
     """Derive the counterparts of `change.after` from those of `change.before`."""
     found: Counterparts = {}
     rest: list[Link] = []
+    olds, news = change.before.by_id, change.after.by_id
     for link in change.links:
         if len(link.before) == 1 and (len(link.after) == 1 or link.kind == "kept"):
             if own := earlier.get(link.before[0]):
                 # A new spelling runs another kernel, which may be the one at fault.
-                old, new = change.before.by_id[link.before[0]], change.after.by_id[link.after[0]]
-                is_same = (old.target, len(old.refs)) == (new.target, len(new.refs))
-                if link.kind != "kept" or (is_call(old) and is_call(new) and not is_same):
+                old, new = olds[link.before[0]], news[link.after[0]]
+                is_same = old.target == new.target and len(old.refs) == len(new.refs)
+                if link.kind != "kept" or (not is_same and is_call(old) and is_call(new)):
                     own = own._replace(kept=False)
                 for id in link.after:
                     found[id] = own
@@ -156,7 +157,7 @@ class _Rewrites:
     def _read_before(self, node: Node) -> list[Node]:
         """List the nodes that this node's users read in its place before the change."""
         index, found = self.change.after.positions[node.id], []
-        for user in self.new.users[index][:_MOST_CANDIDATES]:
+        for user in self.new.users_of(index)[:_MOST_CANDIDATES]:
             link = self.change.by_after[self.new.nodes[user].id]
             if len(link.before) == len(link.after) == 1:
                 if user not in self.slots:

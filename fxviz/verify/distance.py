@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -146,6 +147,8 @@ def sqnr_db(actual: torch.Tensor, expected: torch.Tensor) -> float:
 
 # Differences up to this many roundings of a value's largest element are taken for noise.
 _ROUNDINGS = 32
+# Up to this many tensors, each of up to this many elements, are measured in one call.
+_STACKED, _SMALL_ELEMENTS = 64, 2**14
 _SCALARS = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.Size)
 
 
@@ -173,6 +176,11 @@ class Sample:
         if self._statistics is None:
             self._statistics = statistics(self.tensors)
         return self._statistics
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is one tensor of float32 or float64."""
+        return len(self.form) == 1 and self.form[0][1] in _EXACT_ENOUGH
 
     @property
     def shapes(self) -> list[torch.Size]:
@@ -207,6 +215,33 @@ class Sample:
         if isinstance(data, torch.Tensor):
             return is_dense(data) and self.strides == [data.stride()] and _same(data, self.data)
         return _same(data, self.data)
+
+
+def measure_together(pairs: Iterable[tuple[Sample, Sample]]) -> None:
+    """Fill in the statistics and errors of small values, given with those that they should equal.
+
+    For a small tensor, calling an op costs more than its arithmetic, so like ones are stacked.
+    Any other value, and one that is not finite, is left to be measured when it is asked.
+    """
+    alike: dict[Any, list[tuple[Sample, Sample]]] = defaultdict(list)
+    for pair in pairs:
+        actual, expected = pair
+        if actual._statistics is None and actual.is_wide and actual.form == expected.form:
+            alike[actual.form[0], actual.tensors[0].device].append(pair)
+    for ((shape, _), _), group in alike.items():
+        if not 0 < shape.numel() <= _SMALL_ELEMENTS:
+            continue
+        for start in range(0, len(group), _STACKED):
+            part = group[start : start + _STACKED]
+            mine, theirs = (
+                torch.stack([each.tensors[0] for each in side]).reshape(len(part), -1)
+                for side in zip(*part, strict=True)
+            )
+            measures = torch.stack([mine.amin(1), mine.amax(1), (mine - theirs).abs_().amax(1)], 1)
+            for (actual, expected), (low, high, error) in zip(part, measures.tolist(), strict=True):
+                if math.isfinite(error):
+                    actual._statistics = {"nan_count": 0, "min": low, "max": high}
+                    actual._errors[expected] = error
 
 
 def _copied(data: Any) -> Any:

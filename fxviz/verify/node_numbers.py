@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .distance import measure_together
 from .record import OVERLAYS
 from .stage_run import NodeResult, StageRun
 
@@ -14,9 +15,11 @@ def node_numbers(run: StageRun) -> dict[str, dict[str, Any]]:
     for values in numbers.values():
         for id in set(values) - run.reused:
             del values[id]
-    for id, result in run.results.items():
+    fresh = {id: result for id, result in run.results.items() if id not in run.reused}
+    measure_together((each.actual, each.expected) for each in fresh.values() if each.expected)
+    for id, result in fresh.items():
         node, sample = result.node, result.actual
-        if id in run.reused or not sample.form or node.look.form in ("weight", "check"):
+        if not sample.form or node.look.form in ("weight", "check"):
             continue
         # A value that only passes through a node is counted where it was made.
         if not (node.subgraphs and node.subgraphs[0].kind != "subgraph") and not node.outer:

@@ -4,7 +4,8 @@ Each node gets two values. The *actual* one comes from its real inputs. The *iso
 from the reference's inputs, so its error is the node's own and not what reached it from upstream.
 Calls are cached across this run, the previous stage's and the reference's, so a node whose call
 and inputs are unchanged costs a lookup. If its counterparts are unchanged too, it takes over the
-whole `NodeResult` of the previous run.
+whole `NodeResult` of the previous run. Where only a difference from upstream reaches it, it is
+computed again, and takes over the rest.
 """
 
 from __future__ import annotations
@@ -41,10 +42,10 @@ class NodeResult:
         # Its key in the table of calls.
         self.call: Hashable | None = None
 
-    def repeats(self, other: NodeResult) -> bool:
-        """Whether a user of this node is given just what a user of the other was."""
+    def resembles(self, other: NodeResult) -> bool:
+        """Whether a user of this node is given what a user of the other was, but for `actual`."""
         return (
-            self.actual is other.actual
+            self.actual.form == other.actual.form
             and self.isolated is other.isolated
             and self.expected is other.expected
             and self.is_weight == other.is_weight
@@ -95,6 +96,8 @@ class StageRun(Run):
         self._previous_counterparts = previous.counterparts if previous and follows else {}
         # The ids of the nodes whose results repeat those of the previous run.
         self._repeated: set[str] = set()
+        # Those, and the nodes whose results differ from it only in their actual numbers.
+        self._resembling: set[str] = set()
         # The ids of the nodes that took over such a result whole.
         self.reused: set[str] = set()
         # By overlay and node id. They are the previous run's until this one is measured.
@@ -175,20 +178,47 @@ class StageRun(Run):
             and own
             and before.call
             and before.plan == plan
-            and self._repeated.issuperset(plan.inputs)
+            and self._resembling.issuperset(plan.inputs)
             and own == self.counterparts.get(id)
         ):
-            result = self.results[id] = NodeResult(node, plan, before.actual, before.seconds)
-            result.isolated, result.expected = before.isolated, before.expected
-            result.is_weight, result.call = before.is_weight, before.call
-            self.calls[before.call] = before.actual, before.seconds
-            self._repeated.add(id)
-            self.reused.add(id)
-            return before.actual.data
+            if self._repeated.issuperset(plan.inputs):
+                self.calls[before.call] = before.actual, before.seconds
+                self.reused.add(id)
+                return self._take_over(node, before, before.call, before.actual)
+            # Among several counterparts, the nearest depends on the numbers.
+            if own.sure and len(own.ids) == 1:
+                call, sample = self._recompute(before, inputs, compute)
+                if sample.form == before.actual.form:
+                    return self._take_over(node, before, call, sample)
         value = self._evaluate(node, plan, inputs, compute)
-        if before and self.results[id].repeats(before):
-            self._repeated.add(id)
+        if before and self.results[id].resembles(before):
+            self._resembling.add(id)
+            if self.results[id].actual is before.actual:
+                self._repeated.add(id)
         return value
+
+    def _recompute(
+        self, before: NodeResult, inputs: list[Any], compute: Compute
+    ) -> tuple[Hashable, Sample]:
+        """Make a pure call of the previous run on inputs whose numbers have changed since."""
+        call = (before.plan.key, *[self.results[id].actual for id in before.plan.inputs])
+        if known := self._cached(call):
+            return call, known[0]
+        sample = Sample(compute(inputs))
+        # A narrower type may lose the difference, and the nodes after it then need no new run.
+        if not sample.is_wide and before.actual.holds(sample.data):
+            sample = before.actual
+        self.calls[call] = sample, before.seconds
+        return call, sample
+
+    def _take_over(self, node: Node, before: NodeResult, call: Hashable, actual: Sample) -> Any:
+        result = self.results[node.id] = NodeResult(node, before.plan, actual, before.seconds)
+        result.isolated, result.expected = before.isolated, before.expected
+        result.is_weight, result.call = before.is_weight, call
+        self._resembling.add(node.id)
+        if actual is before.actual:
+            self._repeated.add(node.id)
+        return actual.data
 
     def _evaluate(self, node: Node, plan: NodePlan, inputs: list[Any], compute: Compute) -> Any:
         if node.op in ("placeholder", "get_attr"):
