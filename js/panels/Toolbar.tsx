@@ -10,7 +10,7 @@ import { toggleSplit } from "./actions";
 import { Icon } from "./Icon";
 import { Search } from "./Search";
 import { Stages } from "./Stages";
-import { saveView } from "./saving";
+import { saveView, titleOf } from "./saving";
 
 export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const shown = store.main.shown.value;
@@ -18,8 +18,16 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
   const overlays = shown?.graph.entry.overlays.map(({ name }) => name) ?? [];
   const partitioned = group === "partition" || !!shown?.graph.tables.marks.some((mark) => mark.partition);
   const compiled = group === "kernel" || overlays.includes("kernel");
+  const title = titleOf(store.manifest.value);
+  const [model] = title.split(" · ");
   return (
     <header>
+      {title && (
+        <h1 title={title}>
+          <b>{model}</b>
+          {title.slice(model.length)}
+        </h1>
+      )}
       <div class="pipeline">
         <Stages store={store} />
       </div>

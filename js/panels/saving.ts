@@ -4,6 +4,7 @@ import { CanvasPen } from "../draw/pen";
 import { type Sheet, sheetOf } from "../draw/sheet";
 import { toSvg } from "../draw/svg";
 import { type Archive, chunksOf, toBase64 } from "../schema/archive";
+import type { Manifest } from "../schema/wire";
 import { highlighted } from "../state/highlights";
 import type { Store } from "../state/store";
 
@@ -14,8 +15,15 @@ const MOST_PIXELS = 16_000_000;
 const LONGEST_SIDE = 16_000;
 /** How long the kernel has to send the rest of a trace before the user is asked. */
 const PATIENCE_MS = 5000;
+/** As in `fxviz/model/privacy.py`. */
+const LEFT_OUT = "<left out>";
 
 export type Format = "svg" | "png" | "html";
+
+/** A file's name is private, and the mark that stands for it once it is left out makes no title. */
+export function titleOf({ title = "" }: Manifest): string {
+  return title.includes(LEFT_OUT) ? "" : title;
+}
 
 /** `source` is the text of the function that holds this whole viewer. */
 export async function saveView(store: Store, format: Format, source: string): Promise<void> {
@@ -83,7 +91,10 @@ async function toPage(store: Store, source: string): Promise<string | undefined>
   const fields: Record<string, string> = {
     // A hash would need `crypto.subtle`, which a server without HTTPS does not have.
     allowed: "'unsafe-inline'",
-    title: name.replace(/[&<]/g, (letter) => `&#${letter.charCodeAt(0)};`),
+    title: [titleOf(manifest), name]
+      .filter(Boolean)
+      .join(" · ")
+      .replace(/[&<]/g, (letter) => `&#${letter.charCodeAt(0)};`),
     manifest: embedded(manifest),
     options: embedded({ stage: name, selected, fragment: store.fragment }),
     chunks: chunks.join("\n"),
