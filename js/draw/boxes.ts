@@ -2,8 +2,9 @@
 
 import { ARROW, type Badge, badge, type Face, HEAD, INSET, OVERHANG, ROW_HEIGHT } from "../scene/faces";
 import type { Group } from "../scene/group";
-import { CARDS, CHIP_GAP, CHIP_HEIGHT, type Rect, type Spot } from "../scene/picture";
+import { CARDS, CHIP_GAP, CHIP_HEIGHT, type Frame, type Rect, type Spot } from "../scene/picture";
 import { BADGE, CAPTION, type Font, measure, SMALL, shorten, TITLE } from "../scene/text";
+import type { Link } from "../schema/change";
 import { count } from "../schema/format";
 import type { Tint } from "./colouring";
 import { oddLayers } from "./overlays";
@@ -12,6 +13,24 @@ import { NAMES, type Sight, SMALL_PRINT, type Target } from "./sight";
 import { blend } from "./theme";
 
 const LARGE: Font = { size: 20, bold: true };
+
+const REWRITES = new Set<string>(["replaced", "added", "modified"]);
+/** A badge that fewer ops than this share is never taken for the rule. */
+const LEAST_USUAL = 4;
+
+const usual = new WeakMap<Frame, Set<string>>();
+
+/** The badges that most ops of a frame would have. They are left off, since a corner or a bold outline says as much. */
+function usualBadges(frame: Frame): Set<string> {
+  if (!usual.has(frame)) {
+    const ops = frame.boxes.filter(({ face }) => face.shape === "op");
+    const texts = ops.flatMap(({ face }) => [face.left?.text, face.right?.text]);
+    const isUsual = (text: string) =>
+      texts.filter((each) => each === text).length >= Math.max(LEAST_USUAL, ops.length / 2);
+    usual.set(frame, new Set(["fallback", "replaced"].filter(isUsual)));
+  }
+  return usual.get(frame) as Set<string>;
+}
 
 export class BoxPainter {
   private readonly odd = new Map<Group, number[]>();
@@ -27,8 +46,12 @@ export class BoxPainter {
     const { theme, scale } = sight;
     const { face, child } = spot.box;
     const tint = sight.colouring.tint(child);
-    const color = sight.colouring.swatches[tint.swatch]?.color(theme);
-    const changed = face.link && theme[face.link.kind];
+    // Under "Changes", a closed group looks as a changed op does, unless its changes are routine.
+    const { tone = "quiet", routine } = face.left ?? {};
+    const standsOut =
+      sight.colouring.name === "changes" && face.shape === "group" && !routine && REWRITES.has(tone);
+    const changed = standsOut ? theme[tone as Link["kind"]] : face.link && theme[face.link.kind];
+    const color = standsOut ? changed : sight.colouring.swatches[tint.swatch]?.color(theme);
     if (scale < NAMES / 2) {
       const stripe = sight.colouring.swatches[tint.strip?.at(-1)?.[0] ?? -1]?.color(theme);
       const marked = sight.selected?.count(child)
@@ -64,6 +87,7 @@ export class BoxPainter {
     this.targets.push({ ...at, kind: typeof child === "number" ? "op" : "toggle", spot });
     if (face.shape === "group") this.strip(at, tint);
     if (scale < NAMES) return;
+    if (face.right?.tone === "fallback" && face.shape === "op") this.corner(at);
     if (scale < SMALL_PRINT) {
       const font = measure(face.title, LARGE) <= at.width - 8 ? LARGE : TITLE;
       pen.text(face.title, at.x + at.width / 2, at.y + HEAD / 2, font, theme.text, 0.5);
@@ -73,6 +97,17 @@ export class BoxPainter {
     }
     this.badges(spot, at);
     this.chips(spot, at);
+  }
+
+  /** Tells a fallback from a delegated op without colour, where it has no badge. */
+  private corner({ x, y, height }: Rect): void {
+    const { pen } = this;
+    const bottom = y + height;
+    pen.move(x, bottom - 11);
+    pen.line(x + 11, bottom);
+    pen.line(x + 6, bottom);
+    pen.bend(x, bottom, x, bottom - 6);
+    pen.finish({ fill: this.sight.theme.fallback });
   }
 
   cards(at: Rect, radius: number, { fill }: Paint): void {
@@ -187,23 +222,31 @@ export class BoxPainter {
         value: next,
       });
     }
-    if (left) this.badge(spot, left, at.x - OVERHANG, at.y);
-    if (shown.right) this.badge(spot, shown.right, at.x + at.width + OVERHANG - shown.right.width, at.y);
+    const isException = (each?: Badge): each is Badge =>
+      !!each && !(face.shape === "op" && usualBadges(spot.siblings).has(each.text));
+    if (isException(left)) this.badge(spot, left, at.x - OVERHANG, at.y);
+    if (isException(shown.right))
+      this.badge(spot, shown.right, at.x + at.width + OVERHANG - shown.right.width, at.y);
   }
 
-  private badge(spot: Spot, { text, tone, width, node }: Badge, x: number, y: number): void {
-    const { theme, scale } = this.sight;
-    const quiet = tone === "quiet";
+  private badge(spot: Spot, { text, tone, width, node, routine }: Badge, x: number, y: number): void {
+    const { theme, scale, colouring } = this.sight;
+    const color = tone === "quiet" ? theme.muted : theme[tone];
+    // Under "Changes", delegation gives way to what was changed.
+    const quiet =
+      tone === "quiet" ||
+      routine ||
+      (/^(changes|fate)$/.test(colouring.name) && /fallback|partial|delegated/.test(tone));
     this.pen.box(
       x,
       y - 9,
       width,
       15,
       7.5,
-      quiet ? { fill: theme.surface, stroke: theme.outline } : { fill: theme[tone] },
+      quiet ? { fill: theme.surface, stroke: theme.outline } : { fill: color },
     );
     if (scale >= SMALL_PRINT)
-      this.pen.text(text, x + width / 2, y - 1.5, BADGE, quiet ? theme.muted : theme.onBadge, 0.5);
+      this.pen.text(text, x + width / 2, y - 1.5, BADGE, quiet ? color : theme.onBadge, 0.5);
     if (node !== undefined)
       this.targets.push({ x, y: y - 9, width, height: 15, kind: "badge", spot, value: node });
   }

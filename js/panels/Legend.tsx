@@ -58,10 +58,11 @@ export function Legend({ store }: { store: Store }) {
       onClick={() => query && store.goTo(query)}
     >
       <i
+        class={query === "is:fallback" ? "cornered" : undefined}
         style={{
           flex: "none",
           borderColor: color,
-          background: filled ? blend(color, theme.surface, 0.25) : "none",
+          backgroundColor: filled ? blend(color, theme.surface, 0.25) : "transparent",
         }}
       />
       {cut(label, whole ? 3 * LONGEST_LABEL : LONGEST_LABEL)} <b>{count(n)}</b>

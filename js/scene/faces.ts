@@ -31,6 +31,8 @@ export interface Badge {
   width: number;
   /** The node that a click on it goes to. */
   node?: number;
+  /** Whether it counts only ops that were rewritten one by one, in a graph where others were fused. */
+  routine?: boolean;
 }
 
 export interface Row {
@@ -61,6 +63,7 @@ const STATUS_TEXT = { fallback: "fallback", partial: "partly delegated", unknown
 export class Faces {
   private readonly known = new Map<Child, Face>();
   private readonly labels = new Map<Value[], string>();
+  private hasFusion?: boolean;
 
   constructor(
     private readonly flow: Flow,
@@ -143,6 +146,27 @@ export class Faces {
     return badge(link.evidence === "structure" && link.kind !== "added" ? `≈ ${text}` : text, link.kind);
   }
 
+  /** Counts the changes in a closed group. One fusion says what it made. */
+  private changesBadge(links: Link[]): Badge {
+    const changes = this.changes as Changes;
+    const [{ kind, after }] = links;
+    const isFusion = (link: Link) =>
+      link.kind === "replaced" && link.after.length === 1 && changes.replaced(link).length > 1;
+    if (links.length === 1 && isFusion(links[0]))
+      return badge(
+        `${changes.replaced(links[0]).length} ops → ${this.flow.graph.look(after[0]).label}`,
+        kind,
+      );
+    this.hasFusion ??= changes.shown.some(({ link }) => isFusion(link));
+    const isRoutine = (link: Link) => /replaced|removed/.test(link.kind) && changes.replaced(link).length < 2;
+    const one = links.every((link) => link.kind === kind);
+    const text =
+      one && kind === "replaced"
+        ? count(links.length, "rewrite")
+        : `${count(links.length)} ${one ? kind : "changes"}`;
+    return { ...badge(text, one ? kind : "replaced"), routine: this.hasFusion && links.every(isRoutine) };
+  }
+
   private ghost(node: number): string {
     const { changes } = this;
     const links = changes?.byHost.get(node);
@@ -204,23 +228,19 @@ export class Faces {
     const { graph, nodes } = this.flow;
     let fallbacks = 0;
     const problems: number[] = [];
-    const kinds: Link["kind"][] = [];
+    const links: Link[] = [];
     const marked = graph.tables.marks.length > 1;
     for (let i = 0; (marked || this.changes) && i < group.ops.length; i++) {
       const node = nodes[group.ops[i]];
       const mark = graph.mark(node);
       if (mark.status === "fallback" || mark.status === "partial") fallbacks++;
       if (mark.notes && problemsOf(mark).length) problems.push(node);
-      for (const link of this.changes?.byHost.get(node) ?? []) kinds.push(link.kind);
+      for (const link of this.changes?.byHost.get(node) ?? []) links.push(link);
     }
-    const one = kinds.every((kind) => kind === kinds[0]);
-    const text =
-      one && kinds[0] === "replaced"
-        ? count(kinds.length, "rewrite")
-        : `${count(kinds.length)} ${one ? kinds[0] : "changes"}`;
     const { origin } = group;
-    let changed = kinds.length ? badge(text, one ? kinds[0] : "replaced") : undefined;
-    if (origin?.link && one) changed = this.changeBadge(origin.link);
+    let changed = links.length ? this.changesBadge(links) : undefined;
+    if (origin?.link && links.every(({ kind }) => kind === links[0].kind))
+      changed = { ...this.changeBadge(origin.link), routine: changed?.routine };
     const failed = problems.find((node) => graph.mark(node).notes?.some(isError));
     const what =
       failed === undefined ? count(problems.length, "problem") : problemsOf(graph.mark(failed))[0].title;
