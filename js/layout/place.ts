@@ -2,12 +2,23 @@
  * Horizontal coordinates, after Brandes and Köpf: align vertices into vertical blocks in four
  * directions, pack the blocks, and take the middle of the four results. Links on the main path
  * are aligned before any others, so it stays straight and a residual edge goes round it.
+ *
+ * That leaves wide gaps round a large box, such as an open group. So a second step keeps only the
+ * alignments that matter, narrows the whole, and draws each block towards those it is linked to.
  */
 
-import { type Layers, type Lists, listBy, MAIN, OTHER } from "./layers";
+import { type Layers, type Lists, listBy, MAIN, OTHER, PASSING } from "./layers";
 
 const BOX_GAP = 24;
 const LINE_GAP = 12;
+/** A layout is not squeezed to less than this width, which fits any screen. */
+const NARROW = 560;
+/** A little spare width saves many bends. */
+const SLACK = 80;
+/** Larger layouts are read a part at a time, and skip the second step. */
+const MOST_TIGHTENED = 1500;
+const LARGE = 400;
+const ROUNDS = 8;
 
 export function place(layers: Layers): Float64Array {
   const { problem, boxes, row } = layers;
@@ -24,7 +35,7 @@ export function place(layers: Layers): Float64Array {
   const extents: [number, number][] = [];
   for (let i = 0; i < 4; i++) {
     const sign = i % 2 ? -1 : 1;
-    const x = pack(layers, new Alignment(layers, i < 2, sign), sign, left, right);
+    const x = new Packing(layers, new Alignment(layers, i < 2, sign), sign, left, right).closed();
     let low = Number.POSITIVE_INFINITY;
     let high = Number.NEGATIVE_INFINITY;
     for (let v = 0; v < count; v++) {
@@ -44,7 +55,68 @@ export function place(layers: Layers): Float64Array {
     const d = results[3][v] + s3;
     x[v] = (a + b + c + d - Math.min(a, b, c, d) - Math.max(a, b, c, d)) / 2;
   }
-  return x;
+  const branches = layers.rows.items.length > layers.rowCount;
+  return branches && count <= MOST_TIGHTENED ? tighten(layers, x, left, right) : x;
+}
+
+function tighten(layers: Layers, wanted: Float64Array, left: Float64Array, right: Float64Array) {
+  const blocks = new Alignment(layers, true, 1, firmPriorities(layers));
+  const { root, shift } = blocks;
+  const packing = new Packing(layers, blocks, 1, left, right);
+  const { order, near, far, gap } = packing;
+  const [low, high] = [new Float64Array(root.length), new Float64Array(root.length)];
+  let [start, end] = [Number.POSITIVE_INFINITY, Number.NEGATIVE_INFINITY];
+  root.forEach((block, v) => {
+    low[block] = Math.max(low[block], left[v] - shift[v]);
+    high[block] = Math.max(high[block], right[v] + shift[v]);
+    [start, end] = [Math.min(start, wanted[v] - left[v]), Math.max(end, wanted[v] + right[v])];
+  });
+  const least = packing.pushed(low.slice()).reduce((most, x, v) => Math.max(most, x + high[v]), 0);
+  const width = Math.max(least, Math.min(end - start, Math.max(least + SLACK, NARROW)));
+  const at = packing.pushed(low.map((x, v) => Math.max(x, ((wanted[v] - start) * width) / (end - start))));
+  const [before, after] = [listBy(root.length, far), packing.after];
+  const mostOf = (block: number) => {
+    let most = width - high[block];
+    for (const k of listed(after, block)) most = Math.min(most, at[far[k]] - gap[k]);
+    return most;
+  };
+  for (const block of [...order].reverse()) at[block] = Math.min(at[block], mostOf(block));
+
+  // Each block goes to where a middle one of its links is straight, as far as its neighbours allow.
+  const pulls: [other: number, offset: number][][] = Array.from(root, () => []);
+  layers.top.forEach((u, link) => {
+    const v = layers.bottom[link];
+    const offset = shift[u] + layers.leave[link] - layers.enter[link] - shift[v];
+    if (root[u] === root[v]) return;
+    pulls[root[v]].push([root[u], offset]);
+    pulls[root[u]].push([root[v], -offset]);
+  });
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const block of order.reverse()) {
+      const places = pulls[block].map(([other, offset]) => at[other] + offset).sort((a, b) => a - b);
+      const [a = at[block], b = a] = [places[(places.length - 1) >> 1], places[places.length >> 1]];
+      let x = Math.max(low[block], at[block] - a < b - at[block] ? a : b);
+      for (const k of listed(before, block)) x = Math.max(x, at[near[k]] + gap[k]);
+      at[block] = Math.min(x, mostOf(block));
+    }
+  }
+  return wanted.map((_, v) => at[root[v]] + shift[v]);
+}
+
+/** Chains and passing lines stay straight but for rows with a large box. The main path bends only between two such rows. */
+function firmPriorities({ problem, row, top, bottom, up, down, priority }: Layers): number[] {
+  const crowded = new Set(row.filter((_, v) => problem.width[v] > LARGE));
+  return priority.map((given, link) => {
+    const [u, v] = [top[link], bottom[link]];
+    const large = +crowded.has(row[u]) + +crowded.has(row[v]);
+    if (given === MAIN) return large < 2 ? MAIN : 0;
+    if (large) return 0;
+    return given === PASSING || listed(down, u).length + listed(up, v).length === 2 ? given : 0;
+  });
+}
+
+function listed({ first, items }: Lists, key: number): Int32Array {
+  return items.subarray(first[key], first[key + 1]);
 }
 
 /** Puts each vertex's links in the left-to-right order of their other ends. */
@@ -82,6 +154,8 @@ class Alignment implements Blocks {
     private readonly layers: Layers,
     private readonly downward: boolean,
     private readonly sign: number,
+    /** Of each link. One of 0 aligns nothing. */
+    private readonly priority = layers.priority,
   ) {
     const count = layers.position.length;
     this.links = downward ? layers.up : layers.down;
@@ -115,8 +189,8 @@ class Alignment implements Blocks {
 
   /** Aligns a vertex by one of its median links, if that ends past `last`. */
   private choose(v: number, level: number, last: number): boolean {
-    const { sign, candidates, root, shift } = this;
-    const { position, priority, leave, enter } = this.layers;
+    const { sign, candidates, root, shift, priority } = this;
+    const { position, leave, enter } = this.layers;
     const { first, items } = this.links;
     let count = 0;
     for (let k = first[v]; k < first[v + 1]; k++)
@@ -135,46 +209,68 @@ class Alignment implements Blocks {
   }
 }
 
-/** Pushes blocks towards one side, then lets those with slack close up on their neighbours. */
-function pack(
-  { rows, row }: Layers,
-  { root, shift }: Blocks,
-  sign: number,
-  left: Float64Array,
-  right: Float64Array,
-): Float64Array {
-  const near: number[] = [];
-  const far: number[] = [];
-  const gap: number[] = [];
-  const waiting = new Int32Array(root.length);
-  for (let i = 0; i + 1 < rows.items.length; i++) {
-    const a = rows.items[i];
-    const b = rows.items[i + 1];
-    if (row[a] !== row[b]) continue;
-    near.push(root[sign > 0 ? a : b]);
-    far.push(root[sign > 0 ? b : a]);
-    gap.push(shift[a] + right[a] + left[b] - shift[b]);
-    waiting[root[sign > 0 ? b : a]]++;
-  }
-  const { first, items } = listBy(root.length, near);
-  const at = new Float64Array(root.length);
-  const queue: number[] = [];
-  for (let v = 0; v < root.length; v++) if (root[v] === v && !waiting[v]) queue.push(v);
-  for (let q = 0; q < queue.length; q++) {
-    for (let k = first[queue[q]]; k < first[queue[q] + 1]; k++) {
-      const next = far[items[k]];
-      at[next] = Math.max(at[next], at[queue[q]] + gap[items[k]]);
-      if (--waiting[next] === 0) queue.push(next);
+/** The least distances between blocks that are side by side in some row. */
+class Packing {
+  readonly near: number[] = [];
+  readonly far: number[] = [];
+  readonly gap: number[] = [];
+  /** Those distances, by their near block. */
+  readonly after: Lists;
+  /** Each block comes after all that are on its near side. */
+  readonly order: number[] = [];
+
+  constructor(
+    { rows, row }: Layers,
+    private readonly blocks: Blocks,
+    private readonly sign: number,
+    left: Float64Array,
+    right: Float64Array,
+  ) {
+    const { root, shift } = blocks;
+    const { near, far, gap, order } = this;
+    const waiting = new Int32Array(root.length);
+    for (let i = 0; i + 1 < rows.items.length; i++) {
+      const a = rows.items[i];
+      const b = rows.items[i + 1];
+      if (row[a] !== row[b]) continue;
+      near.push(root[sign > 0 ? a : b]);
+      far.push(root[sign > 0 ? b : a]);
+      gap.push(shift[a] + right[a] + left[b] - shift[b]);
+      waiting[root[sign > 0 ? b : a]]++;
+    }
+    this.after = listBy(root.length, near);
+    const { first, items } = this.after;
+    for (let v = 0; v < root.length; v++) if (root[v] === v && !waiting[v]) order.push(v);
+    for (const block of order) {
+      for (let k = first[block]; k < first[block + 1]; k++)
+        if (--waiting[far[items[k]]] === 0) order.push(far[items[k]]);
     }
   }
-  for (let q = queue.length - 1; q >= 0; q--) {
-    let limit = Number.POSITIVE_INFINITY;
-    for (let k = first[queue[q]]; k < first[queue[q] + 1]; k++) {
-      limit = Math.min(limit, at[far[items[k]]] - gap[items[k]]);
+
+  /** Moves blocks from `at` towards the far side, until none overlaps another. */
+  pushed(at: Float64Array): Float64Array {
+    const { far, gap } = this;
+    const { first, items } = this.after;
+    for (const block of this.order) {
+      for (let k = first[block]; k < first[block + 1]; k++)
+        at[far[items[k]]] = Math.max(at[far[items[k]]], at[block] + gap[items[k]]);
     }
-    if (limit < Number.POSITIVE_INFINITY) at[queue[q]] = limit;
+    return at;
   }
-  const x = new Float64Array(root.length);
-  for (let v = 0; v < x.length; v++) x[v] = sign * at[root[v]] + shift[v];
-  return x;
+
+  /** Each vertex's place, with the blocks at the near side, and those with slack closed up on their neighbours. */
+  closed(): Float64Array {
+    const { far, gap, order, sign } = this;
+    const { root, shift } = this.blocks;
+    const { first, items } = this.after;
+    const at = this.pushed(new Float64Array(root.length));
+    for (let q = order.length - 1; q >= 0; q--) {
+      let limit = Number.POSITIVE_INFINITY;
+      for (let k = first[order[q]]; k < first[order[q] + 1]; k++) {
+        limit = Math.min(limit, at[far[items[k]]] - gap[items[k]]);
+      }
+      if (limit < Number.POSITIVE_INFINITY) at[order[q]] = limit;
+    }
+    return shift.map((by, v) => sign * at[root[v]] + by);
+  }
 }
