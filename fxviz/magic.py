@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import linecache
 import shlex
 import sys
 from contextlib import nullcontext
@@ -10,15 +11,15 @@ from typing import Any
 
 from .api import record
 from .model.errors import FxvizError
+from .model.masking import cell_name, running_shell
 from .model.privacy import printable
 
 _USAGE = "Write %%fxviz [--check] [-o FILE] [NAME], where NAME is a variable to hold the Document."
 
 
 def register_magic() -> None:
-    """Add the magic to a running IPython. Importing IPython to ask would slow every script down."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    if shell is not None:
+    """Add the magic to a running IPython."""
+    if (shell := running_shell()) is not None:
         shell.register_magic_function(_record_cell, "cell", "fxviz")
 
 
@@ -43,13 +44,12 @@ def _record_cell(line: str, cell: str) -> Any:
     NAME     Keep the Document in this variable.
     """
     __tracebackhide__ = True
-    from IPython.core.getipython import get_ipython
     from IPython.display import display
 
     from .builds import BuildListener, Check, summary_of, with_checks
     from .views.files import writable
 
-    shell: Any = get_ipython()
+    shell = running_shell()
     words = _words(line)
     output, name = _options([word for word in words if word != "--check"], line)
     path = None if output is None else writable(output)
@@ -108,11 +108,25 @@ def _compiled(shell: Any, cell: str) -> tuple[Any, Any]:
     `shell.run_cell` would swallow an error, and Run All would go on past the failed cell.
     """
     __tracebackhide__ = True
-    # With a line in the magic's place, lines have the numbers that the notebook shows.
-    source = "\n" + shell.transform_cell(cell)
+    run = shell.displayhook.exec_result
+    # IPython drops blank lines before and after the magic's, which the notebook shows and counts.
+    skipped = _leading_blank_lines(run.info.raw_cell if run else "") + _leading_blank_lines(cell)
+    source = "\n" * (skipped + 1) + shell.transform_cell(cell)
+    filename = cell_name((run and run.execution_count) or shell.execution_count)
     # Tracebacks and each node's source lines are read from this cache.
-    filename = shell.compile.cache(source, shell.execution_count, raw_code=source)
-    tree = shell.transform_ast(shell.compile.ast_parse(source, filename))
-    has_value = tree.body and isinstance(tree.body[-1], ast.Expr)
+    linecache.cache[filename] = len(source), None, source.splitlines(keepends=True), filename
+    tree = shell.compile.ast_parse(source, filename)
+    is_quiet = bool(tree.body) and _ends_in_semicolon(tree.body[-1], source)
+    tree = shell.transform_ast(tree)
+    has_value = tree.body and isinstance(tree.body[-1], ast.Expr) and not is_quiet
     last = ast.Expression(tree.body.pop().value) if has_value else ast.parse("None", mode="eval")
     return shell.compile(tree, filename, "exec"), shell.compile(last, filename, "eval")
+
+
+def _leading_blank_lines(text: str) -> int:
+    return text.removesuffix(text.lstrip()).count("\n")
+
+
+def _ends_in_semicolon(statement: Any, source: str) -> bool:
+    line = source.encode().splitlines()[statement.end_lineno - 1]
+    return line[statement.end_col_offset :].lstrip().startswith(b";")

@@ -21,6 +21,9 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 # Two workers fill both cores, so the processes that they start get one thread too.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# `make hosts` names this folder, whose tests need environments of their own.
+collect_ignore = ["hosts"]
+
 _SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte"}
 _SLOW_FIXTURES = {"browser", "lower"}
 _HAS_EXECUTORCH = importlib.util.find_spec("executorch") is not None
@@ -34,11 +37,9 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if "browser" in item.fixturenames:
             item.add_marker(pytest.mark.browser)
-        # A file's tests share fixtures, and so a process. The notebooks share nothing.
-        if (file := item.path.stem) != "test_notebooks":
-            item.add_marker(
-                pytest.mark.xdist_group("lowered" if file in _SHARE_LOWERINGS else file)
-            )
+        # A file's tests share fixtures, and so a process. Some files share theirs with others.
+        group = "lowered" if item.path.stem in _SHARE_LOWERINGS else item.path.stem
+        item.add_marker(pytest.mark.xdist_group("lab" if "lab" in item.fixturenames else group))
 
 
 @pytest.hookimpl(wrapper=True)

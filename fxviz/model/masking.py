@@ -1,4 +1,7 @@
-"""Masks what no saved file may hold, even with its source: the home folder and tensors' values."""
+"""Masks what no saved file may hold, even with its source: the home folder and tensors' values.
+
+The temporary file that a kernel makes up for a cell is replaced too, by a name such as `Cell 3`.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import re
 import sys
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 _NUMBER = r"(?:[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?j?|nan|inf)|True|False)"
 # A printed tensor may be broken over lines, which JSON escapes, or be cut short.
@@ -26,11 +30,12 @@ _IN_ERROR = re.compile(
     # An index that an op read from a tensor.
     r"|(?:(?<=index )|(?<=Target ))-?\d+(?= is out of bounds)"
 )
+_CELL_FILE = re.compile(r"\b\d+\.py\b")
 
 
 def masked(text: bytes) -> bytes:
     """Write the home folder as `~` and printed tensors as `tensor(…)`, in JSON, DOT or prose."""
-    result = _TENSOR.sub("(…", text.decode())
+    result = _TENSOR.sub("(…", with_cell_names(text.decode()))
     routes = (os.environ.get("PWD", ""), *sys.path)
     for word, pattern in _homes(os.path.expanduser("~"), tuple(map(str, routes))):
         if word.search(result):
@@ -38,6 +43,29 @@ def masked(text: bytes) -> bytes:
             parts = result.split('"')
             result = '"'.join([pattern.sub("~", p) if word.search(p) else p for p in parts])
     return result.encode()
+
+
+def running_shell() -> Any:
+    """Return IPython's shell, or None. Importing IPython to ask would slow every script down."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
+def cell_name(execution_count: int) -> str:
+    return f"Cell {execution_count}"
+
+
+def with_cell_names(text: str) -> str:
+    """Write `Cell 3` for the file of a cell that this kernel ran, with or without its folder."""
+    shell = running_shell()
+    if shell is None or ".py" not in text:
+        return text
+    mentioned = set(_CELL_FILE.findall(text))
+    for path, count in list(getattr(shell.compile, "_filename_map", {}).items()):
+        if (name := os.path.basename(path)) in mentioned:
+            # JSON doubles a backslash.
+            spellings = (re.escape(each) for each in (path, path.replace("\\", "\\\\")))
+            text = re.sub("|".join([*spellings, rf"\b{re.escape(name)}"]), cell_name(count), text)
+    return text
 
 
 def without_values(message: str) -> str:

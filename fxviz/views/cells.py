@@ -12,6 +12,8 @@ from __future__ import annotations
 
 import os
 import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from IPython.core.getipython import get_ipython
@@ -42,7 +44,7 @@ def _request() -> dict[str, Any]:
     return shell.get_parent() if hasattr(shell, "get_parent") else {}
 
 
-def _current_run() -> tuple[str | None, str | None]:
+def current_run() -> tuple[str | None, str | None]:
     """Return the id of the running cell, which not every host sends, and the id of this run."""
     request = _request()
     return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
@@ -53,6 +55,26 @@ def is_unattended() -> bool:
     # Voilà runs a notebook in the same way, but its page joins the kernel afterwards.
     served = os.environ.get("SERVER_SOFTWARE", "").startswith("voila")
     return _request().get("content", {}).get("allow_stdin") is False and not served
+
+
+@dataclass
+class AddedCallback:
+    """A callback, with the cell and the run of it that added the callback."""
+
+    function: Callable[[Any], object]
+    added_in: tuple[str | None, str | None] = field(default_factory=current_run)
+
+    def replaces(self, earlier: AddedCallback) -> bool:
+        """Return whether this is the same callback, added by a later run of the same cell."""
+        (cell, run), (earlier_cell, earlier_run) = self.added_in, earlier.added_in
+        if cell != earlier_cell or run == earlier_run or self._name != earlier._name:
+            return False
+        # Where the host names no cell, only a function that the user defined again is a sign.
+        return cell is not None or (self._name.isidentifier() and not is_unattended())
+
+    @property
+    def _name(self) -> str:
+        return getattr(self.function, "__qualname__", repr(type(self.function)))
 
 
 class Lease:
@@ -76,7 +98,7 @@ class Lease:
 
     def renew(self, keep: bool = False) -> None:
         """Record that the running cell uses the viewer. With `keep`, also keep it alive."""
-        cell, run = _current_run()
+        cell, run = current_run()
         self._runs[cell] = run
         if keep:
             self._kept = self._viewer()
@@ -130,4 +152,4 @@ def _is_in_a_box(viewer: LeasedViewer) -> bool:
 
 def _after_cell(_: object) -> None:
     for lease in _leases[:]:
-        lease._after(*_current_run())
+        lease._after(*current_run())

@@ -15,6 +15,9 @@ _Bytes = Annotated[bytes, Meta(extra_json_schema={"tsType": "DataView"})]
 _Options = Annotated[
     dict[str, Any], Meta(extra_json_schema={"tsType": 'import("../state/view").Options'})
 ]
+_Output = Annotated[
+    dict[str, Any], Meta(extra_json_schema={"tsType": 'import("@jupyterlab/nbformat").IOutput'})
+]
 
 
 class Traits(Struct):
@@ -34,6 +37,8 @@ class Traits(Struct):
     _note: str
     # What callbacks printed, for hosts that show the widget without its Output.
     _log: str
+    # The `model_id` of the Output widget that callbacks print to, if there is one.
+    _output_id: str
 
 
 class SendArchive(Struct, tag="archive"):
@@ -66,13 +71,18 @@ class CellOutput(Struct):
     # The bytes of a `.fxviz` file, in base64.
     archive: str
     note: str = ""
+    # What callbacks printed while the viewer was inside another widget.
+    log: str = ""
 
 
-class CallbackOutput(Struct):
-    """The place under a viewer where its callbacks print: its id, and that of an Output widget."""
+class WidgetOutput(Struct, omit_defaults=True):
+    """What a notebook stores for the Output widget under a viewer, or for a widget round one."""
 
+    # The viewer's id, and the other widget's.
     id: str
     output: str
+    # The outputs to show when the widget has no kernel. Only the page writes them.
+    stored: list[_Output] = []
 
 
 Request = SendArchive | SendGraph | SendEverything
@@ -86,7 +96,7 @@ class Protocol(Struct):
     reply: Reply
     traits: Traits
     cell: CellOutput
-    callbacks: CallbackOutput
+    widget: WidgetOutput
 
 
 def json_schema() -> dict[str, Any]:

@@ -19,7 +19,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.masking import masked
 from .files import bundle, draw
-from .messages import CallbackOutput, CellOutput
+from .messages import CellOutput, WidgetOutput
 from .options import ViewOptions
 
 Paths = set[tuple[str, ...]]
@@ -89,8 +89,8 @@ def viewer_output(
 
 
 def callback_output(id: str, output_id: str) -> dict[str, Any]:
-    """Build the output that callbacks print to. It shows nothing once its kernel has gone."""
-    record = msgspec.to_builtins(CallbackOutput(id, output_id))
+    """Build the output that callbacks print to. The page adds to it what they printed."""
+    record = msgspec.to_builtins(WidgetOutput(id, output_id))
     return {_CALLBACKS_MIME: record, _WIDGET_MIME: _widget_view(output_id), "text/plain": ""}
 
 

@@ -24,7 +24,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
 from . import messages
-from .cells import Lease, is_unattended
+from .cells import AddedCallback, Lease, is_unattended
 from .files import bundle, save
 from .options import ViewOptions, opening_graph
 from .output import callback_output, left_out, paths_that_fit, viewer_output
@@ -72,13 +72,14 @@ class Viewer(anywidget.AnyWidget):
     _fragment = traitlets.Unicode().tag(sync=True)
     _note = traitlets.Unicode().tag(sync=True)
     _log = traitlets.Unicode().tag(sync=True)
+    _output_id = traitlets.Unicode().tag(sync=True)
 
     _lease: Lease | None = None
 
     def __init__(self, document: Contents, options: ViewOptions) -> None:
         self._document = document
         self._view = options.resolved(document)
-        self._callbacks: list[Callable[[Node | None], object]] = []
+        self._callbacks: list[AddedCallback] = []
         self._output: ipywidgets.Output | None = None
         self._from_browser = False
         self._announced: Node | None = None
@@ -120,11 +121,12 @@ class Viewer(anywidget.AnyWidget):
     def on_select(self, callback: Any = None, *, only: bool = False, remove: bool = False) -> Any:
         """Add a function to call when the selection changes, or remove one.
 
-        What it prints, displays or raises appears under the viewer.
+        What it prints, displays or raises appears under the viewer. Running a cell again replaces
+        the callback of the same name that the cell added before.
 
         Args:
             callback: It is given the Node last selected, or None.
-            only: Remove every other callback, so that running a cell again adds none.
+            only: Remove every other callback.
             remove: Remove this callback. If it was never added, nothing happens.
 
         Returns:
@@ -150,9 +152,11 @@ class Viewer(anywidget.AnyWidget):
         if not callable(callback):
             raise FxvizError(f"on_select() needs a function, not a {type(callback).__name__}.")
         if remove:
-            self._callbacks = [other for other in self._callbacks if other != callback]
+            self._callbacks = [other for other in self._callbacks if other.function != callback]
         else:
-            self._callbacks = [callback] if only else [*self._callbacks, callback]
+            added = AddedCallback(callback)
+            kept = (other for other in self._callbacks if not (only or added.replaces(other)))
+            self._callbacks = [*kept, added]
         return callback
 
     def save(self, path: str | os.PathLike[str], *, source: bool = True) -> None:
@@ -174,7 +178,7 @@ class Viewer(anywidget.AnyWidget):
         save(self._document, path, self._current_view(), source)
 
     def close(self) -> None:
-        """Take the viewer off the page, and stop following its Document.
+        """Take the viewer off the page and out of the notebook, and stop following its Document.
 
         Displaying it again opens it again.
 
@@ -184,6 +188,10 @@ class Viewer(anywidget.AnyWidget):
             ```
         """
         self.send(msgspec.to_builtins(messages.Closed()))
+        if self._lease is not None and self._published is not None:
+            for display_id in filter(None, (self._id, self._output_id)):
+                where = {"display_id": display_id}
+                publish_display_data({"text/plain": ""}, transient=where, update=True)
         self._disconnect()
 
     def open(self) -> None:
@@ -224,6 +232,7 @@ class Viewer(anywidget.AnyWidget):
         self._common = set(self._latest.chunks)
         # The archive that the cells' outputs hold, once there are outputs that can be rewritten.
         self._published: Archive | None = None
+        self._view_is_published = True
         self._id = self._model_id = uuid.uuid4().hex
         # Under a Jupyter server our own renderer reads the cell's output. Any other view asks.
         served = "JPY_SESSION_NAME" in os.environ and not self._unattended
@@ -252,6 +261,7 @@ class Viewer(anywidget.AnyWidget):
             self.__dict__.pop(method, None)
         self._lease.end()
         self._lease = self._output = None
+        self._output_id = ""
 
     def _current_view(self) -> ViewOptions:
         state = {"stage": self.graph, "selected": self.selected, "fragment": self._fragment}
@@ -280,7 +290,9 @@ class Viewer(anywidget.AnyWidget):
         # Without an Output, what a callback prints in answer to a click reaches no cell.
         if not self._unattended:
             self._output = self._output or ipywidgets.Output()
-            publish_display_data(callback_output(self._id, self._output.model_id))
+            self._output_id = self._output.model_id
+            where = {"display_id": self._output_id}
+            publish_display_data(callback_output(self._id, self._output_id), transient=where)
 
     def _display(self, keep: bool = False) -> None:
         """Show it in an output that can be rewritten. With `keep`, that output keeps it alive."""
@@ -291,13 +303,20 @@ class Viewer(anywidget.AnyWidget):
         self._refresh_outputs()
 
     def _publish(self, update: bool) -> None:
-        self._published = self._latest
+        self._published, self._view_is_published = self._latest, True
         where = {"display_id": self._id}
         publish_display_data(self._as_output(), self._metadata(), transient=where, update=update)
 
     def _refresh_outputs(self) -> None:
-        if self._published is not None and self._published is not self._latest:
+        is_current = self._published is self._latest and self._view_is_published
+        if self._published is not None and not is_current:
             self._publish(update=True)
+
+    @traitlets.observe("graph", "selected", "_fragment")
+    def _view_changed(self, _: Any) -> None:
+        # Our extension stores what the user does by hand. A page without it has had `_archive`.
+        if not self._from_browser or self._archive:
+            self._view_is_published = False
 
     def _add_compiles(self) -> None:
         if self._paths is not None:
@@ -363,7 +382,7 @@ class Viewer(anywidget.AnyWidget):
     def _call_back(self, node: Node | None) -> None:
         for callback in self._callbacks[:]:
             try:
-                callback(node)
+                callback.function(node)
             except Exception as error:
                 theirs = error.__traceback__ and error.__traceback__.tb_next
                 traceback.print_exception(type(error), error, theirs)

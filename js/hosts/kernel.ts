@@ -10,8 +10,28 @@ type Listener = (reply: Protocol["reply"], buffers: DataView[]) => void;
 
 /** What we use of `WidgetModel` in `@jupyter-widgets/base`, which anywidget's model stands in for. */
 export interface JupyterModel {
+  get(name: "layout"): JupyterModel;
+  get(name: "outputs"): unknown[];
+  on(event: string, listener: () => void): void;
+  off(event: string, listener: () => void): void;
   _handle_comm_msg(message: unknown): Promise<void>;
-  comm?: { on_msg(handler: (message: unknown) => void): void; send(data: unknown): void };
+  _handle_comm_closed(): void;
+  comm?: {
+    on_msg(handler: (message: unknown) => void): void;
+    send(data: unknown): void;
+    jsServicesComm?: { isDisposed: boolean };
+  };
+  widget_manager: {
+    get_model(id: string): Promise<JupyterModel> | undefined;
+    create_view(model: JupyterModel): Promise<JupyterView>;
+  };
+}
+
+/** ipywidgets 7 has only `pWidget`. */
+export interface JupyterView {
+  luminoWidget?: Widget;
+  pWidget: Widget;
+  remove(): void;
 }
 
 export interface Model {
@@ -21,15 +41,17 @@ export interface Model {
   send(request: Protocol["request"]): void;
   on(event: string, listener: Listener): void;
   off(event: string, listener: Listener): void;
-  widget_manager?: {
-    get_model(id: string): Promise<JupyterModel>;
-    create_view(model: JupyterModel): Promise<{ luminoWidget: Widget; remove(): void }>;
-  };
+  widget_manager?: JupyterModel["widget_manager"];
 }
 
 /** Each widget's module is a copy of its own, so they and the extension meet on the page itself. */
+export const shared = globalThis as {
+  fxvizModels?: Map<string, Model>;
+  /** Has the extension draw a widget, and returns the function that takes it out again. */
+  fxvizDraw?: (model: Model, element: HTMLElement) => () => void;
+};
+
 export function registry(): Map<string, Model> {
-  const shared = globalThis as { fxvizModels?: Map<string, Model> };
   shared.fxvizModels ??= new Map();
   return shared.fxvizModels;
 }
@@ -52,6 +74,13 @@ export function whileLive(id: string, join: (model: Model) => () => void): () =>
     removeEventListener(REGISTERED, check);
     part?.();
   };
+}
+
+/** Calls `closed` when the user closes the viewer from Python. Returns the function that stops listening. */
+export function onClosed(model: Model, closed: () => void): () => void {
+  const hear: Listener = (reply) => reply.type === "closed" && closed();
+  model.on("msg:custom", hear);
+  return () => model.off("msg:custom", hear);
 }
 
 const HEIGHT = 680;

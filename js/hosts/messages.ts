@@ -14,7 +14,7 @@ export interface Protocol {
   reply: Everything | Closed;
   traits: Traits;
   cell: CellOutput;
-  callbacks: CallbackOutput;
+  widget: WidgetOutput;
 }
 /**
  * The page asks for `_archive`, since it cannot read the cell's output.
@@ -60,6 +60,7 @@ export interface Traits {
   _options: import("../state/view").Options;
   _note: string;
   _log: string;
+  _output_id: string;
 }
 /**
  * What a notebook stores for a viewer. Stored notebooks must open, so only add to it.
@@ -69,11 +70,13 @@ export interface CellOutput {
   options: import("../state/view").Options;
   archive: string;
   note?: string;
+  log?: string;
 }
 /**
- * The place under a viewer where its callbacks print: its id, and that of an Output widget.
+ * What a notebook stores for the Output widget under a viewer, or for a widget round one.
  */
-export interface CallbackOutput {
+export interface WidgetOutput {
   id: string;
   output: string;
+  stored?: import("@jupyterlab/nbformat").IOutput[];
 }

@@ -21,7 +21,14 @@ function isDark(system: MediaQueryList): boolean {
 
 /** Returns the function that takes the viewer out again, and frees all that it holds. */
 export function mount(host: HTMLElement, store: Store, standalone: boolean, bundle: unknown): () => void {
-  const shell: Shell = { standalone, bundle, surfaces: new Set() };
+  const shell: Shell = {
+    // A notebook's viewer can move to a tab, where there is no page to scroll.
+    get standalone() {
+      return standalone || "fxvizTab" in host.dataset;
+    },
+    bundle,
+    surfaces: new Set(),
+  };
   // JupyterLab looks for this mark at each key, and may do so before the key reaches the host.
   const shield = (event: KeyboardEvent) => {
     if (event.target === host) host.toggleAttribute("data-lm-suppress-shortcuts", !isForHost(event));

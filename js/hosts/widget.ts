@@ -3,7 +3,17 @@
 import { readArchive } from "../schema/archive";
 import { Store } from "../state/store";
 import { fromOptions } from "../state/view";
-import { cell, connect, latestArchive, type Model, optionsOf, REGISTERED, registry, tell } from "./kernel";
+import {
+  cell,
+  connect,
+  latestArchive,
+  type Model,
+  optionsOf,
+  REGISTERED,
+  registry,
+  shared,
+  tell,
+} from "./kernel";
 import { listenEvenIfLate } from "./late";
 import { fail, mount } from "./mount";
 
@@ -26,6 +36,8 @@ export function widget(bundle: unknown) {
     const start = () => {
       model.off("change:_archive", start);
       try {
+        // The extension can store the viewer in the notebook, and gives it JupyterLab's commands.
+        if (shared.fxvizDraw) return void endings.push(shared.fxvizDraw(model, el));
         const first = readArchive(model.get("_archive"));
         const archive = latestArchive(model, first);
         const store = new Store(archive, fromOptions(optionsOf(model), archive.manifest));

@@ -4,6 +4,7 @@ import { baseName, quantity } from "../schema/format";
 import type { CompileSummary, Event } from "../schema/wire";
 import type { Store } from "../state/store";
 import { Callout, Link, Row, Section, Some, useLoaded } from "./inspector/parts";
+import { frameAt, Place } from "./inspector/SourceTab";
 
 export type Compile = CompileSummary & { path: string[] };
 
@@ -37,8 +38,8 @@ export function Why({ store, compile }: { store: Store; compile: Compile }) {
   return (
     <>
       <h2>{title || id}</h2>
-      <p class="muted subtitle" title={where}>
-        {baseName(where)}
+      <p class="muted subtitle">
+        <Place store={store} frame={frameAt(where)} />
         {!graphs?.length && " · no graph"}
       </p>
       <Some items={events}>
@@ -98,8 +99,8 @@ function Happening({ store, event, open }: { store: Store; event: Event; open: b
     <Callout tone={TONES[kind]} title={kind}>
       <p>{headline}</p>
       {where && (
-        <div class="muted" title={where}>
-          {baseName(where)}
+        <div class="muted">
+          <Place store={store} frame={frameAt(where, code)} />
         </div>
       )}
       {code && <code>{code}</code>}

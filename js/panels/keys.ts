@@ -92,7 +92,7 @@ export const BINDINGS: Binding[] = [
     run: (s, i) => (s.tab.value = TABS[i]),
   },
   { keys: ["f"], help: "Full screen", run: (_, __, root) => toggleFullScreen(root) },
-  { keys: ["Escape"], label: "Esc", help: "Clear the selection", run: dismiss },
+  { keys: ["Escape"], label: "Esc", help: "Clear the selection, or leave the viewer", run: dismiss },
   { keys: ["?"], help: "This help", run: (s) => (s.help.value = !s.help.peek()) },
 ];
 
@@ -127,11 +127,18 @@ export function handleKey(event: KeyboardEvent, store: Store, root: HTMLElement)
   binding.run(store, binding.keys.indexOf(key), root);
 }
 
-function dismiss(store: Store): void {
+function dismiss(store: Store, _: number, root: HTMLElement): void {
   if (store.help.peek()) store.help.value = false;
   else if (store.cone.peek()) store.cone.value = undefined;
   else if (store.inspected.peek()?.nodes.length) store.select([]);
-  else store.find("");
+  else if (store.query.peek()) store.find("");
+  else if (root.matches(".framed")) leave(root.getRootNode() as ShadowRoot);
+}
+
+/** Gives the keys back to the notebook, by way of the cell round the viewer. */
+function leave({ host, activeElement }: ShadowRoot): void {
+  (activeElement as HTMLElement | null)?.blur();
+  host.parentElement?.closest<HTMLElement>("[tabindex]")?.focus({ preventScroll: true });
 }
 
 function stepStage(store: Store, direction: number): void {

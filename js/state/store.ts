@@ -6,6 +6,7 @@ import { copyFolds, type Folds, foldsAt } from "../scene/folds";
 import type { Archive } from "../schema/archive";
 import { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
+import type { Frame } from "../schema/wire";
 import { type Finding, findingsOf } from "./findings";
 import { matchesIn, searchAgain } from "./highlights";
 import type { Intent, Pane } from "./pane";
@@ -51,6 +52,10 @@ export class Store {
   onChange: () => void = () => {};
   /** Called for a graph that the archive lacks. */
   onMissing: (stage: number) => void = () => {};
+  /** Goes to a source line, in a host that has files and cells. */
+  openSource?: (frame: Frame) => void;
+  /** What the host adds to the menu. */
+  hostActions?: () => [label: string, run: () => void][];
   /** Whether the user has done anything. Until then the host hears of no change. */
   touched = false;
   private waiting?: { intent: Intent; timer: number };

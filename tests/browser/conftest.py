@@ -3,7 +3,8 @@ import itertools
 import models
 import pytest
 import torch
-from driving import Viewer
+from driving import Viewer, jupyter
+from lab import SIZE, Lab, write_trace
 
 import fxviz
 
@@ -31,6 +32,15 @@ def open_page(browser, tmp_path):
     for context in contexts:
         context.close()
     assert faults == []
+
+
+@pytest.fixture(scope="session")
+def lab(browser, tmp_path_factory):
+    """One JupyterLab with one notebook, in which each test puts its own cells."""
+    (root := tmp_path_factory.mktemp("lab") / "root").mkdir()
+    write_trace(root / "trace.fxviz")
+    with jupyter(root) as server, browser.new_context(viewport=SIZE) as context:
+        yield Lab(context.new_page(), server, root)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import type { Details } from "../../schema/details";
-import { baseName, className, count, percent, quantity, shortModule, valueText } from "../../schema/format";
+import { className, count, percent, quantity, shortModule, valueText } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
 import type { Value } from "../../schema/wire";
 import type { Shown } from "../../state/pane";
@@ -11,7 +11,7 @@ import { focusOn, toggleCone } from "../actions";
 import { Block } from "./Block";
 import { History, WhatChanged } from "./Lineage";
 import { breakable, Callout, Link, NodeLink, Row, Section, Some, useLoaded } from "./parts";
-import { Lines } from "./SourceTab";
+import { Lines, Place } from "./SourceTab";
 
 /** An array's shape and checksum, which are kept for comparing graphs and tell a person nothing. */
 const CHECKSUM = /^\[[\d, ]*\] crc [\da-f]{8}$/;
@@ -339,15 +339,12 @@ function Measured({ store, shown, node }: NodeProps) {
 function Source({ store, node, details }: NodeProps) {
   const frame = details?.frames(node).at(-1);
   if (!frame || !details) return null;
-  const where = (
-    <Link
-      title={frame[0]}
-      onClick={() => (store.tab.value = "Source")}
-    >{`${baseName(frame[0])}:${frame[1]}`}</Link>
-  );
+  const where = <Place store={store} frame={frame} otherwise={() => (store.tab.value = "Source")} />;
+  const { openSource } = store;
+  const open = openSource && ((line: number, text: string) => openSource([frame[0], line, "", text]));
   return (
     <Section title="Source" aside={where}>
-      <Lines frame={frame} details={details} around={1} />
+      <Lines frame={frame} details={details} around={1} choose={open} />
     </Section>
   );
 }

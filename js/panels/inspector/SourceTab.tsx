@@ -5,8 +5,29 @@ import type { Details } from "../../schema/details";
 import { baseName, count } from "../../schema/format";
 import type { Frame } from "../../schema/wire";
 import { lineQuery } from "../../state/query";
+import type { Store } from "../../state/store";
 import type { NodeProps } from "./NodeTab";
-import { Section, Some } from "./parts";
+import { Link, Section, Some } from "./parts";
+
+/** A file's name and line. It is a link where the host can open the file, or there is something `otherwise`. */
+export function Place({ store, frame, otherwise }: { store: Store; frame: Frame; otherwise?: () => void }) {
+  const [[file, line], { openSource }] = [frame, store];
+  const text = baseName(file) + (line ? `:${line}` : "");
+  const follow = openSource ? () => openSource(frame) : otherwise;
+  return follow ? (
+    <Link title={file} onClick={follow}>
+      {text}
+    </Link>
+  ) : (
+    <span title={file}>{text}</span>
+  );
+}
+
+/** The frame of a place such as "net.py:12". */
+export function frameAt(where: string, code = ""): Frame {
+  const [, file = where, line = 0] = /^(.*):(\d+)$/.exec(where) ?? [];
+  return [file, Number(line), "", code];
+}
 
 interface LinesProps {
   frame: Frame;
@@ -14,7 +35,7 @@ interface LinesProps {
   around: number;
   /** How many ops each line made, and what a click on one does. */
   made?: (line: number) => number;
-  choose?: (line: number) => void;
+  choose?: (line: number, text: string) => void;
 }
 
 export function Lines({ frame: [file, line, , code], details, around, made, choose }: LinesProps) {
@@ -31,9 +52,9 @@ export function Lines({ frame: [file, line, , code], details, around, made, choo
           key={at}
           class="line"
           aria-current={at === line}
-          disabled={!made?.(at)}
+          disabled={made ? !made(at) : !choose}
           title={made?.(at) ? count(made(at), "op") : undefined}
-          onClick={() => choose?.(at)}
+          onClick={() => choose?.(at, text.trim())}
         >
           <span class="number">{at}</span>
           {text.slice(indent)}
@@ -86,11 +107,7 @@ export function SourceTab({ store, shown, details }: Omit<Required<NodeProps>, "
     return (
       <>
         {own.map((frame, i) => (
-          <Section
-            key={i}
-            title={frame[2]}
-            aside={<span title={frame[0]}>{`${baseName(frame[0])}:${frame[1]}`}</span>}
-          >
+          <Section key={i} title={frame[2]} aside={<Place store={store} frame={frame} />}>
             {lines(frame, i ? 2 : 4)}
           </Section>
         ))}
@@ -101,7 +118,7 @@ export function SourceTab({ store, shown, details }: Omit<Required<NodeProps>, "
     <div class="index">
       {node !== undefined && <p class="muted">{graph.name(node)} has no stack trace.</p>}
       {[...new Set(all.map(([file]) => file))].map((file) => (
-        <Section key={file} title="File" aside={<span title={file}>{baseName(file)}</span>}>
+        <Section key={file} title="File" aside={<Place store={store} frame={[file, 0, "", ""]} />}>
           <Some items={all.filter((frame) => frame[0] === file)} first={100}>
             {(frame) => lines(frame, 0)}
           </Some>
