@@ -12,6 +12,9 @@ from .model.graph import Node
 if TYPE_CHECKING:
     import networkx
 
+    from .cost.memory import Memory
+    from .cost.modules import Modules
+
 _ATTRIBUTES = (
     *("name", "op", "target", "role", "args", "outputs", "module", "module_class", "source"),
     *("meta", "subgraphs", "status", "backend", "partition", "reason", "values"),
@@ -58,6 +61,53 @@ class Graph(records.Graph):
         from .search.nodes import search
 
         return search(self, query)
+
+    def modules(self, *, sizes: Mapping[str, int] | None = None) -> Modules:
+        """Add up the parameters, bytes, FLOPs and time of each module. Nothing is run.
+
+        Args:
+            sizes: Values for symbolic sizes, such as `{"s77": 128}`. By default each has its value
+                in the example inputs, or else its upper bound.
+
+        Returns:
+            A list of records with `module`, `module_class`, `parameters`, `weight_bytes`, `flops`,
+            `activation_bytes`, `time_ms` and `at_least`. Each includes the modules inside it, and
+            the root comes first. It prints as a table, and its `notes` say what is not counted.
+
+        Raises:
+            FxvizError: If `sizes` names no symbolic size of this graph.
+
+        Example:
+            ```python
+            {row.module: row.parameters for row in graph.modules()}
+            ```
+        """
+        from .cost.modules import modules_of
+
+        return modules_of(self, sizes)
+
+    def memory(self, *, sizes: Mapping[str, int] | None = None) -> Memory:
+        """Find the most bytes of inputs and results that are alive at once, in program order.
+
+        Args:
+            sizes: Values for symbolic sizes, as for `modules`.
+
+        Returns:
+            A report with `peak_bytes`, the `node` at which that is reached, the nodes that are
+            `alive` there, and `notes`. Views and weights are left out. For an ExecuTorch program,
+            `planned_bytes` is what its memory plan reserves.
+
+        Raises:
+            FxvizError: For a NIR graph, or if `sizes` names no symbolic size of this graph.
+
+        Example:
+            ```python
+            graph.memory().peak_bytes
+            ```
+        """
+        from .cost.memory import memory_of
+
+        return memory_of(self, sizes)
 
     def to_dataframe(self) -> Any:
         """Make a table of the nodes.

@@ -14,6 +14,7 @@ import html
 import json
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, TypeAlias
 
@@ -65,6 +66,8 @@ class Rows(Struct):
     header: Sequence[str] = ()
     title: str = ""
     line: str = ""
+    # The first of the columns that hold figures, which are aligned on the right.
+    figures_from: int = sys.maxsize
 
     def stored(self, queries: Iterable[str] = ()) -> Table:
         """Make a table for the viewer. It is public, so it may hold only names and figures."""
@@ -150,7 +153,9 @@ def _text_table(table: Rows) -> list[str]:
     else:
         columns = range(max(map(len, rows), default=0))
         widths = [max(len(row[i]) for row in rows if i < len(row)) for i in columns]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        pads = [str.ljust if i < table.figures_from else str.rjust for i in columns]
+        lines = ["  ".join(pads[i](cell, widths[i]) for i, cell in enumerate(row)) for row in rows]
+        lines = list(map(str.rstrip, lines))
     return [printable(table.title), *(f"  {line}" for line in lines)] if table.title else lines
 
 
@@ -198,9 +203,14 @@ def _html(report: Report) -> Iterator[str]:
             yield from _html(part)
         elif isinstance(part, Rows):
             yield "<table>" + (part.title and f"<caption>{_html_cell(part.title)}</caption>")
-            style = 'style="text-align:left;vertical-align:top"'
+            left, right = (
+                f'style="text-align:{to};vertical-align:top"' for to in ("left", "right")
+            )
             for tag, row in (("th", part.header), *(("td", row) for row in part.rows)):
-                cells = "".join(f"<{tag} {style}>{_html_cell(cell)}</{tag}>" for cell in row)
+                cells = "".join(
+                    f"<{tag} {left if i < part.figures_from else right}>{_html_cell(cell)}</{tag}>"
+                    for i, cell in enumerate(row)
+                )
                 yield cells and f"<tr>{cells}</tr>"
             yield "</table>"
         elif isinstance(part, Verbatim):

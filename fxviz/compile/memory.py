@@ -1,24 +1,25 @@
-"""Measures a graph's memory: the bytes alive at each op, and those saved for backward.
+"""Measures a compiled graph's memory: the bytes alive at each op, and those saved for backward.
 
-A storage lives from the op that makes it to the last op that reads it or a view of it. The caller
-holds the weights and inputs throughout, so those are left out. Backward starts with the saved
-activations and the gradients that it is given, and frees each after its last use.
+The lifetimes are those of `cost/tensors.py`. The caller holds the weights and inputs throughout, so
+those are left out. Backward starts with the saved activations and the gradients that it is given,
+and frees each after its last use.
 
-A live graph's fake tensors know their storages. In a printed one, a view is followed back to the
-op that made its memory, whose sizes and strides give the bytes.
+A live graph's fake tensors know their storages. In a printed one, a saved view is followed back to
+the op that made its memory, whose sizes and strides give the bytes.
 """
 
 from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
-from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple
 
+from ..cost.memory import live_bytes
+from ..cost.tensors import Sizes, Tensor, tensors_of
+from ..model.facts import facts_of
 from ..model.graph import Graph, Node
 from ..model.parts import Note, Overlay, Table, Value, bytes_per_element
 from ..model.privacy import public
@@ -85,22 +86,6 @@ def _traced(node: Node) -> Any:
     return value if is_dense else None
 
 
-def examples_of(graph: Graph) -> Mapping[str, int]:
-    """Map each symbolic size of a live graph to its value at trace time."""
-    if not graph.snapshot:
-        return {}
-    from ..fx.snapshot import snapshot_of
-    from .compat import example_of
-
-    calls = snapshot_of(graph).calls
-    inputs = (calls[node.id].meta.get("val") for node in graph.nodes if node.op == "placeholder")
-    sizes = (size for value in inputs for size in getattr(value, "shape", ()))
-    found = {str(size): example_of(size) for size in sizes if not isinstance(size, int)}
-    return {
-        name: value for name, value in found.items() if name.isidentifier() and value is not None
-    }
-
-
 @lru_cache(maxsize=4096)
 def _bytes(value: Value) -> tuple[int | None, str]:
     if value.shape is None or value.dtype is None:
@@ -127,38 +112,28 @@ _PEAK = "Alive at the peak"
 _MOST_LISTED = 50
 
 
-@dataclass
-class _Lifetime:
-    # The first node that uses the storage. `start` and `end` are positions in the graph.
-    node: Node
-    bytes: int | None
-    start: int
-    end: int
-
-
 def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
     """Add the overlay `live_bytes` and a table of the peak. Pass `forward` for a backward graph."""
-    lives = _lifetimes(graph, forward)
+    lives = [
+        tensor
+        for tensor in tensors_of(graph, Sizes(graph, bounds=False), inputs=_freed(graph, forward))
+        # Printed text describes only the results that are used.
+        if tensor.end > tensor.start or tensor.node.op == "placeholder"
+    ]
     if unknown := sum(life.bytes is None for life in lives):
         text = f"unknown, as {unknown:,} of {len(lives):,} sizes are symbolic or not given"
         graph.summary[_PEAK] = public(Table(_PEAK, (("peak", text),)))
         return
-    changes = [0] * (len(graph.nodes) + 1)
-    for life in lives:
-        changes[life.start] += life.bytes or 0
-        changes[life.end + 1] -= life.bytes or 0
-    totals = list(accumulate(changes))
-    places = [place for place, node in enumerate(graph.nodes) if is_op(node)]
-    if not places or not lives:
+    values = live_bytes(graph, lives, True)
+    if not values or not lives:
         return
-    values: dict[str, int | float | str] = {graph.nodes[at].id: totals[at] for at in places}
-    graph.overlays["live_bytes"] = Overlay("live_bytes", values, "B", "max")
-    peak = max(places, key=totals.__getitem__)
+    graph.overlays["live_bytes"] = Overlay("live_bytes", dict(values), "B", "max")
+    at = max(values, key=values.__getitem__)
+    peak = graph.positions[at]
     alive = [life for life in lives if life.start <= peak <= life.end]
     alive.sort(key=lambda life: -(life.bytes or 0))
     listed, rest = alive[:_MOST_LISTED], alive[_MOST_LISTED:]
-    at = graph.nodes[peak].id
-    rows = [(f"all, at {at}", totals[peak], at)]
+    rows = [(f"all results, at {at}", values[at], at)]
     rows += [(life.node.id, life.bytes or 0, life.node.id) for life in listed]
     rows += [(f"{len(rest):,} more", sum(life.bytes or 0 for life in rest), "")] if rest else []
     cells = tuple((name, f"{size:,}") for name, size, _ in rows)
@@ -167,34 +142,14 @@ def add_live_bytes(graph: Graph, forward: Graph | None = None) -> None:
     )
 
 
-def _lifetimes(graph: Graph, forward: Graph | None) -> list[_Lifetime]:
-    lives: dict[Hashable, _Lifetime] = {}
-    of_node: dict[str, _Lifetime] = {}
-    places = {node.id: place for place, node in enumerate(graph.nodes)}
-    for place, node in enumerate(graph.nodes):
-        for _, ref in node.refs:
-            if life := of_node.get(ref.node):
-                life.end = place
-        if node.op == "placeholder":
-            if storage := _given(node, forward):
-                life = _Lifetime(node, storage.bytes, 0, place)
-                of_node[node.id] = lives.setdefault(("given", storage.key), life)
-        elif node.op.startswith("call") and (storage := storage_of(node)):
-            if storage.owner is not node:
-                of_node |= (
-                    {node.id: of_node[storage.owner.id]} if storage.owner.id in of_node else {}
-                )
-            elif node.outputs:
-                # The results of one op are made together, however late each is picked.
-                start = places[node.inputs[0]] if node.look.form == "pick" else place
-                is_alias = start != place and node.inputs[0] in of_node
-                life = (
-                    of_node[node.inputs[0]]
-                    if is_alias
-                    else _Lifetime(node, storage.bytes, start, place)
-                )
-                of_node[node.id] = lives.setdefault(life.node.id, life)
-    return list(lives.values())
+def _freed(graph: Graph, forward: Graph | None) -> dict[str, Tensor]:
+    """Map the inputs that a backward graph may free to their tensors, which some of them share."""
+    tensors: dict[Hashable, Tensor] = {}
+    return {
+        node.id: tensors.setdefault(storage.key, Tensor(node, storage.bytes, 0, 0))
+        for node in graph.nodes
+        if node.op == "placeholder" and (storage := _given(node, forward))
+    }
 
 
 def _given(node: Node, forward: Graph | None) -> Storage | None:
@@ -294,8 +249,8 @@ def _totals(graph: Graph, held: dict[Node, Storage]) -> Table:
         for kind, some in kinds.items()
         if some
     ]
-    examples = examples_of(graph) if any(storage.formula for storage in storages) else {}
-    at = ", ".join(f"{symbol} = {value:,}" for symbol, value in examples.items())
+    examples = facts_of(graph).sizes if any(storage.formula for storage in storages) else {}
+    at = ", ".join(f"{name} = {size:,}" for name, size in examples.items() if name.isidentifier())
     rows.append(
         (f"total, at {at}" if at else "total", f"{len(storages):,}", _format_bytes(storages))
     )

@@ -1,7 +1,10 @@
-"""Counts each op's FLOPs and bytes from its shapes, without running the graph.
+"""Counts what a graph costs from its shapes, without running it.
 
-A Graph goes in, and gains the overlays `flops` and `bytes`. The formulas are in `ops/`.
+A Graph gains the overlays `flops` and `bytes`, whose formulas are in `ops/`. `weights.py` lists its
+weights, and `tensors.py` its results with their lifetimes. `modules.py` adds all these up for each
+module, and `memory.py` finds the peak.
 
     add_costs(graph)
     graph.overlays["flops"].values["linear"]
+    modules_of(graph)[0].parameters, memory_of(graph).peak_bytes
 """

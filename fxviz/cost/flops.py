@@ -11,7 +11,7 @@ Whatever shows a total or a share reads these, and says what it leaves out.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -138,13 +138,24 @@ def count_flops(name: str, args: Mapping[str, Any], outputs: Sequence[Value]) ->
         return None
 
 
-def _described(node: Node) -> dict[str, Any]:
+def flops_at(node: Node, fixed: Callable[[Value], Value]) -> int | None:
+    """Count the FLOPs of a call with symbolic sizes, for which `fixed` puts in numbers."""
+    args = _described(node, fixed)
+    outputs = list(map(fixed, node.outputs))
+    values = (value for value in (*node.outputs, *leaves(_described(node))) if type(value) is Value)
+    # A `.pte` gives numbers for dynamic sizes, but not the shape in which each op sees them.
+    return count_flops(node.look.label, args, outputs) if any(map(_is_dynamic, values)) else None
+
+
+def _described(node: Node, fixed: Callable[[Value], Value] | None = None) -> dict[str, Any]:
     """Return a node's arguments as Values, followed by the weights of the module that it calls."""
     by_id = node.graph.root.by_id
 
     def value(ref: Ref) -> Value | None:
         outputs = by_id[ref.node].outputs if ref.node in by_id else []
-        return None if ref.output is None or ref.output >= len(outputs) else outputs[ref.output]
+        if ref.output is None or ref.output >= len(outputs):
+            return None
+        return fixed(outputs[ref.output]) if fixed else outputs[ref.output]
 
     args = dict(node.args)
     for name, ref in node.refs:

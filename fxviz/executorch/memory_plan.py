@@ -7,6 +7,7 @@ from typing import Any
 
 from ..fx.snapshot import snapshot_of
 from ..fx.values import leaves
+from ..model.facts import Placement, facts_of
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay
 from ..report import Cell, Quantity, Rows
@@ -25,10 +26,13 @@ def add_memory_plan(graph: Graph) -> None:
     for node, specs in planned.items():
         rows: list[tuple[Cell, ...]] = []
         scratch = {id(each.spec): each.label for each in _scratch(graph, node)}
-        for spec in specs:
+        for index, spec in enumerate(specs):
             start, end = (min(step, last) for step in spec.lifetime)
             changes[start] += spec.allocated_memory
             changes[end + 1] -= spec.allocated_memory
+            where = (spec.mem_id, spec.mem_offset, spec.allocated_memory)
+            lifetime = (graph.nodes[start].id, graph.nodes[end].id)
+            facts_of(graph).plan.append(Placement(node.id, index, *where, lifetime))
             place = f"arena {spec.mem_id}, offset {spec.mem_offset:,}"
             what = f"scratch {scratch[id(spec)]}".rstrip() if id(spec) in scratch else "place"
             rows.append((what, place, Quantity(spec.allocated_memory, "B")))
@@ -48,7 +52,7 @@ def add_memory_plan(graph: Graph) -> None:
     at_peak = [(id, Quantity(size, "B")) for id, size in largest]
     for table in (
         Rows(plan, title="Memory plan").stored([""] * len(arenas) + [names[peak]]),
-        Rows(at_peak, title="Alive at the peak").stored(id for id, _ in largest),
+        Rows(at_peak, title="Alive at the plan's peak").stored(id for id, _ in largest),
     ):
         graph.summary[table.title] = table
 

@@ -12,6 +12,7 @@ from ..model.bulk import in_bulk
 from ..model.change import Change, Link
 from ..model.contents import Contents
 from ..model.errors import FxvizError, check_limit
+from ..model.facts import SourceFacts
 from ..model.finding import Finding
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
@@ -64,6 +65,8 @@ def decode_archive(archive: Archive) -> Contents:
         )
         if entry.summary:
             graph.summary = {t.title: t for t in chunks.take(entry.summary, wire.Summary).tables}
+        if entry.facts:
+            graph.extras[SourceFacts] = chunks.take(entry.facts, SourceFacts)
         add_planned_sizes(graph)
         if not chunks.forms:
             mark_early_figures(graph)

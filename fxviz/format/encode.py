@@ -14,6 +14,7 @@ from ..model.bulk import in_bulk
 from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import FxvizError, guarded
+from ..model.facts import SourceFacts, facts_of
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Ref, Scope
 from ..model.title import title_of
@@ -24,6 +25,8 @@ from .origins import Origins
 Row = tuple[int, ...]
 _Settings = tuple[tuple[str, str], ...]
 _SETTING_LENGTH = 60
+# Past this many nodes in all, only the first and last stage of a pipeline store their costs.
+_MOST_COUNTED = 200_000
 
 
 @in_bulk()
@@ -60,13 +63,37 @@ def encode(
             changes.append(wire.ChangeEntry(before, after, counts, key))
     outline = chunks.put(wire.Outline(contents.outline)) if contents.outline else None
     manifest = wire.Manifest(wire.FORMAT, entries, changes, warnings, outline)
-    manifest.title = title_of(contents.graphs)
+    parameters = _add_costs(contents, entries, chunks, warnings)
+    manifest.title = title_of(contents.graphs, parameters)
     with guarded(warnings, "differences between recompiles"):
         manifest.differences += _differences(contents, entries, chunks)
     with guarded(warnings, "findings"):
         manifest.findings = list(_findings(contents, entries))
         manifest.headlines = contents.headlines()
     return Archive(chunks.shared(manifest), chunks)
+
+
+def _add_costs(
+    contents: Contents, entries: list[wire.GraphEntry], chunks: Chunks, warnings: list[str]
+) -> int:
+    """Store each graph's modules and memory. Return the first graph's parameters, or 0."""
+    is_large, parameters = sum(entry.size for entry in entries) > _MOST_COUNTED, 0
+    for graph, entry in zip(contents.graphs, entries, strict=True):
+        if not entry.structure:
+            continue
+        with guarded(warnings, "tables of modules and memory"):
+            if (facts := facts_of(graph)) != SourceFacts():
+                entry.facts = chunks.put(facts)
+            if is_large and graph.incoming and graph.outgoing:
+                continue
+            modules, memory = contents.costs(graph)
+            if modules:
+                entry.modules, root = chunks.put(modules), modules.rows[0]
+                if entry is entries[0] and "parameters" not in root.at_least:
+                    parameters = root.parameters or 0
+            if memory:
+                entry.memory, entry.peak_bytes = chunks.put(memory), memory.peak_bytes
+    return parameters
 
 
 def _findings(contents: Contents, entries: list[wire.GraphEntry]) -> Iterator[wire.FindingEntry]:

@@ -18,6 +18,8 @@ from msgspec import Struct
 
 from ..model.arguments import public_argument, public_literal
 from ..model.change import Evidence, LinkKind
+from ..model.costs import MemoryUse, ModuleTable
+from ..model.facts import SourceFacts
 from ..model.finding import FindingKind, Severity
 from ..model.outline import MadeBy, Section
 from ..model.parts import (
@@ -224,6 +226,11 @@ class GraphEntry(Struct):
     summary: Public[str | None] = None
     ruling: Public[StageVerdict | None] = None
     made_by: Public[MadeBy | None] = None
+    # The keys of its `SourceFacts`, its `ModuleTable` and its `MemoryUse`.
+    facts: Public[str | None] = None
+    modules: Public[str | None] = None
+    memory: Public[str | None] = None
+    peak_bytes: Public[int | None] = None
 
 
 class ChangeEntry(Struct):
@@ -278,5 +285,17 @@ class Header(Struct):
 def json_schema() -> dict[str, Any]:
     """The JSON Schema of the header and of each kind of chunk."""
     return msgspec.json.schema(
-        tuple[Header, Structure, Details, Links, Values, Summary, Outline, Wording]
+        tuple[
+            Header,
+            Structure,
+            Details,
+            Links,
+            Values,
+            Summary,
+            Outline,
+            Wording,
+            SourceFacts,
+            ModuleTable,
+            MemoryUse,
+        ]
     )

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from torch import fx
 from torch.ao.nn.quantized.modules.utils import WeightedQuantizedModule
 
+from ..model.errors import guarded
+from ..model.facts import facts_of
 from ..model.graph import Graph, Node
 from ..model.parts import Form, Frame, Look, Ref, Text
 from ..model.privacy import public
@@ -19,6 +21,7 @@ from ..ops.builder import GraphBuilder
 from ..ops.labels import family_of
 from . import bodies, targets
 from .compat import GUARDS
+from .facts import note_weights
 from .origins import ScopeReader, class_name, parse_frames, surrounding_lines
 from .snapshot import snapshot_of
 from .targets import is_observer, observer_look
@@ -39,6 +42,7 @@ class Reuse:
         same = earlier and snapshot_of(earlier).levels[""].source is source
         self.earlier = earlier if same else None
         self.ranges = self.earlier.ranges if self.earlier else {}
+        self.examples = facts_of(self.earlier).sizes if self.earlier else {}
 
     def with_lines(self, lines: dict[str, dict[int, str]]) -> dict[str, dict[int, str]]:
         known = self.earlier.lines if self.earlier else {}
@@ -109,6 +113,9 @@ class GraphReader:
         _FxGraphReader(self, self.builder, source, owner, program).fill()
         self.builder.close()
         self.root.ranges = self.reuse.ranges | self.values.ranges
+        facts_of(self.root).sizes = self.reuse.examples | self.values.examples
+        with guarded(self.root.warnings, "ties between weights"):
+            note_weights(self.root, owner, program)
         lines = surrounding_lines(frame for stack in self.stacks.values() for frame in stack)
         self.root.lines = self.reuse.with_lines(lines)
 

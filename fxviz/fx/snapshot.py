@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from ..model.facts import SourceFacts
 from ..model.graph import Graph, Node
 from ..model.released import Releaser
 from ..ops.formulas import KnownCosts
@@ -159,7 +160,8 @@ class FxSnapshot:
     def release(self, graph: Graph, release: Releaser) -> None:
         for node in graph.walk():
             node.live = release.node(node.live)
-        graph.extras = {kind: each for kind, each in graph.extras.items() if kind is KnownCosts}
+        kept = (KnownCosts, SourceFacts)
+        graph.extras = {kind: each for kind, each in graph.extras.items() if kind in kept}
         nothing: Any = None
         self.levels = {
             prefix: Level(release(level.source), None, None, nothing)

@@ -85,6 +85,8 @@ class ValueReader:
 
     def __init__(self) -> None:
         self.ranges: dict[str, Range] = {}
+        # What each symbolic size was in the example inputs.
+        self.examples: dict[str, int] = {}
         self._tensors: dict[Any, Value] = {}
         self._expressions: dict[Any, str] = {}
 
@@ -148,6 +150,8 @@ class ValueReader:
             return str(size)
         if expression not in self._expressions:
             self._expressions[expression] = str(expression)
+            if type(size.node.hint) is int and expression.free_symbols:
+                self.examples[str(expression)] = size.node.hint
             known = getattr(size.node.shape_env, "var_to_range", {})
             for symbol in sorted(expression.free_symbols & known.keys(), key=str):
                 self.ranges.setdefault(str(symbol), read_range(known[symbol]))

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from .arguments import map_refs
 from .change import Change
+from .costs import MemoryUse, ModuleTable
 from .errors import FxvizError, NotFoundError, suggest
 from .finding import RUN, Finding, ranked
 from .graph import Graph, Node
@@ -55,6 +56,10 @@ class Contents:
     def headlines(self) -> list[str]:
         """Word the few figures that stand under the findings. A Document has them."""
         return []
+
+    def costs(self, graph: Graph) -> tuple[ModuleTable | None, MemoryUse | None]:
+        """Count a graph's modules and memory for the page. A Document does it."""
+        return None, None
 
     def difference(self, before: Graph, after: Graph) -> Change | None:
         """Link a compile's graph to its recompile's. That takes matching, so a Document does it."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Sequence
 
@@ -10,7 +9,7 @@ from .graph import Graph
 from .privacy import public
 
 
-def title_of(graphs: Sequence[Graph]) -> str:
+def title_of(graphs: Sequence[Graph], parameters: int) -> str:
     """Make the title. It is empty if neither the class, the file nor any parameter is known."""
     first = graphs[0]
     files = [os.path.basename(path) for path in first.read_from]
@@ -18,7 +17,7 @@ def title_of(graphs: Sequence[Graph]) -> str:
     is_one_model = first.loaded and all(len(graph.path) < 2 for graph in graphs)
     name = public(_model_class(first)) if is_one_model else ""
     name = name or next(iter(files), "")
-    count = _parameters(first) if is_one_model else 0
+    count = parameters if is_one_model else 0
     if not count:
         return name
     power = min((len(str(int(float(f"{count:.3g}")))) - 1) // 3, 4)
@@ -34,16 +33,3 @@ def _model_class(graph: Graph) -> str:
         if scope and not scope.path and scope.type and "GraphModule" not in scope.type:
             return scope.type.rpartition(".")[2]
     return ""
-
-
-def _parameters(graph: Graph) -> int:
-    """Count the parameters that are read, a tied one once. It is 0 if some are unknown."""
-    shapes = {}
-    for node in graph.walk():
-        # A quantised weight is a buffer, and a called module does not say which of its are.
-        if node.look.weights or node.look.form == "dequantize":
-            return 0
-        if node.role == "parameter" and node.users and not node.outer:
-            shapes[node.module, node.look.label] = node.outputs[0].shape if node.outputs else None
-    known = [[size for size in shape or () if isinstance(size, int)] for shape in shapes.values()]
-    return sum(map(math.prod, known)) if list(map(tuple, known)) == list(shapes.values()) else 0

@@ -9,6 +9,8 @@ import type {
   Event,
   Links,
   Manifest,
+  MemoryUse,
+  ModuleTable,
   Outline,
   OverlayEntry,
   Section,
@@ -26,6 +28,9 @@ export interface Overlay extends OverlayEntry {
 
 /** For a quantised graph, the type that each op computes in. Its output has the dequantised one. */
 export const computeDtypes = new WeakMap<Graph, Map<number, string>>();
+
+/** The parameters of each module, by its path. */
+export const parameterCounts = new WeakMap<Graph, Map<string, number | null>>();
 
 export class Document {
   private readonly cache = new Map<string, Promise<unknown>>();
@@ -47,6 +52,8 @@ export class Document {
         ({ name, combine }) => name === "compute_dtype" && combine === "count",
       );
       if (dtypes) computeDtypes.set(graph, (await this.overlay(dtypes)).values as Map<number, string>);
+      const rows = entry.modules ? (await this.chunk<ModuleTable>(entry.modules)).rows : [];
+      parameterCounts.set(graph, new Map(rows.map(([path, , parameters]) => [path, parameters])));
       return graph;
     });
   }
@@ -77,6 +84,11 @@ export class Document {
   async summary(stage: number): Promise<Summary["tables"]> {
     const { summary } = this.manifest.graphs[stage];
     return summary ? (await this.chunk<Summary>(summary)).tables : [];
+  }
+
+  async costs(stage: number): Promise<[ModuleTable?, MemoryUse?]> {
+    const { modules, memory } = this.manifest.graphs[stage];
+    return [modules ? await this.chunk(modules) : undefined, memory ? await this.chunk(memory) : undefined];
   }
 
   async outline(): Promise<Section[]> {

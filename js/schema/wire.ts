@@ -1,10 +1,22 @@
 // Generated from fxviz/format/wire.py by `make schema`. Do not edit.
 
 /**
- * @minItems 8
- * @maxItems 8
+ * @minItems 11
+ * @maxItems 11
  */
-export type Wire = [Header, Structure, Details, Links, Values, Summary, Outline, Wording];
+export type Wire = [
+  Header,
+  Structure,
+  Details,
+  Links,
+  Values,
+  Summary,
+  Outline,
+  Wording,
+  SourceFacts,
+  ModuleTable,
+  MemoryUse
+];
 /**
  * One line of the program that made a node.
  *
@@ -28,6 +40,37 @@ export type Frame = [string, number, string, string];
  * @maxItems 4
  */
 export type ScopeEntry = [number | null, string, string | null, number];
+/**
+ * Where a memory plan puts one of a node's results.
+ *
+ * @minItems 5
+ * @maxItems 6
+ */
+export type Placement =
+  [string, number, number, number, number] | [string, number, number, number, number, [string, string] | null];
+/**
+ * The members of one record of `graph.modules()`.
+ *
+ * @minItems 8
+ * @maxItems 8
+ */
+export type ModuleRow = [
+  string,
+  string | null,
+  number | null,
+  number | null,
+  number | null,
+  number | null,
+  number | null,
+  string[]
+];
+/**
+ * A tensor in a memory plan, from the node at `start` to the one at `end`.
+ *
+ * @minItems 6
+ * @maxItems 6
+ */
+export type Slot = [number, number, number, number, number, number];
 
 /**
  * What a `.fxviz` file starts with: the manifest, and each chunk's key and length in order.
@@ -64,6 +107,10 @@ export interface GraphEntry {
   summary?: string | null;
   ruling?: StageVerdict | null;
   made_by?: MadeBy | null;
+  facts?: string | null;
+  modules?: string | null;
+  memory?: string | null;
+  peak_bytes?: number | null;
 }
 export interface OverlayEntry {
   name: string;
@@ -414,4 +461,39 @@ export interface Wording {
   forms: {
     [k: string]: string;
   };
+}
+/**
+ * A reader fills this in `Graph.extras`, and it is saved with the graph.
+ */
+export interface SourceFacts {
+  weights?: {
+    /**
+     * @minItems 2
+     * @maxItems 2
+     */
+    [k: string]: ["buffer" | "constant" | "input" | "mutation" | "output" | "parameter", Value];
+  };
+  ties?: {
+    [k: string]: string;
+  };
+  classes?: {
+    [k: string]: string;
+  };
+  sizes?: {
+    [k: string]: number;
+  };
+  plan?: Placement[];
+}
+export interface ModuleTable {
+  rows: ModuleRow[];
+  notes: string[];
+}
+export interface MemoryUse {
+  peak_bytes: number | null;
+  planned_bytes: number | null;
+  steps: number[];
+  live: number[];
+  alive: [number, number][];
+  plan: Slot[];
+  notes: string[];
 }

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from ...model.facts import Placement, facts_of
 from ...model.graph import Node
 from ...model.parts import Ref, Role, Table, Value
 from ...model.privacy import public
@@ -48,12 +49,18 @@ class Slots:
         for index, slot in enumerate(slots):
             entry = self.entries[slot]
             node.outputs.append(describe(entry))
+            is_new = slot not in self.written
             self.written[slot] = Ref(node.id, index)
             if getattr(entry, "shape_dynamism", 0):
                 node.meta["shape"] = public("dynamic: the sizes shown are upper bounds")
                 self.costs.bounded.add(node.id)
             if place := address(entry):
                 self.occupants[place] = slot
+                if is_new:
+                    placed = Placement(
+                        node.id, index, int(place[0]), int(place[1]), byte_count(entry)
+                    )
+                    facts_of(node.graph).plan.append(placed)
             if row := memory_row(index, entry):
                 rows.append(row)
         if rows:

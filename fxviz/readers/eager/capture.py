@@ -12,6 +12,7 @@ import torch
 
 from ...fx.bodies import has_graph
 from ...fx.compat import outside_modes
+from ...fx.facts import note_model
 from ...fx.nesting import Convention, flatten
 from ...fx.snapshot import snapshot_of
 from ...fx.sources import failure_at, read_fx
@@ -44,6 +45,7 @@ def capture(source: Any, request: Request) -> Graph:
     model = _unwrapped(source)
     graph = _captured(source, model, request)
     graph.extras[EagerModel] = EagerModel(model)
+    note_model(graph, model)
     return graph
 
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ...model.contents import Contents, unique_name
 from ...model.errors import check_limit, one_line, sentence
+from ...model.facts import facts_of
 from ...model.graph import Graph
 from ...model.privacy import public
 from ...ops.formulas import size_in_bytes
@@ -73,7 +74,7 @@ def read_pt2(archive: zipfile.ZipFile) -> Contents:
 def _measure_packed_weights(
     archive: zipfile.ZipFile, member: str, program: Json, graph: Graph
 ) -> None:
-    """Record each tensor subclass's size, by measuring its pickle without loading it."""
+    """Record which weights are tied, and each tensor subclass's size. No pickle is loaded."""
     root, _, file = member.rpartition("models/")
     folder = f"{root}data/weights/"
     config = f"{folder}{file.removesuffix('.json')}_weights_config.json"
@@ -81,6 +82,13 @@ def _measure_packed_weights(
     if config not in members:
         return
     saved = read_json(archive, config)["config"]
+    first: dict[str, str] = {}
+    for name, entry in saved.items():  # Tied weights are the same part of the same file.
+        if (
+            first.setdefault(key := f"{entry['path_name']} {entry.get('tensor_meta')}", name)
+            != name
+        ):
+            facts_of(graph).ties[name] = first[key]
     for kind, spec in map(variant, program["graph_module"]["signature"].get("input_specs", [])):
         entry = saved.get(spec.get(f"{kind}_name"), {})
         if not entry.get("use_pickle") or (path := folder + entry["path_name"]) not in members:

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 from ...model.assembler import leaves
 from ...model.contents import unique_name
 from ...model.errors import FxvizError
+from ...model.facts import facts_of
 from ...model.graph import Graph, Node
 from ...model.parts import Look, Ref, Role
 from ...ops.backends import border_table, mark_call, mark_fallbacks
 from ...ops.builder import GraphBuilder
 from .metadata import ContextReader
-from .values import Json, Name, argument, value_of, variant
+from .values import Json, Name, argument, example_sizes, value_of, variant
 
 _OPERATOR = re.compile(r"(?:torch\.ops|executorch\.exir\.dialects\.(?:edge|backend)\.ops)\.(.*)")
 # The file does not name a higher-order op's arguments. A last name with * takes the rest.
@@ -104,6 +105,7 @@ def read_program(
     )
     builder.close()
     mark_partitions(graph)
+    facts_of(graph).sizes = example_sizes(module["graph"])
     for symbol, bounds in program.get("range_constraints", {}).items():
         if symbol.isidentifier():
             least, most = (bounds.get(end) for end in ("min_val", "max_val"))

@@ -173,6 +173,16 @@ def value_of(graph: Json, leaf: Any) -> Value:
     return Value("object", text=str(custom["class_fqn"]) if custom else None)
 
 
+def example_sizes(graph: Json) -> dict[str, int]:
+    """Find the value that each symbolic size had in the example inputs."""
+    try:
+        sizes = (size for meta in graph["tensor_values"].values() for size in meta["sizes"])
+        hinted = [each for size in sizes if (each := size.get("as_expr")) and each.get("hint")]
+        return {expression_text(each["expr_str"]): int(each["hint"]["as_int"]) for each in hinted}
+    except (LookupError, AttributeError, TypeError, ValueError):  # Its nodes report the damage.
+        return {}
+
+
 def _size(union: Json) -> int | str:
     kind, content = variant(union)
     text = expression_text(content["expr_str"]) if kind == "as_expr" else str(content)
