@@ -62,7 +62,7 @@ class Origins:
             if link.kind in ("kept", "modified") and len(link.before) == len(link.after) == 1:
                 if origin := earlier.get(link.before[0]):
                     found[link.after[0]] = origin
-                if link.evidence == "structure":
+                elif link.evidence == "structure":
                     unexplained.append(after.by_id[link.after[0]])
                 continue
             news = [node for id in link.after if _is_op(node := after.by_id[id])]
@@ -73,7 +73,10 @@ class Origins:
                 olds = (old for id in link.before if _is_op(old := before.by_id[id]))
                 origins = {earlier.get(o.id) or Origin(o, (o.look.label,)): None for o in olds}
                 # An inferred link may be to another model, whose ops the user wrote as they are.
-                if link.evidence == "structure" or not origins or min(len(origins), len(news)) > 1:
+                is_guess = link.evidence == "structure" and any(
+                    id not in earlier for id in link.before
+                )
+                if is_guess or not origins or min(len(origins), len(news)) > 1:
                     unexplained += news
                     continue
                 labels = tuple(label for each in origins for label in each.labels)
@@ -93,16 +96,18 @@ def _is_gradient(node: Node) -> bool:
 
 def _from_metadata(nodes: list[Node]) -> Iterator[tuple[str, Origin]]:
     calls: dict[Hashable, list[Node]] = defaultdict(list)
-    for node in filter(_is_op, nodes):
+    for node in nodes:
         history, called = node.meta.get("from_node", ""), node.meta.get("torch_fn", "")
-        firsts = _first_names(history) if history else []
-        if len(firsts) > 1 and "source_fn_stack" not in node.meta:
+        is_fused = ", " in history and "source_fn_stack" not in node.meta
+        if is_fused and _is_op(node) and len(firsts := _first_names(history)) > 1:
             yield node.id, Origin(history, tuple(_NUMBER.sub("", name) for name in firsts))
-        elif "'builtin_function" in called:
-            # Such a function is one op, even where a tensor subclass made it several.
+        elif "'builtin_function" in called and (_is_op(node) or "quantize" in node.look.form):
+            # Such a function is one op, even where a quantised weight's class made it several.
             calls[called, node.scope].append(node)
+        elif not _is_op(node):
+            continue
         elif history:
-            calls[firsts[0], called, node.scope].append(node)
+            calls[_first_names(history)[0], called, node.scope].append(node)
         elif not called and _is_gradient(node):
             calls[node.meta["seq_nr"], node.meta["original_aten"]].append(node)
     for key, parts in calls.items():

@@ -71,6 +71,10 @@ export class BoxPainter {
       this.targets.push({ ...at, kind: typeof child === "number" ? "op" : "toggle", spot });
       return;
     }
+    if (face.shape === "label") {
+      this.label(spot, at, tint);
+      return;
+    }
     const radius = face.shape === "pill" && !face.rows.length ? HEAD / 2 : face.round ? 12 : 6;
     const plain = face.shape === "pill" ? blend(theme.outline, theme.surface, 0.18) : theme.surface;
     const paint: Paint = {
@@ -108,6 +112,22 @@ export class BoxPainter {
     pen.line(x + 6, bottom);
     pen.bend(x, bottom, x, bottom - 6);
     pen.finish({ fill: this.sight.theme.fallback });
+  }
+
+  /** A chain of views has no outline, so that it reads as a part of its edge. */
+  private label(spot: Spot, at: Rect, tint: Tint): void {
+    const { theme, colouring, scale, hover } = this.sight;
+    const { face, key } = spot.box;
+    const color = colouring.swatches[tint.strip?.[0]?.[0] ?? tint.swatch]?.color(theme) ?? theme.outline;
+    this.rings(spot, at, 4);
+    this.pen.box(at.x, at.y, at.width, at.height, 4, {
+      fill: blend(color, theme.canvas, colouring.numeric ? 0.3 : 0.08),
+    });
+    this.targets.push({ ...at, kind: "toggle", spot });
+    if (scale < SMALL_PRINT) return;
+    const ink = key === hover ? theme.text : theme.muted;
+    this.pen.text(face.title, at.x + at.width / 2, at.y + at.height / 2, SMALL, ink, 0.5);
+    this.chips(spot, at);
   }
 
   cards(at: Rect, radius: number, { fill }: Paint): void {
@@ -268,7 +288,7 @@ export class BoxPainter {
     const { pen } = this;
     const { theme, scale, selected } = this.sight;
     const { chips, child } = spot.box;
-    const y = at.y + HEAD / 2 + 2;
+    const y = at.y + Math.min(HEAD / 2 + 2, at.height / 2 + 2);
     let x = at.x + at.width + (typeof child !== "number" && child.layers.length ? CARDS : 0);
     for (const chip of chips) {
       if (chip.kind === "loop") {

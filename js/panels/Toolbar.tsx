@@ -6,7 +6,7 @@ import { capitalised } from "../draw/colouring";
 import type { Grouping } from "../scene/places";
 import { colouringsOf } from "../state/staging";
 import type { Store } from "../state/store";
-import { toggleSplit } from "./actions";
+import { toggleEveryOp, toggleSplit } from "./actions";
 import { Icon } from "./Icon";
 import { Search } from "./Search";
 import { Stages } from "./Stages";
@@ -78,6 +78,9 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
           ))}
           <button type="button" onClick={() => store.refold(Number.POSITIVE_INFINITY)}>
             Open everything <kbd>e</kbd>
+          </button>
+          <button type="button" aria-pressed={!!store.view.value.ops} onClick={() => toggleEveryOp(store)}>
+            Show every op <kbd>v</kbd>
           </button>
           <button type="button" onClick={() => store.refold(0)}>
             Close everything <kbd>c</kbd>

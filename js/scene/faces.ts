@@ -255,6 +255,10 @@ export class Faces {
     // Where a badge counts fallbacks, changes or problems, that is what differs.
     if (!left && !(right && group.differences[0]?.short === "delegation")) left = odd;
     right ??= this.variety(group);
+    for (const op of origin && !problem ? group.ops : []) {
+      const remark = graph.mark(nodes[op]).notes?.find((note) => note.user == null);
+      if (remark) left ??= badge(remark.title, "quiet", nodes[op]);
+    }
     const each = this.opCount(layers[0] ?? group);
     const even = layers.length && layers.every((layer) => layer.ops.length === layers[0].ops.length);
     const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");

@@ -3,8 +3,8 @@
  * chain of views is a label on its edge. Both are groups, so no op leaves the flow or any count.
  */
 
-import type { Change } from "../schema/change";
 import { ID, OP, problemsOf, WIDTH } from "../schema/graph";
+import type { Changes } from "./changes";
 import type { Flow } from "./flow";
 import { type Child, Group } from "./group";
 import type { Place } from "./places";
@@ -21,7 +21,7 @@ export class Folding {
 
   constructor(
     private readonly flow: Flow,
-    private readonly change?: Change,
+    private readonly changes?: Changes,
   ) {
     this.views = flow.graph.tables.ops.map(
       ({ op, look }) => op !== "call_module" && look.form === "op" && VIEW.test(look.label),
@@ -35,9 +35,9 @@ export class Folding {
     return origin && graph.cells[nodes[op] * WIDTH + ID] - part + 1;
   }
 
-  /** The box of some ops of one origin. Views alone are left for a label. */
+  /** The box of some ops of one origin. Views alone get none, unless it has a change to show. */
   box(ops: Int32Array, place: Place): Child[] {
-    if (ops.length === 1 || ops.every((op) => this.folds(op))) return Array.from(ops);
+    if (ops.length === 1 || ops.every((op) => this.isView(op) && !this.isChanged(op))) return Array.from(ops);
     const { graph, nodes } = this.flow;
     const named = ops.length > MOST_NAMED ? [] : Array.from(ops, (op) => graph.look(nodes[op]).label);
     return [this.withOrigin(new Group("origin", this.nameOf(ops[0]), named.join(", "), place, ops))];
@@ -56,7 +56,7 @@ export class Folding {
         if (each) this.sizes.set(each, (this.sizes.get(each) ?? 0) + 1);
       }
     }
-    const links = Array.from(ops, (op) => this.change?.changed(nodes[op]));
+    const links = Array.from(ops, (op) => this.changes?.change.changed(nodes[op]));
     const link = links.every((each) => each?.kind === links[0]?.kind) ? links[0] : undefined;
     const telling = ops.some(
       (op, i) => problemsOf(graph.mark(nodes[op])).length || (links[i] && !link && !this.isView(op)),
@@ -73,6 +73,12 @@ export class Folding {
     return this.views[this.flow.graph.cells[this.flow.nodes[op] * WIDTH + OP]];
   }
 
+  /** Whether an op has changed, or stands beside one that was removed. */
+  private isChanged(op: number): boolean {
+    const node = this.flow.nodes[op];
+    return !!(this.changes?.change.changed(node) ?? this.changes?.byHost.get(node));
+  }
+
   /** Whether an op is a view that has nothing to tell, and an edge to lie on. */
   folds(op: number): boolean {
     if (!this.isView(op)) return false;
@@ -81,7 +87,7 @@ export class Folding {
     return (
       (status ?? "delegated") === "delegated" &&
       !notes &&
-      !this.change?.changed(nodes[op]) &&
+      !this.isChanged(op) &&
       first[op] < first[op + 1] &&
       this.flow.edgesFrom(op).length > 0
     );

@@ -1,18 +1,18 @@
 /** Which groups are open, which stacks are spread out, and which layer each stack shows. */
 
-import type { Group } from "./group";
+import { type Group, isLoose } from "./group";
 
 /** Groups go by keys. The layers of a folded stack share one, so that they open alike. */
 export interface Folds {
   /**
    * Groups down to this level are open unless `open` says otherwise. Infinity also spreads stacks,
-   * and opens what one op became.
+   * and opens what one op became and the setup that holds no module.
    */
   depth: number;
   open: Map<string, boolean>;
   spread: Map<string, boolean>;
   page: Map<string, number>;
-  /** The views that a search has found. Their chains are open for as long as it lasts. */
+  /** The views that a search or a finding names. Their chains are open for as long as it does. */
   found?: Set<number>;
 }
 
@@ -26,9 +26,10 @@ export function copyFolds({ depth, open, spread, page }: Folds): Folds {
 
 export function isOpen({ open, depth, found }: Folds, key: string, level: number, group: Group): boolean {
   if (group.kind === "views") return open.get(key) || group.ops.some((op) => found?.has(op));
+  const isDetail = group.origin || (group.prepares && group.parts?.every(isLoose));
   return (
     open.get(key) ??
-    (group.origin ? group.origin.telling || depth === Number.POSITIVE_INFINITY : level <= depth)
+    (group.origin?.telling || (isDetail ? depth === Number.POSITIVE_INFINITY : level <= depth))
   );
 }
 

@@ -16,9 +16,10 @@ const graphs = fc
   .record({
     steps: fc.array(
       fc.record({
-        label: fc.constantFrom("add", "linear", "a_rather_long_operator_name"),
+        label: fc.constantFrom("add", "linear", "view", "a_rather_long_operator_name"),
         leave: fc.oneof(fc.constant(0), fc.nat(3)),
         enter: fc.oneof(fc.constant([]), fc.array(fc.constantFrom("a", "b", "c"), { maxLength: 2 })),
+        origin: fc.oneof(fc.constant(undefined), fc.nat(2)),
         chained: fc.integer({ min: 0, max: 9 }),
         back: fc.array(fc.oneof(fc.integer({ min: 1, max: 6 }), fc.integer({ min: 1, max: 300 })), {
           maxLength: 2,
@@ -33,11 +34,13 @@ const graphs = fc
     for (let layer = 0; layer < layers; layer++) {
       let module: string[] = [];
       const first = nodes.length;
-      for (const { label, leave, enter, chained, back } of steps) {
+      for (const { label, leave, enter, origin, chained, back } of steps) {
         module = [...module.slice(0, Math.max(module.length - leave, 0)), ...enter].slice(0, 4);
         const inputs = [...(chained ? [1] : []), ...back].map((distance) => nodes.length - distance);
         nodes.push({
           label,
+          // Ops near each other share an origin, and the ops between them may make it a cycle.
+          origin: origin === undefined ? origin : first + ((nodes.length - first) >> 3) * 3 + origin,
           module: layers > 1 ? [`${layer}`, ...module] : module,
           inputs: inputs.map((i) => (i >= first - 1 ? i : 0)),
         });
@@ -192,6 +195,21 @@ test("every dependency is drawn or has a chip, and only long edges have chips", 
     }
   });
   expect(chips).toBeGreaterThan(100);
+});
+
+test("folding never changes a count, and its boxes and labels form no cycle", () => {
+  const kinds = new Set<string>();
+  forEveryPicture((picture, scene, _, nodes) => {
+    for (const { frame } of framesOf(picture)) {
+      const held = frame.boxes.flatMap(({ child }) => Array.from(opsOf(child))).sort((a, b) => a - b);
+      expect(held).toEqual(Array.from((frame.group.layers[frame.layer ?? -1] ?? frame.group).ops));
+      expect(frame.nets.some((net) => net.back)).toBe(false);
+      for (const { child } of frame.boxes) if (typeof child !== "number") kinds.add(child.kind);
+    }
+    expect(picture.group.ops.length).toBe(nodes.length);
+    expect(nodes.every((_, op) => holds((scene.locate(picture, op) as Spot).box.child, op))).toBe(true);
+  });
+  expect([...kinds]).toEqual(expect.arrayContaining(["origin", "views", "stack"]));
 });
 
 test("the same graph gives the same picture", () => {

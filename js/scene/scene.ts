@@ -52,7 +52,7 @@ export class Scene {
     readonly changes?: Changes,
     everyOp = false,
   ) {
-    this.tree = new Tree(flow, grouping, changes?.change, everyOp);
+    this.tree = new Tree(flow, grouping, changes, everyOp);
     this.faces = new Faces(flow, grouping, changes);
     this.wirings = new Wirings(this.tree);
   }

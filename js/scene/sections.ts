@@ -34,12 +34,28 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
   if (candidates.length < LEAST_PREPARATION) return children;
   const working = (child: Child) =>
     typeof child === "number" ? learned[child] : child.ops.some((op) => learned[op]);
-  if (!children.some(working)) return children;
-  const end = children.lastIndexOf(candidates[candidates.length - 1]) + 1;
+  return children.some(working) ? setUp(flow, children, place, prepares, "input setup") : children;
+}
+
+/** Where that section has modules, its other ops get one of their own, which a depth leaves closed. */
+export function gatherLooseSetup(flow: Flow, children: Child[], place: Place): Child[] {
+  const isWorthIt = children.filter(isLoose).length > LONG_LIST && !children.every(isLoose);
+  return isWorthIt ? setUp(flow, children, place, isLoose, "other setup") : children;
+}
+
+/** Makes a section of the children that pass a test, as far as that forms no cycle. */
+function setUp(
+  flow: Flow,
+  children: Child[],
+  place: Place,
+  prepares: (child: Child) => boolean,
+  title: string,
+): Child[] {
+  const end = children.findLastIndex(prepares) + 1;
 
   const [before, parts, after]: Child[][] = [[], [], []];
   // What an op follows: 1 for the section, and 2 for something outside it that follows it in turn.
-  const follows = new Uint8Array(learned.length);
+  const follows = new Uint8Array(flow.nodes.length);
   for (const child of children.slice(0, end)) {
     const ops = opsOf(child);
     let most = 0;
@@ -52,7 +68,7 @@ export function gatherPreparation(flow: Flow, children: Child[], place: Place, {
     for (let i = 0; list !== before && i < ops.length; i++) follows[ops[i]] = list === parts ? 1 : 2;
   }
   if (parts.length < LEAST_PREPARATION) return children;
-  const group = Group.of("section", "input setup", "", place, parts);
+  const group = Group.of("section", title, "", place, parts);
   group.prepares = true;
   // It stands as early as it can, so that it does not part the ops round it.
   const sources = Array.from(group.ops).flatMap((op) => flow.from.slice(flow.first[op], flow.first[op + 1]));

@@ -1,15 +1,15 @@
 /** The groups of a graph. A group's children are worked out only when it is opened. */
 
-import type { Change } from "../schema/change";
 import { SCOPE, WIDTH } from "../schema/graph";
 import { foldCalls } from "./calls";
+import type { Changes } from "./changes";
 import type { Flow } from "./flow";
 import { Folding } from "./folding";
 import { type Child, Group, groupBy, holds, isLoose } from "./group";
 import { type Grouping, type Place, Places, relative } from "./places";
 import { compareModules, foldRepeats } from "./repeats";
 import { findRuns, type Home } from "./runs";
-import { cutSections, gatherPreparation } from "./sections";
+import { cutSections, gatherLooseSetup, gatherPreparation } from "./sections";
 import { Signatures } from "./signatures";
 import { compareLayers } from "./variants";
 import { Work } from "./work";
@@ -32,11 +32,11 @@ export class Tree {
   constructor(
     readonly flow: Flow,
     readonly grouping: Grouping,
-    change?: Change,
+    changes?: Changes,
     readonly everyOp = false,
   ) {
     if (!everyOp && (grouping === "module" || grouping === "partition"))
-      this.folding = new Folding(flow, change);
+      this.folding = new Folding(flow, changes);
     const places = new Places(flow, grouping);
     const ops = new Int32Array(flow.nodes.length);
     this.places = new Array(ops.length);
@@ -50,7 +50,7 @@ export class Tree {
     }
     if (grouping === "module") this.adoptStrays();
     this.root = new Group("root", "", "", places.root, ops);
-    this.signatures = new Signatures(flow, change);
+    this.signatures = new Signatures(flow, changes?.change);
     if (grouping === "none") this.root.children = Array.from(ops);
   }
 
@@ -114,6 +114,7 @@ export class Tree {
         if (typeof child !== "number" && child.layers.length) this.describe(child);
       children = gatherPreparation(flow, children, place, this.work);
     }
+    if (group.prepares) children = gatherLooseSetup(flow, children, place);
     children = cutSections(flow, children, place, group.kind === "section");
     // A view that is a module of its own, as `nn.Flatten` is, is one of the user's layers.
     return this.folding?.chains(children, place, (op) => this.singles.has(op)) ?? children;

@@ -13,6 +13,7 @@ import type { Frame } from "../scene/picture";
 import type { Building } from "../scene/scene";
 import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
+import { findingsOf } from "./findings";
 import type { Shown } from "./pane";
 import { partnersOf } from "./partners";
 import { type Found, marked } from "./search";
@@ -52,6 +53,14 @@ export function opsFor({ scene: { flow } }: Staged, nodes: number[]): number[] {
 export function foundViews(staged: Staged, found: Found): number[] {
   const { folding } = staged.scene.tree;
   return folding ? opsFor(staged, marked(found, staged)).filter((op) => folding.folds(op)) : [];
+}
+
+/** The ops that a stage's findings name. A fallback is in no label anyway, and there may be thousands. */
+function blamed({ manifest }: Document, staged: Staged): number[] {
+  const ids = findingsOf(manifest).flatMap(({ graph, kind, nodes = [] }) =>
+    graph === staged.stage && kind !== "fallback" ? nodes : [],
+  );
+  return opsFor(staged, nodesOf(staged.graph, ids));
 }
 
 /** `revealed` says whether groups were opened for the selection's sake. */
@@ -103,14 +112,15 @@ export async function picturesOf(
   const found = await find(main);
   for (const [i, side] of sides.entries()) {
     const unfolded = !i || side.graph === found.graph ? foundViews(side, found) : [];
-    const known = [last[i], { ...first, scene: main.scene }].find(
+    const wanted = { ...folds, found: new Set([...unfolded, ...blamed(document, side)]) };
+    const known = [last[i], wanted.found.size ? undefined : { ...first, scene: main.scene }].find(
       (other) =>
         other?.picture &&
         other.scene === side.scene &&
         other.folds === folds &&
         String(other.unfolded ?? []) === String(unfolded),
     );
-    const picture = known?.picture ?? (await run(side.scene.build({ ...folds, found: new Set(unfolded) })));
+    const picture = known?.picture ?? (await run(side.scene.build(wanted)));
     if (!picture) return undefined;
     panes.push({ ...side, folds, picture, unfolded });
   }

@@ -20,9 +20,11 @@ export interface Sketch {
   weighted?: boolean;
   settings?: Record<string, string>;
   note?: Note;
+  /** The first of the nodes that the same op became. */
+  origin?: number;
 }
 
-export function sceneOf(nodes: Sketch[], grouping: Grouping = "module"): Scene {
+export function sceneOf(nodes: Sketch[], grouping: Grouping = "module", everyOp = false): Scene {
   const chunk: Structure = {
     base: null,
     runs: [[-1, nodes.length]],
@@ -47,7 +49,7 @@ export function sceneOf(nodes: Sketch[], grouping: Grouping = "module"): Scene {
     const path = module.filter(Boolean).join(".");
     return indexIn(chunk.scopes, [scopeOf(module.slice(0, -1), call), path, "Block", call]);
   };
-  nodes.forEach(({ label, module, call = 0, size = 64, weighted, settings = {}, note }, i) => {
+  nodes.forEach(({ label, module, call = 0, size = 64, weighted, settings = {}, note, origin }, i) => {
     const value = { kind: "tensor", dtype: "float32", shape: [2, size] };
     const look: Look = { form: "op", label };
     if (weighted) Object.assign(look, { family: "matrix product", weights: [["weight", value]] });
@@ -58,7 +60,9 @@ export function sceneOf(nodes: Sketch[], grouping: Grouping = "module"): Scene {
       settings: Object.entries(settings),
     });
     const mark = note ? indexIn(chunk.marks, { notes: [note] }) : 0;
-    chunk.cells.push(i, op, scopeOf(module, call) ?? -1, indexIn(chunk.outputs, [value]), i, mark, 0);
+    const nesting =
+      origin === undefined ? 0 : indexIn(chunk.nestings, { origin: ["fused"], part: i - origin });
+    chunk.cells.push(i, op, scopeOf(module, call) ?? -1, indexIn(chunk.outputs, [value]), i, mark, nesting);
   });
   const entry = {
     name: "",
@@ -70,5 +74,5 @@ export function sceneOf(nodes: Sketch[], grouping: Grouping = "module"): Scene {
     details: "",
     overlays: [],
   };
-  return new Scene(new Flow(new Hiding(new Graph(entry, [chunk]))), grouping);
+  return new Scene(new Flow(new Hiding(new Graph(entry, [chunk]))), grouping, undefined, everyOp);
 }
