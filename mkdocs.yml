@@ -63,6 +63,7 @@ nav:
       - findings.md
       - sources.md
       - viewer.md
+      - costs.md
       - search.md
       - passes.md
       - patterns.md
