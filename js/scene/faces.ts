@@ -239,7 +239,7 @@ export class Faces {
     }
     const { origin } = group;
     let changed = links.length ? this.changesBadge(links) : undefined;
-    if (origin?.link && links.every(({ kind }) => kind === links[0].kind))
+    if (origin?.link && links.every(({ kind }) => kind === origin.link?.kind))
       changed = { ...this.changeBadge(origin.link), routine: changed?.routine };
     const failed = problems.find((node) => graph.mark(node).notes?.some(isError));
     const what =

@@ -33,7 +33,7 @@ class Model {
   cards(): string[] {
     const { boxes } = buildNow(sceneOf(this.nodes).build(foldsAt(0)));
     return boxes
-      .filter(({ child }) => typeof child !== "number")
+      .filter(({ face }) => face.shape === "group")
       .map(({ face }) => [face.title, face.left?.text, face.right?.text].filter(Boolean).join(" | "));
   }
 }
