@@ -19,6 +19,7 @@ import traceback
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -64,6 +65,8 @@ class Check(Struct):
     text: str
     # The verdict's Document, if it shows a fault.
     archive: bytes = b""
+    # The rank that built it, in a job of several.
+    rank: int | None = None
 
     def __str__(self) -> str:
         where = f" at {self.source.file}:{self.source.line}" if self.source else ""
@@ -72,7 +75,8 @@ class Check(Struct):
 
     @property
     def subject(self) -> str:
-        return self.what[0].upper() + self.what[1:]
+        rank = "" if self.rank is None else f" on rank {self.rank}"
+        return self.what[0].upper() + self.what[1:] + rank
 
 
 def summary_of(checks: Sequence[Check]) -> str:
@@ -99,8 +103,10 @@ def with_checks(document: Document, checks: Sequence[Check]) -> Document:
             graph.name = unique_name(f"{name}: {graph.name}", (g.name for g in graphs))
             graph.path = (" ".join([name, *graph.path]),)
             graphs.append(for_users(graph))
+            for kept in graph.findings.values() if each.rank is not None else ():
+                kept[:] = [replace(f, title=public(f"Rank {each.rank}: ") + f.title) for f in kept]
         changes += shown.changes
-        outline += [Section(path, each.what) for path in {g.path: 0 for g in shown.graphs}]
+        outline += [Section(path, each.subject) for path in {g.path: 0 for g in shown.graphs}]
         if not any(finding.severity == "error" for finding in shown.findings):
             findings.append(_finding(each))
     if graphs:

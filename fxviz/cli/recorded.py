@@ -122,7 +122,7 @@ class Recording(NamedTuple):
         found = self._own_checks()
         for number, rank in self._ranks():
             for check in rank._own_checks():
-                check.what += f" on rank {number}"
+                check.rank = number
                 found.append(check)
         return found
 

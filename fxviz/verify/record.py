@@ -229,7 +229,7 @@ class StageRecord:
         if verdict.node:
             subject = _capital(self.name) if self.is_end else "The stage"
             text = public(f"{subject} differs from {self.against} because of this node. ")
-            text += edited(verdict.text, lambda t: t.replace("Its result", f"{subject}'s result"))
+            text += edited(verdict.text, lambda t: t.replace("Its result", "The final result"))
             note = Note(public("Wrong numbers"), text, "error")
             self.annotations.notes.append((verdict.node, note))
 

@@ -72,7 +72,12 @@ function compilesOf(sections: Section[], { graphs }: Manifest): Compile[] {
     .flatMap<Compile>(({ accounts = [], abandoned, ...section }) =>
       accounts.length || abandoned
         ? accounts.map((account) => ({ ...account, path: section.path }))
-        : { ...section, id: section.path.at(-1) ?? "", graphs: own.get(String(section.path)) },
+        : {
+            ...section,
+            id: section.path.at(-1) ?? "",
+            graphs: own.get(String(section.path)),
+            isSection: true,
+          },
     )
     .sort((a, b) => (a.order ?? 0) - (b.order ?? 0));
 }
@@ -96,6 +101,8 @@ function Compiles({ store, rows, bare }: { store: Store; rows: number; bare: Bar
       ) ?? []
     );
   }, [compiles, filter.value, rank.value]);
+  // A check's stages and a script's passes are listed too, and are no compiles.
+  const total = compiles?.filter((each) => !("isSection" in each)).length;
   const line = compiles?.some(reasonOf) ? 60 : 40;
   const { name, path, kind } = graphs[stage];
   // An abandoned attempt's graphs are in no list, and only an event leads to the first of them.
@@ -124,7 +131,7 @@ function Compiles({ store, rows, bare }: { store: Store; rows: number; bare: Bar
       <div class="filters">
         <input
           aria-label="Filter compiles"
-          placeholder={`Filter ${count(compiles?.length ?? 0, "compile")}`}
+          placeholder={total ? `Filter ${count(total, "compile")}` : "Filter"}
           onInput={(e) => (filter.value = e.currentTarget.value)}
         />
         {ranks.length > 1 && (

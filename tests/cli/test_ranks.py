@@ -147,3 +147,4 @@ def test_each_ranks_verdict_reaches_the_page_and_the_exit_status(checked):
     assert "<lambda> on rank 1" in done.stderr.rpartition("The compile of")[2]
     first = fxviz.load(folder / "job.fxviz").findings[0]
     assert (first.kind, first.severity) == ("numbers", "error")
+    assert first.title.startswith("Rank 1: ")

@@ -114,8 +114,10 @@ def test_a_difference_in_a_cache_does_not_hide_a_later_hang(job):
     ids=["split", "eager"],
 )
 def test_a_graph_break_on_one_rank_is_no_hang(job, odd):
-    _, (found,) = job(odd, [compiled()], [compiled()])
+    doc, _ = job(odd, [compiled()], [compiled()])
+    (found,) = [each for each in doc.findings if each.severity != "info"]
     assert found.severity == "warning" and found.title.startswith("Rank 0 has a graph break")
+    assert found.detail.count("print") == 1
 
 
 @pytest.mark.parametrize(

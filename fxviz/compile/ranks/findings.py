@@ -24,7 +24,9 @@ from .groups import (
 from .hangs import collective_difference
 
 _MOST_GROUPS = 16
-_RECOMPILE = "Recompile"
+_RECOMPILE, _BREAK = "Recompile", "Graph break"
+# By a rank's label, the kind of the compile's own finding that has the same cause.
+_SAME_CAUSE = {_RECOMPILE: "recompile", _BREAK: "graph_break"}
 _WAITING = "The other ranks wait for it at their next collective."
 
 
@@ -48,18 +50,21 @@ def rank_findings(contents: Contents) -> Iterator[Finding]:
         yield Finding("ranks", "info", public(title), in_warnings=False)
 
 
-def with_recompiles_merged(found: list[Finding]) -> list[Finding]:
-    """Fold the finding of a recompile that only some ranks make into the one that names them."""
+def with_causes_merged(found: list[Finding]) -> list[Finding]:
+    """Fold a recompile or a graph break that only some ranks have into the finding naming them."""
 
-    def place(finding: Finding) -> tuple[object, ...]:
-        return finding.source, finding.graph and finding.graph.path[1:]
+    def place(kind: str | None, finding: Finding) -> tuple[object, ...]:
+        # A break's line tells it from others, and its compile may have made no graph.
+        path = finding.graph.path[1:] if finding.graph and kind == "recompile" else None
+        return kind, finding.source, path
 
-    recompiles = {place(each): each for each in found if each.kind == "recompile" and each.graph}
+    causes = {place(each.kind, each): each for each in found if each.kind != "ranks"}
     merged, folded = [], set()
     for each in found:
-        if (each.kind, each.label) == ("ranks", _RECOMPILE) and place(each) in recompiles:
-            folded.add(id(own := recompiles[place(each)]))
-            detail = joined(" ", filter(None, [own.title, own.detail, each.detail]))
+        if each.kind == "ranks" and (own := causes.get(place(_SAME_CAUSE.get(each.label), each))):
+            folded.add(id(own))
+            more = "" if each.label == _BREAK else each.detail  # A break's is in the other's title.
+            detail = joined(" ", filter(None, [own.title, own.detail, more]))
             each = replace(each, detail=detail, advice=each.advice or own.advice)
         merged.append(each)
     return [each for each in merged if id(each) not in folded]
@@ -146,7 +151,8 @@ def _compile_difference(
             if stop not in others.compiles[key].stops:
                 detail = edited(event.text, lambda text: text.partition("\n")[0])
                 verb = "fail to compile" if event.kind == "failure" else "have a graph break in"
-                finding = replace(_about(compile, "", "", event), detail=detail)
+                label = _BREAK if event.kind == "graph break" else ""
+                finding = replace(_about(compile, "", "", event), detail=detail, label=label)
                 return Difference(finding, own is odd, verb, public(compile.name), "do not", key)
     return _shape_difference(odd.compiles[key], usual.compiles[key], key)
 
