@@ -85,7 +85,7 @@ class Comparison {
     if (usual.length < 2 || this.bySize.length > 2 || 2 * usual.length <= this.all.length) return;
     const { graph, nodes } = this.signatures.flow;
     const text = (i: number, at: number) => valueText(graph.outputs(nodes[this.ops[i][at]])[0]);
-    for (const i of this.all) {
+    for (const i of this.bySize.find((layers) => layers !== usual) ?? []) {
       const at = this.ops[i].findIndex((_, place) => text(i, place) !== text(usual[0], place));
       if (at >= 0) this.add(i, at, "sizes", `its result is ${text(i, at)}, not ${text(usual[0], at)}`);
     }
