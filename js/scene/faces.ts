@@ -1,7 +1,8 @@
 /** What is written on each box, and how large that makes it. */
 
 import type { Link } from "../schema/change";
-import { count, shapeText, shortModule, valueText } from "../schema/format";
+import { parameterCounts } from "../schema/document";
+import { count, quantity, shapeText, shortModule, valueText } from "../schema/format";
 import { isError, problemsOf } from "../schema/graph";
 import type { Look, Mark, Note, Value } from "../schema/wire";
 import type { Changes } from "./changes";
@@ -264,7 +265,7 @@ export class Faces {
     const ops = even ? `${layers.length} × ${count(each, "op")}` : count(this.opCount(group), "op");
     const type = origin && group.kind === "module" ? group.title : group.type;
     const amount = origin && origin.size > each ? `${each} of ${count(origin.size, "op")}` : ops;
-    const caption = [shorten(type, CAPTION, 170), amount].filter(Boolean).join(" · ");
+    const caption = [shorten(type, CAPTION, 170), amount, this.parameters(group)].filter(Boolean).join(" · ");
     // A kernel's main op is its last that does more than lay out data.
     const works = (op: number) => graph.look(nodes[op]).family !== "layout";
     const main = nodes[(group.kind === "kernel" ? group.ops.findLast(works) : undefined) ?? group.ops[0]];
@@ -293,6 +294,17 @@ export class Faces {
       right,
       ghost: "",
     });
+  }
+
+  /** The parameters of a module, or of a stack of them. Layers may share theirs, which their list knows. */
+  private parameters(group: Group): string {
+    const counts = parameterCounts.get(this.flow.graph);
+    const parts = group.layers.length ? group.layers : [group];
+    if (!counts || parts.some(({ kind }) => kind !== "module")) return "";
+    const paths = [...new Set(parts.map(({ place }) => place.module))];
+    const sum = paths.reduce((all, path) => all + (counts.get(path) ?? 0), 0);
+    const most = counts.get(paths[0].replace(/\.?[^.]*$/, "")) ?? sum;
+    return sum ? `${quantity(Math.min(sum, most))} params` : "";
   }
 
   /** The inputs and outputs of a branch or a nested graph have boxes, but are not ops. */
