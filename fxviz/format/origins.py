@@ -8,7 +8,7 @@ live graph agree.
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,11 +18,9 @@ from ..model.graph import Graph, Link, Node
 
 _NUMBER = re.compile(r"_\d+$")
 # A `torch_fn` ends with the kind of function and its name.
-_FUNCTION = re.compile(r"([\w-]+)\.(\w+)[\w.]*\W*$")
+_FUNCTION = re.compile(r"[\w-]+\.(\w+)[\w.]*\W*$")
 # A `source_fn_stack` ends with the name of Dynamo's node and what that calls.
 _TRACED_CALL = re.compile(r"\('(\w+)', [^()]*\)\]$")
-# The `from_node` of an op in a region or a branch names only the node that calls it.
-_CALLERS = ("wrap_with_", "cond", "while_loop", "map_impl", "scan")
 
 
 class Origin(NamedTuple):
@@ -110,10 +108,12 @@ def _from_metadata(nodes: list[Node]) -> Iterator[tuple[str, Origin]]:
             calls[_first_names(history)[0], called, node.scope].append(node)
         elif not called and _is_gradient(node):
             calls[node.meta["seq_nr"], node.meta["original_aten"]].append(node)
+    made = Counter(parts[0].meta.get("torch_fn") for parts in calls.values())
     for key, parts in calls.items():
         if len(parts) == 1:
             continue
-        label, labels = _label(parts[0]), {node.look.label for node in parts}
+        label = _label(parts[0].meta, is_whole_call=made[parts[0].meta.get("torch_fn")] == 1)
+        labels = {node.look.label for node in parts}
         # Where the op itself is still there, the others only have a copy of its metadata. And one
         # gradient may call one op twice.
         if label not in labels and (len(labels) > 1 or not _is_gradient(parts[0])):
@@ -125,17 +125,16 @@ def _first_names(history: str) -> list[str]:
     return list(dict.fromkeys(chain.rpartition(" ← ")[2] for chain in history.split(", ")))
 
 
-def _label(node: Node) -> str:
-    """Name the op that a node came from. Dynamo names its own nodes for the user's variables."""
-    meta = node.meta
-    first = _first_names(meta.get("from_node", ""))[0]
+def _label(meta: dict[str, str], is_whole_call: bool) -> str:
+    """Name the op that a node came from, which may be one of many that a Python function called.
+
+    The earliest ancestor comes last, since Dynamo names its nodes for the user's variables.
+    """
+    called = _FUNCTION.search(meta.get("torch_fn", ""))
+    if called and (is_whole_call or "from_node" not in meta):
+        return called[1]
     traced = _TRACED_CALL.search(meta.get("source_fn_stack", ""))
-    if called := _FUNCTION.search(meta.get("torch_fn", "")):
-        # A Python function may call many ops, of which the first ancestor is one.
-        if called[1] != "function" or not first or traced or first.startswith(_CALLERS):
-            return called[2]
-    elif traced:
-        first = traced[1]
+    name = traced[1] if traced else _first_names(meta.get("from_node", ""))[0]
     return (
-        _NUMBER.sub("", first) or meta.get("original_aten", "").partition(".")[2].partition(".")[0]
+        _NUMBER.sub("", name) or meta.get("original_aten", "").partition(".")[2].partition(".")[0]
     )
