@@ -20,6 +20,8 @@ export const INSET = 10;
 export const ARROW = 13;
 /** How far a badge sticks out past its box's side. */
 export const OVERHANG = 8;
+/** The name that a lowering gives to a number in the code, once it has made a tensor of it. */
+const LIFTED = /^_lifted_tensor_constant\d+$/;
 const MOST_ROWS = 4;
 /** With the gap beside a title, this holds a count such as "1.23 MFLOP". */
 const FLOPS_WIDTH = 56;
@@ -206,7 +208,8 @@ export class Faces {
     };
     for (const [name, value] of graph.look(node).weights ?? []) add(name, value, node, -1);
     this.flow.eachInput(node, (source, _, via) => {
-      if (hiding.state[source] === ROW) add(graph.look(source).label, graph.outputs(source)[0], source, via);
+      if (hiding.state[source] !== ROW) return;
+      add(graph.look(source).label.replace(LIFTED, "constant"), graph.outputs(source)[0], source, via);
     });
     for (const row of rows) {
       const [first, second, ...rest] = row.names;
