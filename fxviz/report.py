@@ -21,6 +21,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from .model.masking import with_cell_names
 from .model.parts import Table
 from .model.privacy import printable, public
 
@@ -110,7 +111,7 @@ def shown(cell: Cell) -> str:
         return f"{cell:,}"
     if isinstance(cell, float):
         return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
-    return "unknown" if cell is None else str(cell)
+    return "unknown" if cell is None else with_cell_names(str(cell))
 
 
 def as_json(value: object) -> str:

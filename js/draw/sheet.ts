@@ -52,7 +52,15 @@ function legendOf({ colouring, scene, graph }: Shown, theme: Theme): Entry[] {
   return problems ? [...entries, entry("Problems", problems, theme.note, false)] : entries;
 }
 
-/** `panes` has the main one first. With `limit`, the pictures are cut off at that height. */
+/** Where a picture that is cut to `limit` starts: at its top, unless that would leave out the selection. */
+function topOf({ scene, picture, selected }: Shown, limit: number): number {
+  const op = [...selected.ops].at(-1);
+  const spot = op === undefined ? undefined : scene.locate(picture, op);
+  if (!spot || spot.y + spot.height + 2 * MARGIN <= limit) return -MARGIN;
+  return Math.min(spot.y - limit / 2, picture.height + MARGIN - limit);
+}
+
+/** `panes` has the main one first. With `limit`, only that much of their height is drawn. */
 export function sheetOf(
   panes: Highlighted[],
   theme: Theme,
@@ -92,12 +100,13 @@ export function sheetOf(
     let left = 0;
     for (const { pane, own, width } of columns) {
       const { scene, picture, nodes, graph } = pane;
-      const window = { x: -MARGIN - (width - own) / 2, y: -MARGIN, width, height: bottom - top };
+      const window = { x: -MARGIN - (width - own) / 2, y: topOf(pane, limit), width, height: bottom - top };
       const sight = { ...pane, flow: scene.flow, selectedNodes: nodes, theme, window, scale };
       [pen.x, pen.y] = [window.x - left, window.y - top];
       paint(pen, sight, picture);
       paintLongEdges(pen, sight, scene, picture);
       pen.x = pen.y = 0;
+      if (top && window.y > -MARGIN) pen.box(left, 0, width, top, 0, { fill: theme.canvas });
       if (top)
         pen.text(
           shorten(graph.entry.name, TITLE, width - MARGIN),

@@ -76,6 +76,11 @@ export function Toolbar({ store, bundle }: { store: Store; bundle: unknown }) {
               Save as {format.toUpperCase()}
             </button>
           ))}
+          {store.hostActions?.().map(([label, run]) => (
+            <button type="button" key={label} onClick={run}>
+              {label}
+            </button>
+          ))}
           <button type="button" onClick={() => store.refold(Number.POSITIVE_INFINITY)}>
             Open everything <kbd>e</kbd>
           </button>

@@ -21,6 +21,7 @@ const KEYS = [
   ["search", "Search the Graph", "/"],
   ["open-all", "Open Every Group", "e"],
   ["close-all", "Close Every Group", "c"],
+  ["every-op", "Show Every Op", "v"],
   ["first-view", "Back to the First View", "r"],
   ["fit", "Fit the Whole Graph", "0"],
   ["zoom-in", "Zoom In", "+"],
