@@ -219,6 +219,8 @@ class _Settler:
             return True
         if form == "body" or node.target.endswith("wrap_with_set_grad_enabled"):
             return True
+        if form == "check" and node.op == "call_module":  # `program.module()` adds this guard.
+            return True
         # The border of a branch comes and goes with its call. A new input alone is a change.
         caller = node.graph.caller if form in ("input", "output") else None
         if form == "pick" and node.refs:

@@ -19,7 +19,7 @@ import torch
 from torch import fx
 
 from ..fx.bodies import fetch, has_graph, wraps_program
-from ..fx.compat import FakeTensor, outside_modes, program_with
+from ..fx.compat import GUARDS, FakeTensor, outside_modes, program_with
 from ..fx.snapshot import snapshot_of
 from ..fx.sources import is_fx, owning_module
 from ..fx.weights import Weight, program_weights
@@ -262,8 +262,11 @@ class Fingerprint:
         )
 
     def may_be_retrace_of(self, other: Fingerprint) -> bool:
-        """Return whether both have as many nodes, and the same weights in whatever order."""
-        sizes = {(len(each.calls), len(each.weights)) for each in (self, other)}
+        """Return whether both have as many nodes but for guards, and like weights in any order."""
+        sizes = {
+            (sum(entry.name != GUARDS for entry in each.entries), len(each.weights))
+            for each in (self, other)
+        }
         if len(sizes) > 1:
             return False
         by_place = {weight.place: weight for weight in other.weights if weight.is_real}

@@ -124,14 +124,15 @@ class Lineage:
     ) -> Seen:
         """Add what happened to a graph between two passes, unless it changed no node or weight.
 
-        Pass managers trace a graph again, which may reorder its nodes or lift its weights.
+        Pass managers trace a graph again, which may reorder its nodes or lift its weights, and
+        `program.module()` adds a guard on its inputs.
         """
         if fingerprint.same(seen.fingerprint):
             return self.stay(seen, fingerprint)
         stage = self.read(fingerprint.source, seen.stage)
         if fingerprint.may_be_retrace_of(seen.fingerprint):
             change = self._link(seen, stage.graphs[0])
-            if all(link.kind == "kept" for link in change.links):
+            if all(link.kind in ("kept", "wiring") for link in change.links):
                 now = Seen(seen.stage, fingerprint, fingerprint, seen.root, retrace=change)
                 return self.seen.add(now)
         return self.keep(name, fingerprint, seen, made_by, stage)

@@ -254,3 +254,17 @@ def test_a_pass_inside_an_adapter_like_arms_has_its_own_name():
     with fxviz.record(passes=True) as rec:
         Adapter(to_tanh)(torch.fx.symbolic_trace(Net()))
     assert names(rec.document)[-1] == "to_tanh"
+
+
+def test_the_guard_of_a_programs_module_makes_no_stage():
+    def to_tanh(module):
+        (node,) = module.graph.find_nodes(op="call_function", target=torch.ops.aten.relu.default)
+        node.target = torch.ops.aten.tanh.default
+
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU())
+    with fxviz.record(passes=True) as rec:
+        module = torch.export.export(model, (torch.ones(1, 4),)).module()
+        rec.wrap(to_tanh)(module)
+    assert module.graph.find_nodes(op="call_module", target="_guards_fn")
+    assert [graph.name for graph in rec.document.graphs] == ["export", "to_tanh"]
+    assert rec.document.changes[0].rewrites() == {"relu -> tanh": 1}
