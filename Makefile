@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo docs picture check test test-newest test-oldest lint schema browser bench zoo alarms fixes
+.PHONY: setup lab demo docs picture check test test-newest test-oldest lint schema browser bench zoo alarms fixes npu
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -123,6 +123,17 @@ alarms: setup
 # Holds what fixes are said to save against second lowerings of real models.
 fixes: setup
 	$(BIN)/python tests/fix_sweep.py
+
+# Arm's tools pin an older numpy and flatbuffers, so they come alone, in a folder of their own.
+ARM_TOOLS := ethos-u-vela==5.1.0 tosa-tools==2026.5.0 ml_dtypes==0.5.1
+.venv-npu/.ready: Makefile | .venv/.ready
+	rm -rf .venv-npu
+	$(BIN)/python -m pip install --quiet --no-deps --target .venv-npu $(ARM_TOOLS)
+	touch $@
+
+# Lowers models with Arm's real Ethos-U partitioner and its compiler, Vela.
+npu: .venv-npu/.ready
+	PYTHONPATH=$(CURDIR)/.venv-npu $(BIN)/python -m pytest tests/npu
 
 # After a change to fxviz/format/wire.py or fxviz/views/messages.py.
 schema: setup

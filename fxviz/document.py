@@ -10,6 +10,7 @@ from .compile.report import Compiles, compiles_of, difference
 from .cost.flops import add_costs
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
+from .executorch.needs import Needs, keep_needs_of_file, missing_kernels, needs_of
 from .files import real_path
 from .findings import Findings, findings_of, headlines_of
 from .graph import Graph, for_users
@@ -68,9 +69,12 @@ class Document(Contents):
             self._add_costs(graph)
             with guarded(self.warnings, "tables of delegation"):
                 summarise_delegation(graph)
+                keep_needs_of_file(graph)
             with guarded(self.warnings, "marks of quantisation"):
                 if "quantization" not in graph.overlays and (found := precision_of(graph)):
                     annotate(self, [(graph, found)])
+        with guarded(self.warnings, "missing kernels"):
+            annotate(self, missing_kernels(self))
 
     def _add_costs(self, graph: records.Graph) -> None:
         with guarded(self.warnings, "costs"):
@@ -331,6 +335,27 @@ class Document(Contents):
                 "Nothing here was lowered. Load a program that a partitioner has seen."
             )
         return delegation_of(lowered[-1])
+
+    def needs(self) -> Needs:
+        """List the kernels and backends that the last ExecuTorch program needs, in all its methods.
+
+        Returns:
+            A report with `kernels`, `backends` and `cmake`, the arguments for a selective build.
+
+        Raises:
+            FxvizError: If there is no `.pte`, and no program from after `to_executorch()`.
+
+        Example:
+            ```python
+            print(*fxviz.load("model.pte").needs().cmake)
+            ```
+        """
+        if needs := needs_of(self):
+            return needs
+        raise FxvizError(
+            "Nothing here calls ExecuTorch's kernels or backends. Load a .pte, or the result of "
+            "to_executorch()."
+        )
 
     def add_etdump(
         self,

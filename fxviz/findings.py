@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .compile.findings import compile_findings, compile_headlines
-from .compile.ranks.findings import rank_findings, with_recompiles_merged
+from .compile.ranks.findings import rank_findings, with_causes_merged
 from .cost.times import time_findings
 from .delegation.findings import delegation_headlines, fallback_findings
+from .executorch.needs import KERNELS
+from .executorch.vela import vela_findings
 from .matching.checks import pass_findings
 from .model.contents import Contents
 from .model.errors import guarded, shortened
-from .model.finding import Finding, first_sentence, ranked
+from .model.finding import RUN, Finding, first_sentence, ranked
 from .model.privacy import public
 from .nir.findings import nir_findings
 from .quantization.layers import quantization_findings, quantization_headlines
@@ -49,6 +51,7 @@ _ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = [
     quantization_findings,
     fallback_findings,
     time_findings,
+    vela_findings,
     _not_checked,
 ]
 _HEADLINES: list[Callable[[Contents], Iterable[str]]] = [
@@ -57,7 +60,7 @@ _HEADLINES: list[Callable[[Contents], Iterable[str]]] = [
     compile_headlines,
 ]
 
-_MOST_PRINTED = 20
+_MOST_PRINTED, _MOST_HARMLESS = 20, 2
 # In a brief report only the first few have their detail and advice, and no line is longer.
 _MOST_EXPLAINED, _LONGEST = 3, 300
 
@@ -65,10 +68,16 @@ _MOST_EXPLAINED, _LONGEST = 3, 300
 class Findings(list[Finding]):
     """Findings, worst first. They print as a report, and display as a table."""
 
+    def first(self, most: int) -> list[Finding]:
+        """Choose the findings of a brief report. Harmless fallbacks must not crowd out the rest."""
+        harmless = [each for each in self if (each.kind, each.severity) == ("fallback", "info")]
+        left_out = set(map(id, harmless[_MOST_HARMLESS:] if len(self) > most else ()))
+        return [each for each in self if id(each) not in left_out][:most]
+
     def report(self, most: int | None = None) -> Report:
         """Describe all the findings in full, or the first `most` in brief."""
         parts: list[Cell | Report] = []
-        for place, each in enumerate(self[:most]):
+        for place, each in enumerate(self if most is None else self.first(most)):
             where = f" [{_where(each)}]" if each.source else ""
             lines = [text for text in (each.detail, each.advice and f"Try: {each.advice}") if text]
             if most is not None:
@@ -118,8 +127,19 @@ def findings_of(contents: Contents, kept: list[Finding]) -> Findings:
             found += (each for each in analysis(contents) if not _is_of_check(each))
     found += list(_other_warnings(contents.warnings, found))
     # One cause is one finding.
-    replaced = {id(each.replaces) for each in found}
-    return Findings(ranked(with_recompiles_merged([f for f in found if id(f) not in replaced])))
+    replaced = {id(each.replaces) for each in found} | set(map(id, _refused_in_a_run(contents)))
+    return Findings(ranked(with_causes_merged([f for f in found if id(f) not in replaced])))
+
+
+def _refused_in_a_run(contents: Contents) -> Iterator[Finding]:
+    """Find the missing kernels that a run has met too, and has its own finding for."""
+    failures = [f for g in contents.graphs for f in g.findings.get(RUN, ()) if f.kind == "failure"]
+    for graph in contents.graphs:
+        for each in graph.findings.get(KERNELS, ()):
+            if any(
+                {*f.nodes} & {*each.nodes} or f.source == each.source is not None for f in failures
+            ):
+                yield each
 
 
 def _is_of_check(finding: Finding) -> bool:

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from ..compile.report import plain_data
 from ..delegation.report import delegation_of
 from ..document import Document
+from ..executorch.needs import needs_of
 from ..findings import plain_finding
 from ..model.errors import FxvizError
 from ..model.finding import listed
@@ -71,7 +72,8 @@ def summary(
     else:
         lines += ["", *_overview(doc, figures, _MOST_LINES - len(lines) - 1)]
     print("\n".join(lines))
-    rest = [] if every else findings[_MOST_FINDINGS:]
+    shown = set(map(id, findings if every else findings.first(_MOST_FINDINGS)))
+    rest = [each for each in findings if id(each) not in shown]
     for finding in [each for each in rest if each.kind == "unchecked"][:_MOST_WARNINGS]:
         print(f"warning: {printable(finding.text)}", file=sys.stderr)
 
@@ -82,6 +84,7 @@ def _overview(doc: Document, figures: str, room: int) -> list[str]:
         lines = compiles.report(room).text().split("\n")
     else:
         lines = [*filter(None, [printable(figures)]), *(outline_of(doc) or _stages(doc))]
+        lines += needs.report().text().split("\n") if (needs := needs_of(doc)) else []
     if len(lines) >= room:
         lines[room - 2 :] = [f"and {counted(len(lines) - room + 2, 'more line')}"]
     return [*lines, "--stage NAME prints a stage's tables, and --all prints everything."]
@@ -103,10 +106,12 @@ def _ops(graph: Graph) -> Counter[str]:
 
 def _plain_document(doc: Document, graphs: list[dict[str, Any]]) -> dict[str, Any]:
     layers = [{**each._asdict(), "node": each.node.id} for each in measured_layers(doc)]
+    needs = needs_of(doc)
     return {
         "findings": list(map(plain_finding, doc.findings)),
         "verdict": _verdict(doc),
         "quantization": layers,
+        "needs": needs and {**needs._asdict(), "cmake": needs.cmake},
         "graphs": graphs,
         "compiles": list(map(plain_data, doc.compiles)),
         "warnings": doc.warnings,

@@ -9,6 +9,6 @@ live lowering and for a saved file alike.
     delegation.fixes[0].partitions_saved    # 3
 
 `report` counts the ops and ranks the fixes. `fixes` finds the user's op behind each fallback, and
-predicts the partitions that would be left if the backend took it. `summary` puts these figures in
-the Summary tab.
+predicts the partitions that would be left if the backend took it. `borders` explains the quantise
+and dequantise ops, which are never fixes. `summary` puts these figures in the Summary tab.
 """

@@ -21,10 +21,6 @@ from .summary import shares_of
 # A fallback that splits no partition is a cost if it has this share of the time or the FLOPs.
 _COSTLY_SHARE = 0.1
 _MOST_REASONS = 2
-_ATTENTION_ADVICE = (
-    "Write it as a matmul, a softmax and a matmul, which XNNPACK takes. In transformers, pass "
-    'attn_implementation="eager".'
-)
 
 
 def fallback_findings(contents: Contents) -> Iterator[Finding]:
@@ -103,6 +99,7 @@ def _finding(report: Delegation, fix: Fix, joint: Fix | None = None) -> Finding:
         detail.append(public(f"Fixing it together with {others} would save {gain}."))
     elif fix.partitions_saved is not None and not saved:
         detail.append(public("Fixing this alone would save no partition."))
+    detail.append(public(_pieces(fix)))
     detail += map(backend_reason, fix.reasons[:_MOST_REASONS])
     if len(fix.reasons) > _MOST_REASONS:
         detail.append(public("Its nodes have more reasons."))
@@ -133,6 +130,14 @@ def _share(graph: Graph, fix: Fix) -> tuple[float, str]:
     return own / total if total else 0, words
 
 
+def _pieces(fix: Fix) -> str:
+    """Name what the user's op was decomposed into, since the backend's reasons are about those."""
+    labels = list(dict.fromkeys(node.look.label for node in fix.nodes))
+    if all(any(op.strip("_") in label for op in fix.ops) for label in labels):
+        return ""
+    return f"It was decomposed, and what falls back is {listed(labels, most=5)}."
+
+
 def _where(nodes: list[Node]) -> str:
     modules = [repr(module) for module in dict.fromkeys(node.module for node in nodes) if module]
     return f"It is in {listed(modules, most=2)}." if modules else ""
@@ -140,8 +145,6 @@ def _where(nodes: list[Node]) -> str:
 
 def _advice(graph: Graph, fix: Fix) -> str:
     backends = [backend_name(name) for name, _ in _backends(graph).most_common(1)]
-    if backends == ["XNNPACK"] and fix.ops == ("scaled_dot_product_attention",):
-        return _ATTENTION_ADVICE
     backend = backends[0] if backends else "the backend"
     advice = f"Write {listed(fix.ops)} with ops that {backend} takes."
     if not fix.reasons:

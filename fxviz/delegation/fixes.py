@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from ..matching.side import Side, is_call, runs_in_place
 from ..model.graph import Graph, Node
-from ..ops.backends import PER_OP_MODE, is_closed_delegate
+from ..ops.backends import PER_OP_MODE, is_closed_delegate, is_conversion
 
 Levels = tuple[int, ...]
 
@@ -128,7 +128,7 @@ def _unmerged(graph: Graph) -> set[str | None]:
     nodes = graph.by_id.values()
     taken = [n for n in nodes if _is_taken(n) and n.backend == "XnnpackBackend"]
     tags = {node.partition: node.meta.get("delegation_tag") for node in taken}
-    if any(tags.values()) or any(node.reason for node in nodes):
+    if any(tags.values()) or any(node.reason and not is_conversion(node) for node in nodes):
         # With no recording, only the tags tell. Merging numbers them from the graph's end.
         ascends = len(tags) > 1 and all(tag == f"tag{n}" for n, tag in enumerate(tags.values()))
         return set(tags) if ascends else set()
@@ -155,6 +155,8 @@ _OPERATOR = re.compile(r"(?:<\w+: )?\w+\.(\w+)\.\w+(?:>.*)?", re.DOTALL)
 
 def origin_of(node: Node) -> str:
     """Name the user's op behind a node: `softplus` for its `log1p`. A fused op names itself."""
+    if is_conversion(node):  # torch gives it the history of the op whose result it converts.
+        return node.look.label
     earliest, is_fused = _earliest(node)
     return earliest.look.label if is_fused else _origin_from_metadata(earliest)
 

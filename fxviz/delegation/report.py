@@ -12,8 +12,9 @@ from ..model.change import follow
 from ..model.graph import Graph, Node
 from ..model.parts import Value, bytes_per_element
 from ..model.sizes import largest_size
-from ..ops.backends import is_closed_delegate
+from ..ops.backends import is_closed_delegate, is_conversion
 from ..report import Cell, Quantity, Report, Rows, counted
+from .borders import with_conversions
 from .fixes import Merge, PartitionCounter, origin_of
 
 # Only this many sets of ops that stand between partitions are tried together, commonest first.
@@ -91,7 +92,8 @@ class Delegation(NamedTuple):
         by_op: The counts for each operator.
         by_module: The counts for each module's path.
         fallbacks: An entry for each operator that fell back.
-        fixes: The fallbacks, grouped by the op that the user wrote.
+        fixes: The fallbacks, grouped by the op that the user wrote. Quantise and dequantise ops
+            are not among them.
     """
 
     graph: Graph
@@ -171,11 +173,16 @@ class _Ranking:
         while self.lowered.inherits_status and (later := _next_with_status(self.lowered)):
             self.lowered = later
         self.origins = {node.id: origin_of(node) for node in fallen}
-        self.by_origin = _grouped(fallen, lambda node: self.origins[node.id])
+        self.fixable = [node for node in fallen if not is_conversion(node)]
+        self.by_origin = _grouped(self.fixable, lambda node: self.origins[node.id])
 
     def lowered_ids(self, nodes: Iterable[Node]) -> list[str]:
         ids = [node.id for node in nodes]
         return ids if self.lowered is self.graph else follow(ids, self.graph, self.lowered)
+
+    def _taken_with(self, nodes: list[Node]) -> list[str]:
+        lowered = [self.lowered.by_id[id] for id in self.lowered_ids(nodes)]
+        return [node.id for node in with_conversions(lowered)]
 
     def ranked(self) -> tuple[list[Fallback], list[Fix]]:
         if not self.fallen:
@@ -184,8 +191,8 @@ class _Ranking:
             PartitionCounter(self.lowered),
             _grouped(self.fallen, lambda node: node.target),
         )
-        alone = {origin: self.lowered_ids(nodes) for origin, nodes in self.by_origin.items()}
-        merges = counter.merges([*map(self.lowered_ids, by_op.values()), *alone.values()])
+        alone = {origin: self._taken_with(nodes) for origin, nodes in self.by_origin.items()}
+        merges = counter.merges([*map(self._taken_with, by_op.values()), *alone.values()])
         crossing = _crossings(self.graph)
         fallbacks = [
             self._fallback(op, nodes, crossing[op], merge)
@@ -240,7 +247,7 @@ class _Ranking:
         )
 
     def _fix(self, ops: tuple[str, ...], merge: Merge) -> Fix:
-        nodes = [node for node in self.fallen if self.origins[node.id] in ops]
+        nodes = [node for node in self.fixable if self.origins[node.id] in ops]
         return Fix(ops, merge.saved, nodes, self._time(nodes), _reasons(nodes), merge.partitions)
 
 

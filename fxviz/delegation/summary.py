@@ -8,6 +8,7 @@ from ..model.graph import Graph
 from ..model.parts import Overlay, Table
 from ..model.privacy import public
 from ..report import Cell, Quantity, Rows, counted
+from .borders import explain_conversions
 from .fixes import origin_of
 from .report import Counts, Delegation, delegation_of
 
@@ -18,9 +19,10 @@ def summarise_delegation(graph: Graph) -> None:
     """Put the tables first in the tab, and add the overlay `origin`, which their rows search."""
     if not any(node.status for node in graph.by_id.values()):
         return
+    explain_conversions(graph)
     report = delegation_of(graph)
-    fallen = (node for each in report.fallbacks for node in each.nodes)
-    if report.fallbacks and "origin" not in graph.user_overlays:
+    fallen = (node for each in report.fixes for node in each.nodes)
+    if report.fixes and "origin" not in graph.user_overlays:
         graph.overlays["origin"] = public(
             Overlay("origin", {n.id: origin_of(n) for n in fallen}, combine="count")
         )

@@ -6,10 +6,10 @@
 `live` reads program managers through the FX reader, and `memory_plan` adds where each tensor lives.
 `etrecord` reads an ETRecord, and `handles` works out where its ops went. `pte/` reads a `.pte`,
 which `containers` also finds inside other files. While a model is lowered, `passes` records each
-pass and `partitioners` records why an op was refused.
+pass and `partitioners` records why an op was refused. `vela` adds the estimates of Arm's compiler.
 
 Each graph from after `to_executorch()` keeps its `instructions`. `etdump/` uses them to put a run's
-times and outputs on nodes.
+times and outputs on nodes. `needs` lists the kernels and backends that it calls.
 
 `host` runs a program in the runtime, in a child process, and `program` knows a method's inputs,
 results and buffers. `profiling` uses them for times, and `ends` for a verdict. `blame` finds the

@@ -100,6 +100,24 @@ def add_optional_kernels(program: bytes) -> None:
                 importlib.import_module(module)
 
 
+def missing_kernels(kernels: list[str]) -> list[str]:
+    """List the kernels that the host's runtime lacks, even with ExecuTorch's further libraries."""
+    from ..verify.forked import forked
+
+    def missing() -> list[str]:
+        known = set(runtime()._get_operator_names())
+        return [kernel for kernel in kernels if kernel not in known]
+
+    def missing_with_libraries() -> list[str]:
+        add_optional_kernels(names)
+        return missing()
+
+    found = missing() if kernels else []
+    names = " ".join(found).encode()
+    # A library also registers ops with torch, which must not happen in the user's process.
+    return forked(missing_with_libraries) if any(each in names for each in _KERNELS) else found
+
+
 def loaded(program: bytes, weights: bytes | None, log_bytes: int | None) -> Any:
     """Load a program from memory. `executorch.runtime` takes weights only from a file."""
     load = runtime()._load_for_executorch_from_buffer

@@ -32,6 +32,7 @@ from .instructions import (
     op_name,
 )
 from .memory_plan import add_memory_plan
+from .needs import keep_needs
 
 
 def is_executorchs(source: Any) -> bool:
@@ -65,6 +66,8 @@ def read_executorch(source: Any, request: Request) -> list[Graph]:
             mark_emitted(graph, _instructions(graph, plan), source)
             snapshot_of(graph).is_planned = True
             add_memory_plan(graph)
+            kernels = (".".join(filter(None, (op.name, op.overload))) for op in plan.operators)
+            keep_needs(graph, kernels, (each.id for each in plan.delegates))
         else:
             graph.extras[Edge] = Edge(source)
     return graphs

@@ -22,7 +22,7 @@ from ..matching.outcome import is_lowered
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay
 from ..model.released import Releaser, id_of
-from ..ops.backends import PER_OP_MODE, backend_name, is_operator
+from ..ops.backends import PER_OP_MODE, backend_name, is_conversion, is_operator
 from ..recording import patched
 from ..recording.listener import Listener
 from ..recording.patching import after_call
@@ -130,7 +130,7 @@ def explain(graph: Graph, offers: Sequence[Offer], refusals: Sequence[Partitione
                 _reason(backend, node, index, min(texts, key=[_SILENT, _LEFT_OUT, NO_RULE].index))
                 for backend, texts in sorted(default.items())
             )
-            node.reason = " ".join(reasons) or None
+            node.reason = " ".join(filter(None, reasons)) or None
 
 
 def _mark_unmerged(graph: Graph, keys: set[Hashable]) -> None:
@@ -158,10 +158,11 @@ def explain_unrecorded(graph: Graph, refusals: Sequence[PartitionerRefusal]) -> 
             is_out = any("out" in name for name in node.args)
             known = any(rule == op or (is_out and _stem(rule) == _stem(op)) for rule in rules)
             ruleless = rules and not known and not node.target.startswith("executorch.exir.memory")
-            node.reason = " ".join(
+            reasons = (
                 _reason(each, node, index, NO_RULE if ruleless and each == _XNNPACK else _SILENT)
                 for each in sorted(backends)
             )
+            node.reason = " ".join(filter(None, reasons)) or None
 
 
 def _stem(op: str) -> str:
@@ -184,6 +185,9 @@ def _reason(
     keys += [(backend, source.graph_id, source.name) for source in ancestors(_from_node(node))]
     found = [refusal for key in keys for refusal in index.get(key, ())]
     own = [r for r in found if _op_name(r.node.target) == _stem(node.target.partition(".")[2])]
+    # A conversion has the history of the op before it, and was not made by decomposing that op.
+    if is_conversion(node) and not own:
+        return ""
     texts = list(dict.fromkeys(refusal.reason.rstrip(". ") for refusal in own)) or [default]
     text = f"{name}: {'; '.join(texts)}."
     if texts == [NO_RULE]:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..fx.snapshot import snapshot_of
@@ -42,6 +42,12 @@ class LoweringPasses(PassListener):
         for method in patched.FUNCTION_PASSES:
             hooks |= self.function(method)
         return hooks
+
+    def describe(self, stage: Sequence[Graph], earlier: Sequence[Graph]) -> None:
+        """Let fallbacks keep their reasons through the passes after lowering, which rename them."""
+        for graph in stage:
+            if graph.made_by and graph.made_by.phase[:1] in (("transform",), ("to_executorch",)):
+                graph.keeps_decisions = True
 
     def describe_partition(self, stage: Graph) -> None:
         """Mark the stages of a backend's own passes, which may keep part of an op in its meta."""

@@ -8,7 +8,7 @@ from ..model.change import Change
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay, Status
 from ..model.privacy import public
-from ..ops.backends import backend_name, is_operator
+from ..ops.backends import backend_name, is_conversion, is_operator
 
 
 def is_lowered(graph: Graph) -> bool:
@@ -46,11 +46,14 @@ def _inherit(change: Change) -> None:
     names = partition_names(change.after)
     for link in change.links:
         successors = [node for id in link.after if (node := change.after.by_id[id]).status]
+        olds = [node for id in link.before if is_operator(node := change.before.by_id[id])]
+        # The conversions that a quantiser put round an op do not say where that op runs.
+        if not any(map(is_conversion, olds)):
+            successors = [node for node in successors if not is_conversion(node)] or successors
         backends = dict.fromkeys(node.backend for node in successors if node.backend)
         places = dict.fromkeys(
             names.get(n.partition, n.partition) for n in successors if n.partition
         )
-        olds = [node for id in link.before if is_operator(node := change.before.by_id[id])]
         reason = _inherited_reason(olds, successors)
         for node in olds:
             node.status = _status(successors)

@@ -38,6 +38,10 @@ def is_operator(node: Node) -> bool:
     return calls and not holds and node.look.form not in ("pick", "scratch", "check")
 
 
+def is_conversion(node: Node) -> bool:
+    return node.look.form in ("quantize", "dequantize")
+
+
 def mark_delegation(graph: Graph, backends: Mapping[str, str] | None = None) -> None:
     """Mark a graph's partitions and fallbacks.
 

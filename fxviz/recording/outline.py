@@ -18,6 +18,7 @@ from ..model.privacy import printable
 from ..report import Quantity, counted
 
 _KINDS = ("replaced", "added", "modified", "removed")
+_QUIET = "no node changed"
 # A longer run of numbered groups, such as partitions, is printed as one line.
 _MOST_ALIKE = 3
 _MOST_LINES = 8
@@ -76,10 +77,12 @@ def _passes(graph: Graph, several_methods: bool, prefix: str) -> list[_Pass]:
 def _lines(passes: list[_Pass], depth: int, methods: set[str]) -> Iterator[str]:
     items, indent = _items(passes, depth, methods), "  " * (depth + 1)
     most = _MOST_LINES if depth else _MOST_PHASES
+    # Where there is no room for all, the stages in which no op changed are the first to go.
+    ranks = sorted(range(len(items)), key=lambda index: bool(depth) and _is_quiet(items[index]))
     shown = [
         item
         for index, item in enumerate(items)
-        if index < most or len(items) == most + 1 or _failure(_members(item))
+        if index in ranks[:most] or len(items) == most + 1 or _failure(_members(item))
     ]
     for item in shown:
         yield indent + _line(item)
@@ -110,6 +113,10 @@ def _items(passes: list[_Pass], depth: int, methods: set[str]) -> list[_Pass | _
         whole = _Group(f"{stem} ×{len(run)}", [each for item in run for each in _members(item)])
         gathered += [whole] if stem and len(run) > _MOST_ALIKE else run
     return gathered
+
+
+def _is_quiet(item: _Pass | _Group) -> bool:
+    return isinstance(item, _Pass) and _counts(item) == _QUIET
 
 
 def _stem(item: _Pass | _Group) -> str:
@@ -156,5 +163,7 @@ def _tally(passes: list[_Pass]) -> str:
 def _counts(each: _Pass) -> str:
     change = each.stage.incoming if each.stage else None
     # Linking a trace's graphs would read them, and printing should cost nothing.
-    counts = change.node_counts() if change and change.linked else {}
-    return ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS if kind in counts)
+    if not (change and change.linked):
+        return ""
+    counts = change.node_counts()
+    return ", ".join(f"{counts[kind]:,} {kind}" for kind in _KINDS if kind in counts) or _QUIET

@@ -181,6 +181,13 @@ QUALCOMM_INFO, QUALCOMM_WARNING, QUALCOMM_CHECK = _rows(
     "QnnOperatorSupport.is_node_supported",
 )
 
+# These give the graph that Arm's backend writes as TOSA, and compile that for an Ethos-U.
+_ARM = "executorch.backends.arm"
+ARM_PASSES = _row(
+    f"{_ARM}._passes.arm_pass_manager", "ArmPassManager.transform_to_backend_pipeline"
+)
+VELA = _row(f"{_ARM}.arm_vela", "vela_compile", copied=True)
+
 # Where torchrun and `mp.spawn` start a rank. Only `fxviz run` and `fxviz check` patch these.
 START_RANK = _row(
     "torch.distributed.elastic.multiprocessing.subprocess_handler.subprocess_handler",

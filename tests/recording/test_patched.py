@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fxviz.recording.listener import Listener
-from fxviz.recording.patched import PATCHED, Target
+from fxviz.recording.patched import ARM_PASSES, PATCHED, Target
 from fxviz.recording.patching import around_call
 
 
@@ -17,7 +17,8 @@ def state_of(target):
     return vars(owner).get(target.name), getattr(target.find(), "__code__", None)
 
 
-@pytest.mark.parametrize("target", PATCHED, ids=str)
+# Arm's passes cannot be imported without its tools, so tests/npu holds that row.
+@pytest.mark.parametrize("target", [t for t in PATCHED if t != ARM_PASSES], ids=str)
 def test_each_target_exists_and_is_restored(target):
     importlib.import_module(target.module)
     assert callable(target.find())
