@@ -2,7 +2,7 @@
 
 import type { Link } from "../schema/change";
 import { parameterCounts } from "../schema/document";
-import { count, quantity, shapeText, shortModule, valueText } from "../schema/format";
+import { count, parameterText, shapeText, shortModule, valueText } from "../schema/format";
 import { isError, problemsOf } from "../schema/graph";
 import type { Look, Mark, Note, Value } from "../schema/wire";
 import type { Changes } from "./changes";
@@ -307,7 +307,7 @@ export class Faces {
     const paths = [...new Set(parts.map(({ place }) => place.module))];
     const sum = paths.reduce((all, path) => all + (counts.get(path) ?? 0), 0);
     const most = counts.get(paths[0].replace(/\.?[^.]*$/, "")) ?? sum;
-    return sum ? `${quantity(Math.min(sum, most))} params` : "";
+    return sum ? `${parameterText(Math.min(sum, most))} params` : "";
   }
 
   /** The inputs and outputs of a branch or a nested graph have boxes, but are not ops. */

@@ -45,6 +45,11 @@ export function quantity(n: number, unit = ""): string {
   return unit ? `${text} ${unit}` : text;
 }
 
+/** Parameters are counted in billions, and not in giga. */
+export function parameterText(n: number): string {
+  return quantity(n).replace("G", "B");
+}
+
 export function percent(share: number): string {
   return `${share >= 0.0995 ? Math.round(share * 100) : (share * 100).toFixed(1)}%`;
 }
