@@ -70,6 +70,7 @@ nav:
       - numbers.md
       - executorch.md
       - fallbacks.md
+      - devices.md
       - torch-compile.md
       - ranks.md
       - kernels.md
