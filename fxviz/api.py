@@ -17,6 +17,7 @@ from .model.errors import FxvizError, guarded
 from .model.graph import Graph
 from .model.privacy import public
 from .model.request import Request
+from .readers.builtin import is_run_by_default
 from .readers.reader import is_text
 from .recording.listener import Listener
 from .recording.passes import TorchPasses
@@ -60,7 +61,8 @@ def load(
         example_kwargs: The keyword inputs of that call.
         dynamic_shapes: Passed to `torch.export.export`.
         capture: How a model's graph is got: by `"export"`, `"symbolic"` tracing or a real
-            `"run"`. `"auto"` takes the first of these that works.
+            `"run"`. `"auto"` records one call and skips its costly arithmetic. It exports for
+            what only export gives, such as `dynamic_shapes`.
         dt: A NIR graph's time step, in seconds.
         nir_module_map: Marks the nodes that nirtorch could not convert with this map.
 
@@ -195,8 +197,12 @@ def compare(
         if not registry.needs_context(source)
     }
     beside = [graph for stage in ready.values() for graph in stage.graphs]
+    live = (source for index, (_, source) in enumerate(named) if index not in ready)
+    # A model matches an exported program best if it is exported too.
+    exports = any(g.kind != "fx_graph" for g in beside) or not all(map(is_run_by_default, live))
+    request = replace(request, beside=beside, prefers_export=exports)
     for index, (name, source) in enumerate(named):
-        context = replace(request, earlier=pipeline.only_latest, beside=beside)
+        context = replace(request, earlier=pipeline.only_latest)
         pipeline.add(name, ready.get(index) or registry.read(source, context))
     for change in pipeline.changes:
         with guarded(pipeline.warnings, "warnings about the comparison"):
@@ -253,7 +259,8 @@ def record(
     """Watch passes rewrite a graph, or watch `torch.compile`.
 
     Args:
-        source: The first stage. With none, compiles are watched too.
+        source: The first stage. A module is exported if it can be. With none, compiles are
+            watched too.
         example_inputs: As for `load`, and so are `example_kwargs` and `dynamic_shapes`.
         name: The first stage's name.
         passes: Whether to keep a stage for every pass that torch, torchao and ExecuTorch run in
@@ -276,7 +283,9 @@ def record(
         ```
     """
     options = {"passes": passes, "provenance": provenance}
-    request = Request(example_inputs, example_kwargs, dynamic_shapes, options=options)
+    request = Request(
+        example_inputs, example_kwargs, dynamic_shapes, options=options, prefers_export=True
+    )
     return recorder_for(name, source, request)
 
 

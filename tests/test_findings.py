@@ -94,13 +94,13 @@ def test_a_model_that_raises_deep_inside_is_blamed_on_the_failing_op(first, capt
 
 def test_a_model_with_no_line_of_the_users_is_given_none_when_it_raises():
     doc = fxviz.load(nn.Sequential(nn.Linear(5, 4)), (torch.ones(1, 4),))
-    assert [(f.severity, f.source) for f in doc.findings] == [("error", None), ("info", None)]
+    assert [(f.severity, f.source) for f in doc.findings] == [("error", None)]
     assert "<string>" not in repr(doc.findings)
 
 
 def test_how_a_sound_model_was_captured_is_a_fact_on_the_layer_that_stopped_export():
-    doc = fxviz.load(Stack(branches=True), (torch.ones(1, 4),))
-    (found,) = doc.findings
+    doc = fxviz.load(Stack(branches=True), (torch.ones(1, 4),), dynamic_shapes=(None,))
+    (found,) = (finding for finding in doc.findings if finding.nodes)
     assert found.severity == "info" and [node.module for node in found.nodes] == ["blocks.2"]
     assert "torch.export failed" in found.title and "torch.export failed" in doc.warnings[0]
 

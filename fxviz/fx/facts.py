@@ -25,10 +25,14 @@ def note_weights(graph: Graph, owner: torch.nn.Module | None, program: Any) -> N
         held = {**program.state_dict, **program.constants}.items()
         facts.ties = _ties((name, _memory_of(weight)) for name, weight in held)
     elif isinstance(owner, torch.nn.Module):
-        facts.ties = _ties((name, id(tensor)) for name, _, tensor in _weights(_modules(owner)))
+        facts.ties = _ties(
+            (name, id(tensor)) for name, _, tensor in named_weights(modules_by_path(owner))
+        )
     for key in snapshot.weights:
         if isinstance(called := snapshot.called_module(key), torch.nn.Module):
-            for name, role, tensor in _weights(_modules(called, graph.by_id[key].module)):
+            for name, role, tensor in named_weights(
+                modules_by_path(called, graph.by_id[key].module)
+            ):
                 facts.weights[name] = role, reader.tensor(tensor)
 
 
@@ -36,8 +40,8 @@ def note_model(graph: Graph, model: Any) -> None:
     """Note every module and weight of the model that a graph was captured from."""
     if not isinstance(model, torch.nn.Module):
         return
-    facts, reader, modules = facts_of(graph), ValueReader(), list(_modules(model))
-    weights = list(_weights(modules))
+    facts, reader, modules = facts_of(graph), ValueReader(), list(modules_by_path(model))
+    weights = list(named_weights(modules))
     facts.classes = {path: class_name(type(module)) for path, module in modules}
     facts.ties = _ties((name, id(tensor)) for name, _, tensor in weights)
     facts.weights = {
@@ -46,7 +50,7 @@ def note_model(graph: Graph, model: Any) -> None:
     }
 
 
-def _modules(
+def modules_by_path(
     module: torch.nn.Module, path: str = "", above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, torch.nn.Module]]:
     """List a shared module under each of its paths. `named_modules` would not end on a cycle."""
@@ -54,10 +58,10 @@ def _modules(
     above += (id(module),)
     for name, child in table(module, MODULES).items():
         if child is not None and id(child) not in above:
-            yield from _modules(child, f"{path}.{name}" if path else name, above)
+            yield from modules_by_path(child, f"{path}.{name}" if path else name, above)
 
 
-def _weights(modules: Iterable[tuple[str, torch.nn.Module]]) -> Iterator[_Named]:
+def named_weights(modules: Iterable[tuple[str, torch.nn.Module]]) -> Iterator[_Named]:
     tables: dict[str, Role] = {PARAMETERS: "parameter", BUFFERS: "buffer"}
     for path, module in modules:
         for kind, role in tables.items():

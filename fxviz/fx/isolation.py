@@ -126,13 +126,17 @@ class Backups:
         if isinstance(value, torch.Generator):
             self._contents.setdefault(handle_of(value), (value, value.get_state()))
         elif isinstance(value, torch.Tensor) and not value.is_meta:
-            if (version := version_of(value)) is not None:
-                self._versions.append((value, version))
+            self.save_version(value)
             storage = storage_of(value)
             holder = value if storage is None else storage
             if id(holder) not in self._contents:
                 copy = value.detach().clone() if storage is None else bytes_of(storage).clone()
                 self._contents[id(holder)] = (holder, copy)
+
+    def save_version(self, tensor: torch.Tensor) -> None:
+        """Back up only a tensor's count of writes, which rises even if the write is skipped."""
+        if (version := version_of(tensor)) is not None:
+            self._versions.append((tensor, version))
 
     @torch.no_grad()
     def restore(self) -> None:

@@ -157,6 +157,8 @@ class Convention(NamedTuple):
     inputs: Nest
     keywords: tuple[str, ...]
     results: Nest | None = None
+    # Whether the graph marks its `no_grad` ops, so that autograd can be used on the others.
+    is_differentiable: bool = False
 
 
 def flatten(value: Any) -> tuple[list[torch.Tensor], Nest]:

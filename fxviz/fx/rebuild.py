@@ -14,7 +14,7 @@ from .bodies import wraps_program
 from .compat import GUARDS
 from .isolation import written_arguments
 from .nesting import Nest, copy_of
-from .snapshot import snapshot_of
+from .snapshot import NO_GRAD_KEY, snapshot_of
 from .targets import schema_of
 from .values import MISSING, traced_value
 from .weights import free_target, hold, map_module
@@ -121,8 +121,16 @@ class _Rebuilder:
             target = free_target(target, for_code=True)
             hold(self.root, target, self._attribute(node), is_buffer=node.role == "buffer")
             self._create(node, "get_attr", target)
+        elif NO_GRAD_KEY in call.meta:
+            arguments = fx.map_arg(self._mapped((call.args, call.kwargs)), self._detached)
+            self._add_call(node, call.target, *arguments)
         else:
             self._add_call(node, call.target, *self._mapped((call.args, call.kwargs)))
+
+    def _detached(self, used: fx.Node) -> fx.Node:
+        if NO_GRAD_KEY in used.meta or not isinstance(used.meta.get("val"), torch.Tensor):
+            return used
+        return self.graph.call_method("detach", (used,))
 
     def _add_call(self, node: Node, target: Any, args: Any, kwargs: Any) -> None:
         op, body = node.op, node.subgraphs[0] if node.subgraphs else None
@@ -157,8 +165,9 @@ class _Rebuilder:
         value = copy_of(value) if node.role != "parameter" or node.id in self.written else value
         if node.role != "parameter":
             return value
-        # A run is recorded without gradients, and may write to tensors as autograd would forbid.
-        return _parameter(value, differentiable=self.snapshot.convention is None)
+        # A recorded run may write to tensors as autograd would forbid.
+        run = self.snapshot.convention
+        return _parameter(value, not run or (run.is_differentiable and node.id not in self.written))
 
     def _written_weights(self) -> set[str]:
         """Find the nodes that an in-place op writes to, directly or through views."""

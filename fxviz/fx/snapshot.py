@@ -21,6 +21,8 @@ from .weights import Weight, alias_module, map_module, program_weights, with_own
 
 # In the `meta` of a node whose value Python read. Such a node is not dead, though it has no users.
 READ_KEY = "read_by_python"
+# In the `meta` of a recorded op that ran in a `no_grad` block of the model.
+NO_GRAD_KEY = "no_grad"
 
 
 class FxCall(NamedTuple):

@@ -9,6 +9,7 @@ The walk also gives each tensor and module the path by which it was reached.
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import random
 import sys
@@ -56,6 +57,13 @@ class State:
         self._pending.append((value, name))
         while self._pending:
             self._visit(*self._pending.popleft())
+
+    def fork(self) -> State:
+        """Make a State that starts with what this one has kept, which saves walking that again."""
+        twin = State()
+        vars(twin).update((name, copy.copy(held)) for name, held in vars(self).items())
+        twin.backups = Backups()
+        return twin
 
     def restore(self) -> None:
         for container in self._empty:
@@ -189,9 +197,9 @@ class EagerModel:
 
 
 @contextlib.contextmanager
-def restored(*roots: Any) -> Iterator[State]:
-    """Restore these objects and the global random generators on exit."""
-    state = State()
+def restored(*roots: Any, kept: State | None = None) -> Iterator[State]:
+    """Restore these objects, those of `kept` and the global random generators on exit."""
+    state = kept.fork() if kept else State()
     for root in roots:
         state.keep(root)
     with same_random_state():

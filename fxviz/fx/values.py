@@ -88,11 +88,15 @@ class ValueReader:
         # What each symbolic size was in the example inputs.
         self.examples: dict[str, int] = {}
         self._tensors: dict[Any, Value] = {}
+        # By id(), since the nodes of a recorded run share their fake tensors.
+        self._described: dict[int, tuple[torch.Tensor, Value]] = {}
         self._expressions: dict[Any, str] = {}
 
     def outputs(self, value: Any) -> list[Value]:
         if isinstance(value, torch.Tensor):
-            return [self.tensor(value)]
+            if id(value) not in self._described:
+                self._described[id(value)] = value, self.tensor(value)
+            return [self._described[id(value)][1]]
         return [] if value is MISSING else [self._leaf(leaf) for leaf in leaves(value)]
 
     def tensor(self, tensor: torch.Tensor) -> Value:

@@ -29,6 +29,7 @@ _LATEST: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictio
 # By storage, and then by a tensor's place and version.
 _DIGESTS: WeakKeyDictionary[torch.UntypedStorage, dict[Any, int]] = WeakKeyDictionary()
 _NO_TENSOR: Any = None
+_MEMBERS = frozenset(dir(torch.nn.Module))
 
 
 @dataclass(slots=True)
@@ -197,8 +198,8 @@ def free_target(target: str, for_code: bool = False) -> str:
     """
     parts = []
     for index, part in enumerate(target.split(".")):
-        own = not index and (hasattr(torch.fx.GraphModule, part) or part == "meta")
-        taken = hasattr(torch.nn.Module, part) or (for_code and (own or keyword.iskeyword(part)))
+        own = for_code and not index and (hasattr(torch.fx.GraphModule, part) or part == "meta")
+        taken = part in _MEMBERS or own or (for_code and keyword.iskeyword(part))
         parts.append(part + "_" * taken)
     return ".".join(parts)
 

@@ -29,11 +29,14 @@ def make_old() -> None:
 @contextmanager
 def old_objects_frozen() -> Iterator[None]:
     """Let the collector sweep only new objects, while the user's code runs and makes garbage."""
-    ours = not gc.get_freeze_count()
+    ours, thresholds = not gc.get_freeze_count(), gc.get_threshold()
     if ours:
         gc.freeze()
+    # Most new objects are our own records, which would set off a sweep every few ops.
+    gc.set_threshold(thresholds[0] * 16)
     try:
         yield
     finally:
+        gc.set_threshold(*thresholds)
         if ours:
             gc.unfreeze()

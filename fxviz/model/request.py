@@ -29,6 +29,8 @@ class Request:
     earlier: Graph | None = None
     # The other graphs of a comparison that have been read already.
     beside: Sequence[Graph] = ()
+    # Whether a model will be linked to graphs from export, so that "auto" tries export first.
+    prefers_export: bool = False
 
     def __post_init__(self) -> None:
         if self.example_kwargs is not None and not isinstance(self.example_kwargs, Mapping):

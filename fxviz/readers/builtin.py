@@ -77,6 +77,15 @@ class Model(Reader):
         return capture(source, request) if is_model(source, request) else None
 
 
+def is_run_by_default(source: Any) -> bool:
+    """Whether a source is a model whose graph is by default one call, and not an export."""
+    if not Model().takes(source) or LiveGraph().takes(source):
+        return False
+    from .eager.wrappers import has_subclass_weights
+
+    return not has_subclass_weights(source)
+
+
 def _unpacked(source: Any) -> Any:
     """Take the module out of the named tuple that `_dynamo.export` or a pass returns."""
     return getattr(source, "graph_module", source) if isinstance(source, tuple) else source

@@ -215,13 +215,13 @@ def test_one_odd_node_never_costs_the_graph():
     assert doc.warnings == ["Node 'add' could not be fully described (RuntimeError: no layout)."]
 
 
-def test_a_module_that_export_refuses_names_the_tracer_used_instead():
+def test_a_module_whose_shapes_do_not_fit_is_drawn_up_to_that_op():
     class Mismatched(nn.Module):
         def forward(self, x):
             return x.relu() @ x
 
     doc = fxviz.load(Mismatched(), (torch.randn(2, 3),))
-    assert "torch.export failed" in doc.warnings[0] and "symbolic_trace" in doc.warnings[0]
+    assert len(doc.warnings) == 1 and "Mismatched raised RuntimeError" in doc.warnings[0]
     assert doc.graphs[0]["relu"].outputs[0].shape == (2, 3)
     (note,) = doc.graphs[0]["matmul"].notes
     assert note.severity == "error" and "relu: f32[2, 3]; x: f32[2, 3]" in note.text

@@ -1,30 +1,37 @@
-"""Chooses how to capture a model's graph, and warns when it falls back to another way.
+"""Chooses how to capture a model's graph, and says on the graph how it was made.
 
-`capture="auto"` tries `torch.export`, then `symbolic_trace`, and then runs the model.
+`capture="auto"` records one call, and skips its costly ops. It exports the model for what only
+export gives, and records a call after all if export refuses.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Collection
 from typing import Any
 
 import torch
+from torch import fx
 
 from ...fx.bodies import has_graph
-from ...fx.compat import outside_modes
+from ...fx.compat import FakeTensor, outside_modes
 from ...fx.facts import note_model
 from ...fx.nesting import Convention, flatten
 from ...fx.snapshot import snapshot_of
 from ...fx.sources import failure_at, read_fx
-from ...fx.state import EagerModel
+from ...fx.state import EagerModel, State
+from ...model.bulk import in_bulk
 from ...model.errors import FxvizError, sentence
-from ...model.finding import Finding, user_frame
+from ...model.finding import READER, Finding, user_frame
 from ...model.graph import Graph
 from ...model.privacy import public
 from ...model.request import Request
-from .compat import uncompiled
-from .run import EagerRun, check_fit, name_of, run_once
+from .modes import NeedsExport
+from .run import EagerRun, Way, check_fit, name_of, run_once
+from .skipping import NeedsValues
 from .tracing import Cause, cause_of, export, stopped_export, trace_symbolically
+from .wrappers import has_subclass_weights, unwrapped
 
 _ONE_RUN = "This graph shows the path of one run"
 _TRY_RUNNING = 'Pass capture="run" to record one real call instead.'
@@ -42,20 +49,22 @@ def is_model(source: Any, request: Request) -> bool:
 def capture(source: Any, request: Request) -> Graph:
     """Capture the graph of a module, function or method."""
     request.use("capture", "example_inputs", "example_kwargs")
-    model = _unwrapped(source)
-    graph = _captured(source, model, request)
-    graph.extras[EagerModel] = EagerModel(model)
+    model = unwrapped(source)
+    with in_bulk():
+        eager = EagerModel(model)
+    graph = _captured(model, request, eager.state if isinstance(model, torch.nn.Module) else None)
+    graph.extras[EagerModel] = eager
     note_model(graph, model)
     return graph
 
 
-def _captured(source: Any, model: Any, request: Request) -> Graph:
+def _captured(model: Any, request: Request, kept: State | None) -> Graph:
     if not request.has_examples:
         _check_needs_no_examples(model, request)
     if request.capture == "run":
-        return _read_run(model, run_once(model, request), None)
+        return _read_run(model, run_once(model, request, Way(kept=kept)), None)
     if request.capture == "auto":
-        return _auto(model, request, _why_untraceable(source, model))
+        return _auto(model, request, Way(like_export=isinstance(model, torch.nn.Module), kept=kept))
     if request.capture == "export" and not isinstance(model, torch.nn.Module):
         raise FxvizError(f"{_not_a_module(model)} {_TRY_RUNNING}")
     try:
@@ -73,14 +82,6 @@ def _captured(source: Any, model: Any, request: Request) -> Graph:
     if request.capture == "symbolic" and request.has_examples:
         check_fit(model, request)
     return _read_traced(traced, request)
-
-
-def _unwrapped(source: Any) -> Any:
-    """Unwrap `torch.compile` and DDP. DDP's own `forward` would wait for the other ranks."""
-    inner = uncompiled(source)
-    if isinstance(inner, torch.nn.parallel.DistributedDataParallel):
-        inner = inner.module
-    return source if inner is source else _unwrapped(inner)
 
 
 def _check_needs_no_examples(model: Any, request: Request) -> None:
@@ -102,25 +103,50 @@ def _not_a_module(model: Any) -> str:
     return f"torch.export takes only an nn.Module, which {name_of(model)} is not."
 
 
-def _why_untraceable(source: Any, model: Any) -> str | None:
-    """Say why neither tracer can take the model, or return None if one may."""
-    if not isinstance(model, torch.nn.Module):
-        return _not_a_module(model)
-    if isinstance(uncompiled(source), torch.nn.parallel.DistributedDataParallel):
-        return "torch.export cannot trace DistributedDataParallel, though it may take its `module`."
-    return None
-
-
 def _exported(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
     program = export(model, request)
     request.use("dynamic_shapes")
     return program
 
 
-def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
-    run = functools.cache(lambda: run_once(model, request))
-    if refusal:
-        return _read_run(model, run(), Cause(refusal))
+def _auto(model: Any, request: Request, way: Way) -> Graph:
+    export_or_run = functools.partial(_export_or_run, model, request, way)
+    if request.dynamic_shapes is not None:
+        return export_or_run("dynamic shapes")
+    if not isinstance(model, torch.nn.Module):
+        return _read_call(model, _one_call(model, request, way), None)
+    if request.prefers_export:
+        return export_or_run(None)
+    if has_subclass_weights(model):
+        return export_or_run("whole ops on the tensor subclass of its weights")
+    try:
+        may_export = not _may_return_cache(model, request)
+        run = _one_call(model, request, way._replace(may_export=may_export))
+    except NeedsExport as stop:
+        return export_or_run(stop.args[0])
+    if run.failure and _is_on_meta(run):
+        return export_or_run("this model's graph on the meta device")
+    return _read_call(model, run, None)
+
+
+def _one_call(model: Any, request: Request, way: Way) -> EagerRun:
+    """Record a call without its costly ops, or else with them if their values are needed."""
+    with contextlib.suppress(NeedsValues):
+        return run_once(model, request, way._replace(skips=True))
+    return run_once(model, request, way)
+
+
+def _is_on_meta(run: EagerRun) -> bool:
+    sources = (run.graph.find_nodes(op=op, sort=False) for op in ("placeholder", "get_attr"))
+    values = (node.meta.get("val") for nodes in sources for node in nodes)
+    return any(isinstance(each, FakeTensor) and each.fake_device.type == "meta" for each in values)
+
+
+def _export_or_run(model: Any, request: Request, way: Way, wanted: str | None) -> Graph:
+    """Export a model, or record a call if export refuses. `wanted` is what only export gives."""
+    run = functools.cache(lambda: _one_call(model, request, way))
+    if not isinstance(model, torch.nn.Module):
+        return _read_call(model, run(), Cause(_not_a_module(model)))
     # Run the model first, since export would trace all of it before refusing a KV cache.
     results = run().convention.results if _may_return_cache(model, request) else None
     if results and results.records:
@@ -139,14 +165,32 @@ def _auto(model: Any, request: Request, refusal: str | None) -> Graph:
                 text=public(f"torch.export failed on {name_of(model)} with ") + cause.text
             )
         else:
-            return read_fx(program, request)
-    try:
-        graph = _read_traced(trace_symbolically(model), request)
-    except Exception:
-        return _read_run(model, run(), cause)
-    instead = public("This graph is from torch.fx.symbolic_trace instead.")
-    stopped_export(graph, cause, {}, instead).add_to(graph.warnings, first=True)
+            graph = read_fx(program, request)
+            if wanted:
+                title = f"This graph is from torch.export, since only that gives {wanted}."
+                _say_how(graph, title, "No values were computed.")
+            return graph
+    is_asked_for = request.dynamic_shapes is not None or request.prefers_export
+    return _read_call(model, run(), cause if is_asked_for else None)
+
+
+def _read_call(model: Any, run: EagerRun, cause: Cause | None) -> Graph:
+    graph, name = _read_run(model, run, cause), name_of(model)
+    if run.has_skipped:
+        title = f"This graph is one call of {name} on fake tensors, so no values were computed."
+        detail = "Only its cheapest ops were run, and an error that depends on data may be missed."
+        _say_how(graph, title, detail, 'Pass capture="run" to compute it all.')
+    elif _is_on_meta(run):
+        title = f"This graph is one call of {name} on meta tensors, so no values were computed."
+        _say_how(graph, title)
+    elif not graph.findings.get(READER):
+        _say_how(graph, f"This graph is one real run of {name}, on the example inputs.")
     return graph
+
+
+def _say_how(graph: Graph, *sentences: str) -> None:
+    title, detail, advice = map(public, (*sentences, "", "")[:3])
+    Finding("unchecked", "info", title, detail, advice, graph, in_warnings=False).add_to([])
 
 
 def _may_return_cache(model: torch.nn.Module, request: Request) -> bool:
@@ -182,15 +226,30 @@ def _finding_of_run(model: Any, graph: Graph, run: EagerRun, cause: Cause | None
             node, run.failure[1], raised + where, public(f"It is drawn up to {node.id!r}.")
         )
     text = f"{_ONE_RUN} instead."
-    if names := [repr(live.name) for live in run.reads]:
+    reads = _varying(run.graph, run.reads)
+    if names := [repr(live.name) for live in reads]:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         text = f"{_ONE_RUN}: Python read the value of {listed}, "
         text += "so other inputs may take another path."
     if cause:
         return stopped_export(graph, cause, run.reads, public(text))
-    nodes = [graph.find(live) for live in run.reads]
+    nodes = [graph.find(live) for live in reads]
     return (
         Finding("unchecked", "info", public(text), graph=graph, source=user_frame(nodes))
         if names
         else None
     )
+
+
+def _varying(graph: fx.Graph, reads: Collection[fx.Node]) -> list[fx.Node]:
+    """Keep the reads that another call may change, unlike those of `arange` and its like."""
+    varying: set[fx.Node] = set()
+    unseen = set(reads)
+    for node in graph.nodes:
+        if not unseen:
+            break
+        unseen.discard(node)
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if node.op != "call_function" or is_random or not varying.isdisjoint(node.all_input_nodes):
+            varying.add(node)
+    return [node for node in reads if node in varying]

@@ -6,8 +6,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch import fx
+from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ...fx.compat import MODULES, TorchDispatchMode, table
+
+# What `no_grad` and `enable_grad` call, as a function mode sees it.
+SET_GRAD_ENABLED = torch._C._set_grad_enabled
+is_autocasting = torch._C._is_any_autocast_enabled
 
 
 class LeanDispatchMode(TorchDispatchMode):
@@ -31,3 +37,52 @@ def uncompiled(source: Any) -> Any:
     if isinstance(source, torch.nn.Module):
         return source._orig_mod if "_orig_mod" in table(source, MODULES) else source
     return getattr(source, "_torchdynamo_orig_callable", source)
+
+
+def leaves_by_path(value: Any) -> list[tuple[str, Any]]:
+    """List a pytree's leaves, each with its path, such as `['boxes'][0]`."""
+    return [(keystr(path), leaf) for path, leaf in tree_flatten_with_path(value)[0]]
+
+
+def next_sequence_number() -> int:
+    """Return the number that autograd will give to the next backward function that it makes."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def running_backward() -> int | None:
+    """Return the sequence number of the backward function that is running, if one is."""
+    function = torch._C._current_autograd_node()
+    return None if function is None else function._sequence_nr()
+
+
+def become(tensor: torch.Tensor, real: torch.Tensor) -> None:
+    """Turn a fake tensor into a real one in place, as `swap_tensors` would but for its weakrefs."""
+    tensor.__class__, real.__class__ = real.__class__, tensor.__class__
+    tensor.__dict__, real.__dict__ = real.__dict__, tensor.__dict__
+    torch._C._swap_tensor_impl(tensor, real)
+
+
+def remove_fsdp_hooks(module: Any) -> Any:
+    """Remove the hooks by which FSDP2 gathers a module's weights. Return its precision policy."""
+    state = module._get_fsdp_state()
+    state._pre_forward_hook_handle.remove()
+    state._post_forward_hook_handle.remove()
+    return state._mp_policy
+
+
+def append_node(
+    graph: fx.Graph, op: str, target: Any, name: str, args: Any, kwargs: Any
+) -> fx.Node:
+    """Do as `create_node`, without its checks of the arguments, which take longer than an op."""
+    names = graph._graph_namespace
+    count = names._base_count.get(name, -1) + 1
+    if count and (free := f"{name}_{count}") not in names._used_names:
+        names._base_count[name] = count
+        names._used_names.add(free)
+    else:
+        free = names.create_name(name, None)
+    node = fx.Node(graph, free, op, target, args, kwargs)
+    graph._insert(node)
+    graph._find_nodes_lookup_table.insert(node)
+    graph._len += 1
+    return node

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import re
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...fx.compat import outside_modes, tree_leaves
+from ...fx.compat import FakeTensor, outside_modes, tree_leaves
 from ...fx.isolation import written_arguments
 from ...fx.targets import is_higher_order, schema_of, short_name
-from .compat import LeanDispatchMode
+from .compat import SET_GRAD_ENABLED, LeanDispatchMode, is_autocasting
 from .places import ModuleStack
+from .skipping import NeedsValues, Skipper
 from .tape import Tape
 
 aten = torch.ops.aten
@@ -28,9 +31,17 @@ _READS_WITHOUT_OP = {
     Tensor.__dlpack__: ("DLPack", True),
     Tensor.tolist: (".tolist()", False),
 }
+# These use a tensor's memory with no op, and give no value to the graph.
+_USES_MEMORY = {Tensor.data_ptr, Tensor.__deepcopy__, Tensor.__reduce_ex__}
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
-# These get no node when they return their input unchanged.
+_WATCHED = {*_READS_WITHOUT_OP, *_USES_MEMORY, _SET_DATA, SET_GRAD_ENABLED}
+_LACKS_VALUES = attrgetter("block.lacks_values")
+# These may return their input unchanged. They then get a node only where export would give one.
 _CASTS = {"to", "type_as", "contiguous", "resolve_conj", "resolve_neg"}
+
+
+class NeedsExport(BaseException):
+    """Stops a run at something that only export shows whole. Its argument names that thing."""
 
 
 class OpFailure(NamedTuple):
@@ -45,16 +56,34 @@ class OpFailure(NamedTuple):
 
 class _OpInfo(NamedTuple):
     name: str
+    # What export calls its nodes: `and` for `__and__`, and `numpy_t` for `numpy_T`.
+    exported_name: str
     # Whether it changes a tensor's shape in place, as `unsqueeze_` does, and none of its numbers.
     reshapes: bool
     returns_nothing: bool
+    # Whether it only gives another view of its input, and so costs nothing.
+    views: bool
+    # Whether it is about the profiler, a fake tensor's device or autograd, and gets no node.
+    is_ignored: bool
+    is_higher_order: bool
+    # If its last argument allows cuDNN, the defaults of the others. Export turns cuDNN off.
+    before_cudnn: tuple[Any, ...]
 
 
 @functools.cache
 def _op_info(op: Any) -> _OpInfo:
     schema = schema_of(op)
     reshapes = torch.Tag.inplace_view in getattr(op, "tags", ())
-    return _OpInfo(short_name(op), reshapes, bool(schema) and not schema.returns)
+    name = short_name(op)
+    views = reshapes or (getattr(op, "is_view", False) and name not in _CASTS)
+    is_ignored = op.namespace in ("profiler", "prim") or op is aten.detach_.default
+    exported_name = re.sub(r"^__(.*)__$", r"\1", name).lower()
+    returns_nothing = bool(schema) and not schema.returns
+    arguments = schema.arguments if schema else []
+    has_flag = name.endswith("_norm") and arguments and arguments[-1].name.startswith("cudnn_")
+    defaults = tuple(each.default_value for each in arguments[:-1]) if has_flag else ()
+    facts = reshapes, returns_nothing, views, is_ignored, is_higher_order(op)
+    return _OpInfo(name, exported_name, *facts, defaults)
 
 
 class OpMode(LeanDispatchMode):
@@ -62,16 +91,18 @@ class OpMode(LeanDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, skipper: Skipper | None, may_export: bool) -> None:
         super().__init__()
-        self.tape = tape
+        self.tape, self.skipper, self.may_export = tape, skipper, may_export
         self.failure: OpFailure | None = None
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tape, kwargs, info = self.tape, kwargs or {}, _op_info(op)
-        if op.namespace == "profiler" or op is aten.detach_.default:
+        if info.is_ignored:
             return op(*args, **kwargs)
-        if is_higher_order(op) and info.name in ("cond", "while_loop"):
+        if info.is_higher_order and self.may_export:
+            raise NeedsExport(f"the bodies of its {info.name}")
+        if info.is_higher_order and info.name in ("cond", "while_loop"):
             with self:
                 return _cond(*args) if info.name == "cond" else _while_loop(*args)
         if op is aten.lift_fresh.default:
@@ -79,41 +110,63 @@ class OpMode(LeanDispatchMode):
             return args[0]
         if info.name in _READS:
             for tensor in _tensors(args):
+                self.require_values(tensor)
                 tape.add_read(tensor, _READS[info.name])
             return op(*args, **kwargs)
 
-        inputs = [tape.origin(tensor) for tensor in _tensors((*args, *kwargs.values()))]
+        tensors = _tensors((*args, *kwargs.values()) if kwargs else args)
+        inputs = list(map(tape.origin, tensors))
         written = written_arguments(op, args, kwargs)
+        skipper, lacks_values = self.skipper, False
+        if skipper:
+            lacks_values = any(map(_LACKS_VALUES, inputs))
+            if info.views or not skipper.skips(op, info.name, args, tensors, lacks_values):
+                skipper = None
         for tensor in written:
             if not tape.origin(tensor).block.is_new:
-                tape.state.backups.save(tensor)
+                (tape.state.backups.save_version if skipper else tape.state.backups.save)(tensor)
         if generator := kwargs.get("generator"):
             tape.state.backups.save(generator)
             tape.argument(generator)
         try:
-            result = op(*args, **kwargs)
+            result = skipper.call(op, args, kwargs) if skipper else op(*args, **kwargs)
         except Exception as error:
-            place = tape.lines.now(), tape.modules.stack
+            place = tape.lines.now(), tape.modules.now()
             self.failure = OpFailure(error, op, tape.argument(args), tape.argument(kwargs), place)
             raise
 
         if not written and args and result is args[0]:
             if info.name in _CASTS:
-                return result
-            # Dropout in eval mode returns its input. Detach it, so that the input keeps its own
-            # node.
-            if type(result) is Tensor and not result.requires_grad:
+                if not tape.like_export:
+                    return result
+            elif type(result) in (Tensor, FakeTensor) and not result.requires_grad:
+                # Dropout in eval mode returns its input, which must keep its own node.
                 result = result.detach()
-        made = _tensors((result,))
+        made = [result] if type(result) is Tensor else _tensors((result,))
         if not (made or written or info.returns_nothing):
             return result  # Such as `is_floating_point`.
         block = inputs[0].block if len(inputs) == 1 and made and not written else None
         viewed = block is not None and block.writes and block is tape.memory.block(made[0], True)
-        node = tape.call(op, info.name, tape.argument(args, bool(viewed)), tape.argument(kwargs))
+        name = info.exported_name if tape.like_export else info.name
+        if tape.like_export and (defaults := info.before_cudnn):
+            args = (*args[: len(defaults)], *defaults[len(args) :], False)
+        node = tape.call(
+            op, name, tape.argument(args, bool(viewed)), kwargs and tape.argument(kwargs)
+        )
         for tensor in () if info.reshapes else written:
             tape.add_write(node, tensor, any(tensor is each for each in made))
         tape.add_results(node, result, inputs)
+        if skipper or lacks_values:
+            is_input = args and result is args[0]
+            for tensor in written if is_input else (*written, *made):
+                block = tape.origin(tensor).block
+                block.lacks_values |= block.is_new or not info.views
         return result
+
+    def require_values(self, tensor: Tensor) -> None:
+        origin = self.tape.memory.origin(tensor)
+        if self.skipper and (type(tensor) is FakeTensor or (origin and origin.block.lacks_values)):
+            raise NeedsValues
 
 
 def _tensors(values: Any) -> list[Tensor]:
@@ -137,23 +190,37 @@ def _while_loop(goes_on: Any, body: Any, carried: Any, constants: Any = ()) -> A
 
 
 class FunctionMode(TorchFunctionMode):
-    """Records values that leave torch, and assignments to `.data`.
+    """Records values that leave torch, assignments to `.data`, and `no_grad` blocks.
 
     While it is active, attention layers do not take their fused fast path.
     """
 
-    def __init__(self, tape: Tape) -> None:
-        self.tape = tape
+    def __init__(self, ops: OpMode) -> None:
+        self.ops, self.tape = ops, ops.tape
+        self._has_grad = torch.is_grad_enabled()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if function in _READS_WITHOUT_OP:
+        if is_autocasting() and self.ops.may_export:
+            raise NeedsExport("its autocast block")
+        if function in _WATCHED:
+            return self._watch(function, args, kwargs or {})
+        return function(*args, **kwargs) if kwargs else function(*args)
+
+    def _watch(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function is SET_GRAD_ENABLED:
+            self.tape.in_no_grad = self.tape.like_export and self._has_grad and not args[0]
+        elif function in _USES_MEMORY:
+            self.ops.require_values(args[0])
+        elif function in _READS_WITHOUT_OP:
             with outside_modes():
+                self.ops.require_values(args[0])
                 self.tape.add_read(args[0], *_READS_WITHOUT_OP[function])
-                return function(*args, **(kwargs or {}))
-        if function == _SET_DATA:
+                return function(*args, **kwargs)
+        else:
             with outside_modes():
+                self.ops.require_values(args[1])
                 source = self.tape.origin(args[1])
                 self.tape.memory.bind(args[0], source.node, source.block, source.writes)
-        return function(*args, **(kwargs or {}))
+        return function(*args, **kwargs)

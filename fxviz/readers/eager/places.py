@@ -22,6 +22,7 @@ from torch.nn.parameter import is_lazy
 from ...fx.compat import outside_modes
 from ...fx.origins import class_name
 from ...fx.state import State
+from .compat import next_sequence_number, running_backward
 
 ModuleStack = dict[str, tuple[str, str]]
 
@@ -66,11 +67,12 @@ class LineTracker:
     def now(self) -> str:
         top, outer = self.calls[-1]
         frames, frame = [], sys._getframe(1).f_back
+        places: list[Any] = [outer]
         while frame is not None and frame is not top:
             frames.append(frame)
+            places += id(frame.f_code), frame.f_lasti
             frame = frame.f_back
-        key = (outer, *[id(each.f_code) for each in frames], *[each.f_lasti for each in frames])
-        found = self._texts.get(key)
+        found = self._texts.get(key := tuple(places))
         if found is None:
             lines = [(each.f_code, each.f_lineno) for each in reversed(frames)]
             found = self._texts[key] = (outer + stack_text(lines), lines)
@@ -86,10 +88,25 @@ class ModuleTracker:
         # The last exception that left a module, and the stack where it was raised.
         self.unwound: tuple[BaseException | None, ModuleStack] = (None, {})
         self._outer: list[ModuleStack] = []
+        # The id() of each module that may be on the stack, or None for all. Export shows only
+        # those that are registered in the model.
+        self.shown: set[int] | None = None
+        # Under autograd, the stack at which each backward function was made, by its number.
+        self.differentiated: dict[int, ModuleStack] | None = None
         self._calls: Counter[str] = Counter()
         self._unknown_modules: Counter[str] = Counter()
         self._thread = threading.get_ident()
         self._handling = sys.exc_info()[1]
+
+    def now(self) -> ModuleStack:
+        """Return the stack of the running op. A backward op has that of its forward op."""
+        if self.differentiated is None:
+            return self.stack
+        if (number := running_backward()) is not None and not self.stack:
+            return self.differentiated.get(number, self.stack)
+        # Autograd makes an op's backward function just before it calls the op.
+        self.differentiated.setdefault(next_sequence_number() - 1, self.stack)
+        return self.stack
 
     @contextlib.contextmanager
     def followed(self) -> Iterator[None]:
@@ -117,6 +134,8 @@ class ModuleTracker:
                     if not is_lazy(tensor):
                         self.state.backups.save(tensor)
                 module.initialize_parameters(*args)  # type: ignore[misc]
+        if self.shown is not None and id(module) not in self.shown:
+            return
         call = self._calls[path]
         self._calls[path] += 1
         key = f"{path}@{call}" if call else path

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import re
 import sys
 import traceback
 import types
@@ -13,9 +14,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import fx
+from torch.nn.modules.module import register_module_buffer_registration_hook
 from torch.nn.parameter import is_lazy
 
-from ...fx.compat import tree_map_only
+from ...fx.compat import BUFFERS, table, tree_map_only
 from ...fx.nesting import Convention, Nest, flatten
 from ...fx.state import State, restored
 from ...fx.targets import short_name
@@ -24,10 +26,12 @@ from ...model.bulk import old_objects_frozen
 from ...model.errors import FxvizError, check_limit, limit, one_line
 from ...model.parts import Note
 from ...model.request import Request
-from .compat import below_autograd
-from .modes import FunctionMode, OpMode
+from .compat import below_autograd, leaves_by_path
+from .modes import FunctionMode, NeedsExport, OpMode
 from .places import is_users, stack_text
+from .skipping import NeedsValues, Skipper, compute_kept
 from .tape import Tape, TooManyNodes
+from .wrappers import put_on_one_device
 
 # Maps each kind of lazy result to an example of how to consume it.
 _LAZY: dict[type, str] = {
@@ -35,6 +39,22 @@ _LAZY: dict[type, str] = {
     Awaitable: "such as lambda x: asyncio.run(model(x))",
     AsyncIterator: "with `async for` inside asyncio.run()",
 }
+
+
+class Way(NamedTuple):
+    """How a call is recorded."""
+
+    # Whether nodes are named and ordered as export's, with all weights and every cast.
+    like_export: bool = False
+    # Whether costly ops are skipped. The run raises NeedsValues if it cannot do without one.
+    skips: bool = False
+    # Whether the run raises NeedsExport at control flow or autocast.
+    may_export: bool = False
+    # The state of the model, if it is a module that has been walked already.
+    kept: State | None = None
+
+
+_PLAIN = Way()
 
 
 class EagerRun(NamedTuple):
@@ -48,6 +68,7 @@ class EagerRun(NamedTuple):
     reads: dict[fx.Node, list[str]]
     # The node at which the model raised, and what it raised.
     failure: tuple[fx.Node, str] | None
+    has_skipped: bool
 
 
 def raised(message: str, *inputs: Any) -> NoReturn:
@@ -61,52 +82,110 @@ def name_of(model: Any) -> str:
     return str(getattr(function, "__name__", None) or type(function).__name__)
 
 
-def run_once(model: Callable[..., Any], request: Request) -> EagerRun:
+def run_once(model: Callable[..., Any], request: Request, way: Way = _PLAIN) -> EagerRun:
     """Record one call of a model.
 
     Raise FxvizError if the inputs do not fit, a result is lazy, or there are too many nodes.
     """
     try:
-        run = _attempt(model, request, autograd=False)
+        run = _attempt(model, request, way, autograd=False)
         # The first attempt skips autograd to see ops whole. Retry if the model needs gradients.
         if run.failure and "grad" in run.failure[1]:
-            again = _attempt(model, request, autograd=True)
+            again = _attempt(model, request, way, autograd=True)
             run = (
                 again if len(again.graph.nodes) > len(run.graph.nodes) or not again.failure else run
             )
     except TooManyNodes:
         check_limit("NODES", limit("NODES") + 1, f"The run of {name_of(model)} was stopped. It has")
+    if run.failure and run.has_skipped:
+        raise NeedsValues  # A fake tensor may be the cause.
     return run
 
 
-def _attempt(model: Callable[..., Any], request: Request, autograd: bool) -> EagerRun:
+@old_objects_frozen()
+def _attempt(model: Callable[..., Any], request: Request, way: Way, autograd: bool) -> EagerRun:
     args, kwargs = _distinct((request.args, request.kwargs))
-    with old_objects_frozen(), restored() as state:
+    tensors, inputs = flatten((args, kwargs))
+    skipper, stop = Skipper() if way.skips else None, None
+    with restored(kept=way.kept) as state:
         _keep_model(state, model, args, kwargs)
-        tape = Tape(state)
-        tensors, inputs = flatten((args, kwargs))
-        for name, tensor in zip(_input_names(model, args, kwargs), tensors, strict=True):
+        tape = Tape(state, way.like_export)
+        if isinstance(model, torch.nn.Module) and way.like_export:
+            put_on_one_device(model, gather=not way.skips)
+            tape.add_weights(model)
+        for name, tensor in zip(_input_names(model, args, kwargs, way), tensors, strict=True):
             tape.add_input(name, tensor)
-        ops, nest, failure = OpMode(tape), None, None
-        results: list[torch.Tensor] = []
-        tape.lines.calls = [(sys._getframe(), "")]
         try:
-            with _eagerly(autograd), tape.modules.followed(), FunctionMode(tape), ops:
-                returned = model(*args, **kwargs)
-        except Exception as error:
-            if isinstance(error, TypeError):
-                check_fit(model, request)
-            failure = _failing_node(tape, ops, error), one_line(error)
-        else:
-            results, nest = flatten(returned)
-            _refuse_lazy(model, nest, inputs)
-        finally:
-            ops.failure, tape.modules.unwound = None, (None, {})
-        ends = failure[:1] if failure else tuple(map(tape.current, results))
-        tape.add("output", "output", "output", (ends,))
+            ops = OpMode(tape, skipper, way.may_export)
+            nest, failure = _record(model, Request(args, kwargs), inputs, ops, autograd)
+        except (NeedsValues, NeedsExport, TooManyNodes) as error:
+            stop = type(error)(*error.args)  # Without its traceback, which holds fake tensors.
         tape.lines.calls.clear()
-    convention = Convention(inputs, tuple(kwargs), nest)
-    return EagerRun(tape.graph, _owner(tape), convention, tape.notes, tape.reads, failure)
+    owner, has_skipped = _owner(tape), bool(skipper and skipper.has_skipped)
+    if has_skipped:
+        compute_kept(tape.memory, tape.graph, owner, tensors)
+    if stop:
+        raise stop
+    convention = Convention(inputs, tuple(kwargs), nest, way.like_export and not autograd)
+    return EagerRun(tape.graph, owner, convention, tape.notes, tape.reads, failure, has_skipped)
+
+
+def _record(
+    model: Callable[..., Any], call: Request, inputs: Nest, ops: OpMode, autograd: bool
+) -> tuple[Nest | None, tuple[fx.Node, str] | None]:
+    """Call the model and end its tape. Return how its results are nested, or else its failure."""
+    tape, nest, failure = ops.tape, None, None
+    results: list[torch.Tensor] = []
+    tape.lines.calls = [(sys._getframe(), "")]
+    tape.modules.differentiated = {} if autograd else None
+    has_grad = autograd or (tape.like_export and torch.is_grad_enabled())
+    try:
+        with (
+            _eagerly(autograd, has_grad),
+            _assignments() as assigned,
+            tape.modules.followed(),
+            FunctionMode(ops),
+            ops,
+        ):
+            returned = model(*call.args, **call.kwargs)
+    except Exception as error:
+        if isinstance(error, TypeError):
+            check_fit(model, call)
+        failure = _failing_node(tape, ops, error), one_line(error)
+    else:
+        results, nest = flatten(returned)
+        _refuse_lazy(model, nest, inputs)
+    finally:
+        ops.failure, tape.modules.unwound = None, (None, {})
+    ends = failure[:1] if failure else tuple(map(tape.current, results))
+    if tape.like_export and not failure:
+        _add_assignments(tape, list(assigned.values()), results)
+    tape.add("output", "output", "output", (ends,))
+    return nest, failure
+
+
+@contextlib.contextmanager
+def _assignments() -> Iterator[dict[Any, tuple[Any, Any]]]:
+    """Collect the first and the last tensor of each buffer that the model assigns to."""
+    found: dict[Any, tuple[Any, Any]] = {}
+
+    def note(module: torch.nn.Module, name: str, value: Any) -> None:
+        first, _ = found.get((id(module), name), (table(module, BUFFERS).get(name), None))
+        found[id(module), name] = first, value
+
+    with register_module_buffer_registration_hook(note):
+        yield found
+
+
+def _add_assignments(tape: Tape, pairs: list[tuple[Any, Any]], results: list[torch.Tensor]) -> None:
+    """Write each new tensor into its buffer, if it fits and the old value is no longer needed."""
+    pairs = [(old, new) for old, new in pairs if tape.memory.origin(old) and new is not None]
+    needed = [*results, *(new for old, new in pairs if new is not old)] if pairs else []
+    blocks = {tape.origin(tensor).block for tensor in needed}
+    for old, new in pairs:
+        block = tape.origin(old).block
+        if not block.is_new and block not in blocks and tape.value(old) is tape.value(new):
+            tape.add_assignment(old, new)
 
 
 def _refuse_lazy(model: Any, results: Nest, inputs: Nest) -> None:
@@ -125,9 +204,9 @@ def _refuse_lazy(model: Any, results: Nest, inputs: Nest) -> None:
 
 
 @contextlib.contextmanager
-def _eagerly(autograd: bool) -> Iterator[None]:
+def _eagerly(autograd: bool, has_grad: bool) -> Iterator[None]:
     below = contextlib.nullcontext() if autograd else below_autograd()
-    with below, torch.set_grad_enabled(autograd), torch.compiler.set_stance("force_eager"):
+    with below, torch.set_grad_enabled(has_grad), torch.compiler.set_stance("force_eager"):
         yield
 
 
@@ -171,19 +250,29 @@ def _named_arguments(model: Any, args: Any, kwargs: Any) -> list[tuple[str, Any]
     signature = _signature(model)
     parameters = signature.parameters.values() if signature else ()
     names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    names += [f"args_{index}" for index in range(len(args) - len(names))]
+    rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), "args")
+    names += [f"{rest}_{index}" for index in range(len(args) - len(names))]
     return [*zip(names, args, strict=False), *kwargs.items()]
 
 
-def _input_names(model: Any, args: Any, kwargs: Any) -> list[str]:
+def _input_names(model: Any, args: Any, kwargs: Any, way: Way) -> list[str]:
+    named = _named_arguments(model, args, kwargs)
+    if way.like_export:
+        with contextlib.suppress(ValueError):  # A class may be a pytree whose parts have no keys.
+            named = [
+                ("_".join(re.findall(r"\w+", name + path)).lower(), leaf)
+                for name, value in named
+                for path, leaf in leaves_by_path(value)
+            ]
     names: list[str] = []
     given: list[Any] = []
-    for name, value in _named_arguments(model, args, kwargs):
-        # Flatten it with the earlier arguments, since an object that comes twice counts once.
+    for name, value in named:
         given.append(value)
-        count = len(flatten(given)[0]) - len(names)
-        bare = isinstance(value, torch.Tensor)
-        names += [name] if bare else [f"{name}_{index}" for index in range(count)]
+        if isinstance(value, torch.Tensor):
+            names.append(name)
+        else:
+            # Flatten it with the earlier arguments, since an object that comes twice counts once.
+            names += [f"{name}_{index}" for index in range(len(flatten(given)[0]) - len(names))]
     return names
 
 

@@ -13,7 +13,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
+from ...fx.compat import FakeTensor
 from ...fx.isolation import storage_of
+
+
+def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
+    """Return a tensor's storage. A fake tensor's has no memory, but its views share it."""
+    is_fake = type(tensor) is FakeTensor and tensor.layout is torch.strided
+    return tensor.untyped_storage() if is_fake else storage_of(tensor)
 
 
 class Region(NamedTuple):
@@ -26,7 +33,7 @@ class Region(NamedTuple):
     @classmethod
     def of(cls, tensor: torch.Tensor) -> Region | None:
         """Return a tensor's region, or None if it has no strides."""
-        if tensor.is_nested or storage_of(tensor) is None:
+        if tensor.is_nested or _storage(tensor) is None:
             return None
         width = tensor.element_size()
         pairs = zip(tensor.shape, tensor.stride(), strict=True)
@@ -54,12 +61,14 @@ def may_overlap(first: Region | None, second: Region | None) -> bool:
 class StorageRecord:
     """The writes to one storage during the run."""
 
-    __slots__ = ("checksum", "first", "holder", "is_new", "writes")
+    __slots__ = ("checksum", "first", "holder", "is_new", "lacks_values", "writes")
 
-    def __init__(self, holder: Any, is_new: bool) -> None:
+    def __init__(self, holder: Any, is_new: bool, lacks_values: bool) -> None:
         self.holder = weakref.ref(holder)
         # Whether an op of this run allocated it. Writes to older storages must be undone.
         self.is_new = is_new
+        # Whether it is fake, or an op that writes to it was skipped.
+        self.lacks_values = lacks_values
         self.writes: list[tuple[fx.Node, Region | None]] = []
         # The node of the first tensor that used this storage.
         self.first: fx.Node | None = None
@@ -92,6 +101,11 @@ class TensorTable:
         found = self._origins.get(id(tensor))
         return found if found is not None and found.tensor() is tensor else None
 
+    def without_values(self) -> list[tuple[torch.Tensor, TensorRecord]]:
+        """List the live tensors that the run made, and whose values it did not compute."""
+        records = (r for r in self._origins.values() if r.block.lacks_values and r.block.is_new)
+        return [(tensor, record) for record in records if (tensor := record.tensor()) is not None]
+
     def block_of(self, storage: Any) -> StorageRecord | None:
         found = self._blocks.get(id(storage))
         return found if found is not None and found.holder() is storage else None
@@ -101,11 +115,12 @@ class TensorTable:
 
         `is_new` applies only to a new record.
         """
-        storage = storage_of(tensor)
+        storage = _storage(tensor)
         holder = tensor if storage is None else storage
         found = self.block_of(holder)
         if found is None:
-            found = self._blocks[id(holder)] = StorageRecord(holder, is_new)
+            found = StorageRecord(holder, is_new, type(tensor) is FakeTensor)
+            self._blocks[id(holder)] = found
         return found
 
     def bind(

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import builtins
+import itertools
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from operator import getitem
+from operator import countOf, getitem
 from typing import Any
 
 import torch
 from torch import fx
+from torch.nn.parameter import is_lazy
 
 from ...fx.compat import FakeTensor, FakeTensorMode, handle_of
+from ...fx.facts import modules_by_path, named_weights
 from ...fx.isolation import bytes_of
 from ...fx.origins import parse_frames
-from ...fx.snapshot import READ_KEY
+from ...fx.snapshot import NO_GRAD_KEY, READ_KEY
 from ...fx.state import State
 from ...fx.weights import checksum_of, free_target
 from ...model.errors import limit
 from ...model.parts import Note
 from ...model.privacy import public
+from .compat import append_node
 from .places import LineTracker, ModuleStack, ModuleTracker
 from .storages import Region, TensorRecord, TensorTable, may_overlap
 
@@ -58,8 +63,11 @@ def _storage(tensor: torch.Tensor) -> torch.UntypedStorage:
 class Tape:
     """The graph that is being recorded, and the values of its `get_attr` nodes."""
 
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, like_export: bool = False) -> None:
+        """With `like_export`, its nodes are named and ordered as export's would be."""
+        self.state, self.like_export = state, like_export
+        # Whether the model's code is in a `no_grad` block of its own.
+        self.in_no_grad = False
         self.graph = fx.Graph()
         self.memory, self.lines = TensorTable(), LineTracker()
         self.modules = ModuleTracker(state, self.lines)
@@ -68,8 +76,9 @@ class Tape:
         self.notes: dict[fx.Node, list[Note]] = defaultdict(list)
         # For each node whose value Python read, the stacks at which it did.
         self.reads: dict[fx.Node, list[str]] = defaultdict(list)
+        self._first_input: fx.Node | None = None
         self._nodes_left = limit("NODES")
-        self._names: Counter[str] = Counter()
+        self._lifted = itertools.count()
         self._generators: dict[int, fx.Node] = {}
         self._values: dict[Any, Any] = {}
         self._fake_mode = FakeTensorMode(allow_non_fake_inputs=True)
@@ -78,15 +87,7 @@ class Tape:
         self._nodes_left -= 1
         if self._nodes_left < 0:
             raise TooManyNodes
-        count = self._names[name]
-        self._names[name] += 1
-        node = self.graph.create_node(op, target, name=f"{name}_{count}" if count else name)
-        # Set the arguments afterwards, since `create_node` takes longer to check them than an op
-        # runs.
-        node.args = args
-        if kwargs:
-            node.kwargs = kwargs
-        return node
+        return append_node(self.graph, op, target, name, args, kwargs or {})
 
     def call(
         self,
@@ -98,15 +99,37 @@ class Tape:
     ) -> fx.Node:
         """Add a call node with the current line and module stack, or with those in `place`."""
         node = self.add("call_function", target, name, args, kwargs)
-        trace, stack = place or (self.lines.now(), self.modules.stack)
-        node.meta["stack_trace"], node.meta["nn_module_stack"] = trace, stack
+        trace, stack = place or (self.lines.now(), self.modules.now())
+        meta = node.meta
+        meta["stack_trace"], meta["nn_module_stack"] = trace, stack
+        if self.in_no_grad:
+            meta[NO_GRAD_KEY] = True
         return node
 
     def add_input(self, name: str, tensor: torch.Tensor) -> None:
         node = self.add("placeholder", name, name)
-        if not name.isidentifier() or self._names[name] > 1:
+        taken = (each.target for each in self.graph.find_nodes(op="placeholder", sort=False))
+        if not name.isidentifier() or (node.name != name and countOf(taken, name) > 1):
             node.target = node.name
+        elif self.like_export and name in vars(builtins):
+            node.name = name  # FX gives `input` a number, since it is a builtin's name.
+        self._first_input = self._first_input or node
         self._bind_outer(tensor, node)
+
+    def add_weights(self, model: torch.nn.Module) -> None:
+        """Add all of a model's parameters and then its buffers, whether or not it uses them."""
+        modules = list(modules_by_path(model))
+        self.modules.shown = {id(module) for _, module in modules}
+        # As in export, ops read a tied weight by the last of its names.
+        for path, _, tensor in sorted(named_weights(modules), key=lambda w: w[1] == "buffer"):
+            if not is_lazy(tensor):
+                self._add_named(tensor, path)
+
+    def add_assignment(self, buffer: torch.Tensor, value: torch.Tensor) -> None:
+        """Record `self.buffer = value` as the `copy_` that export puts at the end."""
+        args = self.origin(buffer).block.first, self.current(value)
+        node = self.add("call_function", aten.copy_.default, "copy__default", args)
+        node.meta["val"] = self.value(buffer)
 
     def origin(self, tensor: torch.Tensor) -> TensorRecord:
         """Find a tensor's node. A tensor that no op produced becomes a weight or a constant."""
@@ -146,7 +169,7 @@ class Tape:
         if isinstance(value, torch.Tensor):
             return self.current(value, only_viewed)
         if isinstance(value, list | tuple):
-            items = [self.argument(item, only_viewed) for item in value]
+            items = [x if type(x) in _LITERALS else self.argument(x, only_viewed) for x in value]
             return items if isinstance(value, list) else tuple(items)
         if isinstance(value, dict):
             return {key: self.argument(item, only_viewed) for key, item in value.items()}
@@ -167,7 +190,8 @@ class Tape:
         if isinstance(result, torch.Tensor):
             block = self.memory.block(result, is_new=True)
             # A view has the same pending writes as the tensor that it was taken from.
-            behind = next((i.writes for i in inputs if i.block is block), len(block.writes))
+            if behind := len(block.writes):
+                behind = next((each.writes for each in inputs if each.block is block), behind)
             self.memory.bind(result, node, block, behind)
         elif isinstance(result, list | tuple):
             place = node.meta["stack_trace"], node.meta["nn_module_stack"]
@@ -217,17 +241,24 @@ class Tape:
             self.notes[node].append(_FROM_OUTSIDE)
 
     def constant(self, value: Any, kind: str = "tensor") -> fx.Node:
-        name = f"_{kind}_constant{len(self.attributes)}"
-        node = self._attribute(name, name.lstrip("_"), value)
+        if self.like_export and kind == "tensor":
+            module, _ = next(reversed(self.modules.stack.values()), ("", ""))
+            path = f"{module}.lifted_tensor_{next(self._lifted)}".lstrip(".")
+            node = self._attribute(_target_of(path), self._name_of("c", path), value)
+        else:
+            name = f"_{kind}_constant{len(self.attributes)}"
+            node = self._attribute(name, name.lstrip("_"), value)
+            node.meta["nn_module_stack"] = self.modules.stack
         node.meta["stack_trace"] = self.lines.now()
-        node.meta["nn_module_stack"] = self.modules.stack
+        if isinstance(value, torch.Tensor):
+            node.meta["val"] = self.value(value)
         return node
 
     def value(self, value: Any) -> Any:
         """Build a value for `meta["val"]`, with a fake tensor in place of each real one."""
-        if isinstance(value, list | tuple):
-            return [self.value(item) for item in value]
         if not isinstance(value, torch.Tensor):
+            if isinstance(value, list | tuple):
+                return [self.value(item) for item in value]
             return value if type(value) in _LITERALS else None
         if value.is_nested:
             return None
@@ -236,13 +267,12 @@ class Tape:
         fake = self._values.get(key)
         if fake is None:
             shape, stride, dtype, device = key
-            bare = torch.empty(
-                shape, dtype=torch.int8 if value.is_quantized else dtype, device="meta"
-            )
+            dtype = torch.int8 if value.is_quantized else dtype
             if stride is not None:
-                bare = torch.empty_strided(shape, stride, dtype=bare.dtype, device="meta")
-            elif not value.is_mkldnn:
-                bare = torch.empty(shape, dtype=dtype, device="meta", layout=torch.sparse_coo)
+                bare = torch.empty_strided(shape, stride, dtype=dtype, device="meta")
+            else:
+                layout = torch.strided if value.is_mkldnn else torch.sparse_coo
+                bare = torch.empty(shape, dtype=dtype, device="meta", layout=layout)
             fake = self._values[key] = FakeTensor(self._fake_mode, bare, device)
         return fake
 
@@ -250,23 +280,31 @@ class Tape:
         is_tensor = isinstance(value, torch.Tensor)
         self.attributes[target] = (value, value.detach() if is_tensor else value)
         node = self.add("get_attr", target, name)
-        if is_tensor:
-            node.meta["val"] = self.value(value)
+        if self.like_export and self._first_input:
+            self._first_input.prepend(node)
         return node
 
     def _bind_outer(self, tensor: torch.Tensor, node: fx.Node) -> TensorRecord:
         node.meta["val"] = self.value(tensor)
         return self.memory.bind(tensor, node, self.memory.block(tensor, is_new=False), 0)
 
+    def _add_named(self, tensor: torch.Tensor, path: str) -> TensorRecord | None:
+        """Add a tensor that the model holds at `path`, unless another has been added as that."""
+        is_buffer = id(tensor) in self.state.buffers
+        letter = "p" if isinstance(tensor, torch.nn.Parameter) else "b" if is_buffer else "c"
+        if (target := _target_of(path)) in self.attributes:
+            return None
+        node = self._attribute(target, self._name_of(letter, path), tensor)
+        return self._bind_outer(tensor, node)
+
+    def _name_of(self, letter: str, path: str) -> str:
+        words = path.removeprefix("self_") if self.like_export else _target_of(path)
+        return f"{letter}_{words.replace('.', '_').lower()}"
+
     def _add_unseen(self, tensor: torch.Tensor) -> TensorRecord:
         path = self.state.names.get(id(tensor))
-        if path and path not in self.attributes:
-            is_buffer = id(tensor) in self.state.buffers
-            letter = "p" if isinstance(tensor, torch.nn.Parameter) else "b" if is_buffer else "c"
-            target = free_target(re.sub(r"[^\w.]", "_", path))
-            name = f"{letter}_{target.replace('.', '_').lower()}"
-            if target not in self.attributes:
-                return self._bind_outer(tensor, self._attribute(target, name, tensor))
+        if path and (named := self._add_named(tensor, path)):
+            return named
         block = self.memory.block(tensor, is_new=False)
         if block.first is not None and (alias := self._alias(tensor, block.first)):
             return self.memory.bind(tensor, alias, block, 0)
@@ -289,6 +327,10 @@ class Tape:
         node = self.call(aten.as_strided.default, "as_strided", (first, *geometry))
         node.meta["val"] = value
         return node
+
+
+def _target_of(path: str) -> str:
+    return free_target(re.sub(r"[^\w.]", "_", path))
 
 
 def _checksum(holder: Any) -> int:
