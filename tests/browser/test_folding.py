@@ -54,10 +54,10 @@ def test_every_op_is_shown_by_a_key_a_link_or_python_with_the_same_counts(open_p
     doc = fxviz.compare(*programs)
     everything = [node.id for node in doc.graphs[-1]]
     viewer = open_page(doc)
-    viewer.legend.get_by_text("drawn").wait_for()
-    legend = viewer.legend.inner_text()
+    footer = viewer.host.locator("footer").filter(has_text="ops drawn")
+    counts = footer.inner_text()
     viewer.press("v")
-    assert viewer.names("op") == everything and viewer.legend.inner_text() == legend
+    assert viewer.names("op") == everything and footer.inner_text() == counts
     viewer.page.wait_for_url("**ops=all**")
     viewer.page.reload()
     assert viewer.names("op") == everything
