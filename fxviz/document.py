@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .compile.report import Compiles, compiles_of, difference
 from .cost.flops import add_costs
+from .cost.page import stored_costs
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
 from .executorch.needs import Needs, keep_needs_of_file, missing_kernels, needs_of
@@ -19,6 +20,7 @@ from .model import graph as records
 from .model.annotations import add_finding, annotate, custom_overlay
 from .model.change import Change
 from .model.contents import Contents, copy_contents, picked
+from .model.costs import MemoryUse, ModuleTable
 from .model.errors import FxvizError, guarded
 from .model.finding import Finding
 from .model.parts import Combine
@@ -128,6 +130,9 @@ class Document(Contents):
 
     def headlines(self) -> list[str]:
         return headlines_of(self)
+
+    def costs(self, graph: records.Graph) -> tuple[ModuleTable, MemoryUse | None]:
+        return stored_costs(graph)
 
     @property
     def compiles(self) -> Compiles:

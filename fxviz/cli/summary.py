@@ -10,6 +10,8 @@ import typer
 from msgspec.structs import asdict
 
 from ..compile.report import plain_data
+from ..cost.memory import memory_of
+from ..cost.modules import modules_of
 from ..delegation.report import delegation_of
 from ..document import Document
 from ..executorch.needs import needs_of
@@ -55,10 +57,11 @@ def summary(
     graphs = with_progress("Counting", lambda: [_facts(graph) for graph in chosen])
     findings = doc.findings
     if json:
+        graphs = [facts | _plain_costs(graph) for facts, graph in zip(graphs, chosen, strict=True)]
         print(as_json(_plain_document(doc, graphs)))
         return
     figures = "; ".join(doc.headlines())
-    tables = list(map(_graph_report, graphs))
+    tables = list(map(_graph_report, graphs, chosen))
     if every and doc.compiles:
         tables.append(doc.compiles.report())
     if markdown:
@@ -128,12 +131,30 @@ def _verdict(doc: Document) -> dict[str, Any] | None:
     return {"ok": ruling.state == "agrees", "stage": name, **asdict(ruling)}
 
 
-def _graph_report(facts: dict[str, Any]) -> Report:
-    tables = [Rows(list(facts["ops"].items()), ("op", "count"), "Ops")]
+def _graph_report(facts: dict[str, Any], graph: Graph) -> Report:
+    tables: list[Rows | Report] = [Rows(list(facts["ops"].items()), ("op", "count"), "Ops")]
+    tables.append(Report("Modules", [modules_of(graph).report()]))
+    tables += [memory_of(graph).report()] if graph.kind != "nir" else []
     tables += [Rows(**table) for table in facts["tables"]]
     if why := [(" + ".join(f["ops"]), text) for f in facts["fixes"] for text in f["reasons"]]:
         tables.append(Rows(why, ("op", "reason"), "Reasons"))
     return Report(f"{facts['name']}: {counted(facts['nodes'], 'node')}", tables)
+
+
+def _plain_costs(graph: Graph) -> dict[str, Any]:
+    modules, memory = modules_of(graph), None if graph.kind == "nir" else memory_of(graph)
+    return {
+        "modules": [row._asdict() for row in modules],
+        "module_notes": modules.notes,
+        "memory": memory
+        and {
+            "peak_bytes": memory.peak_bytes,
+            "node": memory.node and memory.node.id,
+            "alive": memory.alive_bytes,
+            "planned_bytes": memory.planned_bytes,
+            "notes": memory.notes,
+        },
+    }
 
 
 def _facts(graph: Graph) -> dict[str, Any]:

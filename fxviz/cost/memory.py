@@ -102,6 +102,8 @@ def measured(graph: Graph, sizes: Sizes, opened: list[Tensor]) -> Memory:
         notes.append(f"This leaves out {counted(len(unknown), 'result')} of unknown size.")
     if any(tensor.node.meta.get("shape", "").startswith("dynamic") for tensor in tensors):
         notes.append("Dynamic sizes are counted at their upper bounds.")
+    if failure := stopped_at(tensor.node for tensor in unknown):
+        notes.append(failure)
     if hides_weights(graph):
         notes.append(f"{UNMARKED_WEIGHTS} They all count as inputs.")
     # A graph with no op holds only its inputs.
@@ -132,6 +134,14 @@ def is_symbolic(tensor: Tensor) -> bool:
     """Return whether a tensor's bytes are unknown because a symbolic size has no value."""
     shapes = (value.shape or () for value in tensor.node.outputs[tensor.output :][:1])
     return tensor.bytes is None and any(str in map(type, shape) for shape in shapes)
+
+
+def stopped_at(nodes: Iterable[Node]) -> str:
+    """Say that the model raised while its graph was made, or else return nothing."""
+    for node in nodes:
+        if not node.outputs and any(note.severity == "error" for note in node.notes):
+            return f"The model failed at {node.id!r}, and what follows is not counted."
+    return ""
 
 
 def no_value(graph: Graph) -> str:

@@ -14,7 +14,7 @@ from ..model.parts import Overlay
 from ..ops.formulas import size_in_bytes, static_shape
 from ..report import Cell, Name, Quantity, Report, Rows, counted
 from .flops import flops_at
-from .memory import is_symbolic, no_value
+from .memory import is_symbolic, no_value, stopped_at
 from .tensors import OPS, Sizes, Tensor, tensors_of
 from .weights import UNMARKED_WEIGHTS, hides_weights, weights_of
 
@@ -144,8 +144,11 @@ class _Tally:
         self.classes |= {} if graph.caller else facts_of(graph).classes
         self.ops = [node for node in graph.by_id.values() if node.look.form in OPS]
         for scope in dict.fromkeys(node.scope for node in self.ops):
+            own = f"{scope.path}." if scope else ""
             while scope:
-                self.classes[scope.path] = self.classes.get(scope.path) or scope.type
+                # A module may be called from one that does not hold it.
+                if not scope.path or own.startswith(f"{scope.path}."):
+                    self.classes[scope.path] = self.classes.get(scope.path) or scope.type
                 scope = scope.parent
         self.sums: dict[str, list[float]] = defaultdict(lambda: [0] * len(_FIGURES))
         # Pairs of a module and a figure that leaves something out, or that is not known at all.
@@ -207,6 +210,9 @@ class _Tally:
         elif self.sums.keys() - {""} and self.ops and not any(node.scope for node in self.ops):
             self.below_root = {_FLOPS, _ACTIVATIONS, _TIME}
             self.notes.append("This graph does not say which module each op is in.")
+        if failure := stopped_at(self.ops):
+            self.partial |= {(path, n) for path in self.classes for n in (_FLOPS, _ACTIVATIONS)}
+            self.notes.append(failure)
         if any(node.subgraphs and node.look.label == "cond" for node in self.ops):
             self.notes.append("Both branches of a cond are counted.")
 
