@@ -9,12 +9,12 @@
 
 import { type Layers, type Lists, listBy, MAIN, OTHER, PASSING } from "./layers";
 
-const BOX_GAP = 24;
+const BOX_GAP = 20;
 const LINE_GAP = 12;
 /** A layout is not squeezed to less than this width, which fits any screen. */
 const NARROW = 560;
 /** A little spare width saves many bends. */
-const SLACK = 80;
+const SLACK = 40;
 /** Larger layouts are read a part at a time, and skip the second step. */
 const MOST_TIGHTENED = 1500;
 const LARGE = 400;
@@ -91,6 +91,14 @@ function tighten(layers: Layers, wanted: Float64Array, left: Float64Array, right
     pulls[root[v]].push([root[u], offset]);
     pulls[root[u]].push([root[v], -offset]);
   });
+  // A line from a port keeps beside the main path for as long as it can, wherever it ends.
+  const main = layers.top[layers.priority.indexOf(MAIN)];
+  const solid = new Set(root.filter((_, v) => layers.problem.width[v] > 0));
+  for (const block of order) {
+    const isPort = block < layers.boxes && !solid.has(block);
+    if (isPort && main !== undefined && listed(layers.down, block).length === 1)
+      pulls[block] = [[root[main], shift[main]]];
+  }
   for (let round = 0; round < ROUNDS; round++) {
     for (const block of order.reverse()) {
       const places = pulls[block].map(([other, offset]) => at[other] + offset).sort((a, b) => a - b);

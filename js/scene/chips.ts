@@ -38,7 +38,8 @@ export function farUsers(flow: Flow, source: Child, values: number[]): number[] 
 function nameFrom({ graph }: Flow, node: number, here: string): string {
   const module = graph.module(node);
   if (!module || `${here}.`.startsWith(`${module}.`) || graph.look(node).form !== "op")
-    return graph.name(node);
+    // An edge op's name, such as "aten_expand_copy_default_1", is long for what it says.
+    return graph.name(node).replace(/^aten_(.+)_default/, "$1");
   const [theirs, ours] = [module.split("."), here.split(".")];
   const parting = theirs.findIndex((part, i) => part !== ours[i]);
   return theirs.slice(Math.max(parting, theirs.length - 2)).join(".");

@@ -76,7 +76,7 @@ export class Faces {
 
   /** The room under a box for its label. Badges reach up into it. */
   get labelRoom(): number {
-    return this.changes || this.flow.graph.tables.marks.length > 1 ? 21 : 17;
+    return this.changes || this.flow.graph.tables.marks.length > 1 ? 19 : 17;
   }
 
   /** `module` is the path of the frame that the box is in. */

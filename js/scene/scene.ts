@@ -288,7 +288,11 @@ export class Scene {
     const type = group.type ? Math.min(measure(group.type, CAPTION), 170) + 8 : 0;
     const header = title + type + 12 + controls;
     frame.left = Math.max(PADDING, title - first, (header - layout.width - gutter) / 2);
-    const pastPorts = frame.left + last + 12 + controls + (frame.left + first < title + type ? type : 0);
+    // The class goes in the first gap between the lines that is wide enough for it.
+    const typeAt = xs
+      .sort((a, b) => a - b)
+      .reduce((at, x) => (frame.left + x < at + type ? Math.max(at, frame.left + x + 8) : at), title);
+    const pastPorts = Math.max(frame.left + last, typeAt + type - 8) + 12 + controls;
     frame.width = Math.max(frame.left + layout.width + PADDING + gutter, header, pastPorts);
     // A problem in a layer that is out of sight shows on its stack.
     const face = this.faces.of(group, "");
