@@ -1,6 +1,9 @@
-import importlib.util
+import contextlib
 import os
 import re
+import sys
+from importlib import metadata
+from unittest import mock
 
 import pytest
 import torch
@@ -26,8 +29,16 @@ collect_ignore = ["hosts"]
 
 _SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte"}
 _SLOW_FIXTURES = {"browser", "lower"}
-_HAS_EXECUTORCH = importlib.util.find_spec("executorch") is not None
-_NEEDS_EXECUTORCH = re.compile(r"No module named \W+(executorch|torchao)\b")
+_HAS_EXECUTORCH = any(metadata.distributions(name="executorch"))
+_NEEDS_EXECUTORCH = re.compile(r"ModuleNotFoundError: .{0,20}\b(executorch|torchao)\b")
+
+if not _HAS_EXECUTORCH:  # The folder tests/executorch would be imported in its place.
+    sys.modules["executorch"] = None
+# Norse 1.1 scripts some functions as it is imported. They work as well without.
+if not hasattr(torch.jit, "script"):
+    unscripted = mock.patch.object(torch.jit, "script", lambda function: function, create=True)
+    with unscripted, contextlib.suppress(ModuleNotFoundError):
+        import norse.torch  # noqa: F401
 
 
 @pytest.hookimpl(tryfirst=True)

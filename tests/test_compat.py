@@ -1,6 +1,8 @@
 """Each private upstream name still does what its `compat.py` relies on."""
 
 import logging
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -101,3 +103,52 @@ def test_compiles_log_their_records_and_intern_file_names(caplog):
     logger.removeHandler(caplog.handler)
     assert any("dynamo_output_graph" in getattr(r, "metadata", ()) for r in caplog.records)
     assert __file__ in compiling.interned_strings()
+
+
+# It hides names from fxviz alone, as if torch had renamed them and all its own uses.
+WITH_NAMES_MOVED = """
+import importlib, sys, types, torch, torch._dynamo
+
+class Hiding(types.ModuleType):
+    def __getattribute__(self, name):
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        path = f"{super().__getattribute__('__name__')}:{name}"
+        if path in sys.argv and asker.startswith(("fxviz", "pkgutil")):
+            raise AttributeError(path)
+        return super().__getattribute__(name)
+
+for path in sys.argv[1:]:
+    importlib.import_module(path.partition(":")[0]).__class__ = Hiding
+import fxviz
+
+model, x = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Tanh()), torch.ones(1, 2)
+for capture in ("export", "run"):
+    doc = fxviz.load(model, (x,), capture=capture)
+    assert doc[0]["tanh"].module == "1" and doc[0].to_fx()(x) is not None
+with fxviz.record(provenance=True) as rec:
+    torch.compile(lambda x: x.sin(), backend="eager")(x)
+assert rec.document[0]["sin"] and rec.document.run().ok
+assert fxviz.check(model, torch.compile(model, backend="eager"), (x,)).ok
+negating = lambda module, inputs: lambda *args: [-each for each in module(*args)]
+assert not fxviz.check(model, torch.compile(model, backend=negating), (x,)).ok
+"""
+MOVED = [
+    "torch._C:_AutoDispatchBelowAutograd",
+    "torch._C:_InferenceMode",
+    "torch._C._functorch:get_dynamic_layer_stack_depth",
+    "torch._C._functorch:is_functorch_wrapped_tensor",
+    "torch._dynamo.convert_frame:input_codes",
+    "torch._inductor.codecache:FxGraphCache",
+    "torch._ops:HigherOrderOperator",
+    "torch.nn.attention:_backend_names",
+    "torch.utils._python_dispatch:_disable_current_modes",
+]
+
+
+@pytest.mark.slow
+def test_private_names_that_have_moved_are_warned_of_and_the_rest_works():
+    command = [sys.executable, "-c", WITH_NAMES_MOVED, *MOVED]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    warned = "".join(line for line in done.stderr.splitlines() if "fxviz cannot" in line)
+    assert [path for path in MOVED if path.partition(":")[2] not in warned] == []

@@ -56,7 +56,9 @@ def is_library_attempt(stack: list[Frame]) -> bool:
 
 _MAPS_NODES = re.compile(r'"(?:preToPost|postToPre)":\s*\{\s*"')
 _KEY = re.compile(r'"key": "(\w+)"')
+_EXPORT_KINDS = _DRAFT_KINDS | records.PARTIAL
 _GUARDS = "dynamo_cpp_guards_str"
+_EXPORT_ID = "export_id"
 _INFERENCE = "aot_inference_graph"
 _OPENERS = ("dynamo_start", "recompile_reasons")
 
@@ -68,6 +70,8 @@ class TraceBuilder:
         self._compiles: list[CompileAttempt] = []
         self._latest: dict[tuple[int | None, str], CompileAttempt] = {}
         self._strings: dict[tuple[int | None, int | None], str] = {}
+        # The compile id of each rank's latest plain export, and its stack if a record had that.
+        self._exports: dict[int | None, tuple[str, list[Any]]] = {}
         self._payloads = Payloads()
         self.event_reader = EventReader(
             self._payloads.pack,
@@ -82,10 +86,13 @@ class TraceBuilder:
         """Start reading another process's log, which numbers its compiles and strings from 0."""
         self._latest.clear()
         self._strings.clear()
+        self._exports.clear()
 
     def add(self, metadata: dict[str, Any], payload: str | None, *, cut: bool = False) -> None:
         """Add one record. `cut` says that the end of its payload may be missing."""
         kind, body = records.identify(metadata)
+        if kind in _EXPORT_KINDS or kind in records.WITH_STACK or kind == records.SPECIALISATION:
+            metadata = self._without_export_id(metadata, kind, items(body, "stack"))
         if kind in records.KEYED and payload:
             self._keyed(metadata, payload)
         if kind == "str":
@@ -110,6 +117,26 @@ class TraceBuilder:
             # An old log's cache hit has code, but no post-grad graph for it.
             compile.lowering = graph if "post_grad" in kind or kind == _INFERENCE else None
             self.on_graph(compile, graph, payload)
+
+    def _without_export_id(
+        self, metadata: dict[str, Any], kind: str, stack: list[Any]
+    ) -> dict[str, Any]:
+        """Give a plain export's record the form that it had before torch 2.16 gave it an id."""
+        rank, id = number(metadata, "rank"), _compile_id(metadata)
+        known = self._latest.get((rank, id))
+        # Ids start again after a reset. A finished compile may still have its backward to compile.
+        if id == "-" or (known and not (known.diagnostics.finished and not known.has_backward)):
+            return metadata
+        is_placed = any(text(frame, "name") == records.PLAIN_EXPORT for frame in stack)
+        if not is_placed and kind not in _EXPORT_KINDS:
+            return metadata
+        last, whole = self._exports.get(rank, ("", []))
+        if last != id:
+            self._latest.pop((rank, "-"), None)
+            whole = []
+        self._exports[rank] = id, stack if is_placed else whole
+        own = {key: value for key, value in metadata.items() if key not in records.IDS}
+        return own | {_EXPORT_ID: id, "stack": self._exports[rank][1]}
 
     def export_failed(self, start: int) -> None:
         """Record the exception being handled as the export's failure, since torch logs only some.
@@ -186,6 +213,7 @@ class TraceBuilder:
         attempt = number(metadata, "attempt") or 0
         compile = self._latest.get((rank, id))
         entry: list[Frame] = []
+        is_export = _EXPORT_ID in metadata
         if id == "-":
             whole = items(body, "stack") if kind == records.SPECIALISATION else []
             entry = entry_of(self._frames(rank, items(metadata, "stack") or whole))
@@ -197,9 +225,10 @@ class TraceBuilder:
             )
             # A strict export has a compile's id, and no record that opens it.
             or (kind == "dynamo_output_graph" and compile.diagnostics.finished)
-            or (id == "-" and is_another_call(compile, kind, entry))
+            or (id == "-" and not is_export and is_another_call(compile, kind, entry))
         ):
             compile = CompileAttempt(rank, id, attempt)
+            compile.title = "torch.export" if is_export and not entry else ""
             compile.diagnostics.entry = entry
         elif attempt > compile.attempt:
             earlier = compile

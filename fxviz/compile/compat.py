@@ -11,6 +11,9 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from ..model.errors import unless_moved
+from .records import IDS
+
 # Its handlers get the records that `TORCH_TRACE` would write to a file.
 TRACE_LOGGER = "torch.__trace"
 # While export traces, the user's model is this submodule of a wrapper.
@@ -204,28 +207,29 @@ def is_in_plain_export() -> bool:
 
 def without_compile_id(metadata: dict[str, Any]) -> dict[str, Any]:
     """Replace a non-strict export record's compile id, which torch 2.16 adds, with the stack."""
-    ids = ("frame_id", "frame_compile_id", "attempt")
     stack = [
         {"filename": frame.f_code.co_filename, "line": line, "name": frame.f_code.co_name}
         for frame, line in traceback.walk_stack(sys._getframe())
     ]
-    return {key: value for key, value in metadata.items() if key not in ids} | {
+    return {key: value for key, value in metadata.items() if key not in IDS} | {
         "stack": stack[::-1]
     }
 
 
+@unless_moved("name the op that fixed a size")
 def node_being_faked() -> Any:
     """Return the node that Dynamo is running on fake tensors in this thread, or None."""
     utils = sys.modules.get("torch._dynamo.utils")
     return utils and utils.get_current_node()
 
 
+@unless_moved("show the graph of a failed trace")
 def graph_being_traced(error: BaseException) -> Any:
     """Return the FX graph that a tracer was building or checking when it raised, or None."""
     from torch import fx
 
     if dynamo := getattr(error, "_torch_dynamo_tracer_output", None):
-        return dynamo.output_graph_for_cleanup.root_tracer.graph
+        return _with_erased_op(dynamo.output_graph_for_cleanup.root_tracer.graph, error)
     found = None
     for frame, _ in traceback.walk_tb(error.__traceback__):
         module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
@@ -236,6 +240,29 @@ def graph_being_traced(error: BaseException) -> Any:
             found = traced.graph if isinstance(traced, fx.GraphModule) else None
     cause = error.__cause__ or error.__context__
     return found or (graph_being_traced(cause) if cause and cause is not error else None)
+
+
+def _with_erased_op(graph: Any, error: BaseException) -> Any:
+    """Copy Dynamo's graph with the op that raised, which torch 2.16 erases.
+
+    The traceback still has the node, and the fake values that it was given in place of its inputs.
+    """
+    from torch import fx
+
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    faking = [frame.f_locals for frame in frames if "get_fake_value" in frame.f_code.co_name]
+    node = faking[-1].get("node") if faking else None
+    if node is None or not node._erased or node.graph is not graph:
+        return graph
+    whole = fx.Graph(graph.owning_module)
+    whole.graph_copy(graph, {})
+    # Plain numbers are shared, so only a tensor or a symbol identifies the node that made it.
+    values = ((each.meta.get("example_value"), each) for each in whole.nodes)
+    makers = {id(value): each for value, each in values if not isinstance(value, int | None)}
+    given = faking[-1].get("args", ()), faking[-1].get("kwargs", {})
+    args, kwargs = fx.node.map_aggregate(given, lambda value: makers.get(id(value), value))
+    whole.create_node(node.op, node.target, args, dict(kwargs), node.name).meta = dict(node.meta)
+    return whole
 
 
 def is_inductors_own(function: Any) -> bool:

@@ -194,6 +194,10 @@ class CompileAttempt:
     lowering: LoggedGraph | None = None
 
     @property
+    def has_backward(self) -> bool:
+        return any(graph.kind == "aot_backward_graph" for graph in self.graphs)
+
+    @property
     def path(self) -> tuple[str, ...]:
         id = f"{self.id}_{self.attempt}" if self.attempt else self.id
         return (id,) if self.rank is None else (f"rank {self.rank}", id)

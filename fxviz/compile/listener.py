@@ -19,6 +19,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..model.contents import Contents, subset
+from ..model.errors import unless_moved
 from ..model.outline import MadeBy, Section
 from ..model.parts import Frame, Scope
 from ..model.released import Releaser
@@ -259,7 +260,8 @@ class TraceListener(Listener):
         self._knows_files = False
         with contextlib.ExitStack() as stack:
             if self._provenance:
-                stack.enter_context(with_provenance(self))
+                with unless_moved("turn on Inductor's maps of nodes"):
+                    stack.enter_context(with_provenance(self))
             if self._recompiles:
                 stack.enter_context(compiling_again(self))
             if self._passes:

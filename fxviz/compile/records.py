@@ -32,6 +32,10 @@ UNSOUND = frozenset(
 )
 # These hold the values that a recompile was made for, and are read only during one.
 VALUES = frozenset({"create_symbol", "dynamo_cpp_guards_str"})
+# A plain export's records have a compile id from torch 2.16, and so no stack. These have their own.
+WITH_STACK = frozenset({"create_symbol", "create_unbacked_symbol", "guard_added_fast"})
+IDS = ("frame_id", "frame_compile_id", "attempt")
+PLAIN_EXPORT = "_non_strict_export"
 _MESSAGES = ERRORS | PARTIAL | {"dynamo_graph_break_reason", "recompile_reasons"}
 # The kinds that `reasons/` reads.
 REASONS = METRICS | CACHES | UNSOUND | VALUES | _MESSAGES | {SPECIALISATION}
@@ -49,7 +53,7 @@ WITH_PAYLOAD = (
 )
 # Only the start of these payloads is read, for the key that is there.
 KEYED = frozenset({"fx_graph_cache_hit", "fx_graph_cache_miss"})
-WITHOUT_PAYLOAD = (REASONS - WITH_PAYLOAD) | {"str", "dynamo_start"}
+WITHOUT_PAYLOAD = (REASONS - WITH_PAYLOAD) | WITH_STACK | {"str", "dynamo_start"}
 # The last two hold programs with a graph's text in them.
 NEVER_GRAPHS = frozenset({"chromium_event", "fx_graph_runnable", "dump_file"})
 # Records under these keys go by the `name` in them.

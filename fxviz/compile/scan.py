@@ -26,6 +26,7 @@ _KIND = re.compile(rb'\{"(\w+)": \{(?:"name": "([^"\\]+)")?')
 _PREFIX = re.compile(rb"(?:\[[A-Za-z_]*\d{1,9}\]: ?| *\d{1,9}: )+")
 _RANK = re.compile(rb"\[rank(\d{1,9})\]")
 _LIKE_A_RECORD = re.compile(rb'"has_payload"|"frame_id"|\] \{"')
+_SELDOM_READ = records.VALUES | records.WITH_STACK
 # Looking the limit up for each small record would slow the scan.
 _NEVER_TOO_LARGE = 2**16
 
@@ -148,11 +149,16 @@ class Scanner:
         wanted = not kind or kind in records.WITH_PAYLOAD or kind in records.WITHOUT_PAYLOAD
         if not data.endswith(b"}"):
             self._warn(self.line, public(f"a damaged {kind or 'trace'} record was skipped"))
-        elif kind in records.VALUES and not self._builder.awaits(kind):
+        elif kind in _SELDOM_READ and not self._awaits(kind, data):
             return
         elif wanted or (kind not in records.NEVER_GRAPHS and b'"has_payload"' in data):
             known = int(rank[1]) if rank else self._rank
             self._open[self._prefix] = _Record(self.line, data, kind, known)
+
+    def _awaits(self, kind: str, data: bytes) -> bool:
+        """Tell whether to decode one of the many records of symbols and guards."""
+        is_value = kind in records.VALUES and self._builder.awaits(kind)
+        return is_value or records.PLAIN_EXPORT.encode() in data
 
     def _close(self, prefix: bytes, last: bool = False) -> None:
         record = self._open.pop(prefix, None)

@@ -1,24 +1,57 @@
 """Holds the private torch names that reading live graphs needs. Each has a test.
 
-When a release of torch moves one, this is the file to change.
+When a release of torch moves one, this is the file to change. Until then the name has a stand-in,
+so that only the feature that needs it is lost.
 """
 
 from __future__ import annotations
 
 import contextlib
+import pkgutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import fx
-from torch._C import _autograd, _functorch
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.autograd import forward_ad
-from torch.nn.attention import _backend_names
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_map_only
+
+from ..model.errors import FxvizError, unless_moved
+
+
+def _private(path: str, feature: str, stand_in: Any = None) -> Any:
+    """Look up a name. If it has moved, give the stand-in, or a class that refuses to be called."""
+    with unless_moved(feature):
+        return pkgutil.resolve_name(path)
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise FxvizError(
+            f"fxviz cannot {feature}, since torch {torch.__version__} has no {path}. "
+            "Upgrade fxviz, or install an earlier torch."
+        )
+
+    return stand_in or type("Moved", (), {"__new__": refuse})
+
+
+if TYPE_CHECKING:
+    from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+    from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_map_only
+else:
+    HigherOrderOperator, OpOverload, OpOverloadPacket = (
+        _private(f"torch._ops:{name}", "recognise some operators")
+        for name in ("HigherOrderOperator", "OpOverload", "OpOverloadPacket")
+    )
+    FakeTensor, FakeTensorMode = (
+        _private(f"torch._subclasses.fake_tensor:{name}", "use fake tensors")
+        for name in ("FakeTensor", "FakeTensorMode")
+    )
+    TorchDispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode", "watch ops run")
+    TreeSpec, tree_flatten, tree_leaves, tree_map_only = (
+        _private(f"torch.utils._pytree:{name}", "read nested inputs and results")
+        for name in ("TreeSpec", "tree_flatten", "tree_leaves", "tree_map_only")
+    )
 
 __all__ = [
     "FakeTensor",
@@ -54,53 +87,61 @@ PUBLIC_MODULES = {
 }
 
 # Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
-outside_modes = _disable_current_modes
+outside_modes = _private(
+    "torch.utils._python_dispatch:_disable_current_modes",
+    "read weights while a compiler traces",
+    contextlib.nullcontext,
+)
 
+_RESTORING = "restore every mode that a graph leaves on"
 # The result of the node that enters inference mode. Exiting it twice does no harm.
-InferenceMode = torch._C._InferenceMode
+InferenceMode = _private("torch._C:_InferenceMode", _RESTORING)
 # The stack of `vmap`, `grad` and `jvp`, and whether a tensor is one of their wrappers.
-transform_depth = _functorch.get_dynamic_layer_stack_depth
-pop_transform = _functorch.pop_dynamic_layer_stack
-push_transform = _functorch.push_dynamic_layer_stack
-is_transformed = _functorch.is_functorch_wrapped_tensor
+transform_depth, pop_transform, push_transform, is_transformed = (
+    _private(f"torch._C._functorch:{name}", "look inside vmap, grad and jvp", stand_in)
+    for name, stand_in in (
+        ("get_dynamic_layer_stack_depth", lambda: 0),
+        ("pop_dynamic_layer_stack", None),
+        ("push_dynamic_layer_stack", None),
+        ("is_functorch_wrapped_tensor", lambda tensor: False),
+    )
+)
 # The ends of the names of the calls that need autograd to be on.
 DIFFERENTIATING = ("_grad_increment_nesting", "autograd.grad")
 
 
 def saved_modes() -> Iterator[Callable[[], object]]:
     """Yield a function to restore each setting that a node may change. Call them in reverse."""
-    c: Any = torch._C
-    settings = [
-        (c._set_fwd_grad_enabled, c._is_fwd_grad_enabled),
-        (
-            _functorch.set_inplace_requires_grad_allowed,
-            _functorch.get_inplace_requires_grad_allowed,
-        ),
-        (torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled),
-        (c._set_sdp_priority_order, c._get_sdp_priority_order),
-        *(
-            (getattr(c, f"_set_sdp_use_{name}"), getattr(c, f"_get_{name}_sdp_enabled"))
-            for name in _backend_names
-        ),
-    ]
-    for put, get in settings:
-        yield partial(put, get())
     accelerator = torch.accelerator.current_accelerator()
     for device in {"cpu", "cuda", accelerator.type if accelerator else "cpu"}:
         yield partial(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
         yield partial(torch.set_autocast_dtype, device, torch.get_autocast_dtype(device))
+    yield partial(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
     yield partial(_leave_autocasts, _autocast_depth())
-    yield partial(
-        c._set_deterministic_algorithms,
-        torch.are_deterministic_algorithms_enabled(),
-        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
-    if (why := _autograd._saved_tensors_hooks_get_disabled_error_message()) is None:
-        yield _autograd._saved_tensors_hooks_enable
-    else:
-        yield partial(_autograd._saved_tensors_hooks_disable, why)
-    yield partial(_leave_dual_levels, forward_ad._current_level)
-    yield partial(_functorch.pop_dynamic_layer_stack_and_undo_to_depth, transform_depth())
+    c: Any = torch._C
+    with unless_moved(_RESTORING):
+        yield partial(c._set_sdp_priority_order, c._get_sdp_priority_order())
+        for name in pkgutil.resolve_name("torch.nn.attention:_backend_names"):
+            is_enabled = getattr(c, f"_get_{name}_sdp_enabled")()
+            yield partial(getattr(c, f"_set_sdp_use_{name}"), is_enabled)
+    with unless_moved(_RESTORING):
+        yield partial(
+            c._set_deterministic_algorithms,
+            torch.are_deterministic_algorithms_enabled(),
+            warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+        )
+    with unless_moved(_RESTORING):
+        if (why := c._autograd._saved_tensors_hooks_get_disabled_error_message()) is None:
+            yield c._autograd._saved_tensors_hooks_enable
+        else:
+            yield partial(c._autograd._saved_tensors_hooks_disable, why)
+    with unless_moved(_RESTORING):
+        yield partial(c._set_fwd_grad_enabled, c._is_fwd_grad_enabled())
+        yield partial(_leave_dual_levels, forward_ad._current_level, c._exit_dual_level)
+    with unless_moved(_RESTORING):
+        is_allowed = c._functorch.get_inplace_requires_grad_allowed()
+        yield partial(c._functorch.set_inplace_requires_grad_allowed, is_allowed)
+        yield partial(c._functorch.pop_dynamic_layer_stack_and_undo_to_depth, transform_depth())
 
 
 def _autocast_depth() -> int:
@@ -114,11 +155,11 @@ def _leave_autocasts(depth: int) -> None:
             torch.clear_autocast_cache()
 
 
-def _leave_dual_levels(level: int) -> None:
+def _leave_dual_levels(level: int, leave: Callable[..., None]) -> None:
     """Exit forward AD's level 0, the only one possible, even if a graph entered it in C++."""
     if level < 0:
         with contextlib.suppress(RuntimeError):  # None is open.
-            torch._C._exit_dual_level(level=0)
+            leave(level=0)
         forward_ad._current_level = level
 
 
@@ -136,6 +177,7 @@ def import_compiler() -> None:
     import torch._dynamo  # noqa: F401
 
 
+@unless_moved("pass nested inputs to a graph")
 def pytree_info(graph: fx.Graph) -> Any:
     """Return how a tracer flattened the graph's inputs and results, or None."""
     return getattr(graph._codegen, "pytree_info", None)
@@ -146,6 +188,7 @@ def version_of(tensor: torch.Tensor) -> int | None:
     return None if tensor.is_inference() else tensor._version
 
 
+@unless_moved("keep a pending backward pass valid")
 def set_version(tensor: torch.Tensor, version: int) -> None:
     torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
 
@@ -165,6 +208,7 @@ def overload_schemas(packet: Any) -> list[Any]:
     return list(packet._schemas.values())
 
 
+@unless_moved("show what a quantiser has claimed")
 def is_annotated(annotation: Any) -> bool:
     """Return whether a quantiser has claimed a node, given its `quantization_annotation`."""
     return bool(annotation._annotated)

@@ -6,6 +6,7 @@ Each limit can be raised through the environment.
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -52,6 +53,19 @@ def guarded(warnings: list[str], what: str, *refusals: type[Exception]) -> Itera
         text += sentence(one_line(error))
         if text not in warnings:
             warnings.append(text)
+
+
+@contextmanager
+def unless_moved(feature: str) -> Iterator[None]:
+    """Leave the block with a warning, if a private name that it needs is not in this torch.
+
+    As a decorator, it makes the function return None then.
+    """
+    try:
+        yield
+    except (AttributeError, ImportError) as error:
+        cause = f"this torch lacks a name that it needs ({one_line(error)})"
+        warnings.warn(f"fxviz cannot {feature}, since {cause}.", RuntimeWarning, stacklevel=1)
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

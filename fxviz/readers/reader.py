@@ -164,9 +164,15 @@ def opened(source: str | os.PathLike[str]) -> Iterator[File]:
 def _drain(pipe: Path, copy: Path, name: str) -> None:
     """Copy a pipe to a file, because readers look at their source more than once."""
     # A plain `open` would wait for ever on a named pipe that nobody writes to.
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as source, copy.open("wb") as file:
-        select.select([source], [], [], _WRITER_SECONDS)
-        os.set_blocking(source.fileno(), True)
+    # Windows has no such flag, and its pipes exist only while they have a writer.
+    at_once = getattr(os, "O_NONBLOCK", 0)
+    with (
+        open(pipe, "rb", opener=lambda path, flags: os.open(path, flags | at_once)) as source,
+        copy.open("wb") as file,
+    ):
+        if at_once:
+            select.select([source], [], [], _WRITER_SECONDS)
+            os.set_blocking(source.fileno(), True)
         while block := source.read(2**20):
             file.write(block)
             check_limit("BYTES", file.tell(), f"The pipe {name} gives")

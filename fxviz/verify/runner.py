@@ -23,7 +23,7 @@ from ..fx.interpreter import RunOutput
 from ..fx.nesting import cloned
 from ..model.annotations import Annotations, annotate
 from ..model.contents import Contents
-from ..model.errors import FxvizError
+from ..model.errors import FxvizError, unless_moved
 from ..model.finding import Finding
 from ..model.graph import Graph
 from ..model.privacy import public
@@ -194,16 +194,17 @@ def _record(
     record = runner.record
     comparison = runner.compare(run, expected, tolerance) if expected else None
     runner.measure(run, comparison)
+    blame = unless_moved("place this fault")(lambda: runner.blame(run, comparison, is_first))
     if run.failure:
         runner.batch = cloned(run.batch)
-        record.fail(run.failure, runner.blame(run, comparison, is_first))
+        record.fail(run.failure, blame() or Blame())
     elif comparison is None and runner.reference and not runner.reference.record.is_excused:
         record.skip(public("It ran, but its reference did not."))
     elif (
         comparison and comparison.faults and (not record.is_bad or comparison.error > record.error)
     ):
         runner.batch = cloned(run.batch)
-        record.differ(comparison, runner.blame(run, comparison, is_first))
+        record.differ(comparison, blame() or Blame())
     if comparison:
         record.unchecked |= dict.fromkeys(comparison.unchecked)
         record.error = max(record.error, comparison.error)

@@ -34,7 +34,8 @@ def folder(tmp_path_factory):
     (folder / "a.pt2").rename(folder / "a.data")
     torch.save(model.state_dict(), folder / "zipped.pt2")
     torch.save(model.state_dict(), folder / "legacy.pt", _use_new_zipfile_serialization=False)
-    torch.jit.save(torch.jit.trace(model.fc, inputs), folder / "script.pt")
+    # torch 2.16 has no public way to make one, though users still have such files.
+    torch.jit._trace.trace(model.fc, inputs).save(folder / "script.pt")
     (folder / "model.onnx").write_bytes(b"\x08\x08\x12\x07pytorch\x1a\x052.9.1:")
     (folder / "pointer.pte").write_text(
         "version https://git-lfs.github.com/spec/v1\noid sha256:0\n"

@@ -113,7 +113,8 @@ with fxviz.record() as rec:
     with failing:
         torch.export.export(Misshapen(), (x,))  # @first export
     with failing:
-        torch.export.export(Fixed(), (x,), dynamic_shapes=({0: torch.export.Dim("n")},))
+        sizes = ({0: torch.export.Dim("n")},)
+        torch.export.export(Fixed(), (x,), dynamic_shapes=sizes)  # @second export
     with failing:
         torch.export.export(Branching(), (x,), strict=True)
     os.environ["GLOO_SOCKET_IFNAME"] = socket.if_nameindex()[0][1]
@@ -220,10 +221,13 @@ def test_a_compile_with_no_graph_says_why(doc):
     assert "no operation" in empty.notes[0]
 
 
-def test_a_failed_export_has_its_partial_graph_and_the_failing_op(doc):
+def test_a_failed_export_has_its_partial_graph_and_the_failing_op(doc, request):
     export = of(doc, "torch.export")[0]
     (failure,) = export.failures
-    assert export.where.endswith(line("first export")) and line("export") in failure
+    # From torch 2.16, a log has the calling line only if the export made a symbol.
+    has_call = torch.__version__ < "2.16" or "live" in request.node.name
+    assert export.where.endswith(line("first export" if has_call else "export"))
+    assert line("export") in failure
     assert failure.node.target == "aten.matmul.default"
     assert failure.node.notes[0].severity == "error" and "sin" in failure.node.inputs
     assert any(line("export") in warning for warning in doc.warnings)
@@ -231,6 +235,7 @@ def test_a_failed_export_has_its_partial_graph_and_the_failing_op(doc):
 
 def test_exports_stay_apart(doc):
     _, fixed, strict = of(doc, "torch.export")[:3]
+    assert fixed.where.endswith(line("second export"))
     assert line("fixed") in fixed.specialisations[0] and line("branch") in strict.failures[0]
 
 
@@ -247,7 +252,8 @@ def test_only_a_live_failure_has_dynamos_partial_graph(folder):
     for doc in (live, log):
         (failure,) = of(doc, "mismatched")[0].failures
         assert line("mismatch") in failure and "same reduction dim" in failure
-    assert of(live, "mismatched")[0].failures[0].node.target == "operator.matmul"
+    failed = of(live, "mismatched")[0].failures[0].node
+    assert (failed.target, failed.inputs) == ("operator.matmul", ["relu", "l_w_"])
     assert of(log, "mismatched")[0].failures[0].node is None
     misshapen, fixed, strict, _ = of(live, "torch.export")
     assert misshapen.graphs[0]["tanh"].module == "first"

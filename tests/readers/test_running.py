@@ -175,7 +175,7 @@ def test_a_dropout_that_does_nothing_is_not_on_its_inputs_other_paths():
 
 
 def test_torchscript_and_deep_copies_are_followed_on_other_inputs():
-    inner = torch.jit.trace(nn.Linear(2, 2), torch.ones(2))
+    inner = torch.jit._trace.trace(nn.Linear(2, 2), torch.ones(2))  # Public before torch 2.16.
 
     def f(x):
         return copy.deepcopy(inner(x).detach()).sin()

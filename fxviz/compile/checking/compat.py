@@ -14,7 +14,10 @@ from unittest import mock
 
 import torch
 
+from ...model.errors import unless_moved
 from ..compat import compiled_codes, drop_entry, entry_guards, lowerings
+
+_SPARING_CACHES = "keep the compiles of a check out of torch's caches"
 
 
 def is_compiled(thing: Any) -> bool:
@@ -26,9 +29,10 @@ def is_compiled(thing: Any) -> bool:
 def is_package(thing: Any) -> bool:
     """Return whether this is a loaded AOTInductor package, without importing Inductor."""
     package = sys.modules.get("torch.export.pt2_archive._package")
-    return package is not None and isinstance(thing, package.AOTICompiledModel)
+    return isinstance(thing, getattr(package, "AOTICompiledModel", ()))
 
 
+@unless_moved("place a fault inside compiled code")
 def backend_of(compiled: Any) -> Any:
     """Return the backend of something that `is_compiled`, or None if it only disables Dynamo."""
     from torch._dynamo.eval_frame import innermost_backend
@@ -99,6 +103,7 @@ def replacing_kernels(kernels: dict[str, Callable[..., Any]]) -> Iterator[None]:
         yield
 
 
+@unless_moved("load Inductor ahead of a check")
 def load_inductor() -> None:
     """Do the work that only a process's first compile does, so that no fork has to repeat it."""
     from torch._inductor import codecache, compile_fx, cpu_vec_isa  # noqa: F401
@@ -107,6 +112,7 @@ def load_inductor() -> None:
     cpu_vec_isa.pick_vec_isa()
 
 
+@unless_moved("restart Inductor's threads in a fork")
 def forget_compile_threads() -> None:
     """Make Inductor start new threads to run the C++ compiler. A fork has none of the old ones."""
     if module := sys.modules.get("torch._inductor.async_compile"):
@@ -116,11 +122,27 @@ def forget_compile_threads() -> None:
 @contextlib.contextmanager
 def compiling_aside(same_random_numbers: bool) -> Iterator[None]:
     """Keep what is compiled in this block out of Dynamo's cache and the graph caches on disk."""
+    with contextlib.ExitStack() as stack:
+        with unless_moved("compile with eager's random numbers"):
+            from torch._inductor import config
+
+            if same_random_numbers:
+                stack.enter_context(config.patch(fallback_random=True))
+        with unless_moved(_SPARING_CACHES):
+            from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
+            from torch._inductor.codecache import FxGraphCache
+
+            stack.enter_context(mock.patch.object(FxGraphCache, "_save_graph"))
+            stack.enter_context(mock.patch.object(AOTAutogradCache, "save"))
+        with unless_moved(_SPARING_CACHES):
+            stack.enter_context(_restoring_dynamo())
+        yield
+
+
+@contextlib.contextmanager
+def _restoring_dynamo() -> Iterator[None]:
     from torch._C._dynamo.eval_frame import reset_code
     from torch._dynamo import config, convert_frame, pgo
-    from torch._functorch._aot_autograd.autograd_cache import AOTAutogradCache
-    from torch._inductor import config as inductor_config
-    from torch._inductor.codecache import FxGraphCache
 
     old = {code: entry_guards(code) for code in compiled_codes()}
     ids = convert_frame.FRAME_COUNTER, convert_frame.FRAME_COMPILE_COUNTER.copy()
@@ -128,23 +150,19 @@ def compiling_aside(same_random_numbers: bool) -> Iterator[None]:
     sizes = pgo._CODE_STATE
     pgo._CODE_STATE = copy.deepcopy(sizes)
     try:
-        with (
-            config.patch(error_on_recompile=False),
-            inductor_config.patch({"fallback_random": True} if same_random_numbers else {}),
-            mock.patch.object(FxGraphCache, "_save_graph"),
-            mock.patch.object(AOTAutogradCache, "save"),
-        ):
+        with config.patch(error_on_recompile=False):
             yield
     finally:
-        for code in compiled_codes():
-            if code not in old or (not old[code] and entry_guards(code)):
-                reset_code(code)
-            for guards in entry_guards(code):
-                if not any(guards is each for each in old[code]):
-                    drop_entry(guards, "It was compiled only to be checked.")
         pgo._CODE_STATE, convert_frame.FRAME_COUNTER = sizes, ids[0]
         convert_frame.FRAME_COMPILE_COUNTER.clear()
         convert_frame.FRAME_COMPILE_COUNTER.update(ids[1])
+        with unless_moved(_SPARING_CACHES):
+            for code in compiled_codes():
+                if code not in old or (not old[code] and entry_guards(code)):
+                    reset_code(code)
+                for guards in entry_guards(code):
+                    if not any(guards is each for each in old[code]):
+                        drop_entry(guards, "It was compiled only to be checked.")
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -42,7 +43,7 @@ def _name_of(entry: Any) -> str:
     function = pattern_function(entry)
     function = getattr(function, "func", function)
     name = getattr(entry, "pattern_name", None) or getattr(function, "__name__", None)
-    return str(name or defined_at(function).rpartition("/")[2] or type(entry).__name__)
+    return str(name or os.path.basename(defined_at(function)) or type(entry).__name__)
 
 
 def name_patterns(before: Graph, after: Graph, firings: Sequence[Firing]) -> None:

@@ -15,7 +15,7 @@ from ...model.parts import Frame
 from ...model.privacy import public
 from .. import records
 from ..compiles import CompileAttempt, LiveContext, LoggedGraph, NodeEvent, Record
-from ..locations import caller_in, entry_of, place_of, traced_in
+from ..locations import caller_in, entry_of, is_users, place_of, traced_in
 from ..records import items, number, printable, text
 from . import failures, guards
 from .nearest import nearest_first
@@ -167,9 +167,12 @@ class EventReader:
         event.graph = LoggedGraph(
             kind, self._pack(listing), "", False, live=live.live if live else None
         )
+        comments = _FILE_COMMENT.findall(listing)
+        traced = [Frame(f, int(n), name, code.strip()) for f, n, name, code in comments]
         if not event.frames and not event.name:
-            found = _FILE_COMMENT.findall(listing)[-1:]
-            event.frames = [Frame(f, int(n), name, code.strip()) for f, n, name, code in found]
+            event.frames = traced[-1:]
+        if compile.title and not compile.where:  # No record has the call, so this is the nearest.
+            compile.where = place_of(next(filter(is_users, traced), None))
         compile.graphs.append(event.graph)
         compile.diagnostics.events.append(event)
         compile.diagnostics.failed = compile.id == "-"
