@@ -114,7 +114,7 @@ export class BoxPainter {
     pen.finish({ fill: this.sight.theme.fallback });
   }
 
-  /** A chain of views has no outline, so that it reads as a part of its edge. */
+  /** A chain of views reads as a part of its edge, and has an outline only if torch rewrote one of them. */
   private label(spot: Spot, at: Rect, tint: Tint): void {
     const { theme, colouring, scale, hover } = this.sight;
     const { face, key } = spot.box;
@@ -122,6 +122,7 @@ export class BoxPainter {
     this.rings(spot, at, 4);
     this.pen.box(at.x, at.y, at.width, at.height, 4, {
       fill: blend(color, theme.canvas, colouring.numeric ? 0.3 : 0.08),
+      stroke: face.link && theme[face.link.kind],
     });
     this.targets.push({ ...at, kind: "toggle", spot });
     if (scale < SMALL_PRINT) return;

@@ -225,7 +225,8 @@ export class Faces {
     const caption = this.label([this.flow.nodes[ops[ops.length - 1]]]);
     const text = caption ? `${title} → ${caption}` : title;
     const width = Math.ceil(measure(text, SMALL)) + INSET;
-    return { shape: "label", title: text, caption, rows: [], ghost: "", width, height: ROW_HEIGHT };
+    const link = Array.from(ops, (op) => this.changes?.change.changed(this.flow.nodes[op])).find(Boolean);
+    return { shape: "label", title: text, caption, link, rows: [], ghost: "", width, height: ROW_HEIGHT };
   }
 
   private group(group: Group): Face {

@@ -3,6 +3,7 @@
  * chain of views is a label on its edge. Both are groups, so no op leaves the flow or any count.
  */
 
+import type { Link } from "../schema/change";
 import { ID, OP, problemsOf, WIDTH } from "../schema/graph";
 import type { Changes } from "./changes";
 import type { Flow } from "./flow";
@@ -73,10 +74,23 @@ export class Folding {
     return this.views[this.flow.graph.cells[this.flow.nodes[op] * WIDTH + OP]];
   }
 
-  /** Whether an op has changed, or stands beside one that was removed. */
+  /** Whether an op has really changed, or stands beside one that was removed. */
   private isChanged(op: number): boolean {
     const node = this.flow.nodes[op];
-    return !!(this.changes?.change.changed(node) ?? this.changes?.byHost.get(node));
+    const links = [this.changes?.change.changed(node), ...(this.changes?.byHost.get(node) ?? [])];
+    return links.some((link) => link && !this.isViewToViews(link));
+  }
+
+  /** Whether torch itself only wrote a view as others, as it writes `transpose` as `permute`. */
+  private isViewToViews({ kind, evidence, before, after }: Link): boolean {
+    const { baseline } = this.changes as Changes;
+    return (
+      kind === "replaced" &&
+      (evidence === "from_node" || evidence === "debug_handle") &&
+      before.length === 1 &&
+      VIEW.test(baseline.look(before[0]).label) &&
+      after.every((node) => VIEW.test(this.flow.graph.look(node).label))
+    );
   }
 
   /** Whether an op is a view that has nothing to tell, and an edge to lie on. */

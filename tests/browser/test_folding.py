@@ -35,6 +35,21 @@ def test_what_one_op_became_is_one_box_that_shows_its_change(open_page, programs
     assert {"silu", LABEL} <= set((tmp_path / "heads.svg").read_text().replace("<", ">").split(">"))
 
 
+def test_a_view_that_torch_rewrote_is_an_outlined_label_and_a_changed_one_is_a_box(open_page):
+    class Swap(nn.Module):
+        def forward(self, x):
+            return x.transpose(0, 1).relu()
+
+    program = torch.export.export(Swap(), (torch.randn(3, 3),))
+    with fxviz.record(program) as rec:
+        rec.step("core", core := program.run_decompositions())
+        next(node for node in core.graph.nodes if node.name == "permute").update_arg(1, [0, 1])
+        rec.step("spoiled")
+    (label,) = open_page(rec.document, "#stage=core").targets("toggle")
+    assert (label["name"], label["face"]["link"]) == ("permute → f32 3×3", "replaced")
+    assert "permute" in open_page(rec.document).names("op")
+
+
 def test_views_leave_their_label_while_found_and_once_selected(open_page, programs):
     viewer = open_page(fxviz.load(programs[0]))
     assert viewer.names("toggle") == [LABEL]
