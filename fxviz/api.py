@@ -119,7 +119,7 @@ def show(
         source: Anything that `load` takes. The arguments up to `nir_module_map` are `load`'s too.
         **options: The first view: the `stage` to open, its `baseline`, the `group` ("module",
             "partition", "kernel" or "none"), the `depth` to open groups to, the `color`, and the
-            `height`.
+            `height`. `ops="all"` gives a box to every op, even a view.
 
     Returns:
         The Viewer.
