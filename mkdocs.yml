@@ -75,6 +75,7 @@ nav:
       - ranks.md
       - kernels.md
       - nir.md
+      - notebooks.md
       - files.md
   - Reference:
       - api.md
