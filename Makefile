@@ -3,7 +3,7 @@ BIN := .venv/bin
 # ExecuTorch runs `flatc` from PATH, and notebooks start their kernel from it.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup lab demo docs picture check test test-newest test-oldest lint schema browser bench zoo alarms fixes npu
+.PHONY: setup lab demo docs picture check test test-newest test-oldest lint schema browser bench zoo alarms fixes npu hosts
 
 setup: .venv/.ready fxviz/static/.built
 
@@ -74,7 +74,7 @@ USING_EXECUTORCH = $(shell grep -rlE --include='test_*.py' 'executorch|torchao|\
 pytest_in = CI= PATH="$(CURDIR)/$1/bin:$$PATH" $(subst $(BIN),$1/bin,$(PYTEST)) -m "not browser" -rsfE $(ARGS)
 
 # uv can choose the lowest versions. These are phony, so that each run looks for new releases.
-.PHONY: .venv-newest .venv-executorch .venv-oldest
+.PHONY: .venv-newest .venv-executorch .venv-oldest hosts
 UV := .venv-uv/bin/uv
 $(UV):
 	$(PYTHON) -m venv .venv-uv
@@ -134,6 +134,28 @@ ARM_TOOLS := ethos-u-vela==5.1.0 tosa-tools==2026.5.0 ml_dtypes==0.5.1
 # Lowers models with Arm's real Ethos-U partitioner and its compiler, Vela.
 npu: .venv-npu/.ready
 	PYTHONPATH=$(CURDIR)/.venv-npu $(BIN)/python -m pytest tests/npu
+
+# Each host's environment has the host's own packages, and borrows torch and the rest from .venv.
+# Colab has these versions of the widget packages.
+HOSTS_newest := notebook voila marimo anywidget
+HOSTS_colab := jupyterlab ipywidgets==7.7.1 anywidget==0.9.21 "jupyterlab-widgets<2"
+HOST_PIP = $(BIN)/python -m pip --python $(@D)/bin/python install --quiet
+.venv-hosts-%/.ready: pyproject.toml | .venv/.ready
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(HOST_PIP) $(HOSTS_$*)
+	echo $(CURDIR)/.venv/lib/*/site-packages > "$$(echo $(@D)/lib/*/site-packages)/borrowed.pth"
+	rm -rf $(EXTENSION:.venv/%=$(@D)/%)
+	$(HOST_PIP) --editable .
+	rm -rf $(EXTENSION:.venv/%=$(@D)/%)
+	ln -s ../../../../fxviz/static/labextension $(EXTENSION:.venv/%=$(@D)/%)
+	touch $@
+
+.venv-hosts-code/bin/code-server:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv-hosts-code" --channel conda-forge code-server
+
+# Drives Notebook 7, Voilà, marimo, JupyterLab with Colab's widgets, and VS Code. It needs micromamba.
+hosts: setup browser .venv-hosts-newest/.ready .venv-hosts-colab/.ready .venv-hosts-code/bin/code-server
+	$(BIN)/python -m pytest tests/hosts/test_hosts.py
 
 # After a change to fxviz/format/wire.py or fxviz/views/messages.py.
 schema: setup

@@ -127,6 +127,6 @@ def _leading_blank_lines(text: str) -> int:
     return text.removesuffix(text.lstrip()).count("\n")
 
 
-def _ends_in_semicolon(statement: Any, source: str) -> bool:
-    line = source.encode().splitlines()[statement.end_lineno - 1]
+def _ends_in_semicolon(statement: ast.stmt, source: str) -> bool:
+    line = source.encode().splitlines()[(statement.end_lineno or statement.lineno) - 1]
     return line[statement.end_col_offset :].lstrip().startswith(b";")

@@ -13,7 +13,9 @@ import { type FileBrowsers, hasTabs, loadPackages } from "./packages";
 export async function lab(
   bundle: unknown,
   need: (name: string) => Promise<unknown>,
-): Promise<JupyterFrontEndPlugin<void>> {
+): Promise<JupyterFrontEndPlugin<void> | []> {
+  // Voilà loads every extension, but shares only some of the packages. The widget works alone there.
+  if (!(await need("@jupyterlab/filebrowser").catch(() => false))) return [];
   const packages = await loadPackages(need);
   const { application, apputils, filebrowser, rendermime } = packages;
   return {
