@@ -19,6 +19,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("oracle")
 torch.set_num_threads(1)
+# Tests that crash need their forks, whichever test was the first to differentiate.
+torch.zeros((), requires_grad=True).backward()
 # Inductor would spend ten seconds in each process trying out the processor's vector instructions.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 # Two workers fill both cores, so the processes that they start get one thread too.

@@ -49,19 +49,24 @@ def compiled_codes() -> list[CodeType]:
 def entry_guards(code: CodeType) -> list[Any]:
     """List the guard managers of the valid entries in Dynamo's cache for a code object."""
     from torch._C._dynamo.eval_frame import _debug_get_cache_entry_list
+    from torch._dynamo.guards import DeletedGuardManagerWrapper
 
     found = (entry.guard_manager for entry in _debug_get_cache_entry_list(code))
-    return [guards for guards in found if guards.cache_entry is not None]
+    return [guards for guards in found if not isinstance(guards, DeletedGuardManagerWrapper)]
 
 
 def drop_entry(guards: Any, reason: str) -> None:
     """Invalidate a cache entry, as Dynamo does when an object that it guards is freed."""
+    from torch._C._dynamo import eval_frame
     from torch._dynamo.guards import DeletedGuardManagerWrapper
 
     dropped = DeletedGuardManagerWrapper(reason)
     # An entry for another object than the frame's does not count towards `recompile_limit`.
     dropped.id_matched_objs = {"": weakref.ref(DeletedGuardManagerWrapper)}
-    guards.extra_state.invalidate(guards.cache_entry, dropped)
+    if invalidate := getattr(eval_frame, "_invalidate_cache_entry", None):  # torch 2.16
+        invalidate(guards, dropped)
+    else:
+        guards.extra_state.invalidate(guards.cache_entry, dropped)
 
 
 def may_recompile(entries: int) -> bool:
@@ -140,6 +145,15 @@ class WrapperCall(NamedTuple):
     kwargs: dict[str, Any]
 
 
+def innermost_backend(callback: Any) -> Any:
+    """Return the backend inside Dynamo's own wrappers."""
+    from torch._dynamo import eval_frame
+
+    if not hasattr(eval_frame, "innermost_backend"):  # torch 2.9
+        return eval_frame.innermost_fn(callback, "_torchdynamo_orig_backend")  # type: ignore[call-arg]
+    return eval_frame.innermost_backend(callback)
+
+
 def wrapper_calls() -> list[WrapperCall]:
     """List this thread's running calls of compiled functions, the innermost first."""
     from torch._dynamo import eval_frame, external_utils
@@ -152,7 +166,7 @@ def wrapper_calls() -> list[WrapperCall]:
             if getattr(function, "__globals__", None) is vars(external_utils):
                 function = getattr(function, "__wrapped__", function)
             if callable(names["callback"]):
-                backend = eval_frame.innermost_backend(names["callback"])
+                backend = innermost_backend(names["callback"])
                 call = WrapperCall(function, names["self"], backend, names["args"], names["kwargs"])
                 calls.append(call)
     return calls

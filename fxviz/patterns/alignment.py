@@ -16,6 +16,7 @@ import torch
 from torch.fx import Node
 
 from ..fx.targets import argument_names, schema_of, short_name
+from .compat import inductor_reads_every_keyword
 from .pattern_tree import PatternNode, Rule, attribute_of
 
 
@@ -92,8 +93,10 @@ def paired(
     given = dict(zip(names_of(node), (*args, *kwargs.values()), strict=True))
     defaults = _defaults(node.target)
     if not rule.strict:
-        given = {k: v for k, v in given.items() if k in wanted or k not in kwargs}
-        defaults = defaults if len(args) == len(want.args) else {}
+        if not inductor_reads_every_keyword():
+            given = {k: v for k, v in given.items() if k in wanted or k not in kwargs}
+        if len(args) != len(want.args):
+            defaults = {k: v for k, v in defaults.items() if k in kwargs and k not in wanted}
     names = list(wanted | given)
     mine, theirs = (
         [side.get(n, defaults.get(n, ABSENT)) for n in names] for side in (wanted, given)

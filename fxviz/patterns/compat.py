@@ -28,6 +28,11 @@ def inductor_matcher() -> Any:
     return sys.modules.get("torch._inductor.pattern_matcher")
 
 
+def inductor_reads_every_keyword() -> bool:
+    """Whether a keyword that a pattern leaves out must have its default, as in torch 2.15."""
+    return hasattr(inductor_matcher(), "_has_undeclared_non_default_kwarg")
+
+
 def inductor_skips(node: fx.Node) -> bool:
     """Whether a pass tries no pattern at this node, as for a complex or a sparse tensor."""
     skips = inductor_matcher().fallback_node_due_to_unsupported_type

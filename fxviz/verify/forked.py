@@ -7,6 +7,10 @@
 
 A fork has all that this process has loaded or compiled, and takes milliseconds to make. Only the
 function's result comes back, as a pickle.
+
+Autograd refuses to run in the fork of a process that has started its threads for devices. A CUDA
+build of torch starts them even with no GPU, once a fake tensor has pretended that there is one.
+Such a fork ends when it is asked to differentiate, and the function is run here instead.
 """
 
 from __future__ import annotations
@@ -21,12 +25,14 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar
 
 import torch
 
 from ..fx.isolation import accelerator_in_use
 from ..model.privacy import public
+from .compat import AUTOGRAD_THREAD, replace_backward
 
 T = TypeVar("T")
 
@@ -54,6 +60,25 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not has_process_group() and not accelerator_in_use()
 
 
+def keep_autograd_forkable() -> None:
+    """Have autograd count its devices, which it does once, before a fake tensor adds some."""
+    if torch.is_grad_enabled() and torch.accelerator.current_accelerator() and can_fork():
+        torch.zeros((), device="cpu", requires_grad=True).backward()
+
+
+def _has_autograd_threads() -> bool:
+    for thread in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):  # The thread has ended.
+            if thread.read_bytes().startswith(AUTOGRAD_THREAD):
+                return True
+    return False
+
+
+def _give_back(*args: Any, **kwargs: Any) -> NoReturn:
+    _send("given back", None)
+    os._exit(0)
+
+
 def note_place(place: Any) -> None:
     """Tell the parent what is about to run, in case it crashes."""
     if _PIPES:
@@ -68,13 +93,14 @@ def forked(work: Callable[[], T]) -> T:
     if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
         pause(_OMP_PAUSE_SOFT)
     _flush()
+    has_threads = _has_autograd_threads()
     reading, writing = os.pipe()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # It is about any other thread.
         child = os.fork()
     if not child:
         os.close(reading)
-        _serve(work, writing)
+        _serve(work, writing, has_threads)
     os.close(writing)
     messages: dict[str, Any] = {}
     try:
@@ -86,6 +112,8 @@ def forked(work: Callable[[], T]) -> T:
         raise
     finally:
         status = os.waitpid(child, 0)[1]
+    if "given back" in messages:
+        return work()
     if "error" in messages:
         raise messages["error"]
     if "result" not in messages:
@@ -94,13 +122,15 @@ def forked(work: Callable[[], T]) -> T:
     return result
 
 
-def _serve(work: Callable[[], Any], pipe: int) -> NoReturn:
+def _serve(work: Callable[[], Any], pipe: int, lacks_autograd: bool) -> NoReturn:
     import resource
 
     try:
         _PIPES.append(os.fdopen(pipe, "wb"))
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if lacks_autograd:
+            replace_backward(_give_back)
         try:
             _send("result", work())
         except Exception as error:

@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import os
 import random
 
 import pytest
@@ -12,6 +13,7 @@ from torch._inductor import config, lowering, virtualized
 from torch.utils.checkpoint import checkpoint
 
 import fxviz
+from fxviz.verify import forked
 
 aten = torch.ops.aten
 slow = pytest.mark.slow
@@ -105,6 +107,15 @@ def test_a_crash_is_a_finding_with_its_line():
     verdict = fxviz.check(model, compiled, (torch.randn(3, 4),))
     assert placed(verdict) == ("kernel", "c = x.erf()")
     assert "SIGSEGV" in str(verdict)
+
+
+def test_where_a_fork_cannot_differentiate_the_check_runs_here(monkeypatch):
+    monkeypatch.setattr(forked, "_has_autograd_threads", lambda: True)
+    model, x = Net(), torch.randn(3, 4)
+    assert forked.forked(os.getpid) != os.getpid()
+    assert forked.forked(lambda: model(x).sum().backward() or os.getpid()) == os.getpid()
+    assert fxviz.check(model, torch.compile(model, backend="aot_eager"), (x,)).ok
+    assert not entries(Net.forward)
 
 
 def test_a_wrong_capture_is_placed_on_its_line():

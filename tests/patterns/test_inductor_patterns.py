@@ -122,7 +122,12 @@ def test_lists_several_results_and_counts_of_users():
 
 def test_keywords_are_read_as_inductor_reads_them():
     gm = traced(lambda x, y: torch.add(x, y, alpha=2) * (x + y))
-    assert len(fxviz.explain(CallFunction(aten.add, Arg(), Arg()), gm).matches) == 2
+    plain = CallFunction(aten.add, Arg(), Arg())
+    why, taken = fxviz.explain(plain, gm), sum(bool(plain.match(n)) for n in gm.graph.nodes)
+    assert len(why.matches) == taken > 0
+    assert ["has alpha=2, and the pattern has 1." in each.text for each in why.misses] == [True] * (
+        2 - taken
+    )
     why = fxviz.explain(CallFunction(aten.add, Arg(), Arg(), alpha=3), gm)
     assert [miss.text[-36:] for miss in why.misses] == [
         "has alpha=2, and the pattern has 3.".rjust(36),

@@ -15,7 +15,7 @@ from unittest import mock
 import torch
 
 from ...model.errors import unless_moved
-from ..compat import compiled_codes, drop_entry, entry_guards, lowerings
+from ..compat import compiled_codes, drop_entry, entry_guards, innermost_backend, lowerings
 
 _SPARING_CACHES = "keep the compiles of a check out of torch's caches"
 
@@ -35,8 +35,6 @@ def is_package(thing: Any) -> bool:
 @unless_moved("place a fault inside compiled code")
 def backend_of(compiled: Any) -> Any:
     """Return the backend of something that `is_compiled`, or None if it only disables Dynamo."""
-    from torch._dynamo.eval_frame import innermost_backend
-
     wrapper = getattr(compiled, "_compiled_call_impl", None) or compiled
     context = getattr(wrapper, "dynamo_ctx", None)
     if context is None and inspect.isroutine(wrapper):

@@ -19,6 +19,7 @@ from ...quantization.noise import Noise
 from ...readers.eager.compat import uncompiled
 from ...recording.patching import muted
 from ...verify.ends import End
+from ...verify.forked import keep_autograd_forkable
 from ...verify.results import OutputComparison
 from ...verify.run import run_stages
 from ...verify.runner import Batch, Blame, Run
@@ -55,6 +56,7 @@ def end_for(
     backends = (compat.backend_of(each) for each in reached if compat.is_compiled(each))
     if (backend := next((each for each in backends if each is not None), None)) is None:
         return None
+    keep_autograd_forkable()
     end = _CallEnd(model, built, backend, finish)
     if any(each is model for each in modules):  # A wrapper such as DDP would rename its state.
         end.owner = model
