@@ -38,6 +38,16 @@ def test_compiled_things_give_back_what_they_wrap():
         assert eager.uncompiled(torch.compile(thing)) is thing is eager.uncompiled(thing)
 
 
+def test_an_appended_node_is_what_create_node_would_make():
+    ours, theirs = fx.Graph(), fx.Graph()
+    for name in ("sin", "sin_2", "sin", "sin", "sum", "sum", "a.b", "a.b"):
+        eager.append_node(ours, "call_function", torch.sin, name, (1,), {})
+        theirs.create_node("call_function", torch.sin, (1,), name=name)
+    assert str(ours) == str(theirs) and len(ours.nodes) == 8
+    assert ours.find_nodes(op="call_function", target=torch.sin) == list(ours.nodes)
+    assert ours.call_function(torch.sin).name == theirs.call_function(torch.sin).name
+
+
 def test_a_modules_tables():
     module = nn.Sequential(nn.BatchNorm1d(1), nn.GRU(1, 1))
     assert list(compat.table(module, compat.MODULES)) == ["0", "1"]

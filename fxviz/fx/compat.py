@@ -163,6 +163,15 @@ def _leave_dual_levels(level: int, leave: Callable[..., None]) -> None:
         forward_ad._current_level = level
 
 
+def fsdp_groups(module: Any) -> list[Any]:
+    """List the groups of weights that FSDP2 gathers for a module. Most modules have none."""
+    if not hasattr(type(module), "_get_fsdp_state"):
+        return []
+    state = module._get_fsdp_state()
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    return [group for group in groups if group]
+
+
 def table(module: torch.nn.Module, name: str) -> Any:
     """Return a module's PARAMETERS, BUFFERS or MODULES dict, to write to without `setattr`."""
     return getattr(module, name)

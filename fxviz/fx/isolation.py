@@ -88,6 +88,10 @@ def _writable(op: Any) -> tuple[list[tuple[int, str]], tuple[int, str] | None]:
     return hidden, next(((i, a.name) for i, a in arguments if a.name in _UPDATES), None)
 
 
+def may_write(op: Any) -> bool:
+    return bool(_writable(op)[0])
+
+
 def written_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """List the arguments that this call of an op writes to, with lists flattened."""
     places, flag = _writable(op)

@@ -125,11 +125,14 @@ def _name(variable: re.Match[str]) -> str:
 class ScopeReader:
     def __init__(self, graph: fx.Graph, builder: Assembler) -> None:
         self._graph, self._builder = graph, builder
+        self._last: tuple[Any, Scope | None] = None, None
         self._by_stack: dict[Any, Scope | None] = {}
 
     def read(self, meta: Mapping[str, Any]) -> Scope | None:
         stack = module_stack(meta)
-        return self._scope(tuple(stack.items())) if stack else None
+        if stack is not self._last[0]:  # The ops of a recorded run share their module's stack.
+            self._last = stack, self._scope(tuple(stack.items())) if stack else None
+        return self._last[1]
 
     def _scope(self, entries: tuple[Any, ...]) -> Scope | None:
         if not entries:

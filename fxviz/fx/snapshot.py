@@ -13,7 +13,7 @@ from ..model.graph import Graph, Node
 from ..model.released import Releaser
 from ..ops.formulas import KnownCosts
 from .bodies import fetch, has_graph, wraps_program
-from .compat import outside_modes
+from .compat import FakeTensor, outside_modes
 from .inputs import Signature
 from .nesting import Convention
 from .targets import is_observer, schema_of
@@ -142,6 +142,12 @@ class FxSnapshot:
         for id in users | {id for id in self.weights if graph.by_id[id].op == "call_module"}:
             held = self._weights_of(graph.by_id[id])
             yield id, {weight.place: weight.tensor for weight in held if weight.is_real}
+
+    @property
+    def has_fake_weights(self) -> bool:
+        """Whether it is of a call that was recorded with fake tensors in place of weights."""
+        weights = (each.tensor for held in self.weights.values() for each in held)
+        return bool(self.convention) and any(isinstance(each, FakeTensor) for each in weights)
 
     def called_module(self, id: str) -> Any:
         return self.attributes.get(id)

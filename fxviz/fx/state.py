@@ -22,7 +22,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from .compat import BUFFERS, MODULES, PARAMETERS, handle_of, table
+from .compat import BUFFERS, MODULES, PARAMETERS, fsdp_groups, handle_of, table
 from .isolation import Backups, SavingWrites, same_random_state, storage_of
 from .nesting import attributes_of, is_record, is_shared_with_threads, slots_of
 
@@ -124,7 +124,7 @@ class State:
                 continue
             self._seen[id(module)], self.names[id(module)] = module, path
             attributes = dict(vars(module))
-            self._undo.append(saved_attributes(module))
+            self._undo += saved_attributes(module), *map(saved_sharding, fsdp_groups(module))
             for kind in (PARAMETERS, BUFFERS, MODULES):
                 if not isinstance(held := attributes.pop(kind, None), dict):
                     continue  # A TorchScript module's are views of its C++ object.
@@ -322,6 +322,20 @@ def saved_attributes(record: Any) -> Undo:
                     object.__setattr__(record, name, value)
         if type(record) is not kind:  # A lazy module becomes an ordinary one.
             record.__class__ = kind
+
+    return undo
+
+
+def saved_sharding(group: Any) -> Undo:
+    """Save whether FSDP2 has gathered some weights, which must agree with their module's tables."""
+    was_whole = group.is_unsharded
+
+    def undo() -> None:
+        if group.is_unsharded and not was_whole:
+            group.reshard()
+        elif was_whole and not group.is_unsharded:
+            group.unshard()
+            group.wait_for_unshard()
 
     return undo
 

@@ -75,6 +75,8 @@ def is_custom_view(target: Any) -> bool:
 
 def argument_names(op: str, target: Any, count: int, keywords: Sequence[str]) -> list[str]:
     """Name `count` positional arguments, using `arg0`, `arg1` and so on where unsure."""
+    if not count:
+        return []
     if op == "placeholder":
         names = ["default"]
     elif op == "output":

@@ -152,7 +152,8 @@ class End(Runner[Run]):
                 return run
             now = _held(_state_of(self.owner))
             for name, old in held.items():  # Each old one is about to get its old values back.
-                new = now.get(name, old)
+                # FSDP2 may leave the whole weight in place of its shard, which is no change.
+                new = old if hasattr(old, "device_mesh") else now.get(name, old)
                 if id(old) in state.buffers or new is not old or version_of(new) != versions[name]:
                     output.state[name] = Written(old.detach(), copy_of(new), None)
             for number, (old, new) in enumerate(zip(given, copies, strict=True), 1):

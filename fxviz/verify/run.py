@@ -230,6 +230,10 @@ class FxRunner(Runner[StageRun]):
         if graph.snapshot is None:
             record.skip(public("It is not a live FX graph, so it cannot be run."))
             return
+        if runnable(graph).has_fake_weights:
+            text = "Its weights are sharded over ranks or fake, so it has no values to run with."
+            record.skip(public(text), warn=True)
+            return
         if changed := runnable(graph).changed_weight(checksums, is_last):
             text = (
                 f"The weights of {changed!r} were changed in place after it was captured, "

@@ -1,5 +1,6 @@
 """The default capture draws one call, as export would name it, without its costly arithmetic."""
 
+import contextlib
 import copy
 import functools
 
@@ -159,7 +160,7 @@ def test_a_product_too_large_for_any_memory_is_drawn_with_its_shape():
 def writes(self, x):
     out = torch.zeros(3, 4)
     left, right = self.fc(x).chunk(2, 1)
-    left.add_(1)
+    left.add_(torch.ones(2).expand_as(left))
     out[:2] = self.fc(x)
     self.total.add_(out.sum(0))
     return right.exp(), out.relu()
@@ -197,6 +198,12 @@ def test_masks_and_positions_stay_real_so_a_costly_llama_takes_its_true_path(mon
     assert "no values" in how(doc) and facts(doc[0]) == facts(real[0])
 
 
+def read_or_else(y):
+    with contextlib.suppress(BaseException):
+        return y.sum().item()
+    return 0
+
+
 def written_then_read(y):
     out = torch.zeros(2, 4)
     out[:] = y
@@ -210,6 +217,7 @@ def written_then_read(y):
         lambda y: len(y[y > 0]),
         lambda y: y.numpy().sum(),
         written_then_read,
+        read_or_else,
     ],
 )
 def test_a_read_of_a_skipped_value_brings_a_real_run(read, all_is_costly):
@@ -253,6 +261,10 @@ def test_a_sharded_model_has_the_graph_of_the_plain_one_and_needs_no_other_rank(
         assert ("no values" in how(doc)) == (ranks > 1)
         shapes = [(node.id, node.outputs) for node in doc[0] if node.id not in ("input", "to")]
         assert shapes == [(node.id, node.outputs) for node in plain if node.id != "input"]
+        doc.run(X)
+        assert not [each for each in doc.findings if each.severity == "error"]
+        for capture in ("export", "run"):
+            assert fxviz.load(model, (X,), capture=capture)[0].search("op:linear")
         assert list(map(id, model.parameters())) == weights
         model(X).sum().backward()
         assert all(weight.grad is not None for weight in model.parameters())

@@ -72,14 +72,15 @@ def test_every_kind_draws_or_is_refused_and_is_left_as_it_was(kind, capture):
     with contextlib.suppress(*may_refuse):
         doc = fxviz.load(callee, inputs, capture=capture)
         assert any(node.op.startswith("call") for node in doc.graphs[0].nodes)
-        assert capture != "run" or not noted(doc.graphs[0], "Failed")
+        assert may_refuse or not noted(doc.graphs[0], "Failed")
     assert (fingerprint((model, inputs)), surroundings()) == before
 
 
+@pytest.mark.parametrize("capture", ["auto", "run"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_graph_of_a_run_gives_the_models_own_result(kind):
+def test_the_graph_of_a_run_gives_the_models_own_result(kind, capture):
     callee, inputs, model = KINDS[kind]()
-    doc = fxviz.load(callee, inputs, capture="run")
+    doc = fxviz.load(callee, inputs, capture=capture)
     before = fingerprint(model)
     result = doc.graphs[0].to_fx()(*(tensor.clone() for tensor in flatten(inputs)[0]))
     doc.run(*inputs)
@@ -210,8 +211,9 @@ def test_a_run_that_reads_nothing_has_no_warning():
 )
 def test_auto_says_where_export_broke_and_marks_that_node(kind, code, node, capfd):
     model, inputs, _ = KINDS[kind]()
-    doc = fxviz.load(model, inputs)
-    (warning,) = doc.warnings
+    doc = fxviz.load(model, inputs, dynamic_shapes=(None,))
+    warning, ignored = doc.warnings
+    assert ignored.startswith("dynamic_shapes was ignored")
     assert "torch.export failed" in warning and "awkward.py:" in warning and code in warning
     assert [each.id for each in noted(doc.graphs[0], "Export stopped here")] == [node]
     assert "def forward" not in capfd.readouterr().err
@@ -221,10 +223,13 @@ def test_auto_does_not_export_a_model_that_returns_a_cache(llama, monkeypatch):
     ids = torch.tensor([[3, 4, 5]])
     with pytest.raises(RuntimeError, match="DynamicCache"):
         torch.export.export(llama, (ids,))
-    exported = fxviz.load(llama, (ids,), example_kwargs={"use_cache": False})
+    inputs = {"input_ids": ids, "use_cache": False}
+    exported = fxviz.load(llama, inputs, dynamic_shapes=dict.fromkeys(inputs))
     assert (exported.graphs[0].kind, exported.warnings) == ("exported_program", [])
     monkeypatch.setattr(torch.export, "export", lambda *a, **k: pytest.fail("It was exported."))
-    (warning,) = fxviz.load(llama, transformers.BatchEncoding({"input_ids": ids})).warnings
+    inputs = transformers.BatchEncoding({"input_ids": ids})
+    assert fxviz.load(llama, inputs).warnings == []
+    warning, _ = fxviz.load(llama, inputs, dynamic_shapes=dict.fromkeys(inputs)).warnings
     assert "returns a DynamicCache" in warning and "torch.cond" not in warning
 
 
@@ -390,7 +395,7 @@ def test_a_long_message_ends_with_a_whole_word():
 
 def test_a_long_export_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(tracing, "_PROGRESS_AFTER_SECONDS", 0.05)
-    fxviz.load(Net(lambda self, x: time.sleep(0.3) or x.sin()), (torch.ones(1),))
+    fxviz.load(Net(lambda self, x: time.sleep(0.3) or x.sin()), (torch.ones(1),), capture="export")
     assert 'exporting Net, 0 s. capture="run"' in capsys.readouterr().err
 
 

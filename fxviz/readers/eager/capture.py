@@ -20,8 +20,8 @@ from ...fx.facts import note_model
 from ...fx.nesting import Convention, flatten
 from ...fx.snapshot import snapshot_of
 from ...fx.sources import failure_at, read_fx
-from ...fx.state import EagerModel, State
-from ...model.bulk import in_bulk
+from ...fx.state import EagerModel, State, restored
+from ...model.bulk import in_bulk, make_old
 from ...model.errors import FxvizError, sentence
 from ...model.finding import READER, Finding, user_frame
 from ...model.graph import Graph
@@ -31,7 +31,7 @@ from .modes import NeedsExport
 from .run import EagerRun, Way, check_fit, name_of, run_once
 from .skipping import NeedsValues
 from .tracing import Cause, cause_of, export, stopped_export, trace_symbolically
-from .wrappers import has_subclass_weights, unwrapped
+from .wrappers import has_subclass_weights, put_on_one_device, unwrapped
 
 _ONE_RUN = "This graph shows the path of one run"
 _TRY_RUNNING = 'Pass capture="run" to record one real call instead.'
@@ -104,7 +104,10 @@ def _not_a_module(model: Any) -> str:
 
 
 def _exported(model: torch.nn.Module, request: Request) -> torch.export.ExportedProgram:
-    program = export(model, request)
+    with restored(model):
+        # Export stops inside FSDP2's hooks, which would leave the model unable to run.
+        put_on_one_device(model, gather=False)
+        program = export(model, request)
     request.use("dynamic_shapes")
     return program
 
@@ -207,12 +210,14 @@ def _read_traced(traced: Any, request: Request) -> Graph:
     return graph
 
 
+@in_bulk()
 def _read_run(model: Any, run: EagerRun, cause: Cause | None) -> Graph:
     graph = read_fx(run.graph, Request(), owner=run.owner, convention=run.convention)
     for live, notes in run.notes.items():
         graph.find(live).notes += tuple(notes)
     if finding := _finding_of_run(model, graph, run, cause):
         finding.add_to(graph.warnings, first=True)
+    make_old()
     return graph
 
 

@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...fx.compat import FakeTensor, outside_modes, tree_leaves
-from ...fx.isolation import written_arguments
+from ...fx.isolation import may_write, written_arguments
 from ...fx.targets import is_higher_order, schema_of, short_name
 from .compat import SET_GRAD_ENABLED, LeanDispatchMode, is_autocasting
 from .places import ModuleStack
-from .skipping import NeedsValues, Skipper
+from .skipping import Skipper
 from .tape import Tape
 
 aten = torch.ops.aten
@@ -35,6 +35,7 @@ _READS_WITHOUT_OP = {
 _USES_MEMORY = {Tensor.data_ptr, Tensor.__deepcopy__, Tensor.__reduce_ex__}
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
 _WATCHED = {*_READS_WITHOUT_OP, *_USES_MEMORY, _SET_DATA, SET_GRAD_ENABLED}
+_SEQUENCES = (list, tuple)
 _LACKS_VALUES = attrgetter("block.lacks_values")
 # These may return their input unchanged. They then get a node only where export would give one.
 _CASTS = {"to", "type_as", "contiguous", "resolve_conj", "resolve_neg"}
@@ -66,6 +67,7 @@ class _OpInfo(NamedTuple):
     # Whether it is about the profiler, a fake tensor's device or autograd, and gets no node.
     is_ignored: bool
     is_higher_order: bool
+    may_write: bool
     # If its last argument allows cuDNN, the defaults of the others. Export turns cuDNN off.
     before_cudnn: tuple[Any, ...]
 
@@ -82,7 +84,7 @@ def _op_info(op: Any) -> _OpInfo:
     arguments = schema.arguments if schema else []
     has_flag = name.endswith("_norm") and arguments and arguments[-1].name.startswith("cudnn_")
     defaults = tuple(each.default_value for each in arguments[:-1]) if has_flag else ()
-    facts = reshapes, returns_nothing, views, is_ignored, is_higher_order(op)
+    facts = reshapes, returns_nothing, views, is_ignored, is_higher_order(op), may_write(op)
     return _OpInfo(name, exported_name, *facts, defaults)
 
 
@@ -116,11 +118,12 @@ class OpMode(LeanDispatchMode):
 
         tensors = _tensors((*args, *kwargs.values()) if kwargs else args)
         inputs = list(map(tape.origin, tensors))
-        written = written_arguments(op, args, kwargs)
+        written = written_arguments(op, args, kwargs) if info.may_write else []
         skipper, lacks_values = self.skipper, False
         if skipper:
             lacks_values = any(map(_LACKS_VALUES, inputs))
-            if info.views or not skipper.skips(op, info.name, args, tensors, lacks_values):
+            is_free = info.views and len(tensors) == 1
+            if is_free or not skipper.skips(op, info.name, args, tensors, lacks_values):
                 skipper = None
         for tensor in written:
             if not tape.origin(tensor).block.is_new:
@@ -150,23 +153,20 @@ class OpMode(LeanDispatchMode):
         name = info.exported_name if tape.like_export else info.name
         if tape.like_export and (defaults := info.before_cudnn):
             args = (*args[: len(defaults)], *defaults[len(args) :], False)
-        node = tape.call(
-            op, name, tape.argument(args, bool(viewed)), kwargs and tape.argument(kwargs)
-        )
+        arguments = tape.arguments(args, inputs, bool(viewed))
+        node = tape.call(op, name, arguments, kwargs and tape.argument(kwargs))
         for tensor in () if info.reshapes else written:
             tape.add_write(node, tensor, any(tensor is each for each in made))
         tape.add_results(node, result, inputs)
-        if skipper or lacks_values:
-            is_input = args and result is args[0]
-            for tensor in written if is_input else (*written, *made):
-                block = tape.origin(tensor).block
-                block.lacks_values |= block.is_new or not info.views
+        if self.skipper and (skipper or lacks_values):
+            for tensor in written if args and result is args[0] else (*written, *made):
+                tape.origin(tensor).block.lacks_values = self.skipper.has_skipped = True
         return result
 
     def require_values(self, tensor: Tensor) -> None:
         origin = self.tape.memory.origin(tensor)
         if self.skipper and (type(tensor) is FakeTensor or (origin and origin.block.lacks_values)):
-            raise NeedsValues
+            self.skipper.give_up()
 
 
 def _tensors(values: Any) -> list[Tensor]:
@@ -174,7 +174,7 @@ def _tensors(values: Any) -> list[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, list | tuple) and value and type(value[0]) is not int:
+        elif isinstance(value, _SEQUENCES) and value and type(value[0]) is not int:
             found += _tensors(value)
     return found
 

@@ -64,9 +64,11 @@ class LineTracker:
         # Each cached text keeps its code objects alive, so that the ids in its key are not reused.
         self._texts: dict[tuple[Any, ...], tuple[str, Any]] = {}
 
-    def now(self) -> str:
+    def now(self, depth: int = 2) -> str:
+        """`depth` is how many of the innermost frames, with this one, are known to be our own."""
         top, outer = self.calls[-1]
-        frames, frame = [], sys._getframe(1).f_back
+        frames: list[FrameType] = []
+        frame: FrameType | None = sys._getframe(depth)
         places: list[Any] = [outer]
         while frame is not None and frame is not top:
             frames.append(frame)

@@ -28,7 +28,7 @@ from ...model.parts import Note
 from ...model.request import Request
 from .compat import below_autograd, leaves_by_path
 from .modes import FunctionMode, NeedsExport, OpMode
-from .places import is_users, stack_text
+from .places import ModuleStack, is_users, stack_text
 from .skipping import NeedsValues, Skipper, compute_kept
 from .tape import Tape, TooManyNodes
 from .wrappers import put_on_one_device
@@ -124,8 +124,8 @@ def _attempt(model: Callable[..., Any], request: Request, way: Way, autograd: bo
     owner, has_skipped = _owner(tape), bool(skipper and skipper.has_skipped)
     if has_skipped:
         compute_kept(tape.memory, tape.graph, owner, tensors)
-    if stop:
-        raise stop
+    if stop or (skipper and skipper.has_given_up):
+        raise stop or NeedsValues
     convention = Convention(inputs, tuple(kwargs), nest, way.like_export and not autograd)
     return EagerRun(tape.graph, owner, convention, tape.notes, tape.reads, failure, has_skipped)
 
@@ -142,7 +142,7 @@ def _record(
     try:
         with (
             _eagerly(autograd, has_grad),
-            _assignments() as assigned,
+            _assignments(tape) as assigned,
             tape.modules.followed(),
             FunctionMode(ops),
             ops,
@@ -164,28 +164,40 @@ def _record(
     return nest, failure
 
 
+class _Assignment(NamedTuple):
+    """A buffer, the last tensor that the model assigned in its place, and where it did."""
+
+    old: Any
+    new: Any
+    place: tuple[str, ModuleStack]
+
+
 @contextlib.contextmanager
-def _assignments() -> Iterator[dict[Any, tuple[Any, Any]]]:
-    """Collect the first and the last tensor of each buffer that the model assigns to."""
-    found: dict[Any, tuple[Any, Any]] = {}
+def _assignments(tape: Tape) -> Iterator[dict[tuple[int, str], _Assignment]]:
+    found: dict[tuple[int, str], _Assignment] = {}
 
     def note(module: torch.nn.Module, name: str, value: Any) -> None:
-        first, _ = found.get((id(module), name), (table(module, BUFFERS).get(name), None))
-        found[id(module), name] = first, value
+        key = id(module), name
+        old = found[key].old if key in found else table(module, BUFFERS).get(name)
+        if old is not None and value is not None:
+            found[key] = _Assignment(old, value, (tape.lines.now(), tape.modules.stack))
 
     with register_module_buffer_registration_hook(note):
         yield found
 
 
-def _add_assignments(tape: Tape, pairs: list[tuple[Any, Any]], results: list[torch.Tensor]) -> None:
-    """Write each new tensor into its buffer, if it fits and the old value is no longer needed."""
-    pairs = [(old, new) for old, new in pairs if tape.memory.origin(old) and new is not None]
-    needed = [*results, *(new for old, new in pairs if new is not old)] if pairs else []
+def _add_assignments(tape: Tape, assigned: list[_Assignment], results: list[torch.Tensor]) -> None:
+    """Copy each new tensor into its buffer, as export does, if it fits and the old one is spent."""
+    assigned = [each for each in assigned if tape.memory.origin(each.old)]
+    needed = [*results, *(each.new for each in assigned if each.new is not each.old)]
     blocks = {tape.origin(tensor).block for tensor in needed}
-    for old, new in pairs:
-        block = tape.origin(old).block
-        if not block.is_new and block not in blocks and tape.value(old) is tape.value(new):
-            tape.add_assignment(old, new)
+    for old, new, place in assigned:
+        block, value = tape.origin(old).block, tape.value(old)
+        if not block.is_new and block not in blocks and value is tape.value(new):
+            holder = tape.holders.get(id(old))
+            args = holder or tape.current(old), tape.current(new)
+            node = tape.call(torch.ops.aten.copy_.default, "copy__default", args, None, place)
+            node.meta["val"] = value
 
 
 def _refuse_lazy(model: Any, results: Nest, inputs: Nest) -> None:

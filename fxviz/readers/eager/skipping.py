@@ -12,7 +12,7 @@ import gc
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from math import prod, sqrt
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, fx
@@ -99,7 +99,7 @@ class Skipper:
     """Chooses which ops of one run to skip, and works out the shapes of their results."""
 
     def __init__(self) -> None:
-        self.has_skipped = False
+        self.has_skipped = self.has_given_up = False
         self._allowance = _FIRST_ALLOWANCE
         self._mode = FakeTensorMode(allow_fallback_kernels=False)
 
@@ -120,6 +120,11 @@ class Skipper:
         # Other ranks wait for a collective.
         return "c10d" not in op.namespace and all(map(_can_be_faked, tensors))
 
+    def give_up(self) -> NoReturn:
+        """Stop the run. A bare `except` in the model may catch that, so remember it too."""
+        self.has_given_up = True
+        raise NeedsValues from None
+
     def call(self, op: Any, args: Any, kwargs: Any) -> Any:
         """Call an op on fake tensors. Raise NeedsValues if that cannot give its results' shapes."""
         # By the id() of each stand-in: the stand-in, and the tensor that it stands for.
@@ -129,7 +134,7 @@ class Skipper:
             if not isinstance(value, Tensor) or getattr(value, "fake_mode", None) is self._mode:
                 return value
             if not _can_be_faked(value):
-                raise NeedsValues
+                self.give_up()
             made = fake_like(value, self._mode)
             given[id(made)] = made, value
             return made
@@ -139,10 +144,9 @@ class Skipper:
             with quiet_failures(), self._mode:
                 result = op(*args, **kwargs)
         except Exception:
-            raise NeedsValues from None
+            self.give_up()
         if any(made.shape != value.shape for made, value in given.values()):
-            raise NeedsValues  # It resizes its `out`.
-        self.has_skipped = True
+            self.give_up()  # It resizes its `out`.
         if isinstance(result, list | tuple):
             return type(result)(given.get(id(each), (None, each))[1] for each in result)
         return given.get(id(result), (None, result))[1]

@@ -19,8 +19,8 @@ from ...fx.isolation import storage_of
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """Return a tensor's storage. A fake tensor's has no memory, but its views share it."""
-    is_fake = type(tensor) is FakeTensor and tensor.layout is torch.strided
-    return tensor.untyped_storage() if is_fake else storage_of(tensor)
+    is_plain = type(tensor) in (torch.Tensor, FakeTensor) and tensor.layout is torch.strided
+    return tensor.untyped_storage() if is_plain else storage_of(tensor)
 
 
 class Region(NamedTuple):

@@ -73,6 +73,8 @@ class Tape:
         self.modules = ModuleTracker(state, self.lines)
         # Maps a dotted name to the object, and to an alias of its memory from its first use.
         self.attributes: dict[str, tuple[Any, Any]] = {}
+        # By the id() of each of those objects, its `get_attr` node.
+        self.holders: dict[int, fx.Node] = {}
         self.notes: dict[fx.Node, list[Note]] = defaultdict(list)
         # For each node whose value Python read, the stacks at which it did.
         self.reads: dict[fx.Node, list[str]] = defaultdict(list)
@@ -99,7 +101,7 @@ class Tape:
     ) -> fx.Node:
         """Add a call node with the current line and module stack, or with those in `place`."""
         node = self.add("call_function", target, name, args, kwargs)
-        trace, stack = place or (self.lines.now(), self.modules.now())
+        trace, stack = place or (self.lines.now(3), self.modules.now())
         meta = node.meta
         meta["stack_trace"], meta["nn_module_stack"] = trace, stack
         if self.in_no_grad:
@@ -124,12 +126,6 @@ class Tape:
         for path, _, tensor in sorted(named_weights(modules), key=lambda w: w[1] == "buffer"):
             if not is_lazy(tensor):
                 self._add_named(tensor, path)
-
-    def add_assignment(self, buffer: torch.Tensor, value: torch.Tensor) -> None:
-        """Record `self.buffer = value` as the `copy_` that export puts at the end."""
-        args = self.origin(buffer).block.first, self.current(value)
-        node = self.add("call_function", aten.copy_.default, "copy__default", args)
-        node.meta["val"] = self.value(buffer)
 
     def origin(self, tensor: torch.Tensor) -> TensorRecord:
         """Find a tensor's node. A tensor that no op produced becomes a weight or a constant."""
@@ -183,6 +179,16 @@ class Tape:
             whole = self.call(after_write, "after_write", (block.first, *writes))
             return self.call(_storage, "storage", (whole,))
         return self.constant(value, "object")
+
+    def arguments(self, args: Any, inputs: list[TensorRecord], only_viewed: bool) -> Any:
+        """Convert an op's positional arguments. `inputs` are the records of its tensors."""
+        nodes = {id(each.tensor()): each.node for each in inputs if not each.block.writes}
+        return tuple(
+            [
+                x if type(x) in _LITERALS else nodes.get(id(x)) or self.argument(x, only_viewed)
+                for x in args
+            ]
+        )
 
     def add_results(self, node: fx.Node, result: Any, inputs: Sequence[TensorRecord]) -> None:
         """Bind an op's results to `node`. Each of several results gets a `getitem`."""
@@ -279,7 +285,7 @@ class Tape:
     def _attribute(self, target: str, name: str, value: Any) -> fx.Node:
         is_tensor = isinstance(value, torch.Tensor)
         self.attributes[target] = (value, value.detach() if is_tensor else value)
-        node = self.add("get_attr", target, name)
+        node = self.holders[id(value)] = self.add("get_attr", target, name)
         if self.like_export and self._first_input:
             self._first_input.prepend(node)
         return node

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...fx.compat import PARAMETERS, FakeTensorMode, table, tree_map_only
+from ...fx.compat import PARAMETERS, FakeTensorMode, fsdp_groups, table, tree_map_only
 from .compat import remove_fsdp_hooks, uncompiled
 from .skipping import fake_like
 
@@ -23,10 +23,14 @@ def unwrapped(source: Any) -> Any:
 
 
 def _sharded(model: nn.Module) -> list[nn.Module]:
-    """List the modules that `fully_shard` was applied to, outermost first."""
-    fsdp = sys.modules.get("torch.distributed.fsdp")
-    kind = getattr(fsdp, "FSDPModule", ())
-    return [module for module in model.modules() if isinstance(module, kind)] if kind else []
+    """List the modules that `fully_shard` was applied to, outermost first.
+
+    There are none if weights are split for tensor parallelism too, since its layers need shards.
+    """
+    kind = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", None)
+    found = [module for module in model.modules() if isinstance(module, kind)] if kind else []
+    weights = (w for module in found for group in fsdp_groups(module) for w in group.fsdp_params)
+    return [] if any(weight.is_dtensor for weight in weights) else found
 
 
 def has_subclass_weights(model: Any) -> bool:
@@ -35,8 +39,8 @@ def has_subclass_weights(model: Any) -> bool:
         return False
     weights = (each for module in model.modules() for each in table(module, PARAMETERS).values())
     kinds = {type(weight) for weight in weights if weight is not None}
-    plain = Tensor.__torch_dispatch__
-    return any(kind.__torch_dispatch__ is not plain for kind in kinds) and not _sharded(model)
+    has_subclass = any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in kinds)
+    return has_subclass and not any(map(fsdp_groups, model.modules()))
 
 
 def put_on_one_device(model: nn.Module, gather: bool) -> None:
