@@ -71,10 +71,13 @@ def infer(
             if isinstance(content, KernelCall):
                 written[content] += [operands[place]] if len(operands) == len(contents) else []
                 copies.setdefault(content, [node])
+    for node, call in flow.results:
+        if _maker(node) in taken:
+            copies.setdefault(call, [_maker(node)])
     for call in program.calls:
         if call in known:
             taken.update(known[call])
-        # A kernel that computes no op of its own lays out an operand of a library call.
+        # A kernel that computes no op of its own lays out a library call's operand or result.
         elif not call.is_library and (nodes := _needed(written[call], taken) or copies.get(call)):
             found[call] = nodes
     return found
