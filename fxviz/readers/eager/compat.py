@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import fx
 from torch.utils._pytree import keystr, tree_flatten_with_path
 
 from ...fx.compat import MODULES, TorchDispatchMode, table
+from ...model.errors import unless_moved
 
 # What `no_grad` and `enable_grad` call, as a function mode sees it.
 SET_GRAD_ENABLED = torch._C._set_grad_enabled
@@ -29,7 +30,9 @@ class LeanDispatchMode(TorchDispatchMode):
 
 def below_autograd() -> AbstractContextManager[Any]:
     """Skip autograd's dispatch, so that a mode sees `linear` whole and not as `t` and `addmm`."""
-    return torch._C._AutoDispatchBelowAutograd()
+    with unless_moved("record composite ops whole"):
+        return torch._C._AutoDispatchBelowAutograd()
+    return nullcontext()
 
 
 def uncompiled(source: Any) -> Any:
