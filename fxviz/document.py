@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .compile.report import Compiles, compiles_of, difference
 from .cost.flops import add_costs
 from .cost.page import stored_costs
+from .cost.size import Size, size_of
 from .delegation.report import Delegation, delegation_of
 from .delegation.summary import summarise_delegation
 from .executorch.needs import Needs, keep_needs_of_file, missing_kernels, needs_of
@@ -361,6 +362,28 @@ class Document(Contents):
             "Nothing here calls ExecuTorch's kernels or backends. Load a .pte, or the result of "
             "to_executorch()."
         )
+
+    def size(self, graph: records.Graph | str | int | None = None) -> Size:
+        """Account for every byte of a program's files. No weight is loaded.
+
+        Args:
+            graph: A stage of the program, where there are several. By default, the last one's.
+
+        Returns:
+            A report with `file_bytes`, the `parts` that add up to it, and the `constants` that
+            constant methods return. A part has `kind`, `name`, `module`, `bytes`, `file` and
+            `backend`. The size of a `.pte` includes that of its `.ptd` files.
+
+        Raises:
+            FxvizError: If no stage is from a `.pte`, `.ptd`, `.ptn` or `.pt2` file or from
+                `to_executorch()`, or the `.ptd` beside a `.pte` is damaged or of another program.
+
+        Example:
+            ```python
+            print(fxviz.load("model.pte").size())
+            ```
+        """
+        return size_of(self, graph)
 
     def add_etdump(
         self,

@@ -12,6 +12,7 @@ from typing import Any
 
 from .compile.findings import compile_findings, compile_headlines
 from .compile.ranks.findings import rank_findings, with_causes_merged
+from .cost.size import size_findings, size_headlines
 from .cost.times import time_findings
 from .delegation.findings import delegation_headlines, fallback_findings
 from .executorch.needs import KERNELS
@@ -51,6 +52,7 @@ _ANALYSES: list[Callable[[Contents], Iterable[Finding]]] = [
     quantization_findings,
     fallback_findings,
     time_findings,
+    size_findings,
     vela_findings,
     _not_checked,
 ]
@@ -58,6 +60,7 @@ _HEADLINES: list[Callable[[Contents], Iterable[str]]] = [
     delegation_headlines,
     quantization_headlines,
     compile_headlines,
+    size_headlines,
 ]
 
 _MOST_PRINTED, _MOST_HARMLESS = 20, 2

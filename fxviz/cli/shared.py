@@ -12,8 +12,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from ..api import load
 from ..document import Document
@@ -25,7 +23,9 @@ from ..model.privacy import printable
 from ..views.files import save
 from ..views.options import ViewOptions
 
-File = Annotated[str, typer.Argument(help="A .pt2, .pte, .nir, ETRecord, .fxviz or trace log.")]
+File = Annotated[
+    str, typer.Argument(help="A .pt2, .pte, .ptd, .ptn, .nir, ETRecord, .fxviz or trace log.")
+]
 Output = Annotated[
     str | None, typer.Option("--output", "-o", help="Write a .html, .fxviz, .svg or .dot file.")
 ]
@@ -58,11 +58,14 @@ def find_stage(doc: Document, name: str) -> Graph:
 
 def with_progress(verb: str, work: Callable[[], Any]) -> Any:
     """Call `work`, with a progress bar if stderr is a terminal."""
-    console = Console(stderr=True)
+    if not sys.stderr.isatty():
+        return work()
+    # rich takes longer to import than a small file takes to read.
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     columns = (TextColumn(verb), BarColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         bar.add_task(verb, total=None)
         return work()
 

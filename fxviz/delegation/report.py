@@ -43,7 +43,7 @@ class Fallback(NamedTuple):
         partitions_saved: How many fewer partitions there would be if they were delegated. It is
             negative where they would make new ones, and None where it cannot be known.
         origin: The op that the user wrote, or several with commas between them.
-        bytes_at_most: Whether `bytes` is an upper bound, because a size is symbolic.
+        bytes_at_most: Whether `bytes` is an upper bound, because a size is dynamic.
     """
 
     op: str
@@ -233,6 +233,9 @@ class _Ranking:
         sizes = [_most_bytes(value, self.graph) for value in values]
         size = None if None in sizes else sum(filter(None, sizes))
         is_bound = any(isinstance(n, str) for value in values if value for n in value.shape or ())
+        if self.graph.kind == "pte":  # It has a dynamic size's bound, in place of a symbol.
+            near = (self.graph[id] for node in nodes for id in (node.id, *node.inputs))
+            is_bound = bool(values) and any("shape" in node.meta for node in near)
         origin = ", ".join(dict.fromkeys(self.origins[node.id] for node in nodes))
         return Fallback(
             op,

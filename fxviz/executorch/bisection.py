@@ -29,7 +29,7 @@ from ..verify.results import listed
 from . import compat
 from .flatbuffer import Blob
 from .host import Binary, execute
-from .pte.xnnpack import XNNPACK, decode_blobs, op_signatures
+from .pte.xnnpack import XNNPACK, decode_blob, op_signatures
 
 # The share of a quantised value that a backend's own rounding can change.
 _QUANTISED_NOISE = 0.02
@@ -224,12 +224,10 @@ class Partition:
             return None
         try:
             data = self._lower(self.results, ())[0].processed_bytes
+            fresh = Blob(data, 0, len(data))
+            old, new = (op_signatures(decode_blob(each, set())) for each in (blob, fresh))
         except Exception:
             return None
-        decoded = decode_blobs([blob, fresh := Blob(data, 0, len(data))])
-        if any(isinstance(each, Exception) for each in decoded.values()):
-            return None
-        old, new = (op_signatures(decoded[each]) for each in (blob, fresh))
         matcher = difflib.SequenceMatcher(None, [s[1:] for s in old], [s[1:] for s in new], False)
         ops = self._computing(self.nodes.values())
         by_handle = {self.snapshot.calls[node.id].debug_handle: node for node in ops}

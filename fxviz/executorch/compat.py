@@ -10,9 +10,10 @@ import copy
 import importlib
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from ..model.errors import FxvizError, one_line
@@ -28,24 +29,6 @@ def programs_of(manager: Any) -> dict[str, Any]:
     """Return a program manager's programs by method, in order. Its `methods` is only a set."""
     own = vars(manager)
     return dict(own["_edge_programs" if "_edge_programs" in own else "_execution_programs"])
-
-
-def pte_deserializer() -> Callable[[bytes], Any]:
-    """Return the function that parses a `.pte`. Raise ImportError without ExecuTorch."""
-    from executorch.exir._serialize._program import deserialize_pte_binary
-
-    deserialize: Callable[[bytes], Any] = deserialize_pte_binary
-    return deserialize
-
-
-def kernel_parameters(namespace: str, name: str, overload: str) -> Any:
-    """Return an operator's schema arguments, or None if it is not registered."""
-    import torch
-
-    try:
-        return getattr(getattr(getattr(torch.ops, namespace), name), overload)._schema.arguments
-    except (AttributeError, RuntimeError):
-        return None
 
 
 # The versions in constraints.txt.
@@ -127,6 +110,16 @@ def loaded(program: bytes, weights: bytes | None, log_bytes: int | None) -> Any:
 def weight_files(manager: Any) -> list[bytes]:
     """Return the contents of each `.ptd` that goes with an ExecutorchProgramManager."""
     return [bytes(each) for each in (manager._tensor_data or {}).values()]
+
+
+def file_pieces(manager: Any) -> tuple[list[bytes | Path], dict[str, list[bytes | Path]]]:
+    """List what makes up a manager's `.pte`, and each `.ptd` by its tag. A piece may be on disk."""
+
+    def pieces(cord: Any) -> list[bytes | Path]:
+        return [each if isinstance(each, bytes) else Path(each._path) for each in cord._buffers]
+
+    weights = manager._tensor_data or {}
+    return pieces(manager._pte_data), {tag: pieces(cord) for tag, cord in weights.items()}
 
 
 def merged_weights(files: list[bytes]) -> bytes | None:

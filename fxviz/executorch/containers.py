@@ -1,4 +1,4 @@
-"""Finds and reads the `.pte` inside a bundled program or a `.pt2` package."""
+"""Finds and reads the `.pte` inside a bundled program or a `.pt2` package, with their sizes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,17 @@ import re
 import struct
 import zipfile
 
+from msgspec.structs import replace
+
+from ..cost.size import keep_size
 from ..model.contents import Contents, unique_name
-from ..model.errors import FxvizError
+from ..model.errors import FxvizError, guarded
+from ..model.facts import facts_of
+from ..model.file_size import Part
+from ..model.privacy import public
+from ..readers.pt2.sizes import archive_size
 from ..readers.reader import File
-from .flatbuffer import Blob
+from .flatbuffer import Blob, FlatTable
 from .pte import read_pte
 
 _PACKED = re.compile(r"(?:[^/]*/)?data/executorch/(.*[^/])")
@@ -21,15 +28,9 @@ _LOCAL_HEADER = struct.Struct("<26xHH")
 def read_bundle(file: File) -> Contents:
     """Read the program in a bundle, which is a flatbuffer that also holds test cases."""
     whole = Blob.of(file.path)
-
-    def number(kind: str, at: int) -> int:
-        return int(struct.unpack(f"<{kind}", whole.read(max(at, 0), struct.calcsize(kind)))[0])
-
     try:
-        root = number("I", 0)
-        field = root + number("H", root - number("i", root) + 4 + 2 * _PROGRAM_FIELD)
-        vector = field + number("I", field)
-        program = whole.part(vector + 4, number("I", vector))
+        root = FlatTable(whole.mapped(), struct.unpack_from("<I", file.head)[0])
+        program = whole.part(*root.vector(_PROGRAM_FIELD, 1))
     except (struct.error, ValueError):
         program = None
     if program is None or not program.is_program():
@@ -37,35 +38,48 @@ def read_bundle(file: File) -> Contents:
             f"{file.name} is a bundled program that was cut short or damaged, or is of another "
             "version. Copy it again as binary, or pass the .pte that it was made from."
         )
-    return read_pte(program, file.name)
+    contents = read_pte(program, file.name)
+    if size := facts_of(contents.graphs[0]).file_size:
+        tests = Part("other", public("test cases"), None, len(whole) - len(program), file.path.name)
+        keep_size(contents.graphs[0], replace(size, parts=[*size.parts, tests]))
+    return contents
 
 
 def add_packed_programs(file: File, exported: Contents | None) -> Contents | None:
-    """Add the methods of each `.pte` in a package after the package's exported programs."""
+    """Add the methods of each `.pte` in a package after its exported programs, and measure it."""
     graphs, warnings = (exported.graphs, exported.warnings) if exported else ([], [])
     with zipfile.ZipFile(file.path) as archive:
         members = {m[1]: i for i in archive.infolist() if (m := _PACKED.fullmatch(i.filename))}
     packed, refusals = {}, []
     for name, info in sorted(members.items()):
         try:
-            blob = _stored(file, info)
+            blob = stored_member(file, info)
             if blob.is_program() or name.lower().endswith(".pte"):
                 packed[name] = read_pte(blob, f"{name} in {file.name}")
         except FxvizError as error:
             refusals.append(error)
     if refusals and not graphs and not packed:
         raise refusals[0]
+    opened = {}
     for name, program in packed.items():
+        if size := facts_of(program.graphs[0]).file_size:
+            # Its nodes and the places of its copies mean nothing to the package as a whole.
+            own = (part for part in size.parts if part.file == file.path.name)
+            opened[members[name].filename] = [replace(p, node=None, copy_of=None) for p in own]
+            facts_of(program.graphs[0]).file_size = None
         for graph in program.graphs:
             graph.name = unique_name(f"{name}: {graph.name}", (each.name for each in graphs))
             for part in (graph, *(body for node in graph.nodes for body in node.subgraphs)):
                 part.path = (name, *part.path) if len(packed) > 1 else part.path
             graphs.append(graph)
         warnings += program.warnings
+    with guarded(warnings, "sizes"), zipfile.ZipFile(file.path) as archive:
+        for graph in graphs[:1]:
+            keep_size(graph, archive_size(archive, file.path, graph, opened))
     return Contents(graphs, warnings=[*warnings, *map(str, refusals)]) if graphs else None
 
 
-def _stored(file: File, info: zipfile.ZipInfo) -> Blob:
+def stored_member(file: File, info: zipfile.ZipInfo) -> Blob:
     """Locate a member's bytes in the archive, without reading them."""
     if info.compress_type != zipfile.ZIP_STORED:
         raise FxvizError(

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from ..model.contents import Contents
-from ..model.errors import FxvizError
+from ..model.errors import FxvizError, guarded
 from ..model.graph import Graph
 from ..model.request import Request
 from ..readers.builtin import Pt2File
@@ -25,6 +25,27 @@ class PteFile(Reader):
         return read_pte(Blob.of(source.path), source.name)
 
 
+class PtdFile(Reader):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, File) and bool(re.fullmatch(rb"FT\d\d", source.head[4:8]))
+
+    def read(self, source: File, request: Request) -> Contents:
+        from .flatbuffer import Blob
+        from .pte import read_ptd
+
+        return read_ptd(Blob.of(source.path), source.name)
+
+
+class PtnFile(Reader):
+    def takes(self, source: Any) -> bool:
+        return isinstance(source, File) and "program.ptg" in source.members
+
+    def read(self, source: File, request: Request) -> Contents:
+        from .native import read_ptn
+
+        return read_ptn(source)
+
+
 class BundleFile(Reader):
     def takes(self, source: Any) -> bool:
         return isinstance(source, File) and bool(re.fullmatch(rb"BP\d\d", source.head[4:8]))
@@ -36,8 +57,7 @@ class BundleFile(Reader):
 
 
 class PackageFile(Pt2File):
-    def takes(self, source: Any) -> bool:
-        return isinstance(source, File) and any("data/executorch/" in m for m in source.members)
+    """A `.pt2`, with any `.pte` files in it, and its size."""
 
     def read(self, source: File, request: Request) -> Contents | None:
         from .containers import add_packed_programs
@@ -87,6 +107,11 @@ class LiveProgram(Reader):
         graphs = read_executorch(source, request)
         for graph in filter(is_emitted, graphs):
             place_bodies(graph)
+        if graphs and is_emitted(graphs[0]):
+            from .live_sizes import add_size
+
+            with guarded(graphs[0].warnings, "sizes"):
+                add_size(source, graphs)
         return graphs
 
 

@@ -3,8 +3,8 @@
     found = difference(old, new, changes, checked_words(["fallbacks,breaks"]))
     print(found.report().text(), found.failed)
 
-`lowerings` compares methods, `traces` compiles, and `verdicts` what a run found. A word that the
-files cannot answer is an error, so that a gate never passes because it could not look.
+`lowerings` compares methods, `sizes` files, `traces` compiles, and `verdicts` what a run found. A
+word that the files cannot answer is an error, so that a gate never passes without having looked.
 """
 
 from .comparison import WORDS, Difference, checked_words, difference

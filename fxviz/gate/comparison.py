@@ -10,9 +10,9 @@ from ..model.change import Change
 from ..model.contents import Contents
 from ..model.errors import FxvizError, suggest
 from ..report import Report, Verbatim
-from . import lowerings, traces, verdicts
+from . import lowerings, sizes, traces, verdicts
 
-WORDS = (*lowerings.WORDS, *traces.WORDS, "numbers", "changes")
+WORDS = (*lowerings.WORDS, "size", *traces.WORDS, "numbers", "changes")
 
 
 class Difference(Struct):
@@ -21,14 +21,16 @@ class Difference(Struct):
     changes: list[str]
     # The words of `--fail-on` that got worse.
     failed: list[str]
-    # Each is None unless both files have compiles, or both have a verdict.
+    # Each is None unless both files have compiles, a verdict or a size.
     trace: traces.TraceDifference | None
     numbers: verdicts.VerdictDifference | None
+    size: sizes.SizeDifference | None
 
     def report(self, failure_first: bool = False) -> Report:
         """Describe it. A terminal shows the end of a long report, and a pull request its start."""
         parts = [each.report() for each in (self.numbers, self.trace) if each]
         parts += filter(None, map(lowerings.method_report, self.methods))
+        parts += [self.size.report()] if self.size and self.size.old != self.size.new else []
         changes = Verbatim("\n".join(self.changes)) if self.changes else "no change"
         failed = [f"failed on: {', '.join(self.failed)}"] * bool(self.failed)
         body: list[Report | Verbatim | str] = [*parts]
@@ -53,6 +55,7 @@ def difference(
     """Compare two files, which `changes` link. Refuse a `fail_on` that they cannot answer."""
     methods = lowerings.method_differences(old, new)
     trace, numbers = traces.trace_difference(old, new), verdicts.verdict_difference(old, new)
+    size = sizes.size_difference(old, new)
     texts = [str(change) for change in changes if _differs(change)]
     texts += [
         f"{m.name}: only in the {'old' if m.old else 'new'} file"
@@ -65,9 +68,11 @@ def difference(
             return lowerings.got_worse(word, methods)
         if word in traces.WORDS:
             return traces.got_worse(word, trace)
+        if word == "size":
+            return sizes.got_worse(size)
         return verdicts.got_worse(numbers) if word == "numbers" else bool(texts)
 
-    return Difference(methods, texts, list(filter(got_worse, fail_on)), trace, numbers)
+    return Difference(methods, texts, list(filter(got_worse, fail_on)), trace, numbers, size)
 
 
 def _differs(change: Change) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from .file_size import FileSize
 from .graph import Graph
 from .parts import Role, Value
 from .privacy import Public
@@ -33,6 +34,8 @@ class SourceFacts(Struct, omit_defaults=True):
     # The value that each symbolic size had in the example inputs.
     sizes: Public[dict[str, int]] = {}
     plan: Public[list[Placement]] = []
+    # What fills the files of the program whose first method this is.
+    file_size: Public[FileSize | None] = None
 
 
 def facts_of(graph: Graph) -> SourceFacts:

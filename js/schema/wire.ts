@@ -483,6 +483,46 @@ export interface SourceFacts {
     [k: string]: number;
   };
   plan?: Placement[];
+  file_size?: FileSize | null;
+}
+/**
+ * The parts of a program's files. Its first method keeps this, in its `SourceFacts`.
+ */
+export interface FileSize {
+  parts: Part[];
+  arena_bytes?: number;
+  buffers?: Part[];
+  constants?: {
+    [k: string]: string;
+  };
+  note?: string;
+  is_error?: boolean;
+}
+/**
+ * Some bytes of a file.
+ *
+ * Attributes:
+ *     kind: `"weight"`, `"delegate"`, `"instructions"`, `"debug"`, `"padding"` or `"other"`. A
+ *         delegate's part leaves out the weights that were found in it.
+ *     name: A weight's name, or else its dtype and shape. For another kind, what it is.
+ *     module: The module that it belongs to, or None where the file does not say.
+ *     bytes: Its size.
+ *     file: The name of the file that holds it.
+ *     backend: The backend that it is stored for, or None.
+ */
+export interface Part {
+  kind: "debug" | "delegate" | "instructions" | "other" | "padding" | "weight";
+  name: string;
+  module: string | null;
+  bytes: number;
+  file?: string;
+  backend?: string | null;
+  value?: Value | null;
+  node?: string | null;
+  use?: string;
+  copy_of?: number | null;
+  folded?: string;
+  repeats?: boolean;
 }
 export interface ModuleTable {
   rows: ModuleRow[];

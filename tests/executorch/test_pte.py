@@ -1,8 +1,11 @@
 """`.pte` files, against ExecuTorch's own deserializer and the programs that they came from."""
 
+import dataclasses
 import random
-import sys
+import re
+import struct
 import tracemalloc
+from importlib import metadata
 
 import networkx
 import pytest
@@ -11,7 +14,10 @@ from lowering import lowered
 from oracle import contents
 
 import fxviz
+from fxviz.executorch import schemas
+from fxviz.executorch.flatbuffer import FlatTable
 from fxviz.executorch.instructions import emitted
+from fxviz.executorch.pte.parameters import OWN_OPERATORS, input_names
 from fxviz.model.parts import Ref
 
 pytestmark = pytest.mark.slow
@@ -136,10 +142,50 @@ def test_damage_gives_an_error_or_a_document(small, tmp_path):
     assert 0 < refused < 60
 
 
-def test_without_executorch_the_error_gives_the_install_command(small, monkeypatch):
-    monkeypatch.setitem(sys.modules, "executorch.exir._serialize._program", None)
-    with pytest.raises(fxviz.FxvizError, match=r'pip install "fxviz\[executorch\]"'):
-        fxviz.load(small[0])
+def test_lists_that_point_at_one_table_are_refused_before_they_are_followed(tmp_path):
+    import flatbuffers
+
+    builder = flatbuffers.Builder()
+    builder.StartObject(0)
+    table = builder.EndObject()
+    # A program's methods, a method's chains and a chain's instructions: a billion in all.
+    for field in (2, 5, 1):
+        builder.StartVector(4, 1000, 4)
+        for _ in range(1000):
+            builder.PrependUOffsetTRelative(table)
+        vector = builder.EndVector()
+        builder.StartObject(field + 1)
+        builder.PrependUOffsetTRelativeSlot(field, vector, 0)
+        table = builder.EndObject()
+    builder.Finish(table, b"ET12")
+    (tmp_path / "a.pte").write_bytes(builder.Output())
+    with pytest.raises(fxviz.FxvizError, match="damaged"):
+        fxviz.load(tmp_path / "a.pte")
+
+
+def test_a_newer_schema_is_read_as_far_as_it_goes(small, tmp_path):
+    data = bytearray(small[0].read_bytes())
+    data[4:8] = b"ET13"
+    start = data.index(b"XN01") - 4
+    (op, *_) = FlatTable(bytes(data), start + struct.unpack_from("<I", data, start)[0]).tables(1)
+    data[op.field(0)] = 200
+    (tmp_path / "a.pte").write_bytes(data)
+    doc, before = fxviz.load(tmp_path / "a.pte"), fxviz.load(small[0])
+    (warning,) = doc.warnings
+    assert "newer ExecuTorch" in warning and "member 200" in warning and "ET12" in warning
+    pairs = zip(before[0].walk(), doc[0].walk(), strict=True)
+    changed = [(old.target, new.target) for old, new in pairs if old.target != new.target]
+    assert changed == [("xnnpack.FullyConnected", "xnnpack.Unknown")]
+
+
+def test_the_bytes_at_a_dynamic_border_are_an_upper_bound(small, lower, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.LogSoftmax(1))
+    sizes = ({0: torch.export.Dim("rows", max=50)},)
+    program = torch.export.export(model, (torch.ones(5, 4),), dynamic_shapes=sizes)
+    (tmp_path / "a.pte").write_bytes(lower(program).to_executorch().buffer)
+    (fallback,) = fxviz.load(tmp_path / "a.pte").delegation().fallbacks
+    assert (fallback.bytes, fallback.bytes_at_most) == (50 * 3 * 4, True)
+    assert not any(each.bytes_at_most for each in fxviz.load(small[0]).delegation().fallbacks)
 
 
 @pytest.mark.parametrize("delegated", [False, True])
@@ -170,10 +216,80 @@ def test_blobs_that_are_kept_inside_the_program_are_read_too(lower, tmp_path):
     assert "xnnpack.FullyConnected" in targets
 
 
-def test_executorchs_private_names_do_what_we_rely_on(small):
-    from fxviz.executorch import compat
+def assert_same(ours, theirs):
+    """Compare each field that we decode with that of ExecuTorch's dataclass."""
+    if isinstance(ours, list):
+        for pair in zip(ours, theirs or (), strict=True):
+            assert_same(*pair)
+    elif dataclasses.is_dataclass(theirs):
+        assert type(ours).__name__ == type(theirs).__name__
+        for name in vars(ours).keys() - {"stacktrace_bytes", "scratch"}:
+            assert_same(getattr(ours, name), getattr(theirs, name))
+    else:
+        assert ours == (float(theirs) if isinstance(ours, float) else theirs) or not (
+            ours or theirs
+        )
 
-    assert compat.pte_deserializer()(small[1].buffer).program.execution_plan[0].name == "forward"
-    parameters = compat.kernel_parameters("aten", "mm", "out")
-    assert [(p.name, p.is_out) for p in parameters][1:] == [("mat2", False), ("out", True)]
-    assert compat.kernel_parameters("aten", "no_such_op", "out") is None
+
+@pytest.mark.parametrize("case", ["llama", "quantised"])
+def test_every_decoded_field_agrees_with_executorchs_reader(case, lower, tmp_path):
+    from executorch.exir._serialize._program import deserialize_pte_binary
+
+    manager = write(case, tmp_path / "model.pte")
+    (plan,) = deserialize_pte_binary(manager.buffer).program.execution_plan
+    ours = emitted(fxviz.load(tmp_path / "model.pte")[0]).stored.plan
+    for each in ours.delegates:  # ExecuTorch's reader moves each blob into the program.
+        del each.processed
+    assert_same(ours, plan)
+
+
+@pytest.mark.parametrize(
+    ("schema", "file"),
+    [
+        (schemas.PROGRAM, "schema/program.fbs"),
+        (schemas.FLAT_TENSOR, "extension/flat_tensor/serialize/flat_tensor.fbs"),
+        (schemas.XNNPACK_GRAPH, "backends/xnnpack/serialization/schema.fbs"),
+        (schemas.NATIVE_PROGRAM, "backends/native/serialization/native_graph.fbs"),
+    ],
+)
+def test_the_layouts_are_those_of_the_installed_schemas(schema, file, lower):
+    path = metadata.distribution("executorch").locate_file(f"executorch/{file}")
+    text = re.sub(r"//.*|\(.*\)", "", path.read_text())
+    codes = {"uint": "I", "uint32": "I", "int": "i", "int32": "i", "uint64": "Q", "long": "q"}
+    codes |= {"int64": "q", "float": "f", "double": "d", "bool": "?", "string": "str"}
+    bodies = re.findall(
+        r"(?:table|union) (?:XNN(?=\w+Value |[^G])|_XNN)?(\w+) *{(.*?)}", text, re.S
+    )
+    aliases = {"Node1x1": "Unary", "Node2x1": "Binary", "NodeConv": "Conv", "Pooling2D": "Pooling"}
+    theirs = {aliases.get(name, name): body for name, body in bodies}
+    for name, members in schema.unions.items():
+        listed = [m.removeprefix("XNN") for m in re.findall(r"(\w+)(?::\s*\w+)?,", theirs[name])]
+        assert [member.partition("=")[0] for member in members][: len(listed)] == listed
+    for name in schema.tables.keys() - {"DelegateScratch"}:
+        fields = re.findall(r"(\w+)\s*:\s*\[?([\w.]+)[^;]*;", theirs[name])
+        ours = [each for each in schema.tables[name] if each[1] not in schema.unions]
+        assert len(ours) >= len(fields), name
+        for (key, kind), (field, of) in zip(ours, fields, strict=False):
+            if kind and of in codes:
+                assert kind.strip("[]").partition("=")[0] == codes[of], (name, field)
+                assert key == field or schema is schemas.NATIVE_PROGRAM, (name, field)
+
+
+def test_kernels_inputs_have_the_names_of_torchs_schemas(lower):
+    import executorch.kernels.quantized  # noqa: F401
+
+    own = (
+        (space, name)
+        for space, rows in OWN_OPERATORS.items()
+        for names in rows
+        for name in names.split()
+        if space != "llama"
+    )
+    aten = ("add", "convolution", "full_like", "native_layer_norm", "split_with_sizes_copy", "max")
+    for space, name in (*own, *(("aten", name) for name in aten)):
+        known = torch._C._jit_get_schemas_for_operator(f"{space}::{name}")
+        outs = [s for s in known if s.arguments[-1].is_out or space == "executorch_prim"]
+        assert outs, name
+        for each in outs:
+            inputs = [argument.name for argument in each.arguments if not argument.is_out]
+            assert input_names(space, name, each.overload_name)[: len(inputs)] == inputs

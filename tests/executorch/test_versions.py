@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import fxviz
-from fxviz.executorch.compat import TESTED
+from fxviz.executorch.compat import TESTED, runtime
 
 X = torch.ones(4, 4)
 
@@ -31,8 +31,9 @@ def test_a_pair_that_cannot_work_together_is_named(pte, tmp_path, monkeypatch):
     (tmp_path / "executorch" / "__init__.py").write_text("import torch\ntorch.added_next_year")
     forget_executorch(monkeypatch)
     monkeypatch.syspath_prepend(tmp_path)
+    assert not fxviz.load(pte).warnings
     with pytest.raises(fxviz.FxvizError) as raised:
-        fxviz.load(pte)
+        runtime()
     for part in (metadata.version("executorch"), metadata.version("torch"), "added_next_year"):
         assert part in str(raised.value)
     assert "damaged" not in str(raised.value)

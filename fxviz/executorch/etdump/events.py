@@ -70,7 +70,12 @@ def _run(run: FlatTable) -> DumpedRun:
             tensors = [one] if one else list(several.tables(0)) if several else []
             if tensors and not is_result:
                 found = [
-                    Logged(t.number(0, "b", 0), t.longs(1), t.longs(2), t.number(3, "q", 0))
+                    Logged(
+                        t.number(0, "b", 0),
+                        t.numbers(1, "q"),
+                        t.numbers(2, "q"),
+                        t.number(3, "q", 0),
+                    )
                     for t in tensors
                 ]
                 instruction = logged.number(1, "i", -1)

@@ -5,7 +5,8 @@
 A method is a list of instructions over a table of values, called slots, with no names or edges.
 `file` reads that without the weights. `method` makes a node of each instruction, and `slots` makes
 an edge from a slot's last writer to each reader. A delegate is opaque, except that `xnnpack` shows
-XNNPACK's as a subgraph.
+XNNPACK's as a subgraph. `weights` finds where each weight is stored, and `sizes` accounts for the
+file's bytes. Neither torch nor ExecuTorch is imported.
 
 A view has no instruction, so an edge's shape may differ from what its reader sees. FLOPs are
 therefore counted here, from the slots.
@@ -13,52 +14,76 @@ therefore counted here, from the slots.
 
 from __future__ import annotations
 
+import ntpath
+from pathlib import Path
+
+from ...cost.size import keep_size
 from ...model.contents import Contents, unique_name
-from ...model.errors import FxvizError, one_line
+from ...model.errors import guarded
+from ...model.file_size import FileSize, Part
+from ...model.finding import Finding
 from ...model.graph import Graph
+from ...model.parts import Value
+from ...model.privacy import public
 from ...ops.builder import GraphBuilder
 from ...readers.pt2.archive import method_order
-from .. import compat
-from ..compat import importing
 from ..flatbuffer import Blob
 from ..instructions import StoredMethod, emitted
-from .file import delegate_blobs, read_program
+from .file import delegate_blobs, newer_warning, read_program, read_weights, reading
 from .method import MethodReader
-from .xnnpack import XNNPACK, decode_blobs
+from .sizes import Accounts, Method, index_parts, is_constant_method, keyed_part
+from .slots import describe_tensor
 
 
 def read_pte(file: Blob, name: str) -> Contents:
-    with importing(f"{name} is an ExecuTorch program, and reading it"):
-        deserialize = compat.pte_deserializer()
+    """Read a program that is all or part of a file. Its size is that of this part."""
     graphs: list[Graph] = []
-    try:
-        program, segments = read_program(file, deserialize)
+    methods: list[Method] = []
+    unknown: set[str] = set()
+    with reading(name, "an ExecuTorch program"):
+        program = read_program(file, unknown)
         # Methods that only return a constant come last, as a live program does not list them.
-        plans = sorted(
-            program.execution_plan,
-            key=lambda plan: (
-                not plan.inputs and not plan.operators and not plan.delegates,
-                method_order(str(plan.name)),
-            ),
-        )
-        builders = []
-        for plan in plans:
-            method = str(plan.name)
-            graphs.append(Graph(unique_name(method, (g.name for g in graphs)), "pte", (method,)))
-            builders.append(GraphBuilder(graphs[-1], f"{name} has a method of"))
-            builders[-1].expect(sum(len(chain.instructions) for chain in plan.chains))
-        blobs = [delegate_blobs(program, plan, segments) for plan in plans]
-        decoded = decode_blobs([blob for each in blobs for blob in each if blob.backend == XNNPACK])
-        for builder, plan, own in zip(builders, plans, blobs, strict=True):
-            MethodReader(builder, plan, own, decoded).fill()
-            emitted(builder.graph).stored = StoredMethod(file, plan, own, file.written_ns())
+        plans = program.root.execution_plan
+        for plan in sorted(plans, key=lambda p: (is_constant_method(p), method_order(p.name))):
+            graph = Graph(unique_name(plan.name, (g.name for g in graphs)), "pte", (plan.name,))
+            builder = GraphBuilder(graph, f"{name} has a method of")
+            builder.expect(sum(len(chain.instructions) for chain in plan.chains))
+            blobs = delegate_blobs(program, plan)
+            reader = MethodReader(builder, plan, blobs, unknown)
+            reader.fill()
+            emitted(graph).stored = StoredMethod(file, plan, blobs, file.written_ns())
+            graphs.append(graph)
+            methods.append(Method(plan, reader.node_of, reader.decoded))
         if not graphs:
             raise ValueError("it has no methods")
-    except FxvizError:
-        raise
-    except Exception as error:
-        raise FxvizError(
-            f"{name} is an ExecuTorch program that was cut short or damaged, or is of another "
-            f"version ({one_line(error)}). Copy it again as binary, or save it again."
-        ) from error
-    return Contents(graphs, warnings=[text for graph in graphs for text in graph.warnings])
+    warnings = newer_warning(name, unknown) + [text for g in graphs for text in g.warnings]
+    with guarded(warnings, "sizes"):
+        assert isinstance(file.source, Path)
+        size = Accounts(program, file.source.name, graphs[0], methods).beside(file.source)
+        keep_size(graphs[0], size)
+        warnings += [size.note] * size.is_error
+    return Contents(graphs, warnings=warnings)
+
+
+def read_ptd(file: Blob, name: str) -> Contents:
+    """Read a file of weights as a graph with a node for each, and no ops."""
+    graph, unknown, short = Graph("weights", "ptd"), set[str](), ntpath.basename(name)
+    builder, parts = GraphBuilder(graph, f"{name} has"), dict[Blob, Part]()
+    with reading(name, "a file of ExecuTorch's weights"):
+        index = read_weights(file, unknown)
+        for each in index.root.named_data:
+            node, blob = builder.add(each.key, "placeholder", each.key), index.named[each.key]
+            builder.set_role(node, "constant", each.key)
+            layout = each.tensor_layout
+            node.outputs = [
+                describe_tensor(layout) if layout else Value("data", stored_bytes=len(blob))
+            ]
+            parts.setdefault(blob, keyed_part(each.key, blob, short))
+        rest = index_parts(parts.values(), index, short)
+        keep_size(builder.close(), FileSize([*parts.values(), *rest]))
+    title = public("This file holds only weights.")
+    advice = public(
+        "To see the graph, open the .pte that it was written with, from the same folder."
+    )
+    Finding("size", "info", title, "", advice, graph, in_warnings=False).add_to([])
+    return Contents([graph], warnings=newer_warning(name, unknown))

@@ -1,50 +1,98 @@
-"""Reads the program in a `.pte` file, and leaves its weights and delegate blobs on disk.
+"""Reads the index of a `.pte` or a `.ptd` file, and leaves its weights and blobs on disk.
 
-The file is a flatbuffer that describes the program, and then segments that hold the weights and
-the delegates' blobs. A header inside the flatbuffer says where the one ends and the others start.
+Each file is a flatbuffer that describes it, and then segments that hold the weights and the
+delegates' blobs. A header inside the flatbuffer says where the one ends and the others start.
 """
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...model.errors import FxvizError, one_line
+from ...model.finding import listed
+from ...model.privacy import public
 from ..flatbuffer import Blob
+from ..schemas import FLAT_TENSOR, PROGRAM
 
-# The extended header holds a magic mark, its own length, the flatbuffer's size and the segments'
-# offset.
-_HEADER, _AT, _MARK = struct.Struct("<4sIQQ"), 8, b"eh00"
+# A `.pte`'s header holds a mark, the flatbuffer's size and the segments' offset. A `.ptd`'s holds
+# the flatbuffer's offset and size, and the segments' offset.
+_PTE_HEADER, _PTD_HEADER = struct.Struct("<8x4s4xQQ"), struct.Struct("<16xQQQ")
+# A delegate's holds a mark, the flatbuffer's offset and size, and the constants' offset.
+_BLOB_HEADER = struct.Struct("<4x4s2xIII")
 _IN_SEGMENT = 1
 
 
-def read_program(whole: Blob, deserialize: Callable[[bytes], Any]) -> tuple[Any, list[Blob]]:
-    """Return ExecuTorch's `Program` and its segments, which stay on disk."""
-    mark, length, size, base = _HEADER.unpack(whole.read(_AT, _HEADER.size))
-    if mark == _MARK:
-        # Set the segments' offset to 0, so that ExecuTorch does not try to load them.
-        end = _AT + _HEADER.size
-        header = _HEADER.pack(mark, length, size, 0)
-        data = whole.read(0, _AT) + header + whole.read(end, size - end)
-        if len(data) != size:
-            raise ValueError("its program ends past the end of the file")
-    else:
-        data, base = whole.read(0, len(whole)), 0
-    file = deserialize(data)
-    # Older releases return the program itself.
-    program = getattr(file, "program", file)
-    return program, [whole.part(base + each.offset, each.size) for each in program.segments or ()]
+class Index(NamedTuple):
+    """A file's decoded flatbuffer, with the ranges of bytes that it refers to."""
+
+    whole: Blob
+    root: Any
+    flatbuffer_bytes: int
+    segments: list[Blob]
+    # The segments that have a key.
+    named: dict[str, Blob]
 
 
-def delegate_blobs(program: Any, plan: Any, segments: list[Blob]) -> list[Blob]:
+@contextmanager
+def reading(name: str, what: str) -> Iterator[None]:
+    """Turn a failure to read a file into an error that names it."""
+    try:
+        yield
+    except FxvizError:
+        raise
+    except Exception as error:
+        raise FxvizError(
+            f"{name} is {what} that was cut short or damaged, or is of another version "
+            f"({one_line(error)}). Copy it again as binary, or save it again."
+        ) from error
+
+
+def newer_warning(name: str, unknown: set[str]) -> list[str]:
+    """Warn about what a file has that the schemas lack, if there is any."""
+    text = public(
+        " is from a newer ExecuTorch, and was read as far as its format is known. Left out: "
+        f"{listed(sorted(unknown))}. Upgrade fxviz to read the rest."
+    )
+    return [name + text] if unknown else []
+
+
+def read_program(whole: Blob, unknown: set[str]) -> Index:
+    mark, size, base = _PTE_HEADER.unpack(whole.read(0, _PTE_HEADER.size))
+    size, base = (size, base) if mark.startswith(b"eh") else (len(whole), 0)
+    return _index(whole, PROGRAM.decode(whole.part(0, size), unknown), size, base)
+
+
+def read_weights(whole: Blob, unknown: set[str]) -> Index:
+    offset, size, base = _PTD_HEADER.unpack(whole.read(0, _PTD_HEADER.size))
+    return _index(
+        whole, FLAT_TENSOR.decode(whole.part(0, offset + size), unknown), offset + size, base
+    )
+
+
+def _index(whole: Blob, root: Any, size: int, base: int) -> Index:
+    segments = [whole.part(base + each.offset, each.size) for each in root.segments]
+    named = {each.key: segments[each.segment_index] for each in root.named_data}
+    return Index(whole, root, size, segments, named)
+
+
+def delegate_blobs(program: Index, plan: Any) -> list[Blob]:
     """Return the compiled blob of each delegate in a method."""
+    inline = [each.data for each in program.root.backend_delegate_data]
     blobs = []
     for delegate in plan.delegates:
-        if delegate.processed.location == _IN_SEGMENT:
-            blob = segments[delegate.processed.index]
-        else:
-            data = bytes(program.backend_delegate_data[delegate.processed.index].data)
-            blob = Blob(data, 0, len(data))
-        blobs.append(replace(blob, backend=str(delegate.id)))
+        places = program.segments if delegate.processed.location == _IN_SEGMENT else inline
+        blobs.append(replace(places[delegate.processed.index], backend=delegate.id))
     return blobs
+
+
+def split_blob(blob: Blob, mark: bytes) -> tuple[Blob, Blob]:
+    """Find the flatbuffer and the constants in a blob of XNNPACK or of Vulkan."""
+    found, offset, size, base = _BLOB_HEADER.unpack(blob.read(0, _BLOB_HEADER.size))
+    if found != mark:
+        raise ValueError("its header is not one that fxviz knows")
+    base = min(base, len(blob))
+    return blob.part(offset, size), blob.part(base, len(blob) - base)

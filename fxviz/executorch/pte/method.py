@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from ...cost.flops import count_flops
 from ...model.graph import Node
-from ...model.parts import Look, Table
+from ...model.parts import Look, Ref, Table
 from ...model.privacy import public
 from ...ops.backends import backend_name, is_operator
 from ...ops.builder import GraphBuilder
 from ...ops.table import operator as facts_of
 from ...report import Quantity, Rows
-from .. import compat
 from ..flatbuffer import Blob
 from ..instructions import Instruction, delegate_table, mark_emitted
 from . import xnnpack
+from .parameters import input_names
 from .slots import Slots, is_tensor, scratch_row
+from .weights import StoredWeight
 
 _OPAQUE = "The file does not say how many ops this delegate holds, or which."
 
@@ -28,14 +29,17 @@ _OPAQUE = "The file does not say how many ops this delegate holds, or which."
 class MethodReader:
     """Fills a graph from one execution plan.
 
-    `blobs` has one entry for each delegate, and `decoded` holds the graphs of XNNPACK's blobs.
+    `blobs` has one entry for each delegate, and `unknown` collects what their schemas lack.
     """
 
     def __init__(
-        self, builder: GraphBuilder, plan: Any, blobs: list[Blob], decoded: dict[Blob, Any]
+        self, builder: GraphBuilder, plan: Any, blobs: list[Blob], unknown: set[str]
     ) -> None:
-        self.builder, self.plan, self.blobs, self.decoded = builder, plan, blobs, decoded
+        self.builder, self.plan, self.blobs, self.unknown = builder, plan, blobs, unknown
         self.slots = Slots(builder, plan)
+        # By a delegate's index: the graph in its blob, and the node of each tensor there.
+        self.decoded: dict[int, Any] = {}
+        self.made: dict[int, dict[int, Ref]] = {}
         self.steps = [step.instr_args for chain in plan.chains for step in chain.instructions]
         # For each slot, the last instruction that names it.
         self.last_use = {
@@ -57,6 +61,10 @@ class MethodReader:
         graph.nodes.sort(key=lambda node: node.op != "placeholder")
         self.builder.close()
         self._summarise()
+
+    def node_of(self, weight: StoredWeight, _: Blob | None) -> Node | None:
+        refs = self.slots.stored if weight.delegate is None else self.made.get(weight.delegate, {})
+        return self.builder.graph.by_id[refs[weight.slot].node] if weight.slot in refs else None
 
     def _summarise(self) -> None:
         graph, sizes = self.builder.graph, enumerate(self.plan.non_const_buffer_sizes)
@@ -99,8 +107,7 @@ class MethodReader:
         namespace, _, label = operator.name.rpartition("::")
         overload = operator.overload or "default"
         target = f"{namespace}.{label}.{overload}"
-        parameters = compat.kernel_parameters(namespace, label, overload)
-        arguments, outputs = self._split_slots(list(step.args), parameters)
+        arguments, outputs = self._split_slots(step.args, input_names(namespace, label, overload))
         node = self.slots.add(label, "call_function", target)
         self.slots.read_into(node, arguments)
         self.slots.write(node, outputs)
@@ -114,23 +121,21 @@ class MethodReader:
         name = f"{label}.{operator.overload}" if operator.overload else label
         return Instruction("kernel", name, (node.id,))
 
-    def _split_slots(self, args: list[int], parameters: Any) -> tuple[dict[str, int], list[int]]:
+    def _split_slots(self, args: list[int], names: list[str]) -> tuple[dict[str, int], list[int]]:
         """Split a kernel's slots into named inputs and outputs.
 
         The slots list its inputs, then its `out` arguments, then what it returns.
         """
         flat = self.slots.flat
-        if parameters is not None and len(parameters) <= len(args):
-            pairs = list(zip(parameters, args, strict=False))
-            written = [slot for p, slot in pairs if p.alias_info and p.alias_info.is_write]
-            outputs = flat(args[len(parameters) :] or written or args[:1])
-            return {p.name: slot for p, slot in pairs if not p.is_out}, outputs
         *inputs, returned = args
         outputs = flat([returned])
         returns = set(outputs)
-        while inputs and (last := flat(inputs[-1:])) and returns.issuperset(last):
+        # An op that works in place returns its first input, which stays an input.
+        while inputs[bool(names) :] and (last := flat(inputs[-1:])) and returns.issuperset(last):
             inputs.pop()
-        return {f"arg{index}": slot for index, slot in enumerate(inputs)}, outputs
+        if len(names) < len(inputs):
+            names = [f"arg{index}" for index in range(len(inputs))]
+        return dict(zip(names, inputs, strict=False)), outputs
 
     def _delegate(self, index: int, step: Any) -> Instruction:
         delegate, args = self.plan.delegates[step.delegate_index], list(step.args)
@@ -141,24 +146,22 @@ class MethodReader:
         data = self.blobs[step.delegate_index]
         lowered = SimpleNamespace(processed_bytes=data, compile_specs=delegate.compile_specs)
         node.blocks = (delegate_table(lowered),)
-        blob = self.decoded.get(data)
         try:
-            if isinstance(blob, Exception):
-                raise blob
+            blob = xnnpack.decode_blob(data, self.unknown) if backend == xnnpack.XNNPACK else None
             count = xnnpack.input_count(blob) if blob else self._infer_inputs(node, index, args)
         except Exception as error:
             self._unreadable(node, error)
             blob, count = None, self._infer_inputs(node, index, args)
         self.slots.read_into(node, {f"args[{i}]": slot for i, slot in enumerate(args[:count])})
         self.slots.write(node, self.slots.flat(args[count:]))
-        # ExecuTorch reads this field from 1.6.
-        if scratch := getattr(step, "scratch", None):
+        if scratch := step.scratch:
             node.blocks += (public(Table("Scratch memory", tuple(map(scratch_row, scratch)))),)
         if blob:
             name, operands = f"lowered_module_{step.delegate_index}", list(node.args.values())
             try:
                 inner = self.builder.nest(node, name, "partition")
-                xnnpack.read_partition(inner, blob, node, operands, self.slots.costs)
+                made = xnnpack.read_partition(inner, blob, node, operands, self.slots.costs)
+                self.decoded[step.delegate_index], self.made[step.delegate_index] = blob, made
             except Exception as error:
                 self._unreadable(node, error)
         if not node.subgraphs:

@@ -38,6 +38,8 @@ class Slots:
         # Maps an (arena, offset) to the slot that was last written there.
         self.occupants: dict[tuple[int, int], int] = {}
         self.consumed: set[Ref] = set()
+        # The node of each weight and buffer, whatever is later written to its slot.
+        self.stored: dict[int, Ref] = {}
 
     def flat(self, slots: list[int]) -> list[int]:
         """Replace each slot that holds a list with the slots in that list."""
@@ -129,6 +131,7 @@ class Slots:
         if name:
             node.meta["name"] = public(str(name))
         self.write(node, [slot])
+        self.stored[slot] = self.written[slot]
 
 
 # Maps the runtime's ScalarType number to a dtype and its size in bytes.
@@ -168,6 +171,10 @@ def describe(entry: Any) -> Value:
         # A number in the file is only what the slot holds before the method runs.
         kind = type(literal(entry)).__name__
         return Value("none", text="None") if kind == "NoneType" else Value(kind)
+    return describe_tensor(entry)
+
+
+def describe_tensor(entry: Any) -> Value:
     sizes = [int(size) for size in entry.sizes]
     strides, step = [0] * len(sizes), 1
     for dimension in list(entry.dim_order)[::-1] if sizes else ():
@@ -179,7 +186,11 @@ def describe(entry: Any) -> Value:
 def address(entry: Any) -> tuple[int, int] | None:
     """Return a tensor's arena and offset, or None if the memory plan does not place it."""
     planned = entry.allocation_info if is_tensor(entry) else None
-    return (planned.memory_id, planned.memory_offset) if planned else None
+    return _place(planned) if planned else None
+
+
+def _place(planned: Any) -> tuple[int, int]:
+    return planned.memory_id, planned.memory_offset_low + (planned.memory_offset_high << 32)
 
 
 def byte_count(tensor: Any) -> int:
@@ -194,12 +205,8 @@ def memory_row(index: int, entry: Any) -> tuple[str, str, str] | None:
 
 
 def scratch_row(buffer: Any) -> tuple[str, str, str]:
-    place = buffer.allocation
-    return (
-        "scratch",
-        f"arena {place.memory_id}, offset {place.memory_offset:,}",
-        str(Quantity(buffer.size, "B")),
-    )
+    arena, offset = _place(buffer.allocation)
+    return "scratch", f"arena {arena}, offset {offset:,}", str(Quantity(buffer.size, "B"))
 
 
 def _dtype(tensor: Any) -> tuple[str, int]:
