@@ -32,6 +32,15 @@ function usualBadges(frame: Frame): Set<string> {
   return usual.get(frame) as Set<string>;
 }
 
+/** Fills the bottom left corner of a box, which tells a fallback from a delegated op without colour. */
+export function paintCorner(pen: Pen, x: number, y: number, size: number, fill: string): void {
+  pen.move(x, y - size);
+  pen.line(x + size, y);
+  pen.line(x + size / 2, y);
+  pen.bend(x, y, x, y - size / 2);
+  pen.finish({ fill });
+}
+
 export class BoxPainter {
   private readonly odd = new Map<Group, number[]>();
 
@@ -91,7 +100,8 @@ export class BoxPainter {
     this.targets.push({ ...at, kind: typeof child === "number" ? "op" : "toggle", spot });
     if (face.shape === "group") this.strip(at, tint);
     if (scale < NAMES) return;
-    if (face.right?.tone === "fallback" && face.shape === "op") this.corner(at);
+    if (face.right?.tone === "fallback" && face.shape === "op")
+      paintCorner(pen, at.x, at.y + at.height, 11, theme.fallback);
     if (scale < SMALL_PRINT) {
       const font = measure(face.title, LARGE) <= at.width - 8 ? LARGE : TITLE;
       pen.text(face.title, at.x + at.width / 2, at.y + HEAD / 2, font, theme.text, 0.5);
@@ -100,34 +110,6 @@ export class BoxPainter {
       this.rows(spot, at, color ? blend(color, theme.surface, 0.45) : theme.border);
     }
     this.badges(spot, at);
-    this.chips(spot, at);
-  }
-
-  /** Tells a fallback from a delegated op without colour, where it has no badge. */
-  private corner({ x, y, height }: Rect): void {
-    const { pen } = this;
-    const bottom = y + height;
-    pen.move(x, bottom - 11);
-    pen.line(x + 11, bottom);
-    pen.line(x + 6, bottom);
-    pen.bend(x, bottom, x, bottom - 6);
-    pen.finish({ fill: this.sight.theme.fallback });
-  }
-
-  /** A chain of views reads as a part of its edge, and has an outline only if torch rewrote one of them. */
-  private label(spot: Spot, at: Rect, tint: Tint): void {
-    const { theme, colouring, scale, hover } = this.sight;
-    const { face, key } = spot.box;
-    const color = colouring.swatches[tint.strip?.[0]?.[0] ?? tint.swatch]?.color(theme) ?? theme.outline;
-    this.rings(spot, at, 4);
-    this.pen.box(at.x, at.y, at.width, at.height, 4, {
-      fill: blend(color, theme.canvas, colouring.numeric ? 0.3 : 0.08),
-      stroke: face.link && theme[face.link.kind],
-    });
-    this.targets.push({ ...at, kind: "toggle", spot });
-    if (scale < SMALL_PRINT) return;
-    const ink = key === hover ? theme.text : theme.muted;
-    this.pen.text(face.title, at.x + at.width / 2, at.y + at.height / 2, SMALL, ink, 0.5);
     this.chips(spot, at);
   }
 

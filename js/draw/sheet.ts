@@ -5,6 +5,7 @@ import { CHANGED } from "../schema/change";
 import { count } from "../schema/format";
 import { problemsOf } from "../schema/graph";
 import type { Shown } from "../state/pane";
+import { paintCorner } from "./boxes";
 import { capitalised } from "./colouring";
 import { paint, paintLongEdges } from "./paint";
 import type { Paint, Pen } from "./pen";
@@ -124,6 +125,7 @@ export function sheetOf(
     pen.box(0, bottom, width, 1, 0, { fill: theme.border });
     for (const { text, swatch, x, y } of placed) {
       if (swatch) pen.box(x, y - 6, 12, 12, 3, swatch);
+      if (swatch?.stroke === theme.fallback) paintCorner(pen, x, y + 6, 8, theme.fallback);
       pen.text(text, x + (swatch ? 17 : 0), y, CAPTION, swatch ? theme.text : theme.muted);
     }
   };
