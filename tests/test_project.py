@@ -90,9 +90,8 @@ def test_the_general_layers_name_no_system():
     folders = ("model", "format", "matching", "verify", "views")
     files = [path for name in folders for path in (PACKAGE / name).rglob("*.py")]
     files.remove(PACKAGE / "verify" / "spelling.py")  # It writes the imports of a script.
-    files += [
-        p for p in (ROOT / "js").rglob("*.ts*") if p.name != "lab.ts" and ".test." not in p.name
-    ]
+    files += [path for path in (ROOT / "js").rglob("*.ts*") if ".test." not in path.name]
+    files.remove(ROOT / "js" / "hosts" / "lab" / "files.ts")  # It lists the suffixes that it opens.
     assert {path.name: found for path in files if (found := named.findall(path.read_text()))} == {}
 
 

@@ -37,7 +37,7 @@ export class OutputViewer {
     this.note.role = "note";
     this.note.style.cssText = "margin:6px 0;font:12px sans-serif;color:var(--jp-ui-font-color2)";
     host.after(this.note);
-    this.setRecord(record);
+    this.noteRecord(record);
     try {
       this.stored = archiveOf(record);
       const store = new Store(this.stored, fromOptions(record.options, this.stored.manifest));
@@ -63,12 +63,12 @@ export class OutputViewer {
     // A widget tells of Python's changes itself, but it may not have loaded yet.
     if (!this.model && !this.ahead && JSON.stringify(record.options) !== JSON.stringify(old.options))
       store.restore(fromOptions(record.options, this.stored.manifest));
-    this.setRecord(record);
+    this.noteRecord(record);
     return true;
   }
 
   /** Notes a record that describes what is on show already. */
-  setRecord(record: CellOutput): void {
+  noteRecord(record: CellOutput): void {
     this.record = record;
     this.note.textContent = record.note ?? "";
     this.note.hidden = !record.note;

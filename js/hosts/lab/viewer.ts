@@ -132,7 +132,7 @@ export class NotebookViewer implements Saver {
     const redraws = isDrawn && (changes.options || changes.archive || (saving && !this.picture));
     if (redraws) this.picture = pictureOf(store);
     if (!redraws && !Object.keys(changes).length) return;
-    viewer.setRecord({ ...record, ...changes });
+    viewer.noteRecord({ ...record, ...changes });
     this.write(this.forms);
   }
 
