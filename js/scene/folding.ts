@@ -82,7 +82,7 @@ export class Folding {
   }
 
   /** Whether torch itself only wrote a view as others, as it writes `transpose` as `permute`. */
-  private isViewToViews({ kind, evidence, before, after }: Link): boolean {
+  isViewToViews({ kind, evidence, before, after }: Link): boolean {
     const { baseline } = this.changes as Changes;
     return (
       kind === "replaced" &&

@@ -21,7 +21,7 @@ export interface Shown extends Staged {
   picture: Frame;
   nodes: number[];
   selected: OpSet;
-  /** The views that have boxes because a search found them. */
+  /** The views that have boxes because a search found them, or because the other pane changes them. */
   unfolded: number[];
 }
 

@@ -11,6 +11,7 @@ import type { Group } from "../scene/group";
 import { openingView } from "../scene/opening";
 import type { Frame } from "../scene/picture";
 import type { Building } from "../scene/scene";
+import { isChange } from "../schema/change";
 import type { Document } from "../schema/document";
 import type { Graph } from "../schema/graph";
 import { findingsOf } from "./findings";
@@ -63,6 +64,13 @@ function blamed({ manifest }: Document, staged: Staged): number[] {
   return opsFor(staged, nodesOf(staged.graph, ids));
 }
 
+/** The ops of a split's left pane that are about to be changed or removed. */
+function doomed({ baseline, scene }: Staged, left: Staged): number[] {
+  const links = baseline === left.stage ? scene.changes?.change.links : undefined;
+  const real = (links ?? []).filter((link) => isChange(link) && !scene.tree.folding?.isViewToViews(link));
+  return real.flatMap(({ before }) => before.map((node) => left.scene.flow.opOf[node]));
+}
+
 /** `revealed` says whether groups were opened for the selection's sake. */
 export async function picturesOf(
   document: Document,
@@ -112,6 +120,7 @@ export async function picturesOf(
   const found = await find(main);
   for (const [i, side] of sides.entries()) {
     const unfolded = !i || side.graph === found.graph ? foundViews(side, found) : [];
+    if (i) for (const op of doomed(main, side)) unfolded.push(op);
     const wanted = { ...folds, found: new Set([...unfolded, ...blamed(document, side)]) };
     const known = [last[i], wanted.found.size ? undefined : { ...first, scene: main.scene }].find(
       (other) =>
