@@ -14,7 +14,7 @@ from .bodies import wraps_program
 from .compat import GUARDS
 from .isolation import written_arguments
 from .nesting import Nest, copy_of
-from .snapshot import NO_GRAD_KEY, snapshot_of
+from .snapshot import ASSUMED_KEY, NO_GRAD_KEY, snapshot_of
 from .targets import schema_of
 from .values import MISSING, traced_value
 from .weights import free_target, hold, map_module
@@ -126,6 +126,16 @@ class _Rebuilder:
             self._add_call(node, call.target, *arguments)
         else:
             self._add_call(node, call.target, *self._mapped((call.args, call.kwargs)))
+        if ASSUMED_KEY in call.meta:
+            self._assert(node, call.meta[ASSUMED_KEY])
+
+    def _assert(self, flag: Node, assumed: bool) -> None:
+        holds = self.graph.call_method("eq", (self.made[flag.live], assumed))
+        message = (
+            f"This graph is the path of one call, in which {flag.id!r} was {assumed}. These inputs "
+            'take another. Load the model with inputs like them, or with capture="export".'
+        )
+        self.graph.call_function(torch.ops.aten._assert_async.msg, (holds, message))
 
     def _detached(self, used: fx.Node) -> fx.Node:
         if NO_GRAD_KEY in used.meta or not isinstance(used.meta.get("val"), torch.Tensor):

@@ -23,6 +23,8 @@ from .weights import Weight, alias_module, map_module, program_weights, with_own
 READ_KEY = "read_by_python"
 # In the `meta` of a recorded op that ran in a `no_grad` block of the model.
 NO_GRAD_KEY = "no_grad"
+# In the `meta` of a flag that a library branched on: its value, which `to_fx` asserts.
+ASSUMED_KEY = "assumed"
 
 
 class FxCall(NamedTuple):

@@ -7,6 +7,7 @@ import functools
 import models
 import pytest
 import torch
+import transformers
 from awkward import Net, fingerprint
 from torch import nn
 from torch._subclasses.fake_tensor import FakeTensor
@@ -146,6 +147,18 @@ def test_a_token_out_of_range_is_drawn_as_failing_even_if_the_layers_are_costly(
     for ids in (torch.tensor([8]), torch.full((2**20,), 8)):
         (finding,) = fxviz.load(model, (ids,)).findings
         assert (finding.severity, finding.nodes[0].id) == ("error", "embedding")
+
+
+def test_a_librarys_look_at_a_mask_is_no_warning_and_is_asserted_in_the_module():
+    sizes = {"vocab_size": 8, "hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    model = transformers.BertModel(transformers.BertConfig(**sizes)).eval()
+    ids, mask = torch.arange(8).view(1, 8), torch.ones(1, 8, dtype=torch.long)
+    doc = fxviz.load(model, (ids, mask))
+    assert doc.warnings == [] and "path of one run" in how(doc)
+    module = doc[0].to_fx()
+    torch.testing.assert_close(module(ids.flip(1), mask)[0], model(ids.flip(1), mask)[0])
+    with pytest.raises(RuntimeError, match=r'take another.*capture="export"'):
+        module(ids, mask.tril(5))
 
 
 def test_a_product_too_large_for_any_memory_is_drawn_with_its_shape():

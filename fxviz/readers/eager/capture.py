@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -18,7 +18,8 @@ from ...fx.bodies import has_graph
 from ...fx.compat import FakeTensor, outside_modes
 from ...fx.facts import note_model
 from ...fx.nesting import Convention, flatten
-from ...fx.snapshot import snapshot_of
+from ...fx.origins import parse_frames
+from ...fx.snapshot import ASSUMED_KEY, snapshot_of
 from ...fx.sources import failure_at, read_fx
 from ...fx.state import EagerModel, State, restored
 from ...model.bulk import in_bulk, make_old
@@ -212,6 +213,7 @@ def _read_traced(traced: Any, request: Request) -> Graph:
 
 @in_bulk()
 def _read_run(model: Any, run: EagerRun, cause: Cause | None) -> Graph:
+    _assume_flags(run)
     graph = read_fx(run.graph, Request(), owner=run.owner, convention=run.convention)
     for live, notes in run.notes.items():
         graph.find(live).notes += tuple(notes)
@@ -231,30 +233,47 @@ def _finding_of_run(model: Any, graph: Graph, run: EagerRun, cause: Cause | None
             node, run.failure[1], raised + where, public(f"It is drawn up to {node.id!r}.")
         )
     text = f"{_ONE_RUN} instead."
-    reads = _varying(run.graph, run.reads)
+    # A value that comes only from `arange` and its like is the same in every call.
+    reads = _fed_by(run.graph, run.reads, lambda n: n.op != "call_function" or _is_random(n))
     if names := [repr(live.name) for live in reads]:
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         text = f"{_ONE_RUN}: Python read the value of {listed}, "
         text += "so other inputs may take another path."
     if cause:
         return stopped_export(graph, cause, run.reads, public(text))
-    nodes = [graph.find(live) for live in reads]
-    return (
-        Finding("unchecked", "info", public(text), graph=graph, source=user_frame(nodes))
-        if names
-        else None
-    )
+    if not reads:
+        return None
+    source = user_frame([graph.find(live) for live in reads])
+    warns = any(ASSUMED_KEY not in live.meta for live in reads)
+    return Finding("unchecked", "info", public(text), graph=graph, source=source, in_warnings=warns)
 
 
-def _varying(graph: fx.Graph, reads: Collection[fx.Node]) -> list[fx.Node]:
-    """Keep the reads that another call may change, unlike those of `arange` and its like."""
-    varying: set[fx.Node] = set()
-    unseen = set(reads)
+def _assume_flags(run: EagerRun) -> None:
+    """Mark the flags that an installed library branched on, as `transformers` does on a mask.
+
+    A healthy model has these, so they are asserted when the graph is called and are no warning.
+    """
+    drawn = _fed_by(run.graph, run.flags, _is_random)
+    for node, value in run.flags.items():
+        innermost = (frames[-1] for trace in run.reads[node] if (frames := parse_frames(trace)))
+        if node not in drawn and all("-packages" in frame.file for frame in innermost):
+            node.meta[ASSUMED_KEY] = value
+
+
+def _is_random(node: fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _fed_by(
+    graph: fx.Graph, nodes: Collection[fx.Node], is_source: Callable[[fx.Node], bool]
+) -> list[fx.Node]:
+    """Keep the nodes that are sources, or that depend on one."""
+    fed: set[fx.Node] = set()
+    unseen = set(nodes)
     for node in graph.nodes:
         if not unseen:
             break
         unseen.discard(node)
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        if node.op != "call_function" or is_random or not varying.isdisjoint(node.all_input_nodes):
-            varying.add(node)
-    return [node for node in reads if node in varying]
+        if is_source(node) or not fed.isdisjoint(node.all_input_nodes):
+            fed.add(node)
+    return [node for node in nodes if node in fed]

@@ -69,6 +69,8 @@ class EagerRun(NamedTuple):
     # The node at which the model raised, and what it raised.
     failure: tuple[fx.Node, str] | None
     has_skipped: bool
+    # The value of each of the `reads` that is one bool, in a run that is like export.
+    flags: dict[fx.Node, bool]
 
 
 def raised(message: str, *inputs: Any) -> NoReturn:
@@ -127,7 +129,8 @@ def _attempt(model: Callable[..., Any], request: Request, way: Way, autograd: bo
     if stop or (skipper and skipper.has_given_up):
         raise stop or NeedsValues
     convention = Convention(inputs, tuple(kwargs), nest, way.like_export and not autograd)
-    return EagerRun(tape.graph, owner, convention, tape.notes, tape.reads, failure, has_skipped)
+    facts = tape.notes, tape.reads, failure, has_skipped, tape.flags
+    return EagerRun(tape.graph, owner, convention, *facts)
 
 
 def _record(

@@ -78,6 +78,8 @@ class Tape:
         self.notes: dict[fx.Node, list[Note]] = defaultdict(list)
         # For each node whose value Python read, the stacks at which it did.
         self.reads: dict[fx.Node, list[str]] = defaultdict(list)
+        # Of those, the value of each that is one bool. It is kept only with `like_export`.
+        self.flags: dict[fx.Node, bool] = {}
         self._first_input: fx.Node | None = None
         self._nodes_left = limit("NODES")
         self._lifted = itertools.count()
@@ -222,6 +224,8 @@ class Tape:
         node, trace = self.current(tensor), self.lines.now()
         if trace not in self.reads[node]:
             self.reads[node].append(trace)
+        if self.like_export and tensor.dtype is torch.bool and tensor.numel() == 1:
+            self.flags[node] = not tensor.is_meta and bool(tensor)
         if READ_KEY not in node.meta:
             node.meta[READ_KEY] = how
             frames = parse_frames(trace)
