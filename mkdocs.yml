@@ -55,6 +55,7 @@ nav:
       - recipes/pattern.md
       - recipes/fallback.md
       - recipes/quantisation.md
+      - recipes/size.md
       - recipes/regression.md
       - recipes/recompile.md
       - recipes/nir.md
@@ -69,6 +70,7 @@ nav:
       - patterns.md
       - numbers.md
       - executorch.md
+      - size.md
       - fallbacks.md
       - devices.md
       - torch-compile.md

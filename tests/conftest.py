@@ -29,7 +29,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # `make hosts` names this folder, whose tests need environments of their own.
 collect_ignore = ["hosts"]
 
-_SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte"}
+_SHARE_LOWERINGS = {"test_delegation", "test_etrecord", "test_limits", "test_pte", "test_size"}
 _SLOW_FIXTURES = {"browser", "lower"}
 _HAS_EXECUTORCH = any(metadata.distributions(name="executorch"))
 _NEEDS_EXECUTORCH = re.compile(r"ModuleNotFoundError: .{0,20}\b(executorch|torchao)\b")

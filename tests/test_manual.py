@@ -74,6 +74,7 @@ ANSWERS = {
     "quantisation": "clip",
     "recompile": "from 4 to 6|'soft' to 'hard'",
     "regression": "softplus",
+    "size": "embed.weight is stored twice",
 }
 
 

@@ -202,7 +202,7 @@ class _Finder:
             f"One copy is {places[0]}, and the other {places[1]}. ExecuTorch stores equal weights "
             "once only within the portable kernels' data, and within the delegates'.",
             "Keep all the ops that read it out of the delegate, or all inside it. Outside, they "
-            "may run slower.",
+            "may run slower, and need a larger arena.",
         )
 
     def folded(self) -> Iterator[Finding]:

@@ -21,7 +21,7 @@ type Files = { path: string; before?: string };
 const FACTORY = "fxviz";
 const COMPARE = "fxviz:compare-files";
 // The files that a double-click opens. Open With takes any other, such as a plug-in's.
-const SUFFIXES = [".pt2", ".pte", ".bpte", ".nir", ".etrecord", ".fxviz"];
+const SUFFIXES = [".pt2", ".pte", ".bpte", ".ptd", ".ptn", ".nir", ".etrecord", ".fxviz"];
 const SUFFIX_PATTERN = "etrecord.*\\.bin$";
 const NO_SAVE_AS = "This tab only shows the file. To copy it, choose Duplicate in the file browser.";
 const POLL_MS = 2000;
