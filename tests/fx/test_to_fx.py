@@ -35,7 +35,8 @@ def inputs():
 
 
 STAGES = {
-    "export": lambda model, args, kwargs: fxviz.load(model, args, example_kwargs=kwargs),
+    "auto": lambda model, args, kwargs: fxviz.load(model, args, example_kwargs=kwargs),
+    "export": lambda model, args, kwargs: fxviz.load(torch.export.export(model, args, kwargs)),
     "run": lambda m, args, kwargs: fxviz.load(m, args, example_kwargs=kwargs, capture="run"),
     "symbolic": lambda m, a, kwargs: fxviz.load(m, a, example_kwargs=kwargs, capture="symbolic"),
     "functional": lambda *call: fxviz.load(export(*call).run_decompositions()),

@@ -116,7 +116,7 @@ def test_planted_faults_of_capture_are_placed_at_every_scale(power):
         with torch.no_grad():
             for weight in model.last.parameters():
                 weight *= 10.0**power
-        verdict = fxviz.load(model, (x,)).run(x)
+        verdict = fxviz.load(model, (x,), capture="export").run(x)
         assert verdict.step == "capture", verdict
         # No call of the eager model has the added op, and export keeps only the line in `forward`.
         assert ("self.middle" if fault is added else "planted") in verdict.source.code, verdict
