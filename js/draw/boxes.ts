@@ -113,6 +113,23 @@ export class BoxPainter {
     this.chips(spot, at);
   }
 
+  /** A chain of views reads as a part of its edge, and has an outline only if torch rewrote one of them. */
+  private label(spot: Spot, at: Rect, tint: Tint): void {
+    const { theme, colouring, scale, hover } = this.sight;
+    const { face, key } = spot.box;
+    const color = colouring.swatches[tint.strip?.[0]?.[0] ?? tint.swatch]?.color(theme) ?? theme.outline;
+    this.rings(spot, at, 4);
+    this.pen.box(at.x, at.y, at.width, at.height, 4, {
+      fill: blend(color, theme.canvas, colouring.numeric ? 0.3 : 0.08),
+      stroke: face.link && theme[face.link.kind],
+    });
+    this.targets.push({ ...at, kind: "toggle", spot });
+    if (scale < SMALL_PRINT) return;
+    const ink = key === hover ? theme.text : theme.muted;
+    this.pen.text(face.title, at.x + at.width / 2, at.y + at.height / 2, SMALL, ink, 0.5);
+    this.chips(spot, at);
+  }
+
   cards(at: Rect, radius: number, { fill }: Paint): void {
     for (const offset of [CARDS, CARDS / 2]) {
       const paint = { fill, stroke: blend(this.sight.theme.outline, this.sight.theme.canvas, 0.75) };
