@@ -145,6 +145,7 @@ assert not fxviz.check(model, torch.compile(model, backend=negating), (x,)).ok
 MOVED = [
     "torch._C:_AutoDispatchBelowAutograd",
     "torch._C:_InferenceMode",
+    "torch._C:_is_any_autocast_enabled",
     "torch._C._functorch:get_dynamic_layer_stack_depth",
     "torch._C._functorch:is_functorch_wrapped_tensor",
     "torch._dynamo.convert_frame:input_codes",

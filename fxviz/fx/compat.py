@@ -19,8 +19,8 @@ from torch.autograd import forward_ad
 from ..model.errors import FxvizError, unless_moved
 
 
-def _private(path: str, feature: str, stand_in: Any = None) -> Any:
-    """Look up a name. If it has moved, give the stand-in, or a class that refuses to be called."""
+def look_up(path: str, feature: str, stand_in: Any = None) -> Any:
+    """Find a private name. If it has moved, give the stand-in, or a class that refuses calls."""
     with unless_moved(feature):
         return pkgutil.resolve_name(path)
 
@@ -40,16 +40,16 @@ if TYPE_CHECKING:
     from torch.utils._pytree import TreeSpec, tree_flatten, tree_leaves, tree_map_only
 else:
     HigherOrderOperator, OpOverload, OpOverloadPacket = (
-        _private(f"torch._ops:{name}", "recognise some operators")
+        look_up(f"torch._ops:{name}", "recognise some operators")
         for name in ("HigherOrderOperator", "OpOverload", "OpOverloadPacket")
     )
     FakeTensor, FakeTensorMode = (
-        _private(f"torch._subclasses.fake_tensor:{name}", "use fake tensors")
+        look_up(f"torch._subclasses.fake_tensor:{name}", "use fake tensors")
         for name in ("FakeTensor", "FakeTensorMode")
     )
-    TorchDispatchMode = _private("torch.utils._python_dispatch:TorchDispatchMode", "watch ops run")
+    TorchDispatchMode = look_up("torch.utils._python_dispatch:TorchDispatchMode", "watch ops run")
     TreeSpec, tree_flatten, tree_leaves, tree_map_only = (
-        _private(f"torch.utils._pytree:{name}", "read nested inputs and results")
+        look_up(f"torch.utils._pytree:{name}", "read nested inputs and results")
         for name in ("TreeSpec", "tree_flatten", "tree_leaves", "tree_map_only")
     )
 
@@ -87,18 +87,18 @@ PUBLIC_MODULES = {
 }
 
 # Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
-outside_modes = _private(
+outside_modes = look_up(
     "torch.utils._python_dispatch:_disable_current_modes",
     "read weights while a compiler traces",
-    contextlib.nullcontext,
+    contextlib.contextmanager(lambda: (yield)),  # Unlike `nullcontext`, it can decorate.
 )
 
 _RESTORING = "restore every mode that a graph leaves on"
 # The result of the node that enters inference mode. Exiting it twice does no harm.
-InferenceMode = _private("torch._C:_InferenceMode", _RESTORING)
+InferenceMode = look_up("torch._C:_InferenceMode", _RESTORING)
 # The stack of `vmap`, `grad` and `jvp`, and whether a tensor is one of their wrappers.
 transform_depth, pop_transform, push_transform, is_transformed = (
-    _private(f"torch._C._functorch:{name}", "look inside vmap, grad and jvp", stand_in)
+    look_up(f"torch._C._functorch:{name}", "look inside vmap, grad and jvp", stand_in)
     for name, stand_in in (
         ("get_dynamic_layer_stack_depth", lambda: 0),
         ("pop_dynamic_layer_stack", None),
@@ -184,6 +184,11 @@ COMPILER_MODULE = "torch._dynamo"
 def import_compiler() -> None:
     """Import Dynamo, which takes seconds, ahead of the first export."""
     import torch._dynamo  # noqa: F401
+
+
+def children_of(spec: Any) -> list[TreeSpec]:
+    """List the specs inside a TreeSpec. torch 2.9 has only the list that is now deprecated."""
+    return list(spec.children() if hasattr(spec, "children") else spec.children_specs)
 
 
 @unless_moved("pass nested inputs to a graph")

@@ -8,7 +8,7 @@ from typing import Any
 from torch import fx
 
 from ..model.errors import FxvizError
-from .compat import TreeSpec, pytree_info, tree_flatten
+from .compat import TreeSpec, children_of, pytree_info, tree_flatten
 from .nesting import Convention, Nest, flatten
 
 
@@ -101,9 +101,9 @@ class Signature:
 
 def _keywords(spec: TreeSpec | None) -> list[str]:
     """List a spec's keyword names. As in torch, only a tuple and a dict mean `(args, kwargs)`."""
-    if not spec or [spec.child(i).type for i in range(spec.num_children)] != [tuple, dict]:
+    if not spec or [each.type for each in children_of(spec)] != [tuple, dict]:
         return []
-    return list(spec.child(1).context)
+    return list(children_of(spec)[1].context)
 
 
 def _check_settings(given: Nest, recorded: Nest) -> None:

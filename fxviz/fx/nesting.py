@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from .compat import TreeSpec, tree_flatten
+from .compat import TreeSpec, children_of, tree_flatten
 
 T = TypeVar("T")
 
@@ -138,7 +138,7 @@ class Nest:
         """Whether it is all tuples, lists and dicts, which FX can write as code."""
         specs = [self.spec]
         for spec in specs:
-            specs += [spec.child(index) for index in range(spec.num_children)]
+            specs += children_of(spec)
         literal = all(
             leaf is _Slot or leaf is None or type(leaf) in _SETTINGS for leaf in self.leaves
         )
@@ -209,8 +209,8 @@ def _keys(spec: TreeSpec, before: str = "") -> Iterator[str]:
     names = spec.context[1] if spec.type is defaultdict else spec.context
     is_dict = isinstance(spec.type, type) and issubclass(spec.type, dict)
     keyed = is_dict and isinstance(names, list | tuple) and len(names) == spec.num_children
-    for index in range(spec.num_children):
-        yield from _keys(spec.child(index), f"{before}[{names[index]!r}]" if keyed else before)
+    for index, child in enumerate(children_of(spec)):
+        yield from _keys(child, f"{before}[{names[index]!r}]" if keyed else before)
 
 
 def _count(leaf: Any) -> int:

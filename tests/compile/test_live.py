@@ -151,7 +151,7 @@ def test_checkpoints_custom_functions_masks_and_autocast_run_as_they_were_compil
         return y[y > 0]
 
     x, w = torch.randn(4, 4), torch.randn(4, 4, requires_grad=True)
-    with torch.autocast("cpu"):
+    with torch.autocast("cpu"), torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         doc = train(step, x, w, fullgraph=True)
     verdict = doc.run(x, w)
     assert verdict.ok, verdict
@@ -165,7 +165,9 @@ def test_both_sides_of_a_llama_have_their_modules_and_equal_layers():
         assert {node.module for node in ops} <= dict(model.named_modules()).keys()
         # The first layer alone is recomputed in part, from the embedding.
         ops = [
-            n for n in ops if ("backward" in n.meta["partitioner_tag"]) == ("back" in graph.kind)
+            n
+            for n in ops
+            if ("backward" in n.meta.get("partitioner_tag", "")) == ("back" in graph.kind)
         ]
         first, second = (
             sorted(n.target for n in ops if f"{n.module}.".startswith(f"model.layers.{layer}."))

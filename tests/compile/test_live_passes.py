@@ -80,7 +80,8 @@ def test_each_phase_has_its_passes_and_those_that_changed_nothing_are_folded(rec
     made = [graph.made_by for graph in recorded[0].graphs if graph.made_by]
     idle = {each.name: each for by in made for each in by.idle_after}
     assert {each.phase[0] for each in idle.values()} == {"pre-grad", "joint", "post-grad"}
-    assert idle["pre_grad_custom_pass: look_only"].where.startswith(__file__)
+    if torch.__version__ >= "2.10":  # Before that, no observer is given this pass.
+        assert idle["pre_grad_custom_pass: look_only"].where.startswith(__file__)
     assert ("remove_noop_ops", ("joint",)) in [(by.name, by.phase) for by in made]
 
 

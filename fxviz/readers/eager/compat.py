@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import fx
-from torch.utils._pytree import keystr, tree_flatten_with_path
 
-from ...fx.compat import MODULES, TorchDispatchMode, table
+from ...fx.compat import MODULES, TorchDispatchMode, look_up, table, tree_leaves
 from ...model.errors import unless_moved
 
+_LINKING_BACKWARD = "link backward ops to their forward ops"
 # What `no_grad` and `enable_grad` call, as a function mode sees it.
-SET_GRAD_ENABLED = torch._C._set_grad_enabled
-is_autocasting = torch._C._is_any_autocast_enabled
+SET_GRAD_ENABLED = look_up("torch._C:_set_grad_enabled", "see where no_grad begins")
+is_autocasting = look_up("torch._C:_is_any_autocast_enabled", "see autocast", lambda: False)
 
 
 class LeanDispatchMode(TorchDispatchMode):
@@ -44,14 +45,21 @@ def uncompiled(source: Any) -> Any:
 
 def leaves_by_path(value: Any) -> list[tuple[str, Any]]:
     """List a pytree's leaves, each with its path, such as `['boxes'][0]`."""
-    return [(keystr(path), leaf) for path, leaf in tree_flatten_with_path(value)[0]]
+    with unless_moved("name nested results"):
+        from torch.utils._pytree import keystr, tree_flatten_with_path
+
+        return [(keystr(path), leaf) for path, leaf in tree_flatten_with_path(value)[0]]
+    return [(f"[{index}]", leaf) for index, leaf in enumerate(tree_leaves(value))]
 
 
 def next_sequence_number() -> int:
     """Return the number that autograd will give to the next backward function that it makes."""
-    return torch._C._autograd._get_sequence_nr()
+    with unless_moved(_LINKING_BACKWARD):
+        return torch._C._autograd._get_sequence_nr()
+    return 0
 
 
+@unless_moved(_LINKING_BACKWARD)
 def running_backward() -> int | None:
     """Return the sequence number of the backward function that is running, if one is."""
     function = torch._C._current_autograd_node()
@@ -77,6 +85,19 @@ def append_node(
     graph: fx.Graph, op: str, target: Any, name: str, args: Any, kwargs: Any
 ) -> fx.Node:
     """Do as `create_node`, without its checks of the arguments, which take longer than an op."""
+    if not _can_append():
+        return graph.create_node(op, target, args, kwargs, name)
+    return _append(graph, op, target, name, args, kwargs)
+
+
+@cache
+@unless_moved("record ops at full speed")
+def _can_append() -> bool:
+    graph = fx.Graph()
+    return all(_append(graph, "placeholder", "x", "x", (), {}) for _ in range(3))
+
+
+def _append(graph: fx.Graph, op: str, target: Any, name: str, args: Any, kwargs: Any) -> fx.Node:
     names = graph._graph_namespace
     count = names._base_count.get(name, -1) + 1
     if count and (free := f"{name}_{count}") not in names._used_names:
