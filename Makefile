@@ -87,11 +87,11 @@ define install
 endef
 
 .venv-newest .venv-executorch: $(UV) node_modules/.ready
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) $@
+	$(UV) venv --quiet --allow-existing --seed --python $(PYTHON) $@
 	$(call install,$(if $(findstring executorch,$@),--editable ".[executorch]"))
 
 .venv-oldest: $(UV) node_modules/.ready
-	$(UV) venv --quiet --allow-existing --python 3.10 $@
+	$(UV) venv --quiet --allow-existing --seed --python 3.10 $@
 	$(UV) pip compile --quiet --python $@ --resolution lowest-direct --no-deps --extra nir pyproject.toml > $@/lowest.txt
 	$(call install,--constraint $@/lowest.txt)
 

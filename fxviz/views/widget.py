@@ -273,7 +273,9 @@ class Viewer(anywidget.AnyWidget):
 
     def _metadata(self) -> dict[str, Any]:
         """Colab finds its widget manager through anywidget's metadata."""
-        theirs = super()._repr_mimebundle_() if self.comm is not None else None
+        # With ipywidgets 7, anywidget 0.9.0 has none.
+        bundle = getattr(super(), "_repr_mimebundle_", None)
+        theirs = bundle() if bundle and self.comm is not None else None
         return theirs[1] if theirs else {}
 
     def _claim(self, keep: bool) -> None:
