@@ -3,20 +3,33 @@ import { createHash } from "node:crypto";
 import { mkdir, readFile, rm, writeFile } from "node:fs/promises";
 import { build } from "esbuild";
 
-const bundled = async (entry, options = {}) => {
-  const shared = { bundle: true, minify: true, target: "es2022", legalComments: "eof", write: false };
-  return (await build({ ...shared, entryPoints: entry && [entry], ...options })).outputFiles[0].text;
+const shared = { bundle: true, minify: true, target: "es2022", legalComments: "eof", write: false };
+const bundled = async (entry, options = {}) =>
+  (await build({ ...shared, entryPoints: entry && [entry], ...options })).outputFiles[0].text;
+// Calls of `h` are shorter than those of the automatic JSX runtime, and a field needs no declaration.
+const compact = {
+  inject: ["preact"],
+  tsconfigRaw: {
+    compilerOptions: {
+      jsx: "react",
+      jsxFactory: "h",
+      jsxFragmentFactory: "Fragment",
+      useDefineForClassFields: false,
+    },
+  },
 };
 const page = await readFile("js/hosts/page.html", "utf8");
 const define = {
   STYLES: JSON.stringify(await bundled("js/panels/styles/index.css")),
   PAGE: JSON.stringify(page),
+  "Number.POSITIVE_INFINITY": "Infinity",
+  "Number.NaN": "NaN",
 };
 /** Declares `bundle`, which gives these hosts. Each can save a page, so that host is always among them. */
 const wrapped = async (...names) => {
   const contents = `export { ${["page", ...names]} } from "./index";`;
   const stdin = { contents, resolveDir: "js/hosts" };
-  const hosts = await bundled(undefined, { stdin, define, globalName: "hosts" });
+  const hosts = await bundled(undefined, { ...compact, stdin, define, globalName: "hosts" });
   // The brackets make engines compile the function at once, where they would first skim it.
   return `const bundle=(function(){${hosts}\nreturn hosts});`;
 };
