@@ -85,6 +85,16 @@ def conversion_seconds(workload: str, runs: int) -> float:
     return median_times([lambda: _to_bytes(program)], Limits(runs))[0].value
 
 
+def modules_seconds(workload: str, runs: int) -> list[float]:
+    """The time of `graph.modules()`, and that of reading the graph from a live program."""
+    import fxviz
+
+    program = workloads.program(workload)
+    graph = fxviz.load(program).graphs[0]
+    works = [graph.modules, lambda: fxviz.load(program)]
+    return [time.value for time in median_times(works, Limits(runs))]
+
+
 def conversion_costs(repeats: bool, runs: int) -> list[tuple[float, int]]:
     """For each synthetic size, the seconds and the most bytes allocated at once."""
     costs = []

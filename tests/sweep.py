@@ -2,28 +2,44 @@
 
 Each model is drawn by default, and captured by running. `to_fx()` of the run must give the model's
 own result, or the Document must warn. Neither look may change the model or its inputs, or give
-a finding above `info`.
+a finding above `info`. `graph.modules()` must give torch's own counts for every module.
 """
 
 import argparse
 import contextlib
+import copy
 import logging
 import tempfile
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import architectures
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import FlopCounterMode
 
 import fxviz
 
 REQUIRED_SHARE = 0.97
+# FlopCounterMode gives these no FLOPs, so a module that holds one is not compared.
+UNCOUNTED = {
+    "_grouped_mm",
+    "grouped_mm",
+    "addbmm",
+    "bilinear",
+    "linalg_vecdot",
+    "lstm",
+    "mv",
+    "dot",
+}
 
 
 def contents(value: Any, path: str = "", above: tuple[int, ...] = ()) -> dict[str, Any]:
@@ -73,6 +89,10 @@ def _state(model: torch.nn.Module, inputs: Any) -> dict[str, Any]:
     )
 
 
+def _holds(outer: str, inner: str) -> bool:
+    return not outer or f"{inner}.".startswith(f"{outer}.")
+
+
 @dataclass
 class Trial:
     """One model, and what has been found about it."""
@@ -96,7 +116,46 @@ class Trial:
         for finding in document.findings:
             if finding.severity != "info":
                 self.faults.append(f"{capture} gave a false {finding.severity}: {finding.title}")
+        self.check_modules(document.graphs[0], capture)
         return document
+
+    @cached_property
+    def flops(self) -> dict[str, int]:
+        """Torch's FLOPs for each module that was called, with those of the modules inside it."""
+        model, own = copy.deepcopy(self.model), Counter[str]()
+        stack, counter = [""], FlopCounterMode(display=False)
+
+        def settle() -> None:
+            own[stack[-1]] += counter.get_total_flops() - own.total()
+
+        # The counter's own table gives a module's work to its caller, and not to its parent.
+        for path, module in model.named_modules():
+            module.register_forward_pre_hook(lambda *_, path=path: settle() or stack.append(path))
+            module.register_forward_hook(lambda *_: settle() or stack.__delitem__(-1))
+        # It has no count for fused attention on a CPU, but has one for the plain form.
+        with torch.random.fork_rng(), sdpa_kernel(SDPBackend.MATH), counter:
+            model(*copy.deepcopy(self.args), **copy.deepcopy(self.kwargs))
+        return {path: sum(n for inner, n in own.items() if _holds(path, inner)) for path in own}
+
+    def check_modules(self, graph: fxviz.Graph, capture: str) -> None:
+        """Compare each module's parameters with torch's, and its FLOPs where torch has them."""
+        rows = {row.module: row for row in graph.modules()}
+        wrong = [
+            f"{path!r} has {getattr(rows.get(path), 'parameters', 'no')} parameters, not {count}"
+            for path, module in self.model.named_modules(remove_duplicate=False)
+            if (count := sum(each.numel() for each in module.parameters()))
+            != getattr(rows.get(path), "parameters", None)
+        ]
+        skipped = {node.module for node in graph.walk() if node.look.label in UNCOUNTED}
+        wrong += [
+            f"{path!r} has {rows[path].flops} FLOPs, not {count}"
+            for path, count in self.flops.items()
+            if path in rows and rows[path].flops not in (count, None)
+            if "flops" not in rows[path].at_least
+            if not any(_holds(path, inner) for inner in skipped)
+        ]
+        if wrong:
+            self.faults.append(f"{capture} miscounted {len(wrong)} modules: {wrong[-1]}")
 
     def replay(self, document: fxviz.Document, kwargs: Mapping[str, Any] | None = None) -> str:
         """How `to_fx()` differs from the model on these inputs. Without a warning it is a fault."""

@@ -8,7 +8,7 @@ from ..figures import Figure
 from ..peers import model_explorer
 from ..processes import call, call_peer
 from ..report import Row
-from ..workloads import LLAMA_32
+from ..workloads import LLAMA_32, LLAMA_126
 
 
 def rows(browser: Browser) -> Iterator[Row]:
@@ -17,3 +17,5 @@ def rows(browser: Browser) -> Iterator[Row]:
     adapter, whole = map(Figure, call_peer(model_explorer.conversion_seconds, LLAMA_32, runs))
     yield Row(f"Program to bytes, {LLAMA_32}", time, whole, f"{peer}'s adapter and JSON", better=1)
     yield Row("″", time, adapter, f"{peer}'s adapter alone, before any JSON", better=1)
+    modules, reading = map(Figure, call(ours.modules_seconds, LLAMA_126, runs))
+    yield Row(f"modules(), {LLAMA_126}", modules, reading, "reading its graph", better=1)

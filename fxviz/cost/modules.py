@@ -210,6 +210,8 @@ class _Tally:
         elif self.sums.keys() - {""} and self.ops and not any(node.scope for node in self.ops):
             self.below_root = {_FLOPS, _ACTIVATIONS, _TIME}
             self.notes.append("This graph does not say which module each op is in.")
+        elif any(node.graph.kind == "subgraph" and not node.scope for node in self.ops):
+            self.notes.append("The ops of a branch or a loop count for the module that starts it.")
         if failure := stopped_at(self.ops):
             self.partial |= {(path, n) for path in self.classes for n in (_FLOPS, _ACTIVATIONS)}
             self.notes.append(failure)

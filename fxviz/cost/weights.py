@@ -20,20 +20,20 @@ UNMARKED_WEIGHTS = "This graph does not say which of its inputs are weights."
 _UNKNOWN = Value("unknown")
 
 
-class Weight(Struct):
+class HeldWeight(Struct):
     role: Role
     value: Value
     # The paths of the modules that hold it.
     holders: set[str]
 
 
-def weights_of(graph: Graph) -> list[Weight]:
+def weights_of(graph: Graph) -> list[HeldWeight]:
     facts = SourceFacts() if graph.caller else facts_of(graph)
     ties = facts.ties
-    weights: dict[str, Weight] = {}
+    weights: dict[str, HeldWeight] = {}
 
     def add(name: str, role: Role, value: Value, holder: str) -> None:
-        weight = weights.setdefault(ties.get(name, name), Weight(role, value, set()))
+        weight = weights.setdefault(ties.get(name, name), HeldWeight(role, value, set()))
         weight.holders.add(holder)
 
     for name, (role, value) in facts.weights.items():
@@ -91,7 +91,7 @@ def _readers(node: Node, depth: int = 0) -> Iterator[Node]:
             yield user
 
 
-def _infer_ties(nodes: list[Node], ties: dict[str, str], weights: dict[str, Weight]) -> None:
+def _infer_ties(nodes: list[Node], ties: dict[str, str], weights: dict[str, HeldWeight]) -> None:
     """Tie a weight to each of torch's own layers that reads it, and has none of its own in use."""
     used = {_name(node.module, node.look.label) for node in nodes if node.users}
     for node in nodes:
@@ -112,7 +112,8 @@ def _infer_ties(nodes: list[Node], ties: dict[str, str], weights: dict[str, Weig
 
 def hides_weights(graph: Graph) -> bool:
     """Return whether a graph may take its weights as plain inputs, as AOTAutograd's do."""
-    if graph.root.kind in ("exported_program", "pte", "nir") or facts_of(graph).classes:
+    facts = facts_of(graph)
+    if graph.root.kind in ("exported_program", "pte", "nir") or facts.classes or facts.weights:
         return False
     looks = [node.look for node in graph.nodes]
     has_weights = any(look.form == "weight" or look.weights for look in looks)

@@ -20,6 +20,8 @@ import { type Cone, insteadOf, lookFor, type Saved, type Tab, tabFor, toFragment
 
 /** Browsers limit how often a page may rewrite its URL, and a drag moves the camera at every frame. */
 const REPORT_MS = 250;
+/** These sections show the selection, so the Summary tab stays while one of them is open. */
+const LINKED = ["Modules", "Memory"];
 const PATIENCE_MS = 5000;
 const NOT_HERE =
   "It is not saved in this notebook, and the kernel has not sent it. It will appear if the kernel is only busy. Otherwise run the cell again.";
@@ -315,7 +317,8 @@ export class Store {
     const graph = here ? shown.graph : await this.document.graph(stage);
     const ids = nodes.map((node) => graph.id(node));
     const selected = onLeft ? await this.carry(ids, stage, view.stage) : ids;
-    if (!keepTab && this.tab.peek() === "Summary" && ids.length) this.tab.value = "Node";
+    const isLinked = LINKED.some((title) => this.openSections.has(title));
+    if (!keepTab && !isLinked && this.tab.peek() === "Summary" && ids.length) this.tab.value = "Node";
     if (!ids.length) this.cone.value = undefined;
     let { focus } = view;
     const outside = !!focus && here && opsFor(shown, nodes).length < nodes.length;

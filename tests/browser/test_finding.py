@@ -73,25 +73,9 @@ def test_the_summary_leads_into_the_graph(open_page, llama):
     viewer = open_page(llama)
     parameters = sum(p.numel() for p in models.llama(6)[0].parameters())
     expect(viewer.inspector).to_contain_text(f"{round(parameters / 1000)} k")
-    viewer.open_tables("Ops", "Parameters and memory")
+    viewer.open_tables("Ops")
     viewer.inspector.get_by_role("link", name="linear", exact=True).click()
     assert "linear" in viewer.names("op") and viewer.selected == ["linear"]
-    viewer.inspector.get_by_role("link", name="Parameters").click()
-    viewer.ready()
-    assert llama.graphs[0][viewer.selected[0]].role == "parameter"
-
-
-def test_a_tied_weight_is_counted_once(open_page):
-    model = torch.nn.Sequential(torch.nn.Embedding(50, 4), torch.nn.Linear(4, 50, bias=False))
-    model[1].weight = model[0].weight
-    doc = fxviz.load(model, (torch.zeros(3, dtype=torch.long),))
-    viewer = open_page(doc)
-    expect(viewer.inspector).to_contain_text(re.compile(r"Parameters\s*200 · 800 B"))
-    viewer.open_tables("Parameters and memory")
-    viewer.inspector.get_by_role("link", name="Tied or unused").click()
-    viewer.ready()
-    node = doc.graphs[0][viewer.selected[0]]
-    assert (node.role, node.users) == ("parameter", [])
 
 
 def test_selection_follows_between_picture_code_and_source(open_page):

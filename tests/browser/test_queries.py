@@ -97,9 +97,10 @@ def test_each_count_of_the_legend_is_what_its_search_finds(open_page, stages, co
 def test_each_link_of_the_summary_finds_as_many_as_its_row_counts(open_page, stages):
     viewer = open_page(stages.doc)
     more = viewer.inspector.get_by_role("button", name=re.compile(r"^\d+ more"))
-    rows = viewer.inspector.locator(".row, tr").filter(has=viewer.page.get_by_role("link"))
-    # The largest result and a symbol's range are no counts, and the later layers are all alike.
-    rows = rows.filter(has_not_text=re.compile(r"Largest (known )?result|\d to \d|layers\.[2-9]"))
+    # Bytes, parameters and a symbol's range are no counts, and the later layers are all alike.
+    rows = viewer.inspector.locator(":is(.row, tr):not(details:has(.modules, .chart) *)")
+    rows = rows.filter(has=viewer.page.get_by_role("link"))
+    rows = rows.filter(has_not_text=re.compile(r"\d to \d|layers\.[2-9]"))
 
     def unfold():
         expect(viewer.inspector).to_contain_text("Delegation by module")

@@ -362,10 +362,11 @@ def test_the_page_draws_kernels_with_their_code_and_reasons(step, browser, tmp_p
         fxviz.show(step.doc, stage="0/0 aot_forward_graph").save(tmp_path / "forward.html")
         page.goto((tmp_path / "forward.html").as_uri())
         viewer = Viewer(page)
-        live = step.doc["0/0 aot_forward_graph"].overlays["live_bytes"].values
+        peak = step.doc["0/0 aot_forward_graph"].memory().node.id
         viewer.open_tables()
-        viewer.inspector.get_by_text("Peak:").get_by_text(max(live, key=live.get)).click()
-        assert viewer.selected == [max(live, key=live.get)]
+        expect(viewer.inspector).to_contain_text("live_bytes")
+        viewer.inspector.get_by_text("Peak:").get_by_text(peak).click()
+        assert viewer.selected == [peak]
 
 
 def test_kernels_of_branches_have_their_own_ops_and_no_guessed_times():

@@ -5,12 +5,15 @@ import { useMemo } from "preact/hooks";
 import { combined } from "../../draw/overlays";
 import type { Overlay } from "../../schema/document";
 import { quantity, shortModule } from "../../schema/format";
-import type { Graph } from "../../schema/graph";
+import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
 import { Chart } from "./Plots";
-import { NodeLink, Row, Section } from "./parts";
+import { NodeLink, Row } from "./parts";
 
-export function AlongPlot({ store, graph, overlays }: { store: Store; graph: Graph; overlays: Overlay[] }) {
+type Line = Pick<Overlay, "name" | "unit" | "values">;
+
+export function AlongPlot({ store, shown, overlays }: { store: Store; shown: Shown; overlays: Line[] }) {
+  const { graph } = shown;
   const { unit } = overlays[0];
   const isNoise = unit === "dB";
   const pointed = useSignal<number | undefined>(undefined);
@@ -19,19 +22,18 @@ export function AlongPlot({ store, graph, overlays }: { store: Store; graph: Gra
     const { left, width } = (event.currentTarget as Element).getBoundingClientRect();
     return Math.min(Math.floor(((event.clientX - left) / width) * nodes.length), nodes.length - 1);
   };
-  const at = nodes[pointed.value ?? -1] === undefined ? worst : (pointed.value as number);
+  const chosen = nodes.indexOf(shown.nodes[0]);
+  const at =
+    nodes[pointed.value ?? -1] !== undefined ? (pointed.value as number) : chosen < 0 ? worst : chosen;
   const node = nodes[at];
   const { categories } = store.theme.value;
   return (
-    <Section
-      title={isNoise ? "Along the model" : "Live bytes"}
-      aside={`${quantity(low, isNoise ? "" : unit)} to ${quantity(high, unit)}`}
-    >
+    <>
       <Chart
         title={isNoise ? "Decibels along the model" : "Live bytes along the program"}
         width={nodes.length}
         height={100}
-        axis={["first", "last"]}
+        axis={["first", `${quantity(low, isNoise ? "" : unit)} to ${quantity(high, unit)}`, "last"]}
         style={{ cursor: "pointer", height: 110 }}
         onPointerMove={(event) => (pointed.value = under(event))}
         onPointerLeave={() => (pointed.value = undefined)}
@@ -54,18 +56,20 @@ export function AlongPlot({ store, graph, overlays }: { store: Store; graph: Gra
           <span style={{ color: categories[i % categories.length] }}>●</span> {name}
         </Row>
       ))}
-    </Section>
+    </>
   );
 }
 
 /** An infinite value lies on the chart's edge, beyond every finite one. A NaN lies at the bottom. */
-function plotted(overlays: Overlay[], isNoise: boolean) {
+function plotted(overlays: Line[], isNoise: boolean) {
   const lines = overlays.map(({ values }) => [...values] as [number, number][]);
   const nodes = [...new Set(lines.flat().map(([node]) => node))].sort((a, b) => a - b);
   const places = new Map(nodes.map((node, place) => [node, place]));
   const finite = lines.flat().flatMap(([, value]) => (Number.isFinite(value) ? value : []));
   const [low, high] = (["min", "max"] as const).map((end) =>
-    combined(finite.length ? finite : lines[0].map(([, value]) => value), end),
+    end === "min" && !isNoise
+      ? 0
+      : combined(finite.length ? finite : lines[0].map(([, value]) => value), end),
   );
   const y = (value: number) =>
     Number.isFinite(value) ? 88 - (76 * (value - low)) / (high - low || 1) : value > 0 ? 2 : 98;

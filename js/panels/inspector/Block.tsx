@@ -1,5 +1,6 @@
 /** The general blocks that a reader attaches to a node or to a graph. */
 
+import type { ComponentChildren } from "preact";
 import type { Summary, Table } from "../../schema/wire";
 import type { Store } from "../../state/store";
 import { HistogramPlot, RasterPlot, SeriesPlot } from "./Plots";
@@ -10,14 +11,18 @@ interface Props {
   block: Summary["tables"][number];
   /** A node's tables are lists of facts, unless they have a header. A graph's are columns of figures. */
   ofNode?: boolean;
+  /** A figure beside its title, and a picture above it. */
+  aside?: string;
+  children?: ComponentChildren;
 }
 
 /** A cell with more characters than this holds words, which may wrap. */
 const FIGURE = 20;
 
-export function Block({ store, block, ofNode }: Props) {
+export function Block({ store, block, ofNode, aside, children }: Props) {
   return (
-    <Section title={block.title}>
+    <Section title={block.title} aside={aside}>
+      {children}
       {block.type === "code" && <pre class="lines">{block.text}</pre>}
       {block.type === "table" &&
         (ofNode && !block.header?.length ? (
@@ -63,15 +68,7 @@ function Figures({
         </tr>
       </thead>
       <tbody>
-        <Some
-          items={rows}
-          first={first}
-          wrap={(button) => (
-            <tr>
-              <td>{button}</td>
-            </tr>
-          )}
-        >
+        <Some items={rows} first={first} inTable>
           {([name, ...cells], row) => (
             <tr key={row} style={name?.startsWith("≠") ? { fontWeight: "bold" } : undefined}>
               <td>{queries[row] ? <Link onClick={() => store.goTo(queries[row])}>{name}</Link> : name}</td>

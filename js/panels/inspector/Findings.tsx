@@ -1,7 +1,7 @@
 /** What the analyses found, worst first. Each finding leads to its node. */
 
 import { useSignal } from "@preact/signals";
-import { baseName, count } from "../../schema/format";
+import { baseName, count, quantity } from "../../schema/format";
 import type { Manifest } from "../../schema/wire";
 import { ERROR, type Finding, findingsOf, judged } from "../../state/findings";
 import { nodesOf } from "../../state/showing";
@@ -14,6 +14,7 @@ export function Findings({ store }: { store: Store }) {
   const manifest = store.manifest.value;
   const { tolerance } = store.view.value;
   const shown = store.inspected.value;
+  const peak = shown && manifest.graphs[shown.stage].peak_bytes;
   const saved = findingsOf(manifest, shown?.graph);
   const anew = useLoaded(
     store,
@@ -65,7 +66,13 @@ export function Findings({ store }: { store: Store }) {
         </Some>
       </ul>
       <p class="muted">
-        {[...(manifest.headlines ?? []), coverage(manifest, findings)].filter(Boolean).join(" · ")}
+        {[
+          ...(manifest.headlines ?? []),
+          peak && `${quantity(peak, "B")} at the peak`,
+          coverage(manifest, findings),
+        ]
+          .filter(Boolean)
+          .join(" · ")}
       </p>
       <FirstNaN store={store} />
       {manifest.graphs.some(({ overlays }) => overlays.some(({ name }) => name === ERROR)) && (

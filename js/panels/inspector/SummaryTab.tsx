@@ -2,7 +2,6 @@
 
 import { useSignal } from "@preact/signals";
 import { useMemo } from "preact/hooks";
-import { groupBy } from "../../scene/group";
 import type { Overlay } from "../../schema/document";
 import { count, quantity, shortDtype } from "../../schema/format";
 import { VERDICTS } from "../../state/findings";
@@ -10,8 +9,10 @@ import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
 import { AlongPlot } from "./AlongPlot";
 import { Block } from "./Block";
-import { breakable, Link, NodeLink, OpenSections, Row, Section, Some, useLoaded } from "./parts";
-import { briefly, rewritesOf, totalsOf, WEIGHTS } from "./totals";
+import { Memory, MemoryPlan } from "./Memory";
+import { Modules } from "./Modules";
+import { breakable, Link, NodeLink, OpenSections, Row, Section, Some, SortHeader, useLoaded } from "./parts";
+import { briefly, rewritesOf, totalsOf } from "./totals";
 
 /** A long category, such as a kernel's name, wraps and leaves room for the node's name. */
 const CATEGORY = { width: "55%", whiteSpace: "normal", overflowWrap: "anywhere" };
@@ -19,7 +20,6 @@ const CATEGORY = { width: "55%", whiteSpace: "normal", overflowWrap: "anywhere" 
 export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
   const { graph, flow, scene, colouring } = shown;
   const totals = useMemo(() => totalsOf(flow), [flow]);
-  const leavesOut = flow.graph.entry.overlays.some(({ name }) => name === "bytes_unknown");
   const rewrites = useMemo(() => scene.changes && rewritesOf(scene.changes, flow), [scene.changes, flow]);
   const { graphs } = store.manifest.value;
   const { ruling, overlays } = graphs[shown.stage];
@@ -38,6 +38,10 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
     shown.stage,
     graph.entry.summary,
   ]);
+  const entry = graphs[shown.stage];
+  const [modules, use] =
+    useLoaded(store, () => store.document.costs(shown.stage), [entry.modules, entry.memory]) ?? [];
+  const noise = useMemo(() => lines?.filter(({ unit }) => unit === "dB"), [lines]);
   const ranges = Object.entries(graph.tables.ranges);
   const counted = (text: string, n: number, most: number, query: string) => (
     <div class="bar" key={text} style={{ "--share": `${(100 * n) / most}%` }}>
@@ -58,12 +62,24 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
           {VERDICTS[ruling.state]}. {breakable(ruling.text)}
         </Section>
       )}
-      {groupBy(lines ?? [], ({ unit }) => unit).map((alike) => (
-        <AlongPlot key={alike[0].unit} store={store} graph={graph} overlays={alike} />
-      ))}
-      {tables?.map((table) => (
-        <Block key={table.title} store={store} block={table} />
-      ))}
+      {!!noise?.length && (
+        <Section title="Along the model">
+          <AlongPlot store={store} shown={shown} overlays={noise} />
+        </Section>
+      )}
+      {modules && <Modules store={store} shown={shown} table={modules} />}
+      {use && (
+        <Memory store={store} shown={shown} use={use} results={lines?.find(({ unit }) => unit === "B")} />
+      )}
+      {tables?.map((table) =>
+        table.title === "Memory plan" && use?.plan.length ? (
+          <Block key={table.title} store={store} block={table} aside={quantity(use.planned_bytes ?? 0, "B")}>
+            <MemoryPlan store={store} shown={shown} plan={use.plan} />
+          </Block>
+        ) : (
+          <Block key={table.title} store={store} block={table} />
+        ),
+      )}
       {!!rewrites?.length && (
         <Section title="Rewrites" aside={`since ${scene.changes?.baseline.entry.name}`}>
           <Some items={rewrites} first={6}>
@@ -84,24 +100,6 @@ export function SummaryTab({ store, shown }: { store: Store; shown: Shown }) {
         <Section title="Dtypes">
           {totals.dtypes.map(([dtype, n]) =>
             counted(shortDtype(dtype), n, totals.dtypes[0][1], `dtype:${JSON.stringify(dtype)}`),
-          )}
-        </Section>
-      )}
-      {(totals.weights.length > 0 || totals.largest.node >= 0) && (
-        <Section title="Parameters and memory">
-          {totals.weights.map(([row, { nodes, elements, bytes, unknown }]) => (
-            <Row
-              key={row}
-              aside={`${quantity(elements)} · ${quantity(bytes, "B")}${unknown ? " + unknown" : ""} in ${count(nodes, "node")}`}
-            >
-              <Link onClick={() => store.goTo(WEIGHTS[row][1])}>{WEIGHTS[row][0]}</Link>
-            </Row>
-          ))}
-          {totals.largest.node >= 0 && (
-            <Row aside={quantity(totals.largest.bytes, "B")}>
-              Largest {leavesOut ? "known " : ""}result:{" "}
-              <NodeLink store={store} graph={graph} node={totals.largest.node} keepTab />
-            </Row>
           )}
         </Section>
       )}
@@ -140,32 +138,13 @@ function OverlayTable({
   }, [overlay, graph, flow, column, direction]);
   return (
     <table aria-label={overlay.name}>
-      <thead>
-        <tr>
-          {["Node", overlay.name].map((title, i) => (
-            <th key={i} aria-sort={i !== column ? "none" : direction > 0 ? "ascending" : "descending"}>
-              <button
-                type="button"
-                onClick={() =>
-                  (order.value = { column: i, direction: i === column ? -direction : i ? -1 : 1 })
-                }
-              >
-                {title} {i === column && (direction > 0 ? "↑" : "↓")}
-              </button>
-            </th>
-          ))}
-        </tr>
-      </thead>
+      <SortHeader
+        titles={["Node", overlay.name]}
+        {...order.value}
+        sort={(column, direction) => (order.value = { column, direction })}
+      />
       <tbody>
-        <Some
-          items={rows}
-          first={10}
-          wrap={(button) => (
-            <tr>
-              <td>{button}</td>
-            </tr>
-          )}
-        >
+        <Some items={rows} first={10} inTable>
           {([node, value]) => (
             <tr key={node}>
               <td>

@@ -150,13 +150,27 @@ export function NodeLink({
 interface SomeProps<T> {
   items: T[];
   first?: number;
+  /** Whether the items are the rows of a table. */
+  inTable?: boolean;
   /** Puts the button in whatever the parent element needs round it. */
   wrap?(button: ComponentChildren): ComponentChildren;
   children(item: T, index: number): ComponentChildren;
 }
 
+const asRow = (button: ComponentChildren) => (
+  <tr>
+    <td>{button}</td>
+  </tr>
+);
+
 /** The first few items, and a button for more. */
-export function Some<T>({ items, first = 8, wrap = (button) => button, children }: SomeProps<T>) {
+export function Some<T>({
+  items,
+  first = 8,
+  inTable,
+  wrap = inTable ? asRow : (button) => button,
+  children,
+}: SomeProps<T>) {
   const limit = useSignal(first);
   const shown = items.length <= limit.value + 2 ? items : items.slice(0, limit.value);
   const more = (
@@ -170,6 +184,35 @@ export function Some<T>({ items, first = 8, wrap = (button) => button, children 
       {shown.length < items.length && wrap(more)}
     </>
   );
+}
+
+interface SortProps {
+  titles: string[];
+  column: number;
+  direction: number;
+  sort(column: number, direction: number): void;
+}
+
+/** A table's head. A first click puts the largest figures first, and a second turns the order round. */
+export function SortHeader({ titles, column, direction, sort }: SortProps) {
+  return (
+    <thead>
+      <tr>
+        {titles.map((title, i) => (
+          <th key={i} aria-sort={i !== column ? "none" : direction > 0 ? "ascending" : "descending"}>
+            <button type="button" onClick={() => sort(i, i === column ? -direction : i ? -1 : 1)}>
+              {title} {i === column && (direction > 0 ? "↑" : "↓")}
+            </button>
+          </th>
+        ))}
+      </tr>
+    </thead>
+  );
+}
+
+/** What a figure assumes or leaves out. */
+export function Notes({ notes }: { notes: string[] }) {
+  return <p class="muted small">{notes.join(" ")}</p>;
 }
 
 export function Callout({
