@@ -1,13 +1,15 @@
-/** Paints the edges of one frame. */
+/** Paints the edges of one frame, and finds the one at a point. */
 
-import { EDGE, NET, PREVIOUS, SEGMENT, TURN, X1, X2, Y1, Y2 } from "../layout/problem";
+import { EDGE, firstWhere, NET, PREVIOUS, SEGMENT, TURN, X1, X2, Y1, Y2 } from "../layout/problem";
 import { holds } from "../scene/group";
-import type { Frame } from "../scene/picture";
+import type { Frame, Net } from "../scene/picture";
+import { measure, SMALL } from "../scene/text";
 import type { Pen } from "./pen";
 import { FAINT, NAMES, type Sight } from "./sight";
 
 const RADIUS = 7;
 const HEAD_LENGTH = 7;
+const LABEL_HEIGHT = 19;
 const MOST_SEGMENTS = 6000;
 
 /** `x` and `y` are the frame's corner. Only rows from `first` up to `end` are painted. */
@@ -66,6 +68,28 @@ export function paintEdges(
   pen.alpha = alpha;
 }
 
+/** The net whose line or label is nearest to a point of the layout, within `reach`. Only the point's row is searched. */
+export function netAt({ layout, nets }: Frame, x: number, y: number, reach: number): Net | undefined {
+  const { rowTop, firstSegment, segments } = layout;
+  const row = firstWhere(0, rowTop.length - 1, (r) => rowTop[r + 1] >= y);
+  const outside = (at: number, a: number, b: number) => Math.max(Math.min(a, b) - at, at - Math.max(a, b), 0);
+  let [nearest, least] = [-1, reach];
+  for (let s = firstSegment[row] * SEGMENT; s < firstSegment[row + 1] * SEGMENT; s += SEGMENT) {
+    const [x1, y1, x2, y2, turn, net] = [X1, Y1, X2, Y2, TURN, NET].map((field) => segments[s + field]);
+    const label = segments[s + PREVIOUS] < 0 ? nets[net].label : "";
+    const isOnLabel =
+      label && !outside(x, x1, x1 + 7 + measure(label, SMALL)) && !outside(y, y1, y1 + LABEL_HEIGHT);
+    const distance = Math.min(
+      Math.hypot(x - x1, outside(y, y1, turn)),
+      Math.hypot(y - turn, outside(x, x1, x2)),
+      Math.hypot(x - x2, outside(y, turn, y2)),
+      isOnLabel ? reach : Number.POSITIVE_INFINITY,
+    );
+    if (distance <= least) [nearest, least] = [net, distance];
+  }
+  return nets[nearest];
+}
+
 function elbow(pen: Pen, x1: number, x2: number, y: number): void {
   const radius = Math.min(RADIUS, Math.abs(x2 - x1) / 2);
   const along = Math.sign(x2 - x1) * radius;
@@ -99,7 +123,9 @@ function segmentsOf(
   return known.segments;
 }
 
-function chosenSegments({ selected, flow }: Sight, frame: Frame): Set<number> | undefined {
+function chosenSegments({ selected, flow, edge: values }: Sight, frame: Frame): Set<number> | undefined {
+  if (values)
+    return segmentsOf(chosen, values, frame, (_, net) => frame.nets[net].values.some((v) => values.has(v)));
   if (!selected?.ops.size || selected.ops.size > 200) return undefined;
   let users: Map<number, number[]> | undefined;
   return segmentsOf(chosen, selected, frame, (edge, net) => {

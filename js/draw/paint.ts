@@ -1,5 +1,6 @@
 /** Paints the part of a picture that is in the window. The cost follows the window alone. */
 
+import { firstWhere } from "../layout/problem";
 import { farUsers } from "../scene/chips";
 import { type Frame, type Rect, type Spot, spotOf } from "../scene/picture";
 import type { Scene } from "../scene/scene";
@@ -21,16 +22,6 @@ export function paint(pen: Pen, sight: Sight, picture: Frame): Target[] {
   paintContents(painter, picture, undefined, 0);
   pen.alpha = 1;
   return painter.targets;
-}
-
-/** The first index from `low` up to `high` that passes a test which later ones pass too. */
-function firstWhere(low: number, high: number, test: (index: number) => boolean): number {
-  while (low < high) {
-    const middle = (low + high) >> 1;
-    if (test(middle)) high = middle;
-    else low = middle + 1;
-  }
-  return low;
 }
 
 function paintContents(painter: BoxPainter, frame: Frame, parent: Spot | undefined, depth: number): void {

@@ -36,6 +36,8 @@ export interface Sight {
   scaleX?: number;
   selected?: OpSet;
   selectedNodes?: number[];
+  /** The values of the selected edge. */
+  edge?: Set<number>;
   matches?: OpSet;
   /** Where this is given, all else is faint. */
   lit?: OpSet;

@@ -55,3 +55,13 @@ export interface Layout {
   firstSegment: Int32Array;
   lastSegment: Int32Array;
 }
+
+/** The first index from `low` up to `high` that passes a test which later ones pass too. */
+export function firstWhere(low: number, high: number, test: (index: number) => boolean): number {
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (test(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

@@ -3,10 +3,11 @@
 import type { Target } from "../draw/sight";
 import { farUsers } from "../scene/chips";
 import type { Group } from "../scene/group";
-import type { Spot } from "../scene/picture";
+import type { Net, Spot } from "../scene/picture";
 import { count } from "../schema/format";
 import { zoomed } from "../state/camera";
-import type { Pane } from "../state/pane";
+import type { Pane, Shown } from "../state/pane";
+import { edgeKey } from "../state/showing";
 import type { Store } from "../state/store";
 import type { Cone } from "../state/view";
 
@@ -21,7 +22,8 @@ export function activate(store: Store, pane: Pane, target: Target | undefined, a
   store.cursor.value = undefined;
   store.screen.lead = pane;
   if (!target || target.kind === "frame") {
-    if (store.inspected.peek()?.nodes.length) store.select([]);
+    const inspected = store.inspected.peek();
+    if (inspected?.nodes.length || inspected?.edge) store.select([]);
     return;
   }
   const { spot, chip, value = 0 } = target;
@@ -34,6 +36,15 @@ export function activate(store: Store, pane: Pane, target: Target | undefined, a
   else if (chip?.kind === "out")
     select(flow.nodes[farUsers(flow, child, chip.values)[0] ?? flow.source(chip.values[0])]);
   else select(flow.nodes[child as number]);
+}
+
+export function selectEdge(store: Store, pane: Pane, { values }: Net): void {
+  const { flow } = (pane.shown.peek() as Shown).scene;
+  const keys = values.map((value) => edgeKey(flow, value));
+  store.cone.value = undefined;
+  store.tab.value = "Node";
+  store.announcement.value = `Selected the edge from ${flow.graph.name(flow.carried(values[0]).node)}`;
+  store.change({ selected: [], [pane === store.main ? "edge" : "leftEdge"]: keys });
 }
 
 export function toggle(store: Store, { box }: Spot): void {

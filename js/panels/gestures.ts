@@ -1,7 +1,7 @@
 /** Dragging, pinching, the wheel and clicks. */
 
 import type { Store } from "../state/store";
-import { activate, pan, zoom } from "./actions";
+import { activate, pan, selectEdge, zoom } from "./actions";
 import type { Surface } from "./surface";
 
 const CLICK_SLOP = 4;
@@ -39,7 +39,7 @@ export function listen(
       const target = surface.targetAt(now.x, now.y);
       const active = target && target.kind !== "frame";
       surface.hover.value = active ? target.spot.box.key : undefined;
-      canvas.style.cursor = active ? "pointer" : "";
+      canvas.style.cursor = active || surface.netAt(now.x, now.y) ? "pointer" : "";
       canvas.title = target?.kind === "spread" ? "Show every layer, or fold them again" : "";
       return;
     }
@@ -57,7 +57,9 @@ export function listen(
   on("pointerup", (event) => {
     if (!pointers.delete(event.pointerId) || travelled > CLICK_SLOP || event.button) return;
     const { x, y } = at(event);
-    activate(store, pane, surface.targetAt(x, y), event.ctrlKey || event.metaKey || event.shiftKey);
+    const net = surface.netAt(x, y);
+    if (net) selectEdge(store, pane, net);
+    else activate(store, pane, surface.targetAt(x, y), event.ctrlKey || event.metaKey || event.shiftKey);
   });
   on("pointercancel", (event) => pointers.delete(event.pointerId));
   on("pointerleave", () => {

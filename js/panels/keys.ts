@@ -130,7 +130,7 @@ export function handleKey(event: KeyboardEvent, store: Store, root: HTMLElement)
 function dismiss(store: Store, _: number, root: HTMLElement): void {
   if (store.help.peek()) store.help.value = false;
   else if (store.cone.peek()) store.cone.value = undefined;
-  else if (store.inspected.peek()?.nodes.length) store.select([]);
+  else if (store.inspected.peek()?.nodes.length || store.inspected.peek()?.edge) store.select([]);
   else if (store.query.peek()) store.find("");
   else if (root.matches(".framed")) leave(root.getRootNode() as ShadowRoot);
 }

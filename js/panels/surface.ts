@@ -1,15 +1,18 @@
 /** Keeps a canvas painted with a pane's picture, and knows what is under a point of it. */
 
 import { computed, effect, signal } from "@preact/signals";
+import { netAt } from "../draw/edges";
 import { paint, paintLongEdges } from "../draw/paint";
 import { CanvasPen } from "../draw/pen";
-import type { Sight, Target } from "../draw/sight";
-import type { Frame, Rect } from "../scene/picture";
+import { NAMES, type Sight, type Target } from "../draw/sight";
+import type { Frame, Net, Rect } from "../scene/picture";
 import { coneIn } from "../state/highlights";
 import type { Pane } from "../state/pane";
 import type { Store } from "../state/store";
 
 const MOTION_MS = 220;
+/** A click this many pixels from an edge is on it. */
+const EDGE_REACH = 5;
 
 export class Surface {
   readonly hover = signal<string | undefined>(undefined);
@@ -40,6 +43,7 @@ export class Surface {
         scale,
         selected: shown.selected,
         selectedNodes: shown.nodes,
+        edge: shown.edge,
         matches: pane === store.main ? store.matches.value : store.leftMatches.value,
         lit: lit.value,
         hover: this.hover.value,
@@ -94,6 +98,16 @@ export class Surface {
     const camera = this.pane.camera.peek();
     const [x, y] = [camera.x + screenX / camera.scale, camera.y + screenY / camera.scale];
     return this.targets.findLast((t) => x >= t.x && x <= t.x + t.width && y >= t.y && y <= t.y + t.height);
+  }
+
+  /** The edges under a point, unless a box or a control is there. */
+  netAt(screenX: number, screenY: number): Net | undefined {
+    const { x, y, scale } = this.pane.camera.peek();
+    const target = this.targetAt(screenX, screenY);
+    const frame = target ? target.kind === "frame" && target.spot.box.frame : this.picture;
+    if (!frame || scale < NAMES) return undefined;
+    const [left, top] = [(target?.x ?? 0) + frame.left, (target?.y ?? 0) + frame.top];
+    return netAt(frame, x + screenX / scale - left, y + screenY / scale - top, EDGE_REACH / scale);
   }
 
   close(): void {

@@ -21,6 +21,8 @@ export interface Shown extends Staged {
   picture: Frame;
   nodes: number[];
   selected: OpSet;
+  /** The values of the selected edge. */
+  edge?: Set<number>;
   /** The views that have boxes because a search found them, or because the other pane changes them. */
   unfolded: number[];
 }

@@ -6,6 +6,7 @@
  */
 
 import { OpSet } from "../draw/sight";
+import type { Flow } from "../scene/flow";
 import { type Folds, revealed } from "../scene/folds";
 import type { Group } from "../scene/group";
 import { openingView } from "../scene/opening";
@@ -71,6 +72,21 @@ function doomed({ baseline, scene }: Staged, left: Staged): number[] {
   return real.flatMap(({ before }) => before.map((node) => left.scene.flow.opOf[node]));
 }
 
+/** Names a value by the ids of its nodes, which a link can hold. */
+export function edgeKey(flow: Flow, value: number): string {
+  const { node, output, via } = flow.carried(value);
+  return (
+    flow.graph.id(node) +
+    (output === 0 ? "" : `[${output ?? ""}]`) +
+    (via < 0 ? "" : `>${flow.graph.id(via)}`)
+  );
+}
+
+function valuesOf({ scene: { flow } }: Staged, keys: string[] = []): Set<number> | undefined {
+  const values = keys.length ? flow.value.filter((value) => keys.includes(edgeKey(flow, value))) : [];
+  return values.length ? new Set(values) : undefined;
+}
+
 /** `revealed` says whether groups were opened for the selection's sake. */
 export async function picturesOf(
   document: Document,
@@ -131,7 +147,7 @@ export async function picturesOf(
     );
     const picture = known?.picture ?? (await run(side.scene.build(wanted)));
     if (!picture) return undefined;
-    panes.push({ ...side, folds, picture, unfolded });
+    panes.push({ ...side, folds, picture, unfolded, edge: valuesOf(side, i ? view.leftEdge : view.edge) });
   }
   return { panes, found, revealed: folds !== first.folds };
 }

@@ -84,7 +84,7 @@ export class Store {
     const isAbout = ({ graph, nodes }: Finding) => graph === left?.stage && nodes?.includes(picked);
     const leftLeads =
       left?.nodes.length && (!shown?.nodes.length || findingsOf(this.manifest.value).some(isAbout));
-    return leftLeads ? left : shown;
+    return leftLeads || left?.edge ? left : shown;
   });
 
   /** The first stage of the compile on show, or 0. Its outline lasts while the user steps through it. */
@@ -212,8 +212,10 @@ export class Store {
     const view = { ...this.view.peek(), ...patch };
     if (patch.selected || "split" in patch) {
       view.left = patch.left;
+      view.edge = patch.edge;
+      view.leftEdge = patch.leftEdge;
       view.leads = patch.leads;
-      screen.lead = view.left ? this.side : this.main;
+      screen.lead = view.left || view.leftEdge ? this.side : this.main;
       this.cursor.value = undefined;
     }
     if (patch.selected) this.restoring = saved;

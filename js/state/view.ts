@@ -28,6 +28,10 @@ export interface View {
   selected: string[];
   /** Ids of nodes of `split`, where the selection was made there. They may have no counterpart. */
   left?: string[];
+  /** The values of the edge that is selected in the place of any node, as `edgeKey` names them. */
+  edge?: string[];
+  /** The same, for an edge of the left pane. */
+  leftEdge?: string[];
   /** Whether the selection is that of the finding which the viewer opened on, and not the user's. */
   leads?: boolean;
   /** The absolute tolerance that the user typed, in the place of the run's own. */
@@ -74,8 +78,8 @@ export interface Saved {
   notice?: string;
 }
 
-export function tabFor({ selected, left }: View): Tab {
-  return selected.length || left?.length ? "Node" : "Summary";
+export function tabFor({ selected, left, edge, leftEdge }: View): Tab {
+  return selected.length || left?.length || edge?.length || leftEdge?.length ? "Node" : "Summary";
 }
 
 /** The default view, in the place of one that names something which is missing. */
@@ -97,7 +101,7 @@ export function fromOptions(options: Options, manifest: Manifest): Saved {
   // Python may have moved on since the fragment was written.
   const stepped = stage !== undefined && stage !== given.get("stage");
   if (stepped || String(selected) !== String(given.getAll("select")))
-    for (const key of ["camera", "cursor", "focus", "only", "left"]) given.delete(key);
+    for (const key of ["camera", "cursor", "focus", "only", "left", "edge", "left_edge"]) given.delete(key);
   const chosen = { group, ops, color, baseline, [depth === "all" ? "expand" : "depth"]: depth };
   for (const [key, value] of fragment ? [] : Object.entries(chosen)) {
     if (value !== undefined) given.set(key, String(value));
@@ -140,6 +144,8 @@ export function fromFragment(fragment: string, manifest: Manifest, defaults: Sav
     color: given.get("color") ?? defaults.view.color,
     focus: ids.length ? { ids, steps: whole("steps") ?? (ids === "changes" ? 1 : 2) } : undefined,
     selected: selects ? given.getAll("select") : defaults.view.selected,
+    edge: given.getAll("edge"),
+    leftEdge: given.getAll("left_edge"),
     leads: leads && !selects,
     tolerance: tolerance >= 0 ? tolerance : defaults.view.tolerance,
   };
@@ -198,6 +204,8 @@ export function toFragment(saved: Saved, manifest: Manifest): string {
   }
   for (const id of view.selected) parts.push(["select", id]);
   for (const id of view.left ?? []) parts.push(["left", id]);
+  for (const key of view.edge ?? []) parts.push(["edge", key]);
+  for (const key of view.leftEdge ?? []) parts.push(["left_edge", key]);
   if (view.focus?.ids === "changes") parts.push(["only", "changes"]);
   else for (const id of view.focus?.ids ?? []) parts.push(["focus", id]);
   parts.push(

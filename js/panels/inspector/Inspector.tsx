@@ -3,6 +3,7 @@
 import type { Store } from "../../state/store";
 import { TABS } from "../../state/view";
 import { CodeTab } from "./CodeTab";
+import { EdgeTab } from "./EdgeTab";
 import { Findings } from "./Findings";
 import { Grip, NARROWEST, WIDEST } from "./Grip";
 import { NodeTab } from "./NodeTab";
@@ -51,7 +52,8 @@ export function Inspector({ store }: { store: Store }) {
         ))}
       </div>
       <div role="tabpanel" aria-label={tab} tabIndex={-1} class={tab.toLowerCase()}>
-        {shown && tab === "Node" && <NodeTab store={store} shown={shown} details={details} />}
+        {shown?.edge && tab === "Node" && <EdgeTab store={store} shown={shown} />}
+        {shown && !shown.edge && tab === "Node" && <NodeTab store={store} shown={shown} details={details} />}
         {shown && tab === "Summary" && settled && <SummaryTab store={store} shown={shown} />}
         {shown && tab === "Code" && details && <CodeTab store={store} shown={shown} details={details} />}
         {shown && tab === "Source" && details && <SourceTab store={store} shown={shown} details={details} />}
