@@ -137,7 +137,7 @@ def size_headlines(contents: Contents) -> Iterator[str]:
     if not (record := last_size(contents)):
         return
     weights = _total(part for part in record.parts if part.kind == "weight")
-    inside = ", without its .ptd" if record.note else f", with {_bytes(weights)} of weights"
+    inside = ", without its .ptd" if record.note else f", with {_bytes(weights)} of stored weights"
     yield public(f"File size: {_bytes(_total(record.parts))}{inside}")
     if record.arena_bytes:
         cache = _total(_kv_cache(record))

@@ -22,7 +22,6 @@ from ..readers.reader import File
 from .containers import stored_member
 from .flatbuffer import Blob
 from .pte.file import newer_warning, reading
-from .pte.sizes import keyed_part
 from .pte.slots import SCALAR_TYPES
 from .schemas import NATIVE_PROGRAM
 
@@ -57,7 +56,10 @@ def read_ptn(file: File) -> Contents:
 def _weight_parts(safetensors: Blob, file: str) -> list[Part]:
     index = json.loads(safetensors.read(8, int.from_bytes(safetensors.read(0, 8), "little")))
     spans = {key: each["data_offsets"] for key, each in index.items() if key != "__metadata__"}
-    return [keyed_part(key, safetensors.part(a, b - a), file) for key, (a, b) in spans.items()]
+    return [
+        Part("weight", public(key), key.rpartition(".")[0], end - start, file)
+        for key, (start, end) in spans.items()
+    ]
 
 
 def _fill(

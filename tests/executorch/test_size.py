@@ -180,7 +180,8 @@ def test_a_constant_method_shows_its_value_but_no_tensor_and_no_shared_string(pr
     doc.save(tmp_path / "shared.fxviz", source=False)
     shared = fxviz.load(tmp_path / "shared.fxviz")
     assert shared.size().constants["layers"] == "7"
-    assert "secret" not in str([shared.size(), shared[0].summary])
+    assert shared["layers"]["output"].look.label == "returns 7"
+    assert "secret" not in str([shared.size(), shared[0].summary, shared["name"]["output"].look])
     assert shared.size().file_bytes == doc.size().file_bytes
 
 

@@ -20,18 +20,18 @@ from pathlib import Path
 from ...cost.size import keep_size
 from ...model.contents import Contents, unique_name
 from ...model.errors import guarded
-from ...model.file_size import FileSize, Part
+from ...model.file_size import FileSize
 from ...model.finding import Finding
 from ...model.graph import Graph
-from ...model.parts import Value
-from ...model.privacy import public
+from ...model.parts import Look, Value
+from ...model.privacy import LEFT_OUT, public, redacted
 from ...ops.builder import GraphBuilder
 from ...readers.pt2.archive import method_order
 from ..flatbuffer import Blob
 from ..instructions import StoredMethod, emitted
 from .file import delegate_blobs, newer_warning, read_program, read_weights, reading
 from .method import MethodReader
-from .sizes import Accounts, Method, index_parts, is_constant_method, keyed_part
+from .sizes import Accounts, Method, index_parts, is_constant_method, keyed_parts
 from .slots import describe_tensor
 
 
@@ -61,6 +61,10 @@ def read_pte(file: Blob, name: str) -> Contents:
         assert isinstance(file.source, Path)
         size = Accounts(program, file.source.name, graphs[0], methods).beside(file.source)
         keep_size(graphs[0], size)
+        for graph in (each for each in graphs if each.name in size.constants):
+            # A label is kept in a shared file, so it must not hold a string.
+            value = redacted(size.constants[graph.name]).replace(LEFT_OUT, "a string")
+            graph["output"].look = Look("output", f"returns {value}")
         warnings += [size.note] * size.is_error
     return Contents(graphs, warnings=warnings)
 
@@ -68,7 +72,7 @@ def read_pte(file: Blob, name: str) -> Contents:
 def read_ptd(file: Blob, name: str) -> Contents:
     """Read a file of weights as a graph with a node for each, and no ops."""
     graph, unknown, short = Graph("weights", "ptd"), set[str](), ntpath.basename(name)
-    builder, parts = GraphBuilder(graph, f"{name} has"), dict[Blob, Part]()
+    builder = GraphBuilder(graph, f"{name} has")
     with reading(name, "a file of ExecuTorch's weights"):
         index = read_weights(file, unknown)
         for each in index.root.named_data:
@@ -78,9 +82,8 @@ def read_ptd(file: Blob, name: str) -> Contents:
             node.outputs = [
                 describe_tensor(layout) if layout else Value("data", stored_bytes=len(blob))
             ]
-            parts.setdefault(blob, keyed_part(each.key, blob, short))
-        rest = index_parts(parts.values(), index, short)
-        keep_size(builder.close(), FileSize([*parts.values(), *rest]))
+        parts = list(keyed_parts(index, short).values())
+        keep_size(builder.close(), FileSize(parts + index_parts(parts, index, short)))
     title = public("This file holds only weights.")
     advice = public(
         "To see the graph, open the .pte that it was written with, from the same folder."

@@ -6,6 +6,7 @@ a block at a time, only if their sizes and samples are equal.
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -121,8 +122,7 @@ class Accounts:
                 part = self._part(weight, method.node_of(weight, blob))
                 placed[blob] = replace(part, bytes=len(blob), file=file, backend=backend)
         for file, index in indexes:
-            for key, blob in index.named.items():
-                placed.setdefault(blob, keyed_part(key, blob, file))
+            placed |= {b: part for b, part in keyed_parts(index, file).items() if b not in placed}
         parts = _with_samples(placed, sum(len(index.whole) for _, index in indexes))
         segments = {(each.start, each.size) for each in program.segments}
         blobs = {(blob.start, blob.size): blob for blob in self.blobs}
@@ -179,9 +179,20 @@ def _is_blob(weight: StoredWeight) -> bool:
     return isinstance(weight.place, Blob)
 
 
-def keyed_part(key: str, blob: Blob, file: str) -> Part:
-    """Describe data that is known only by its key, which is a weight's name or a checksum."""
-    return Part("weight", public(key), key.rpartition(".")[0] or None, len(blob), file)
+def keyed_parts(index: Index, file: str) -> dict[Blob, Part]:
+    """Describe a file's data by its keys alone.
+
+    A tensor's key is its name. A backend's key is a weight's checksum, or a name of its own.
+    """
+    parts: dict[Blob, Part] = {}
+    for each in index.root.named_data:
+        key, blob = public(each.key), index.named[each.key]
+        module = key.rpartition(".")[0] if getattr(each, "tensor_layout", None) else None
+        is_weight = module is not None or re.search("[0-9a-f]{64}", key)
+        parts.setdefault(
+            blob, Part("weight" if is_weight else "delegate", key, module, len(blob), file)
+        )
+    return parts
 
 
 def index_parts(parts: Iterable[Part], index: Index, file: str) -> list[Part]:

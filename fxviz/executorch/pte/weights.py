@@ -86,8 +86,8 @@ def _of_vulkan(blob: Blob, delegate: int) -> Iterator[StoredWeight]:
     flatbuffer, constants = split_blob(blob, b"VH00")
     graph = VULKAN_GRAPH.decode(flatbuffer, set())
     for slot, tensor in enumerate(each.value for each in graph.values):
-        if getattr(tensor, "constant_id", -1) >= 0:
-            entry = graph.constants[tensor.constant_id]
+        index = getattr(tensor, "constant_id", -1)
+        if index >= 0 and (entry := graph.constants[index]).size:
             place = entry.named_key or constants.part(entry.offset, entry.size)
             value = Value("tensor", _VULKAN_DTYPES.get(tensor.datatype), tuple(tensor.dims))
             yield StoredWeight(place, entry.size, value, delegate, slot)
