@@ -59,6 +59,7 @@ export function place(layers: Layers): Float64Array {
   return branches && count <= MOST_TIGHTENED ? tighten(layers, x, left, right) : x;
 }
 
+/** Fits the blocks into little more than the least width, starting from their `wanted` places. */
 function tighten(layers: Layers, wanted: Float64Array, left: Float64Array, right: Float64Array) {
   const blocks = new Alignment(layers, true, 1, firmPriorities(layers));
   const { root, shift } = blocks;
@@ -83,6 +84,21 @@ function tighten(layers: Layers, wanted: Float64Array, left: Float64Array, right
   for (const block of [...order].reverse()) at[block] = Math.min(at[block], mostOf(block));
 
   // Each block goes to where a middle one of its links is straight, as far as its neighbours allow.
+  const pulls = pullsOn(layers, blocks);
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const block of order.reverse()) {
+      const places = pulls[block].map(([other, offset]) => at[other] + offset).sort((a, b) => a - b);
+      const [a = at[block], b = a] = [places[(places.length - 1) >> 1], places[places.length >> 1]];
+      let x = Math.max(low[block], at[block] - a < b - at[block] ? a : b);
+      for (const k of listed(before, block)) x = Math.max(x, at[near[k]] + gap[k]);
+      at[block] = Math.min(x, mostOf(block));
+    }
+  }
+  return wanted.map((_, v) => at[root[v]] + shift[v]);
+}
+
+/** For each block, the places that it is drawn to, as distances from other blocks. */
+function pullsOn(layers: Layers, { root, shift }: Blocks) {
   const pulls: [other: number, offset: number][][] = Array.from(root, () => []);
   layers.top.forEach((u, link) => {
     const v = layers.bottom[link];
@@ -94,21 +110,12 @@ function tighten(layers: Layers, wanted: Float64Array, left: Float64Array, right
   // A line from a port keeps beside the main path for as long as it can, wherever it ends.
   const main = layers.top[layers.priority.indexOf(MAIN)];
   const solid = new Set(root.filter((_, v) => layers.problem.width[v] > 0));
-  for (const block of order) {
+  for (const block of new Set(root)) {
     const isPort = block < layers.boxes && !solid.has(block);
     if (isPort && main !== undefined && listed(layers.down, block).length === 1)
       pulls[block] = [[root[main], shift[main]]];
   }
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const block of order.reverse()) {
-      const places = pulls[block].map(([other, offset]) => at[other] + offset).sort((a, b) => a - b);
-      const [a = at[block], b = a] = [places[(places.length - 1) >> 1], places[places.length >> 1]];
-      let x = Math.max(low[block], at[block] - a < b - at[block] ? a : b);
-      for (const k of listed(before, block)) x = Math.max(x, at[near[k]] + gap[k]);
-      at[block] = Math.min(x, mostOf(block));
-    }
-  }
-  return wanted.map((_, v) => at[root[v]] + shift[v]);
+  return pulls;
 }
 
 /** Chains and passing lines stay straight but for rows with a large box. The main path bends only between two such rows. */
