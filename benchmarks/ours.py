@@ -48,12 +48,28 @@ def _save(program: Any, name: str) -> Path:
     return path
 
 
-def page_seconds(workload: str, capture: str, path: str) -> float:
+def page_seconds(workload: str, path: str) -> float:
     """The time from the call to a saved page, for a module that fxviz has not seen."""
     import fxviz
 
     model, inputs = workloads.model(workload)
-    return seconds(lambda: fxviz.load(model, inputs, capture=capture).save(path))
+    return seconds(lambda: fxviz.load(model, inputs).save(path))
+
+
+def forward_seconds(workload: str) -> float:
+    """The time of a module's first plain call, without gradients."""
+    import torch
+
+    model, inputs = workloads.model(workload)
+    with torch.no_grad():
+        return seconds(lambda: model(*inputs))
+
+
+def export_seconds(workload: str) -> float:
+    import torch
+
+    model, inputs = workloads.model(workload)
+    return seconds(lambda: torch.export.export(model, inputs))
 
 
 def added_memory(capture: bool) -> int:

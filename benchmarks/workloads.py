@@ -7,7 +7,7 @@ from typing import Any
 from .places import cached, use_test_code
 
 RESNET, LLAMA_32, LLAMA_126, TRAINING = "ResNet-50", "Llama-32", "Llama-126", "Llama-12-training"
-STOCK_LLAMA = "Llama-32 with its cache"
+COSTLY_LLAMA = "Llama-8 on 4,096 tokens"
 
 
 def model(name: str) -> tuple[Any, tuple[Any, ...]]:
@@ -21,18 +21,26 @@ def model(name: str) -> tuple[Any, tuple[Any, ...]]:
         RESNET: lambda: models.resnet((3, 4, 6, 3)),
         LLAMA_32: lambda: models.llama(32),
         LLAMA_126: lambda: models.llama(126),
-        STOCK_LLAMA: lambda: _with_cache(*models.llama(32)),
+        COSTLY_LLAMA: _costly_llama,
         TRAINING: lambda: _training_step(*models.llama(12)),
     }
     return builders[name]()
 
 
-def _with_cache(llama: Any, inputs: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
-    """The same Llama as `transformers` gives it. It returns a cache, which export refuses."""
+def _costly_llama() -> tuple[Any, tuple[Any, ...]]:
+    """A Llama whose forward pass is about 1 TFLOP, which takes a CPU many seconds."""
+    import torch
     import transformers
 
-    llama.config.use_cache = True
-    return transformers.LlamaForCausalLM(llama.config).eval(), inputs
+    config = transformers.LlamaConfig(
+        vocab_size=1024,
+        hidden_size=1024,
+        intermediate_size=2752,
+        num_hidden_layers=8,
+        num_attention_heads=16,
+        use_cache=False,
+    )
+    return transformers.LlamaForCausalLM(config).eval(), (torch.randint(1024, (4, 1024)),)
 
 
 def large_activations() -> tuple[Any, tuple[Any, ...]]:

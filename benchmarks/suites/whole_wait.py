@@ -1,6 +1,7 @@
 """The whole wait, from the call with a module to the first picture, and a capture's peak memory.
 
 A wait is Python's time from the call to a saved page, plus the browser's time to paint that page.
+fxviz is called with its default arguments, except to measure the memory of a run in full.
 Each tool stays in a process of its own, and they take turns, so a slow spell falls on all of them.
 """
 
@@ -19,7 +20,7 @@ from ..places import PEERS_PYTHON
 from ..processes import call, resident
 from ..report import Row
 from ..sites import Site
-from ..workloads import LLAMA_32, RESNET, STOCK_LLAMA
+from ..workloads import COSTLY_LLAMA, LLAMA_32, RESNET
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ def rows(browser: Browser) -> Iterator[Row]:
     ):
         page = Path(folder, "page.html")
 
-        def fxviz(workload: str, capture: str) -> Wait:
-            python = in_ours(ours.page_seconds, workload, capture, page)
+        def fxviz(workload: str) -> Wait:
+            python = in_ours(ours.page_seconds, workload, page)
             return Wait(python, visit(ours.site(page))["painted"].value)
 
         def vista(workload: str) -> Wait:
@@ -57,13 +58,14 @@ def rows(browser: Browser) -> Iterator[Row]:
 
         first, usual = _take_turns(
             {
-                "run": partial(fxviz, LLAMA_32, "run"),
+                "Llama": partial(fxviz, LLAMA_32),
+                "forward": lambda: Wait(in_ours(ours.forward_seconds, LLAMA_32)),
                 "torchvista": partial(vista, LLAMA_32),
                 "TorchLens": lambda: Wait(in_torchlens(torchlens.capture_seconds, LLAMA_32)),
-                "ResNet": partial(fxviz, RESNET, "run"),
+                "ResNet": partial(fxviz, RESNET),
                 "torchvista's ResNet": partial(vista, RESNET),
-                "export": partial(fxviz, LLAMA_32, "export"),
-                "auto": partial(fxviz, STOCK_LLAMA, "auto"),
+                "costly": lambda: Wait(in_ours(ours.page_seconds, COSTLY_LLAMA, page)),
+                "export": lambda: Wait(in_ours(ours.export_seconds, COSTLY_LLAMA)),
             },
             browser.limits,
         )
@@ -71,15 +73,17 @@ def rows(browser: Browser) -> Iterator[Row]:
     def against_torchvista(work: str, own: Wait, peer: Wait, better: float | None = None) -> Row:
         return Row(f"{work} ({own})", own.whole, peer.whole, f"{torchvista.NAME} ({peer})", better)
 
-    run, llama = usual["run"], usual["torchvista"]
-    yield against_torchvista(f"By running, {LLAMA_32}", run, llama, 3)
+    llama = usual["Llama"]
+    yield against_torchvista(f"Call to picture, {LLAMA_32}", llama, usual["torchvista"], 5)
     lens = usual["TorchLens"].whole
-    yield Row("″", run.whole, lens, f"{torchlens.NAME}'s capture alone", better=20)
-    yield against_torchvista("″, the first call of a process", first["run"], first["torchvista"])
+    yield Row("″", llama.whole, lens, f"{torchlens.NAME}'s capture alone", better=20)
+    yield against_torchvista("″, the first call of a process", first["Llama"], first["torchvista"])
     resnet = usual["ResNet"], usual["torchvista's ResNet"]
-    yield against_torchvista(f"By running, {RESNET}", *resnet, 1.5)
-    yield against_torchvista(f"By export, {LLAMA_32}", usual["export"], llama)
-    yield Row(f"By default, {STOCK_LLAMA} ({usual['auto']})", usual["auto"].whole)
+    yield against_torchvista(f"Call to picture, {RESNET}", *resnet, 2.5)
+    work, forward = f"Call to saved page, {LLAMA_32}", usual["forward"].whole
+    yield Row(work, Figure(llama.python), forward, "one forward pass", within=10)
+    work, export = f"Call to saved page, {COSTLY_LLAMA}", usual["export"].whole
+    yield Row(work, usual["costly"].whole, export, "torch.export alone", within=1.5)
 
     plain, captured = (Figure(call(ours.added_memory, capture), "B") for capture in (False, True))
     work = "Peak memory that a run adds, with large activations"
