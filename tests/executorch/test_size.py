@@ -189,9 +189,13 @@ def test_a_missing_damaged_or_foreign_ptd_is_named(programs, tmp_path):
     (weights,) = programs["external"][1].parent.glob("*.ptd")
     path = shutil.copy(programs["external"][1], tmp_path)
     assert "not beside it" in fxviz.load(path).size().note
+    renamed = weights.read_bytes().replace(b"first.weight", b"other.weight")
+    (tmp_path / weights.name).write_bytes(renamed)
+    with pytest.raises(fxviz.FxvizError, match=r"another program .* lacks first\.weight"):
+        fxviz.load(path).size()
     other = portable(export(Decoder(words=9), (TOKENS,)), external_constants=True)
     other.write_tensor_data_to_file(tmp_path)
-    with pytest.raises(fxviz.FxvizError, match="weights of another program"):
+    with pytest.raises(fxviz.FxvizError, match=r"another program .* 1,152 B in place of 64,000"):
         fxviz.load(path).size()
     (tmp_path / weights.name).write_bytes(weights.read_bytes()[:-9])
     for attempt in (fxviz.load(path).size, lambda: fxviz.load(tmp_path / weights.name)):

@@ -88,6 +88,10 @@ class Accounts:
                 continue
             files.append((each.name, index))
             missing = {key: size for key, size in missing.items() if key not in index.named}
+        # A file that lacks some of the weights and has others instead only seemed to fit.
+        for name, index in files if missing else ():
+            if index.named.keys() - self.external.keys():
+                refusals.append(str(self._foreign(name, f"it lacks {next(iter(missing))}")))
         size = self.measured(files)
         if missing:
             lost = public(f" keeps {sum(missing.values()):,} B of its weights in a .ptd")
@@ -100,12 +104,13 @@ class Accounts:
     def _check_fits(self, name: str, index: Index, wanted: dict[str, int]) -> None:
         shared = [key for key in wanted if key in index.named]
         if other := next((key for key in shared if len(index.named[key]) != wanted[key]), None):
-            cause = f"its {other} has {len(index.named[other]):,} B in place of {wanted[other]:,}"
-        elif wanted and not shared:
-            cause = f"it lacks {next(iter(wanted))}"
-        else:
-            return
-        raise FxvizError(
+            sizes = f"{len(index.named[other]):,} B in place of {wanted[other]:,}"
+            raise self._foreign(name, f"its {other} has {sizes}")
+        if wanted and not shared:
+            raise self._foreign(name, f"it lacks {next(iter(wanted))}")
+
+    def _foreign(self, name: str, cause: str) -> FxvizError:
+        return FxvizError(
             f"{name} holds the weights of another program than {self.name}: {cause}. Replace it "
             "with the .ptd that was written with this program."
         )
