@@ -121,6 +121,8 @@ class GraphReader:
 
     def call(self, node: fx.Node, callee: Any) -> tuple[str, str, bool, list[str]]:
         """Return a call's target text, short name, custom-view flag and argument names."""
+        if node.op == "get_attr" and not node.args:
+            return callee, "", False, []
         known = callee if isinstance(callee, str) else id(callee)
         key = (node.op, known, len(node.args), *node.kwargs)
         found = self.calls.get(key)
@@ -195,13 +197,14 @@ class _FxGraphReader:
 
     def _outputs(self, node: Node, live: fx.Node) -> None:
         value = self._value(live)
-        attribute = bodies.fetch(self.owner, live.target) if live.op == "get_attr" else None
-        if is_packed_object(attribute):
-            node.outputs = [self.reader.values.packed_object(attribute)]
-            return
-        # A tracer's stand-in for a packed weight may be a plain tensor.
-        if is_packed(attribute) or (value is MISSING and isinstance(attribute, torch.Tensor)):
-            value = attribute
+        if live.op == "get_attr":
+            attribute = bodies.fetch(self.owner, live.target)
+            if is_packed_object(attribute):
+                node.outputs = [self.reader.values.packed_object(attribute)]
+                return
+            # A tracer's stand-in for a packed weight may be a plain tensor.
+            if is_packed(attribute) or (value is MISSING and isinstance(attribute, torch.Tensor)):
+                value = attribute
         node.outputs = self.reader.values.outputs(value)
 
     def _context(self, node: Node, live: fx.Node) -> None:

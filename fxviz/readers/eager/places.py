@@ -65,7 +65,7 @@ class LineTracker:
         self._texts: dict[tuple[Any, ...], tuple[str, Any]] = {}
 
     def now(self, depth: int = 2) -> str:
-        """`depth` is how many of the innermost frames, with this one, are known to be our own."""
+        """`depth` is how many of the innermost frames, with this one, are not the user's."""
         top, outer = self.calls[-1]
         frames: list[FrameType] = []
         frame: FrameType | None = sys._getframe(depth)
@@ -95,7 +95,7 @@ class ModuleTracker:
         self.shown: set[int] | None = None
         # Under autograd, the stack at which each backward function was made, by its number.
         self.differentiated: dict[int, ModuleStack] | None = None
-        self._calls: Counter[str] = Counter()
+        self._calls: dict[str, int] = {}
         self._unknown_modules: Counter[str] = Counter()
         self._thread = threading.get_ident()
         self._handling = sys.exc_info()[1]
@@ -126,7 +126,8 @@ class ModuleTracker:
         if threading.get_ident() != self._thread:
             return
         self._outer.append(self.stack)
-        self.lines.calls.append((sys._getframe(1), self.lines.now()))
+        # The two frames above this one are those of `Module._call_impl`.
+        self.lines.calls.append((sys._getframe(1), self.lines.now(4)))
         path = self.state.names.get(id(module))
         if path is None:
             path = self._name_new_module(module)
@@ -138,8 +139,8 @@ class ModuleTracker:
                 module.initialize_parameters(*args)  # type: ignore[misc]
         if self.shown is not None and id(module) not in self.shown:
             return
-        call = self._calls[path]
-        self._calls[path] += 1
+        call = self._calls.get(path, 0)
+        self._calls[path] = call + 1
         key = f"{path}@{call}" if call else path
         self.stack = {**self.stack, key: (path, class_name(type(module)))}
 
