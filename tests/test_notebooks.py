@@ -12,16 +12,28 @@ from nbclient import NotebookClient
 from playwright.sync_api import expect
 
 ROOT = Path(__file__).parent.parent
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_a_notebook_runs_and_shows_a_viewer(path, tmp_path, lower):
-    notebook = nbformat.read(path, as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "Clear its outputs."
-    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    shown = [
-        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
-    ]
+@pytest.fixture(scope="module")
+def outputs(tmp_path_factory, lower):
+    """Run the notebooks in one kernel, each with no variables and in a folder of its own."""
+    whole, cells = nbformat.v4.new_notebook(), {}
+    for path in NOTEBOOKS:
+        cells[path] = nbformat.read(path, as_version=4).cells
+        assert not any(cell.get("outputs") for cell in cells[path]), f"Clear {path.name}'s outputs."
+        afresh = f"__import__('os').chdir({str(tmp_path_factory.mktemp(path.stem))!r})\n%reset -f"
+        whole.cells += [nbformat.v4.new_code_cell(afresh), *cells[path]]
+    NotebookClient(whole, allow_errors=True).execute()
+    return {
+        path: [o for cell in own for o in cell.get("outputs", [])] for path, own in cells.items()
+    }
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs_and_shows_a_viewer(path, outputs):
+    assert [each.traceback for each in outputs[path] if each.output_type == "error"] == []
+    shown = [each.get("data", {}) for each in outputs[path]]
     assert any("application/vnd.jupyter.widget-view+json" in data for data in shown)
 
 

@@ -244,6 +244,8 @@ class Viewer(anywidget.AnyWidget):
     def _connect(self) -> None:
         lease = self._lease or self._begin()
         if self.comm is None:
+            # A picture has no width of its own, and would shrink to nothing in an HBox.
+            self.layout.width = self.layout.width or "100%"
             self.layout.open()
             super().open()
             lease.take_over(self, self._first)

@@ -92,7 +92,7 @@ export function cell(parent: HTMLElement, options: Options): { host: HTMLElement
   Object.assign(host.style, { width: "100%", height: `${Number(options.height ?? HEIGHT)}px` });
   log.style.cssText = "margin:6px 0;max-height:20em;overflow:auto";
   log.hidden = true;
-  parent.style.width = "100%";
+  parent.style.width ||= "100%";
   parent.append(host, log);
   return { host, log };
 }

@@ -15,7 +15,7 @@ import nir
 import numpy
 import pytest
 import torch
-from driving import Notebook, Viewer, jupyter, write_notebook
+from driving import Viewer, jupyter, write_notebook
 from playwright.sync_api import expect
 
 import fxviz
@@ -74,8 +74,15 @@ def server(root, python):
 
 
 @pytest.fixture
-def page(browser):
+def blank(browser):
     with browser.new_page(viewport={"width": 1500, "height": 1000}) as page:
+        yield page
+
+
+@pytest.fixture(scope="module")
+def page(browser, server):
+    with browser.new_page(viewport={"width": 1500, "height": 1000}) as page:
+        page.goto(f"{server[0]}lab?token={server[1]}")
         yield page
 
 
@@ -88,26 +95,25 @@ def close_tabs(page):
     expect(page.locator("[data-fxviz-state]")).to_have_count(0)
 
 
-def test_the_wheel_writes_a_page_without_node_or_the_checkout(python, root, tmp_path, page):
+def test_the_wheel_writes_a_page_without_node_or_the_checkout(python, root, tmp_path, blank):
     command = [Path(python).parent / "fxviz", root / "a.pt2", "-o", "a.html"]
     subprocess.run(command, cwd=tmp_path, env={"PATH": ""}, check=True)
-    page.goto((tmp_path / "a.html").as_uri())
-    assert "cumsum" in Viewer(page).names("op")
+    blank.goto((tmp_path / "a.html").as_uri())
+    assert "cumsum" in Viewer(blank).names("op")
 
 
-def test_the_wheel_runs_the_readme_example_under_fxviz_run(python, tmp_path, page):
+def test_the_wheel_runs_the_readme_example_under_fxviz_run(python, tmp_path, blank):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     export = "torch.export.export(model, (x,)).run_decompositions()\n"
     (tmp_path / "script.py").write_text("".join([*blocks[:2], export]))
     command = [Path(python).parent / "fxviz", "run", "-o", "out.html", "script.py"]
     subprocess.run(command, cwd=tmp_path, env={"PATH": ""}, check=True)
     for name, op in (("model.html", "linear"), ("out.html", "addmm")):
-        page.goto((tmp_path / name).as_uri() + "#expand=all")
-        assert op in Viewer(page).names("op")
+        blank.goto((tmp_path / name).as_uri() + "#expand=all")
+        assert op in Viewer(blank).names("op")
 
 
-def test_each_file_opens_from_the_file_browser(server, page, root):
-    page.goto(f"{server[0]}lab/workspaces/files?token={server[1]}")
+def test_each_file_opens_from_the_file_browser(page, root):
     for name in ("a.pt2", "a.pte", "a.nir", "a.etrecord", "a.fxviz"):
         entry(page, name).dblclick()
         assert Viewer(page).names("op")
@@ -126,15 +132,22 @@ def test_each_file_opens_from_the_file_browser(server, page, root):
     page.wait_for_timeout(1500)  # The workspace is saved a moment after it changes.
     page.reload()
     assert "cumprod" in Viewer(page).names("op")
+    close_tabs(page)
 
 
-def test_a_tab_writes_nothing(server, page, root):
+def test_a_link_that_is_refused_says_why(page):
+    entry(page, "link.fxviz").dblclick()
+    message = "'link.fxviz' is reached through a symbolic link that leads out of the server's root"
+    expect(page.locator("[data-fxviz-state=error]")).to_contain_text(message)
+    close_tabs(page)
+
+
+def test_a_tab_writes_nothing(page, root):
     writes = []
     page.on(
         "request",
         lambda r: r.method != "GET" and "/api/contents" in r.url and writes.append(r.url),
     )
-    page.goto(f"{server[0]}lab/workspaces/writes?token={server[1]}")
     expect(entry(page, "a.nir")).to_be_visible()
     shutil.copy(root / "a.fxviz", root / "etrecord.bin")
     run = "([id, args]) => jupyterapp.commands.execute(`docmanager:${id}`, args).then(() => {})"
@@ -150,27 +163,29 @@ def test_a_tab_writes_nothing(server, page, root):
     assert writes == [] and not list(root.glob(".ipynb_checkpoints/a-*"))
 
 
-def test_a_saved_notebook_is_interactive_with_no_kernel(server, page, root):
-    cell = "import fxviz\nview = fxviz.show('a.pt2')\nview"
+def test_a_saved_notebook_is_interactive_with_no_kernel(page, root):
+    cell = "import fxviz\nview = fxviz.show('a.fxviz')\nview"
     write_notebook(root / "saved.ipynb", cell, "print('sent again', len(view._archive))")
-    notebook = Notebook(page, server, "saved.ipynb")
-    notebook.run(0)
+    run = "([id, args]) => jupyterapp.commands.execute(id, args).then((tab) => tab?.revealed)"
+    panel = "jupyterapp.shell.currentWidget"
+    page.evaluate(run, ["docmanager:open", {"path": "saved.ipynb"}])
+    page.wait_for_function(f"{panel}?.sessionContext?.session?.kernel?.status === 'idle'")
+    page.evaluate(run, ["notebook:run-cell-and-select-next", {}])
     Viewer(page)
-    notebook.run(1)
-    expect(notebook.cell(1)).to_contain_text("sent again 0")
-    page.evaluate(f"{notebook.PANEL}.context.save()")
-    page.evaluate(f"{notebook.PANEL}.sessionContext.shutdown()")
+    page.evaluate(run, ["notebook:run-cell", {}])
+    expect(page.locator(".jp-Notebook")).to_contain_text("sent again 0")
+    page.evaluate(f"{panel}.context.save()")
+    page.evaluate(f"{panel}.sessionContext.shutdown()")
+    page.evaluate(f"{panel}.dispose()")
     # A copy has no session, and is not trusted.
     text = (root / "saved.ipynb").read_text()
     (root / "copy.ipynb").write_text(text.replace("sent again", "copied"))
-    page.goto(f"{server[0]}lab/workspaces/copy?token={server[1]}")
-    expect(entry(page, "copy.ipynb")).to_be_visible()
-    options = "{ path: 'copy.ipynb', kernelPreference: { shouldStart: false, canStart: false } }"
-    page.evaluate(f"void jupyterapp.commands.execute('docmanager:open', {options})")
+    no_kernel = {"shouldStart": False, "canStart": False}
+    page.evaluate(run, ["docmanager:open", {"path": "copy.ipynb", "kernelPreference": no_kernel}])
     viewer = Viewer(page)
     viewer.click("op", "linear")
     expect(viewer.inspector).to_contain_text("aten.linear.default")
-    assert page.evaluate(f"!{notebook.PANEL}.sessionContext.session")
+    assert page.evaluate(f"!{panel}.sessionContext.session && !fxvizModels.size")
 
 
 def status(server, route):
@@ -191,6 +206,11 @@ def test_the_route_keeps_jupyters_rules(server, root):
     ]
     for path in ("../secret.fxviz", root.parent / "secret.fxviz", "link.fxviz", ".hidden.fxviz"):
         assert status(server, f"fxviz/document?path={path}") == 404
+        assert status(server, f"fxviz/document?path=a.fxviz&before={path}") == 404
+        assert status(server, f"fxviz/source?file={path}") == 404
+    assert status(server, "fxviz/source?file=secret.fxviz&folder=..") == 404
+    route = f"fxviz/source?file={root / 'printed.log'}"
+    assert [status((server[0], token), route) for token in (server[1], None)] == [200, 403]
 
 
 def test_the_route_asks_the_authorizer(tmp_path, python):
@@ -204,3 +224,4 @@ def test_the_route_asks_the_authorizer(tmp_path, python):
     with jupyter(tmp_path, "--ServerApp.authorizer_class=rules.Rules", python=python) as server:
         assert status(server, "api/status") == 200
         assert status(server, "fxviz/document?path=a.fxviz") == 403
+        assert status(server, "fxviz/source?file=rules.py") == 403

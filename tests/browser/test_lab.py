@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from driving import Notebook, Viewer, jupyter, write_notebook
+from driving import Viewer
 from playwright.sync_api import expect
 
 SHOW = """
@@ -23,32 +23,14 @@ view
 
 
 @pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
-    with jupyter(folder) as server:
-        pages = []
-
-        def open_notebook(*cells):
-            for page in pages:
-                page.close()
-            write_notebook(folder / f"{len(pages)}.ipynb", *cells)
-            pages.append(browser.new_page(viewport={"width": 1400, "height": 1300}))
-            return Notebook(pages[-1], server, f"{len(pages) - 1}.ipynb")
-
-        yield open_notebook
-        pages[-1].close()
-
-
-@pytest.fixture(scope="module")
 def notebook(lab):
-    notebook = lab(
+    lab.fill(
         SHOW,
         'view.selected = ["sigmoid"]',
         'view.document.add_overlay("heat", {"linear": 3.0, "tanh": 1.0})',
         'print("\\n" * 150)',
     )
-    notebook.run(0)
-    return notebook
+    return lab
 
 
 def test_a_click_reaches_python_and_its_output_appears_under_the_widget(notebook):
@@ -124,15 +106,13 @@ def test_editing_keys_stay_in_a_text_box_and_the_notebook_can_still_be_saved(not
 
 
 def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
-    notebook = lab(
-        "import torch, fxviz\n"
-        "graph = torch.fx.symbolic_trace(lambda x: x.relu().sin())\n"
-        "views = [fxviz.show(graph, height=260) for _ in range(20)]\n"
-        "display(*views)",
+    lab.fill(
+        "graph = networkx.DiGraph([('x', 'relu'), ('relu', 'sin')])",
+        "views = [fxviz.show(graph, height=260) for _ in range(20)]\ndisplay(*views)",
         "print('chosen', sum(view.selected == ['relu'] for view in views))",
         "for view in views: view.close()",
     )
-    page = notebook.page
+    page = lab.page
     page.evaluate("""() => {
       window.watching = new Set();
       for (const { prototype } of [ResizeObserver, MutationObserver]) {
@@ -144,84 +124,100 @@ def test_twenty_viewers_work_and_a_closed_one_frees_its_listeners(lab):
         prototype.disconnect = function () { watching.delete(this); disconnect.call(this); };
       }
     }""")
-    notebook.run(0)
+    lab.run(1)
     expect(page.locator("[data-fxviz-state]")).to_have_count(20)
     for index in range(20):
         page.locator("[data-fxviz-state]").nth(index).scroll_into_view_if_needed()
         Viewer(page, index).click("op", "relu")
     assert page.evaluate("watching.size") == 40
-    notebook.run(1)
+    lab.run(2)
     expect(page.locator(".jp-Notebook")).to_contain_text(re.compile("chosen 20"))
-    notebook.run(2)
+    lab.run(3)
     expect(page.locator("[data-fxviz-state]")).to_have_count(0)
     assert page.evaluate("watching.size") == 0
 
 
 PAIR = """
-import fxviz, ipywidgets, networkx
-view = fxviz.show(networkx.DiGraph([('a', 'b')]), height=300)
+view = fxviz.show(pair, height=300)
 view.on_select(lambda node: print('picked', node.id))
 """
 
 
-def show_slowly(notebook, meanwhile=lambda: None):
+def show_slowly(lab, *cells, meanwhile=lambda: None):
     """anywidget imports a widget's module from a blob, and gives that two seconds."""
-    notebook.page.evaluate("""() => {
+    lab.page.evaluate("""() => {
       const create = URL.createObjectURL;
       const wait = "await new Promise((done) => setTimeout(() => { window.load = done; }, 2200));";
-      URL.createObjectURL = (blob) => create(new Blob([wait, blob], { type: blob.type }));
+      delete window.load;
+      URL.createObjectURL = (blob) => {
+        URL.createObjectURL = create;
+        return create(new Blob([wait, blob], { type: blob.type }));
+      };
     }""")
-    notebook.run(0)
-    notebook.page.wait_for_function("!!window.load")
+    lab.fill(*cells)
+    lab.page.wait_for_function("!!window.load")
     meanwhile()
-    notebook.page.evaluate("window.load()")
+    lab.page.evaluate("window.load()")
 
 
 def test_a_click_made_before_the_widget_has_loaded_reaches_python(lab):
-    notebook = lab(PAIR + "view")
-    show_slowly(notebook, lambda: Viewer(notebook.page).click("op", "b"))
-    expect(notebook.cell(0).locator("pre", has_text="picked b")).to_be_visible()
-    assert Viewer(notebook.page).selected == ["b"]
+    show_slowly(lab, PAIR + "view", meanwhile=lambda: Viewer(lab.page).click("op", "b"))
+    expect(lab.cell(0).locator("pre", has_text="picked b")).to_be_visible()
+    assert Viewer(lab.page).selected == ["b"]
 
 
 @pytest.mark.parametrize("shown", ["view", "ipywidgets.VBox([view])"])
 def test_python_still_reaches_a_viewer_that_a_busy_page_was_slow_to_load(lab, shown):
     first = f"{PAIR}display({shown})\nview.selected = ['a']"
-    notebook = lab(first, "view.selected = ['b']", "view.close()")
-    show_slowly(notebook)
-    viewer = Viewer(notebook.page)
+    show_slowly(lab, first, "view.selected = ['b']", "view.close()")
+    viewer = Viewer(lab.page)
     expect(viewer.inspector.get_by_role("heading", name="a", exact=True)).to_be_visible()
-    notebook.run(1)
+    lab.run(1)
     expect(viewer.inspector.get_by_role("heading", name="b", exact=True)).to_be_visible()
-    notebook.run(2)
-    expect(notebook.page.locator("[data-fxviz-state]")).to_have_count(0)
-
-
-def test_a_large_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
-    notebook = lab(
-        "import os\n"
-        "os.environ['TORCH_TRACE'] = 'trace'\n"
-        "import torch, fxviz, fxviz.views.output\n"
-        "fxviz.views.output.MOST_NODES = 0\n"
-        "for f in (lambda x: x.sin(), lambda x: x.cos(), lambda x: x.tan()):\n"
-        "    torch.compile(f, backend='eager')(torch.ones(2))\n"
-        "fxviz.show(doc := fxviz.load('trace'))",
-        "print('read', [graph.loaded for graph in doc.graphs])",
-    )
-    notebook.run(0)
-    viewer = Viewer(notebook.page)
-    viewer.host.get_by_role("button", name="1/0").click()
-    assert "cos" in viewer.names("op")
-    notebook.run(1)
-    expect(notebook.cell(1)).to_contain_text("read [True, True, False]")
-
-    notebook.page.evaluate(f"{notebook.PANEL}.sessionContext.shutdown()")
-    viewer.host.get_by_role("button", name="2/0").click()
-    expect(viewer.host.get_by_role("alert")).to_contain_text("not saved in this notebook")
+    lab.run(2)
+    expect(lab.page.locator("[data-fxviz-state]")).to_have_count(0)
 
 
 def test_inside_another_widget_it_asks_for_its_document_and_shows_callbacks_output(lab):
-    notebook = lab(PAIR + "ipywidgets.VBox([view])")
-    notebook.run(0)
-    Viewer(notebook.page).click("op", "b")
-    expect(notebook.cell(0).locator("pre", has_text="picked b")).to_be_visible()
+    lab.fill(PAIR + "ipywidgets.VBox([view])")
+    Viewer(lab.page).click("op", "b")
+    expect(lab.cell(0).locator("pre", has_text="picked b")).to_be_visible()
+
+
+def test_running_a_cell_again_replaces_its_callbacks_and_no_others(lab):
+    lab.fill(
+        "view = fxviz.show(pair, height=300)\nview",
+        "@view.on_select\ndef report(node): print('first', node.id)",
+        "@view.on_select\ndef report(node): print('second', node.id)\n"
+        "for n in 1, 2: view.on_select(lambda node, n=n: print(n))",
+    )
+    for index in (1, 2, 1, 2, 2):
+        lab.run(index)
+    Viewer(lab.page).click("op", "b")
+    expect(lab.cell(0).locator(".jp-OutputArea pre:visible")).to_have_text("first b second b 1 2")
+
+
+def test_escape_gives_the_keys_back_to_the_notebook_once_nothing_is_selected(lab):
+    lab.fill("fxviz.show(pair, height=300)")
+    viewer = Viewer(lab.page)
+    viewer.click("op", "b")
+    for key in ("Escape", "b"):
+        lab.page.keyboard.press(key)
+    viewer.ready()
+    assert (viewer.selected, lab.length) == ([], 1)
+    for key in ("Escape", "b"):
+        lab.page.keyboard.press(key)
+    expect(lab.page.locator(".jp-Notebook .jp-Cell")).to_have_count(2)
+
+
+def test_the_magic_counts_blank_lines_names_its_cell_and_obeys_a_semicolon(lab):
+    lines = ["", "%%fxviz", "", "import torch", "class Net(torch.nn.Module):"]
+    lines += ["    def forward(self, x):", "        return x.sin()"]
+    lines += ["torch.export.export(Net(), (torch.ones(2),))", "6 * 7;  # unseen"]
+    lab.fill("\n".join(lines))
+    cell = lab.page.evaluate(f"{lab.PANEL}.model.cells.get(0).toJSON()")
+    assert "execute_result" not in [output["output_type"] for output in cell["outputs"]]
+    viewer = Viewer(lab.page)
+    viewer.click("op", "sin")
+    place = f"Cell {cell['execution_count']}:{lines.index('        return x.sin()') + 1}"
+    expect(viewer.inspector.get_by_role("link", name=place, exact=True)).to_be_visible()

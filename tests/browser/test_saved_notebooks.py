@@ -1,8 +1,6 @@
-"""What outlasts a cell's run: saving, reopening, converting, and running it again.
+"""What outlasts a cell's run: saving, reopening, converting, and running it again."""
 
-The tests of JupyterLab share one server, one kernel and one notebook, and each adds its own cells.
-"""
-
+import hashlib
 import json
 import os
 import re
@@ -11,100 +9,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import networkx
 import pytest
-from driving import Notebook, Viewer, jupyter, write_notebook
+import torch
+from driving import Viewer, write_notebook
+from lab import SIZE, START, open_compile, outputs_of, write_trace
 from playwright.sync_api import expect
 from release_views import CHECKS
+from torch import nn
 
 import fxviz
-from fxviz.model.contents import Contents
-from fxviz.model.outline import Section
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-SIZE = {"width": 1400, "height": 1300}
 DEAD_WIDGET = re.compile("Loading widget|Error displaying widget")
-START = """
-import gc, warnings, fxviz, fxviz.views.output, ipywidgets, networkx
-warnings.simplefilter("ignore", DeprecationWarning)
-pair = networkx.DiGraph([("a", "b")])
-"""
-
-
-def write_trace(path):
-    """Three compiles of two nodes each. Compile `1/0` ends in the node `end1`."""
-    graphs = []
-    for i in range(3):
-        graphs += fxviz.load(networkx.DiGraph([("x", f"end{i}")], name=f"graph {i}")).graphs
-        graphs[-1].path = (f"{i}/0",)
-    outline = [Section(graph.path, graph.path[0], "", []) for graph in graphs]
-    fxviz.Document(Contents(graphs, outline=outline)).save(path)
-
-
-class Lab(Notebook):
-    def __init__(self, page, server, root):
-        write_notebook(root / "live.ipynb", START)
-        super().__init__(page, server, "live.ipynb")
-        self.server, self.root, self.copies = server, root, 0
-        self.run(0)
-
-    def command(self, name, **arguments):
-        run = "([name, args]) => jupyterapp.commands.execute(name, args).then(() => {})"
-        self.page.evaluate(run, [name, arguments])
-
-    def fill(self, *cells):
-        """Replace the notebook's cells, and run the first."""
-        self.page.evaluate(
-            f"""(cells) => {{
-              const shared = {self.PANEL}.model.sharedModel;
-              const old = shared.cells.length;
-              const metadata = {{ trusted: true }};
-              for (const source of cells) shared.addCell({{ cell_type: "code", source, metadata }});
-              shared.deleteCellRange(0, old);
-            }}""",
-            cells,
-        )
-        self.run(0)
-
-    def saved(self):
-        self.page.evaluate(f"{self.PANEL}.context.save()")
-        return (self.root / "live.ipynb").read_text()
-
-    def open_copy(self, text, trusted=False):
-        """Open a notebook in a second page, with no kernel. Only a trusted one tries widgets."""
-        self.copies += 1
-        (self.root / (name := f"copy{self.copies}.ipynb")).write_text(text.replace("pair", "p"))
-        if len(self.page.context.pages) == 1:
-            url, token = self.server
-            self.page.context.new_page().goto(f"{url}lab/workspaces/copies?token={token}")
-        page = self.page.context.pages[1]
-        page.wait_for_function("window.jupyterapp")
-        page.evaluate(
-            """async (path) => {
-              await jupyterapp.restored;
-              for (const tab of [...jupyterapp.shell.widgets("main")]) tab.dispose();
-              const kernelPreference = { shouldStart: false, canStart: false };
-              await jupyterapp.commands.execute("docmanager:open", { path, kernelPreference });
-            }""",
-            name,
-        )
-        if trusted:
-            page.wait_for_function(f"{self.PANEL}?.context.isReady")
-            page.evaluate(f"for (const cell of {self.PANEL}.model.cells) cell.trusted = true")
-        return Viewer(page)
-
-
-@pytest.fixture(scope="module")
-def lab(browser, tmp_path_factory):
-    root = tmp_path_factory.mktemp("saved")
-    write_trace(root / "trace.fxviz")
-    with jupyter(root) as server, browser.new_context(viewport=SIZE) as context:
-        yield Lab(context.new_page(), server, root)
-
-
-def open_compile(viewer, index):
-    viewer.host.get_by_role("button", name=f"{index}/0").click()
-    assert f"end{index}" in viewer.names("op")
+SVG = "image/svg+xml"
 
 
 def save_as_html(viewer, path):
@@ -115,6 +32,110 @@ def save_as_html(viewer, path):
     return path
 
 
+def pan(viewer):
+    camera = viewer.camera
+    viewer.press("+", "Shift+ArrowUp")
+    box = viewer.canvas.bounding_box()
+    viewer.page.mouse.move(box["x"] + 10, box["y"] + 60)
+    viewer.page.mouse.down()
+    viewer.page.mouse.move(box["x"] + 50, box["y"] + 90, steps=3)
+    viewer.page.mouse.up()
+    assert viewer.camera != camera
+    viewer.page.wait_for_timeout(700)  # The page rewrites an output a moment after it changes.
+
+
+STAGES = "view = fxviz.show('stages.fxviz', depth=0, height=560)\nview"
+
+
+@pytest.fixture(scope="module")
+def stages(lab):
+    """Two stages, in which `sigmoid` is inside a group."""
+    model = nn.Sequential(nn.Linear(4, 4), nn.Sequential(nn.ReLU(), nn.Sigmoid()))
+    program = torch.export.export(model, (torch.ones(2, 4),))
+    doc = fxviz.compare({"first": program, "second": program})
+    doc.add_overlay("heat", {"linear": 3.0, "sigmoid": 1.0}, graph=0)
+    doc.save(lab.root / "stages.fxviz")
+
+
+def test_a_view_that_was_set_by_hand_is_saved_with_its_picture_and_panning_changes_nothing(
+    lab, stages
+):
+    lab.fill(STAGES)
+    viewer = Viewer(lab.page)
+    assert "sigmoid" not in outputs_of(lab.saved())[0][SVG]
+    viewer.press(",", "e")
+    viewer.choose("Colour", "heat")
+    viewer.click("op", "sigmoid")
+    lab.page.wait_for_function(f"{lab.PANEL}.model.dirty")
+    text = lab.saved()
+    (forms, _) = outputs_of(text)
+    assert ">sigmoid<" in forms[SVG] and ">heat<" in forms[SVG]
+    assert not [mime for mime in forms if "widget" in mime]
+
+    copy = lab.open_copy(text)
+    expect(copy.legend).to_contain_text("heat")
+    assert copy.selected == ["sigmoid"] and copy.names("op") == viewer.names("op")
+    assert copy.state("store.view.value.stage") == 0
+    pan(copy)
+    assert not copy.page.evaluate("copy.model.dirty")
+    # With no kernel, a change is saved all the same.
+    copy.press("c")
+    copy.page.evaluate("copy.context.save()")
+    (forms, _) = outputs_of((lab.root / f"copy{lab.copies}.ipynb").read_text())
+    assert ">sigmoid<" not in forms[SVG]
+
+
+def test_a_view_that_python_set_is_saved_with_what_its_callback_printed(lab, stages):
+    report = "view.on_select(lambda node: print('<picked>', node.id))"
+    lab.fill(STAGES, f"view.graph = 0\n{report}\nview.selected = 'sigmoid'")
+    lab.run(1)
+    expect(lab.cell(0)).to_contain_text("<picked> sigmoid")
+    text = lab.saved()
+    picture, printed = outputs_of(text)
+    assert ">sigmoid<" in picture[SVG] and printed["text/plain"] == "<picked> sigmoid"
+    copy = lab.open_copy(text)
+    assert copy.selected == ["sigmoid"] and copy.state("store.view.value.stage") == 0
+    expect(copy.page.locator(".jp-OutputArea pre:visible")).to_have_text("<picked> sigmoid")
+
+
+def test_viewers_in_a_box_are_saved_until_they_are_closed(lab):
+    lab.fill(
+        "views = [fxviz.show(pair, height=260) for _ in range(2)]\n"
+        "views[1].on_select(lambda node: print('picked', node.id))\n"
+        "ipywidgets.VBox([ipywidgets.Button(description='Above'), *views])",
+        "views[0].close()",
+        "views[1].close()",
+    )
+    Viewer(lab.page, 1).click("op", "b")
+    expect(lab.cell(0).locator("pre", has_text="picked b")).to_be_visible()
+    text = lab.saved()
+    assert outputs_of(text)[0]["text/html"].count("<img") == 2
+    copy = lab.open_copy(text, trusted=True)
+    assert (copy.selected, Viewer(copy.page, 1).selected) == ([], ["b"])
+    expect(copy.page.locator(".jp-OutputArea pre:visible")).to_have_text("picked b")
+    expect(copy.page.get_by_text(DEAD_WIDGET)).to_have_count(0)
+
+    for index, left in ((1, 1), (2, 0)):
+        lab.run(index)
+        expect(lab.page.locator("[data-fxviz-state]")).to_have_count(left)
+        assert lab.saved().count("application/vnd.fxviz+json") == left
+        expect(lab.page.get_by_role("button", name="Above", exact=True)).to_be_visible()
+
+
+def test_a_closed_viewer_is_not_saved(lab):
+    report = "view.on_select(lambda node: print('picked', node.id))"
+    lab.fill(f"view = fxviz.show(pair, height=300)\n{report}\nview", "view.close()")
+    Viewer(lab.page).click("op", "b")
+    expect(lab.cell(0)).to_contain_text("picked b")
+    lab.saved()
+    lab.run(1)
+    text = lab.saved()
+    assert outputs_of(text) == [{"text/plain": ""}] * 2
+    page = lab.open_copy(text, wait=False)
+    expect(page.locator(".jp-Notebook")).to_contain_text("view.close()")
+    expect(page.locator("[data-fxviz-state]")).to_have_count(0)
+
+
 @pytest.mark.parametrize("shown", ["fxviz.show(doc)", "doc"])
 def test_a_saved_notebook_keeps_later_overlays_and_shows_no_error(lab, shown):
     lab.fill(f"doc = fxviz.load(pair)\n{shown}", "doc.add_overlay('heat', {'b': 7.5})")
@@ -123,7 +144,6 @@ def test_a_saved_notebook_keeps_later_overlays_and_shows_no_error(lab, shown):
     lab.run(1)
     expect(viewer.legend).to_contain_text("heat")
     assert viewer.selected == ["b"]
-    lab.page.wait_for_timeout(300)  # The page rewrites an output a moment after it changes.
     copy = lab.open_copy(lab.saved(), trusted=True)
     copy.choose("Colour", "heat")
     copy.click("op", "b")
@@ -138,18 +158,25 @@ def test_after_a_reload_callbacks_still_display_and_overlays_are_still_kept(lab)
         "view.on_select(lambda node: display(HTML(f'<em>{node.id}</em>')))\n"
         "view",
         "view.document.add_overlay('late', {'b': 1})",
+        "ipywidgets.HBox([ipywidgets.Button(description='Beside'), fxviz.show(pair, height=200)])",
     )
-    Viewer(lab.page)
+    lab.run(2)
+    Viewer(lab.page, 1)
     lab.saved()
     lab.page.reload()
-    lab.page.wait_for_function("window.fxvizModels?.size")
+    expect(lab.page.get_by_role("button", name="Beside")).to_be_visible(timeout=120_000)
     viewer = Viewer(lab.page)
+    pan(viewer)
+    assert not lab.page.evaluate(f"{lab.PANEL}.model.dirty")
+    assert Viewer(lab.page, 1).host.bounding_box()["width"] > 500
+    viewer.press("0")
     viewer.click("op", "b")
     expect(lab.cell(0).locator("em")).to_have_text("b")
     lab.run(1)
     expect(viewer.legend).to_contain_text("late")
-    lab.page.wait_for_timeout(300)
-    lab.open_copy(lab.saved()).choose("Colour", "late")
+    copy = lab.open_copy(lab.saved(), trusted=True)
+    copy.choose("Colour", "late")
+    expect(copy.page.locator(".jp-OutputArea em")).to_have_text("b")
 
 
 def test_a_saved_notebook_keeps_every_compile(lab):
@@ -257,7 +284,6 @@ def test_a_tab_survives_save_all_and_says_when_its_file_is_gone(lab):
     expect(lab.page.locator("[data-fxviz-state]")).to_contain_text("tab.fxviz was deleted or moved")
     path.write_bytes(data)
     assert "end1" in Viewer(lab.page).names("op")
-    lab.page.evaluate(f"{lab.PANEL}.dispose()")
 
 
 @pytest.mark.parametrize("name", ["graph.json", "graph.unheard-of", "graph"])
@@ -271,6 +297,44 @@ def test_open_with_is_offered_for_any_file(lab, name):
         lab.page.keyboard.press("Escape")
 
 
+def test_a_large_trace_is_fetched_from_the_kernel_as_it_is_opened(lab):
+    with (lab.root / "trace.log").open("w") as log:
+        for i in range(3):
+            lines = ["def forward(self, x):", f"    end{i} = x.sin()", f"    return (end{i},)"]
+            digest = hashlib.md5("\n".join(lines).encode()).hexdigest()
+            header = {"dynamo_output_graph": {}, "frame_id": i, "frame_compile_id": 0}
+            header = json.dumps(header | {"attempt": 0, "has_payload": digest})
+            print(f"V1206 15:18:15.925000 15 torch/x.py:12] {header}", *lines, sep="\n\t", file=log)
+    lab.fill(
+        "fxviz.views.output.MOST_NODES = 0\nfxviz.show(doc := fxviz.load('trace.log'))",
+        "print('read', [graph.loaded for graph in doc.graphs])",
+    )
+    viewer = Viewer(lab.page)
+    open_compile(viewer, 1)
+    lab.run(1)
+    expect(lab.cell(1)).to_contain_text("read [True, True, False]")
+
+    lab.page.evaluate(f"{lab.PANEL}.sessionContext.shutdown()")
+    viewer.host.get_by_role("button", name="2/0").click()
+    expect(viewer.host.get_by_role("alert")).to_contain_text("not saved in this notebook")
+    lab.new_kernel("changeKernel({ name: 'python3' })")
+
+
+def test_a_restart_leaves_the_pictures_and_no_widget_model(lab):
+    counts = []
+    for _ in range(2):
+        lab.fill("display(fxviz.show(pair), ipywidgets.VBox([fxviz.show(pair)]))")
+        Viewer(lab.page, 1)
+        lab.page.evaluate("void (manager = [...fxvizModels.values()].at(-1).widget_manager)")
+        lab.page.evaluate(f"{lab.PANEL}.sessionContext.restartKernel()")
+        lab.page.wait_for_function("fxvizModels.size === 0")
+        assert [Viewer(lab.page, index).names("op") for index in (0, 1)] == [["a", "b"]] * 2
+        counts.append(lab.page.evaluate("Object.keys(manager._models).length"))
+        lab.fill(START)
+    # The VBox and its layout are the user's widgets, which JupyterLab keeps.
+    assert counts[1] == counts[0] + 2
+
+
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("converted")
@@ -279,7 +343,10 @@ def converted(tmp_path_factory):
         folder / "a.ipynb",
         START + "pair.name = '</script><b>\"'\nview = fxviz.show(pair)\nview",
         "view.document.add_overlay('heat', {'b': 7.5})",
-        "fxviz.load('trace.fxviz')",
+        "traced = fxviz.show('trace.fxviz')\ntraced",
+        "traced.graph = 1\ntraced.selected = 'end1'",
+        "closed = fxviz.show(pair)\nclosed",
+        "closed.close()",
     )
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     command = [sys.executable, "-m", "nbconvert", "--execute", "--to", "html", "a.ipynb"]
@@ -295,6 +362,8 @@ def test_nbconvert_gives_a_page_that_is_interactive_offline(converted, browser):
         viewer.choose("Colour", "heat")
         viewer.click("op", "b")
         expect(viewer.inspector).to_contain_text("7.5")
+        assert Viewer(page, 1).selected == ["end1"]
+        expect(page.locator("[data-fxviz-state]")).to_have_count(2)
         open_compile(Viewer(page, 1), 2)
         expect(page.locator(".jp-OutputArea img, .jupyter-widgets")).to_have_count(0)
 

@@ -23,7 +23,7 @@ view = fxviz.show(torch.fx.symbolic_trace(model), depth="all", height=420)
 def report(node):
     print("picked", node.id)
     if node.id == "_0":
-        view.selected = "_1"
+        view.selected = "output"
 view"""
 
 
@@ -63,9 +63,10 @@ def click_and_hear_back(page):
     viewer = Viewer(page)
     viewer.click("op", "_1")
     expect(page.locator("pre", has_text="picked _1")).to_be_visible()
+    # The callback answers this click by moving the selection.
     viewer.click("op", "_0")
-    expect(page.locator("pre", has_text="picked _0")).to_be_visible()
-    return viewer
+    expect(viewer.inspector.get_by_role("heading", name="output", exact=True)).to_be_visible()
+    expect(page.locator("pre", has_text="picked output")).to_be_visible()
 
 
 def test_notebook_7(page, tmp_path):
@@ -78,7 +79,7 @@ def test_notebook_7(page, tmp_path):
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells')")
         click_and_hear_back(page)
         page.evaluate(f"{Notebook.PANEL}.context.save()")
-        assert "picked _0" in outputs_of((tmp_path / "a.ipynb").read_text())[1]["text/plain"]
+        assert "picked output" in outputs_of((tmp_path / "a.ipynb").read_text())[1]["text/plain"]
         # It has no second tab for a viewer to move to.
         assert not page.evaluate("jupyterapp.commands.isEnabled('fxviz:move-to-tab')")
 
@@ -123,7 +124,6 @@ def test_jupyterlab_with_the_widget_packages_of_colab(page, tmp_path, monkeypatc
         expect(page.locator("[data-fxviz-state]")).to_have_count(0)
         for index in (2, 3):
             lab.run(index)
-            Viewer(page).click("op", "input_1")
             click_and_hear_back(page)
 
 
