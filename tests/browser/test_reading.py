@@ -170,7 +170,7 @@ def test_detail_follows_zoom(open_page, llama):
         return viewer.state("(window.texts = [], [...surfaces][0].draw(), texts)")
 
     assert {"embedding", "f32 2×12×64"} <= set(texts())
-    viewer.press("-", "-", "-")
+    viewer.press("-", "-", "-", "-")
     assert "embedding" in texts() and "f32 2×12×64" not in texts()
     viewer.press("-", "-", "-")
     assert "embedding" not in texts()
