@@ -98,7 +98,7 @@ export function Modules({ store, shown, table }: { store: Store; shown: Shown; t
         }}
       >
         {width > 14 && height > LABEL && (isFrame || width > 60 ? shortModule(path) : path.split(".").at(-1))}
-        {width > 40 && height > 2 * LABEL && `${isFrame ? " · " : "\n"}${text(row, area)}`}
+        {width > 52 && height > 2 * LABEL && `${isFrame ? " · " : "\n"}${text(row, area)}`}
       </button>,
     );
     if (isFrame) place(parts, sum, [x + 2, y + LABEL, width - 4, height - LABEL - 2]);
@@ -127,7 +127,7 @@ export function Modules({ store, shown, table }: { store: Store; shown: Shown; t
           <Some items={lines} first={200} inTable>
             {([row, depth, isOpen]) => (
               <tr key={row[0]} aria-current={row[0] === chosen}>
-                <td style={{ paddingLeft: 8 * depth }}>
+                <td style={{ paddingLeft: 6 * depth }}>
                   <button
                     type="button"
                     aria-label={`Inside ${row[0]}`}
@@ -139,7 +139,7 @@ export function Modules({ store, shown, table }: { store: Store; shown: Shown; t
                   </button>
                   {depth ? (
                     <Link title={`${row[0]} ${className(row[1])}`} onClick={() => go(row[0])}>
-                      {shortModule(row[0])}
+                      {row[0].split(".").at(-1)}
                     </Link>
                   ) : (
                     "all"
