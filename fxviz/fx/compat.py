@@ -73,6 +73,8 @@ PARAMETERS, BUFFERS, MODULES = "_parameters", "_buffers", "_modules"
 FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 # A recurrent module's second list of its parameters.
 FLAT_WEIGHTS = "_flat_weights"
+# The op that raises with a message unless a tensor is true.
+ASSERT = torch.ops.aten._assert_async.msg
 # The submodule that checks the inputs of `ExportedProgram.module()`.
 GUARDS = "_guards_fn"
 # They log a traceback before a fake tensor's op raises.
@@ -86,11 +88,18 @@ PUBLIC_MODULES = {
     "torch._C._special": "torch.special",
 }
 
+
+@contextlib.contextmanager
+def _unchanged() -> Iterator[None]:
+    """Do nothing. Unlike `nullcontext`, it can decorate."""
+    yield
+
+
 # Compilers call passes under a fake or a tracing mode, which would refuse or record our own ops.
-outside_modes = look_up(
+outside_modes: Callable[[], contextlib._GeneratorContextManager[None]] = look_up(
     "torch.utils._python_dispatch:_disable_current_modes",
     "read weights while a compiler traces",
-    contextlib.contextmanager(lambda: (yield)),  # Unlike `nullcontext`, it can decorate.
+    _unchanged,
 )
 
 _RESTORING = "restore every mode that a graph leaves on"

@@ -11,7 +11,7 @@ from torch import fx
 
 from ..model.graph import Graph, Node
 from .bodies import wraps_program
-from .compat import GUARDS
+from .compat import ASSERT, GUARDS
 from .isolation import written_arguments
 from .nesting import Nest, copy_of
 from .snapshot import ASSUMED_KEY, NO_GRAD_KEY, snapshot_of
@@ -135,7 +135,7 @@ class _Rebuilder:
             f"This graph is the path of one call, in which {flag.id!r} was {assumed}. These inputs "
             'take another. Load the model with inputs like them, or with capture="export".'
         )
-        self.graph.call_function(torch.ops.aten._assert_async.msg, (holds, message))
+        self.graph.call_function(ASSERT, (holds, message))
 
     def _detached(self, used: fx.Node) -> fx.Node:
         if NO_GRAD_KEY in used.meta or not isinstance(used.meta.get("val"), torch.Tensor):

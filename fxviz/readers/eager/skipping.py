@@ -55,7 +55,7 @@ def _recurrence(x: Tensor, *rest: Any) -> float:
 _FLOPS: dict[str, Callable[..., float]] = {
     "linear": lambda x, weight, *_: 2 * x.numel() * weight.shape[0],
     "scaled_dot_product_attention": lambda q, k, *_: 4 * q.numel() * k.shape[-2],
-    "repeat": lambda x, times: _PER_ELEMENT * x.numel() * prod(times),
+    "repeat": lambda x, times, *_: _PER_ELEMENT * x.numel() * prod(map(int, times)),
     **dict.fromkeys(("matmul", "mm", "bmm"), _matmul),
     "addmm": lambda bias, *rest: _matmul(*rest),
     "baddbmm": lambda bias, *rest: _matmul(*rest),
