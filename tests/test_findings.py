@@ -300,3 +300,13 @@ def test_a_new_run_replaces_the_findings_of_the_last():
     assert [finding.kind for finding in alarms(doc)] == ["numbers"]
     doc.run(torch.ones(2))
     assert not alarms(doc)
+
+
+def test_harmless_fallbacks_do_not_crowd_a_brief_report():
+    doc = fxviz.load(torch.nn.ReLU(), (torch.ones(2),))
+    for number in range(12):
+        doc.add_finding(fxviz.Finding("fallback", "info", f"Op {number} falls back."))
+    doc.add_finding(fxviz.Finding("memory", "info", "The peak is 8 B."))
+    brief = doc.findings.report(10).text()
+    assert brief.count("falls back") == 2 and "The peak" in brief and "10 more findings" in brief
+    assert doc.findings.report().text().count("falls back") == 12

@@ -57,9 +57,9 @@ def test_fixes_are_not_named_for_observers_or_inputs():
         edge = xnnpack(export(quantised, X, strict=True), {"configs": only("add")})
     written = {"linear", "softplus", "cumsum", "erf", "add"}
     for doc in (rec.document, fxviz.load(edge)):
-        ops = {op for fix in doc.delegation().fixes for op in fix.ops}
-        assert "quantize_per_tensor" in ops
-        assert {op for op in ops if "quantize_per" not in op} <= written
+        report = doc.delegation()
+        assert "quantize_per_tensor" in {each.origin for each in report.fallbacks}
+        assert {"linear"} < {op for fix in report.fixes for op in fix.ops} <= written
 
 
 def only(*ops):
