@@ -131,11 +131,13 @@ class TraceBuilder:
         if not is_placed and kind not in _EXPORT_KINDS:
             return metadata
         last, whole = self._exports.get(rank, ("", []))
+        own = {key: value for key, value in metadata.items() if key not in records.IDS}
         if last != id:
+            if kind == "exported_program":  # It ends an export, whose start a listener has marked.
+                return own
             self._latest.pop((rank, "-"), None)
             whole = []
         self._exports[rank] = id, stack if is_placed else whole
-        own = {key: value for key, value in metadata.items() if key not in records.IDS}
         return own | {_EXPORT_ID: id, "stack": self._exports[rank][1]}
 
     def export_failed(self, start: int) -> None:
