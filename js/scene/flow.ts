@@ -39,6 +39,7 @@ export class Flow {
   private readonly others: Carried[] = [];
   private readonly otherIds = new Map<string, number>();
   private outgoing?: Lists;
+  private fanOuts?: Int32Array;
 
   /** With `only`, the other nodes are left out. */
   constructor(
@@ -180,6 +181,17 @@ export class Flow {
       this.from.map((source) => (source < 0 ? count : source)),
     );
     return this.outgoing.items.subarray(this.outgoing.first[op], this.outgoing.first[op + 1]);
+  }
+
+  /** How many edges leave an op. The first picture asks this, and so need not wait for their lists. */
+  fanOut(op: number): number {
+    if (!this.fanOuts) {
+      const counts = new Int32Array(this.nodes.length);
+      const { from } = this;
+      for (let e = 0; e < from.length; e++) if (from[e] >= 0) counts[from[e]]++;
+      this.fanOuts = counts;
+    }
+    return this.fanOuts[op];
   }
 
   private findLong(): Uint8Array {

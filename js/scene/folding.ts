@@ -103,7 +103,7 @@ export class Folding {
       !notes &&
       !this.isChanged(op) &&
       first[op] < first[op + 1] &&
-      this.flow.edgesFrom(op).length > 0
+      this.flow.fanOut(op) > 0
     );
   }
 
@@ -116,7 +116,7 @@ export class Folding {
       if (typeof op !== "number" || !this.folds(op) || stays(op)) continue;
       const source = flow.from[flow.first[op]];
       const chain = byEnd.get(source);
-      const goesOn = chain && flow.edgesFrom(source).length === 1;
+      const goesOn = chain && flow.fanOut(source) === 1;
       if (goesOn) byEnd.delete(source);
       byEnd.set(op, goesOn ? [...chain, op] : [op]);
       folded.add(op);
