@@ -81,7 +81,7 @@ class Viewer(anywidget.AnyWidget):
         self._view = options.resolved(document)
         self._callbacks: list[AddedCallback] = []
         self._output: ipywidgets.Output | None = None
-        self._from_browser = False
+        self._from_browser = self._is_calling_back = False
         self._announced: Node | None = None
         self._unattended = is_unattended()
         self._selection_graph = self._view.stage or opening_graph(document).name
@@ -379,9 +379,16 @@ class Viewer(anywidget.AnyWidget):
         node = graph.by_id.get(self.selected[-1]) if self.selected else None
         if node is not self._announced:
             self._announced = node
-            if self._callbacks:
-                with self._under_the_viewer():
-                    self._call_back(node)
+            if self._is_calling_back:
+                # A callback moved the selection, and what it has printed so far must stay.
+                self._call_back(node)
+            elif self._callbacks:
+                self._is_calling_back = True
+                try:
+                    with self._under_the_viewer():
+                        self._call_back(node)
+                finally:
+                    self._is_calling_back = False
 
     def _call_back(self, node: Node | None) -> None:
         for callback in self._callbacks[:]:

@@ -66,7 +66,7 @@ def click_and_hear_back(page):
     # The callback answers this click by moving the selection.
     viewer.click("op", "_0")
     expect(viewer.inspector.get_by_role("heading", name="output", exact=True)).to_be_visible()
-    expect(page.locator("pre", has_text="picked output")).to_be_visible()
+    expect(page.locator("pre", has_text="picked output")).to_have_text("picked _0 picked output")
 
 
 def test_notebook_7(page, tmp_path):
@@ -136,8 +136,14 @@ def test_vs_code_shows_the_picture_of_a_notebook_that_jupyterlab_saved(page, tmp
     options = ["--auth=none", "--bind-addr=127.0.0.1:{port}", "--disable-workspace-trust"]
     options += ["--disable-telemetry", "--disable-update-check"]
     with serving(tmp_path, CODE / "code-server", *options) as url:
-        payload = json.dumps([["openFile", f"vscode-remote://{tmp_path}/live.ipynb"]])
-        page.goto(f"{url}?payload={payload}")
+        page.goto(f"{url}?folder={tmp_path}")
+        # Until VS Code has found its own extensions, it opens a notebook as text.
+        for _ in range(20):
+            page.get_by_role("treeitem", name="live.ipynb").click(timeout=120_000)
+            page.wait_for_timeout(3000)
+            if page.locator(".notebookOverlay").count():
+                break
+            page.get_by_role("tab", name="live.ipynb").click(button="middle")
         # The outputs of a notebook are in a frame inside a frame.
         outputs = page.frame_locator("iframe.webview").frame_locator("#active-frame")
-        expect(outputs.locator("svg", has_text="second")).to_be_visible(timeout=120_000)
+        expect(outputs.locator("svg", has_text="second")).to_be_visible(timeout=60_000)
