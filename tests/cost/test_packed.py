@@ -80,7 +80,8 @@ def test_xnnpack_keeps_two_int4_weights_in_a_byte(lower, tmp_path):
     (tmp_path / "a.pte").write_bytes(data)
     graph = fxviz.load(tmp_path / "a.pte")[0]
     (weight,) = (n for n in graph.search("is:constant") if n.outputs[0].shape == (32, 64))
-    assert weight.values["bytes"] == 32 * 64 // 2
+    # Each group of 32 also has a scale in bfloat16.
+    assert weight.values["bytes"] == 32 * 64 // 2 + 32 * 64 // 32 * 2
     assert layers(graph) == ["quantized", "float"]
 
 
