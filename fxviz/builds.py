@@ -12,7 +12,6 @@ import contextlib
 import copy
 import functools
 import io
-import linecache
 import re
 import sys
 import traceback
@@ -36,6 +35,7 @@ from .graph import for_users
 from .model.contents import Contents, unique_name
 from .model.errors import FxvizError, one_line, sentence
 from .model.finding import Finding
+from .model.frames import frame_of
 from .model.outline import Section
 from .model.parts import Frame
 from .model.privacy import printable, public
@@ -398,6 +398,5 @@ def _caller() -> FrameType:
 def _line() -> Frame | None:
     for frame in _frames():
         if not _INTERNAL.match(frame.f_globals.get("__name__", "")):
-            file, line = frame.f_code.co_filename, frame.f_lineno
-            return Frame(file, line, frame.f_code.co_name, linecache.getline(file, line).strip())
+            return frame_of(frame.f_code, frame.f_lineno)
     return None

@@ -23,7 +23,7 @@ from msgspec.structs import asdict
 
 from .model.masking import with_cell_names
 from .model.parts import Table
-from .model.privacy import printable, public
+from .model.privacy import joined, printable, public
 
 # Text in which neither Markdown nor a code host finds markup, a link or a mention.
 _PLAIN = re.compile(r"(?!.*(www\.|://))([A-Za-z0-9 ,.:;%()+=/'×-]|->)*")
@@ -97,10 +97,31 @@ class Report(Struct):
         return as_json(self)
 
 
+class Reported:
+    """The base of a result that prints as its report, and displays as that in a notebook."""
+
+    def report(self) -> Report:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.report().text()
+
+    def _repr_html_(self) -> str:
+        return self.report().html()
+
+
 def counted(count: int, noun: str) -> str:
     """Join a count and its noun, as in "1 pass" and "1,024 passes"."""
     ending = "es" if noun.endswith(("s", "x", "ch", "sh")) else "s"
     return f"{count:,} {noun}{'' if count == 1 else ending}"
+
+
+def listed(items: Sequence[str], most: int = 3) -> str:
+    """Join items as in "a, b and c", or as in "a, b, c and 4 more"."""
+    if len(items) > most + 1:
+        items = [*items[:most], public(f"{len(items) - most:,} more")]
+    start = joined(", ", items[:-1])
+    return joined(" and ", filter(None, [start, *items[-1:]]))
 
 
 def shown(cell: Cell) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .model.graph import Graph, Node
 from .model.parts import Frame, StageVerdict
-from .report import Report, Rows, counted
+from .report import Report, Rows, counted, listed
 
 if TYPE_CHECKING:  # Importing it imports torch.
     from .verify.runner import FaultStep, RunRecord
@@ -132,7 +132,7 @@ class Verdict:
         count = sum(not stage.is_end for stage in agreeing)
         names = [counted(count, "stage")] if count else []
         names += [stage.label for stage in agreeing if stage.is_end]
-        subject = " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+        subject = listed(names, len(names))
         verb = "agrees" if len(agreeing) == 1 else "agree"
         reference = first.label if first.is_end else "the reference"
         is_lossy = any(stage.loss for stage in agreeing)

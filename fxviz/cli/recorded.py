@@ -40,6 +40,7 @@ from ..format.decode import decode_archive
 from ..format.encode import encode
 from ..model.contents import Contents
 from ..model.errors import FxvizError
+from ..model.frames import OWN_FOLDER
 from ..model.privacy import printable, public
 from ..model.request import Request
 from ..recording.journal import Journal, ListenerEntry, recover
@@ -51,7 +52,6 @@ from .supervising import cause_of_death
 _START = f"import sys; sys.path[0] = sys.argv[1]; from {__name__} import main; main()"
 # Where fxviz may have been found. A script's folder takes its place later.
 _FIRST_ON_PATH = sys.path[0]
-_PACKAGE = str(Path(__file__).parent.parent) + os.sep
 # This is what `python -m` calls. The public `run_module` takes `__main__` away again too early for
 # `atexit` functions and threads, and adds frames of its own to a traceback.
 _run_as_main: Callable[..., None] = vars(runpy)["_run_module_as_main"]
@@ -317,7 +317,7 @@ def _without_ours(trace: TracebackType | None) -> TracebackType | None:
         entries.append(trace)
         trace = trace.tb_next
     files = (entry.tb_frame.f_code.co_filename for entry in entries)
-    ours = [file.startswith((_PACKAGE, FORWARDER)) for file in files]
+    ours = [file.startswith((OWN_FOLDER, FORWARDER)) for file in files]
     # Frames of ours at the very end raised the error, so they stay.
     last = max((index for index, own in enumerate(ours) if not own), default=len(ours))
     for index, entry in reversed(list(enumerate(entries))):

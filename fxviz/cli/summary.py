@@ -17,13 +17,12 @@ from ..document import Document
 from ..executorch.needs import needs_of
 from ..findings import plain_finding
 from ..model.errors import FxvizError
-from ..model.finding import listed
 from ..model.graph import Graph
 from ..model.order import in_flow
 from ..model.privacy import printable
 from ..quantization.layers import measured_layers
 from ..recording.outline import outline_of
-from ..report import Report, Rows, as_json, counted
+from ..report import Report, Rows, as_json, counted, listed
 from .shared import (
     Buffer,
     Dump,

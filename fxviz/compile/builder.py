@@ -8,12 +8,13 @@ from functools import partial
 from typing import Any
 
 from ..model.contents import Contents
+from ..model.frames import innermost_frame, place_of
 from ..model.parts import Frame
 from ..model.privacy import public
 from . import locations, records
 from .assemble import assemble
 from .compiles import CompileAttempt, LoggedGraph, NodeEvent, Payloads, Record
-from .locations import entry_of, place_of, users_frame
+from .locations import entry_of
 from .reasons.reading import EventReader
 from .records import items, number, text
 from .stages import input_names
@@ -252,7 +253,7 @@ class TraceBuilder:
         frames = self._frames(compile.rank, stack[-3:])
         if locations.wraps_forward([frame.function for frame in frames]):
             # The log does not say where that is defined, only where it was called.
-            caller = users_frame(self._frames(compile.rank, stack[:-1]))
+            caller = innermost_frame(self._frames(compile.rank, stack[:-1]))
             compile.title, compile.where = "forward", place_of(caller or frames[-1])
         elif frames:
             compile.title = "".join(locations.split_resumed(frames[-1].function))

@@ -13,11 +13,12 @@ from itertools import groupby, zip_longest
 
 from ..model.arguments import format_argument, map_refs
 from ..model.assembler import leaves
+from ..model.frames import is_users
 from ..model.graph import Graph, Node
 from ..model.parts import Frame, Note, Ref, Text
 from ..model.privacy import joined, public
 from .compiles import unpack
-from .locations import is_users, whole_path
+from .locations import whole_path
 
 # An op that waits, wraps a result, or pairs one rank with another is no collective.
 _COLLECTIVE = re.compile(

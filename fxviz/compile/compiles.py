@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..matching.rewrites import Move
 from ..model.errors import shortened
+from ..model.frames import innermost_frame, place_of
 from ..model.graph import Graph
 from ..model.masking import without_values
 from ..model.outline import Event, EventKind, Guard, IdlePass, Lookup, MadeBy
 from ..model.parts import Frame
 from ..model.privacy import edited
-from .locations import place_of, users_frame
 
 if TYPE_CHECKING:
     from .kernels.scheduling import Schedule
@@ -136,7 +136,7 @@ class NodeEvent:
         self.text = edited(text, lambda each: shortened(each.strip(), _LONGEST_MESSAGE))
 
     def to_record(self) -> Event:
-        frame = users_frame(self.frames)
+        frame = innermost_frame(self.frames)
         code = frame.code if frame else ""
         return Event(self.kind, self.text, place_of(frame), code, caller=self.caller)
 

@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 from ..model.contents import Contents
 from ..model.errors import sentence, shortened
-from ..model.finding import Finding, FindingKind, LazyNodes, Severity, frame_at, listed
-from ..model.graph import Graph, Node
+from ..model.finding import Finding, FindingKind, LazyNodes, Severity
+from ..model.frames import frame_at
+from ..model.graph import Graph
 from ..model.outline import CompileSummary, Event, Guard
 from ..model.privacy import edited, joined, public, public_part
-from ..report import Quantity, counted
-from .report import compiles_of
+from ..report import Quantity, counted, listed
+from .report import compiles_of, nodes_noting
 
 _LONGEST = 300
 _SIZE = re.compile(r"(.+)\.size\(\)\[(\d+)\]")
@@ -201,12 +202,6 @@ def _finding(
     event, graph = case.event, graphs.get(case.event.graph)
     source = frame_at(event.where or event.caller or case.compile.where, event.code)
     headline = edited(event.text, lambda text: text.partition("\n")[0])
-
-    def noted() -> Iterator[Node]:
-        for node in graph.walk() if graph else ():
-            if any(note.text.partition("\n")[0] == headline for note in node.notes):
-                yield node
-
     return Finding(
         kind,
         severity,
@@ -214,7 +209,7 @@ def _finding(
         detail,
         advice,
         graph,
-        LazyNodes(noted),
+        LazyNodes(lambda: nodes_noting(graph, headline)),
         source,
         warning=headline if kind == "failure" else "",
         weight=len(group),

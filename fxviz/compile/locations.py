@@ -1,4 +1,4 @@
-"""Finds the user's line in a stack, and the user's function where Dynamo names a decorator's."""
+"""Reads the stacks in a trace, and finds the user's function where Dynamo names a decorator's."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ntpath
 import re
 from collections.abc import Collection, Sequence
 
-from ..model.finding import is_users as is_users
+from ..model.frames import is_users, place_of
 from ..model.parts import Frame
 
 _FRAME = re.compile(
@@ -20,11 +20,6 @@ def frames_in(text: str) -> list[Frame]:
         Frame(file, int(line), function.strip(), code.strip()[:_CODE_LENGTH])
         for file, line, function, code in _FRAME.findall(text)
     ]
-
-
-def users_frame(frames: Sequence[Frame]) -> Frame | None:
-    """Return the innermost frame that is not torch's, or else the innermost frame."""
-    return next(filter(is_users, reversed(frames)), frames[-1] if frames else None)
 
 
 def whole_path(short: str, files: Collection[str], preferred: str) -> str:
@@ -46,14 +41,6 @@ def whole_path(short: str, files: Collection[str], preferred: str) -> str:
 
     ending = (file for file in files if file.endswith(short))
     return max(ending, key=fits, default=ntpath.basename(short))
-
-
-def place_of(frame: Frame | None) -> str:
-    if frame is None:
-        return ""
-    if not frame.line:
-        return frame.file
-    return f"{frame.file}:{frame.line}" if frame.file else f"line {frame.line}"
 
 
 def entry_of(stack: Sequence[Frame]) -> list[Frame]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import ntpath
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,11 +59,15 @@ class Reason(str):
     @property
     def node(self) -> Node | None:
         """The node that it is about, which has it as a note, or None."""
-        headline = self.text.partition("\n")[0]
-        for node in self.graph.walk() if self.graph else ():
-            if any(note.text.partition("\n")[0] == headline for note in node.notes):
-                return node
-        return None
+        return next(nodes_noting(self.graph, self.text), None)
+
+
+def nodes_noting(graph: Graph | None, text: str) -> Iterator[Node]:
+    """Find the nodes that have a note with the same first line as `text`."""
+    headline = text.partition("\n")[0]
+    for node in graph.walk() if graph else ():
+        if any(note.text.partition("\n")[0] == headline for note in node.notes):
+            yield node
 
 
 class RecompileReason(Reason):

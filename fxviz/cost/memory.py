@@ -9,16 +9,16 @@ from itertools import accumulate
 
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
-from ..model.parts import Table
-from ..report import Name, Quantity, Report, Rows, counted
-from .tensors import OPS, Sizes, Tensor, tensors_of
+from ..model.parts import OPS, Table
+from ..report import Name, Quantity, Report, Reported, Rows, counted
+from .tensors import Sizes, Tensor, tensors_of
 from .weights import UNMARKED_WEIGHTS, hides_weights
 
 _MOST_LISTED = 8
 
 
 @dataclass(repr=False)
-class Memory:
+class Memory(Reported):
     """The most bytes of inputs and results that are alive at once, in program order.
 
     Attributes:
@@ -55,12 +55,6 @@ class Memory:
         table = Rows(rows, ("alive", "module", "value", "size"), figures_from=3)
         return Report(title, [table, *self.notes])
 
-    def __repr__(self) -> str:
-        return self.report().text()
-
-    def _repr_html_(self) -> str:
-        return self.report().html()
-
 
 def _shapes(node: Node) -> str:
     return ", ".join(map(str, node.outputs[:3])) + ", ..." * (len(node.outputs) > 3)
@@ -90,7 +84,7 @@ def measured(graph: Graph, sizes: Sizes, opened: list[Tensor]) -> Memory:
     """Find the peak, given the graph's tensors with those inside its partitions."""
     has_partitions = any(n.subgraphs and n.subgraphs[0].kind == "partition" for n in graph.nodes)
     tensors = tensors_of(graph, sizes, open_partitions=False) if has_partitions else opened
-    planned = _planned_bytes(graph)
+    planned = planned_bytes(graph)
     notes = [] if planned is None else [f"The memory plan reserves {Quantity(planned, 'B')}."]
     notes += sizes.notes()
     unknown = [tensor for tensor in tensors if tensor.bytes is None]
@@ -151,7 +145,7 @@ def no_value(graph: Graph) -> str:
     return f'A symbolic size has no example and no bound. Give it one, as in sizes={{"{name}": 8}}.'
 
 
-def _planned_bytes(graph: Graph) -> int | None:
+def planned_bytes(graph: Graph) -> int | None:
     plan = graph.summary.get("Memory plan")
     if not isinstance(plan, Table) or not plan.figures:
         return None

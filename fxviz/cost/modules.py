@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from ..model.facts import facts_of
 from ..model.graph import Graph, Node
-from ..model.parts import Overlay
+from ..model.parts import OPS, Overlay
 from ..ops.formulas import size_in_bytes, static_shape
-from ..report import Cell, Name, Quantity, Report, Rows, counted
+from ..report import Cell, Name, Quantity, Report, Reported, Rows, counted
 from .flops import flops_at
 from .memory import is_symbolic, no_value, stopped_at
-from .tensors import OPS, Sizes, Tensor, tensors_of
+from .tensors import Sizes, Tensor, tensors_of
 from .weights import UNMARKED_WEIGHTS, hides_weights, weights_of
 
 # A report opens as many levels as fit in this many rows.
@@ -49,7 +49,7 @@ class ModuleCost(NamedTuple):
     at_least: tuple[str, ...]
 
 
-class Modules(list[ModuleCost]):
+class Modules(Reported, list[ModuleCost]):
     """Each module, followed by those inside it. It prints as a table, with like layers folded.
 
     Attributes:
@@ -79,12 +79,6 @@ class Modules(list[ModuleCost]):
         if len(rows) < len(lines):
             notes.append(f"The list also has the modules below depth {depth}.")
         return Report("", [Rows(rows, header, figures_from=2), *notes])
-
-    def __repr__(self) -> str:
-        return self.report().text()
-
-    def _repr_html_(self) -> str:
-        return self.report().html()
 
 
 def parent_of(path: str) -> str:

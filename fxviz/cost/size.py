@@ -17,13 +17,13 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.facts import SourceFacts, facts_of
 from ..model.file_size import FileSize, Part
-from ..model.finding import Finding, FindingKind, Severity, listed, user_frame
+from ..model.finding import Finding, FindingKind, Severity, user_frame
 from ..model.graph import Graph, Node
 from ..model.parts import Table, bytes_per_element
 from ..model.privacy import public
 from ..ops.backends import backend_name
 from ..ops.table import HEAVY
-from ..report import Name, Quantity, Report, Rows, counted
+from ..report import Name, Quantity, Report, Reported, Rows, counted, listed
 
 _KINDS = {
     **{"weight": "weights", "delegate": "delegates, without weights", "debug": "debug data"},
@@ -37,7 +37,7 @@ _GROWS = re.compile("expand|repeat|tile|broadcast|dequantize|outer|full|ones|zer
 
 
 @dataclass(frozen=True, repr=False)
-class Size:
+class Size(Reported):
     """Every byte of a program's files. It prints as a report.
 
     Attributes:
@@ -73,12 +73,6 @@ class Size:
             others.append(Rows(list(self.constants.items()), title="Constant methods"))
         parts = [replace(kinds, title=""), *others]
         return Report(f"File size: {_bytes(self.file_bytes)}", [*parts, *filter(None, [self.note])])
-
-    def __repr__(self) -> str:
-        return self.report().text()
-
-    def _repr_html_(self) -> str:
-        return self.report().html()
 
 
 def _bytes(count: int) -> Quantity:

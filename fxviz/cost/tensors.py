@@ -16,11 +16,10 @@ from msgspec.structs import replace
 from ..model.errors import FxvizError
 from ..model.facts import facts_of
 from ..model.graph import Graph, Node
-from ..model.parts import Ref, Value
+from ..model.parts import OPS, Ref, Value
 from ..model.sizes import largest_size, size_of
 from ..ops.formulas import size_in_bytes, static_shape
 
-OPS = frozenset({"op", "quantize", "dequantize"})
 # These return their first argument's memory, though their schemas do not say so.
 _ALIASES = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "unsafe_chunk"})
 _ALIASES |= {"after_write", "identity", "iadd", "isub", "imul", "itruediv"}

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from ..matching.outcome import partition_names
 from ..model.contents import Contents
-from ..model.finding import Finding, listed, user_frame
+from ..model.finding import Finding, user_frame
 from ..model.graph import Graph, Node
 from ..model.parts import Overlay
 from ..model.privacy import public
-from ..report import Quantity
+from ..report import Quantity, listed
 
 _MEASURED, _AT_MOST = "time_ms", "time_at_most_ms"
 

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from ..format.wire import backend_reason
 from ..matching.outcome import is_lowered
 from ..model.contents import Contents
-from ..model.finding import Finding, listed, user_frame
+from ..model.finding import Finding, user_frame
 from ..model.graph import Graph, Node
 from ..model.outline import PARTITION
 from ..model.privacy import joined, public
 from ..ops.backends import backend_name
-from ..report import Quantity, counted, shown
+from ..report import Quantity, counted, listed, shown
 from .fixes import call_of, origin_of
 from .report import Delegation, Fix, delegation_of
 from .summary import shares_of

@@ -24,8 +24,8 @@ from ..fx.compat import tree_flatten
 from ..fx.snapshot import snapshot_of
 from ..model.graph import Node
 from ..ops.backends import is_operator
+from ..report import listed
 from ..verify.distance import Sample, is_comparable, widened
-from ..verify.results import listed
 from . import compat
 from .flatbuffer import Blob
 from .host import Binary, execute

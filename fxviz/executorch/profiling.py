@@ -11,7 +11,7 @@ from ..model.errors import FxvizError
 from ..model.finding import user_frame
 from ..model.graph import Graph
 from ..ops.backends import backend_name
-from ..report import Name, Quantity, Report, Rows, counted
+from ..report import Name, Quantity, Report, Reported, Rows, counted
 from ..verify.runner import Batch
 from . import compat
 from .blame import layout_text
@@ -26,7 +26,7 @@ _DUMP = "The runtime's dump"
 _MOST_ROWS = 10
 
 
-class Profile:
+class Profile(Reported):
     """What `Document.profile` returns. It prints as a report.
 
     Attributes:
@@ -42,7 +42,7 @@ class Profile:
         self.total_ms = sum(ms for _, ms in self.slowest)
         self.verdict, self._name, self._notes = verdict, graph.name, notes
 
-    def _report(self) -> Report:
+    def report(self) -> Report:
         rows = [
             (
                 Name(node.id),
@@ -58,12 +58,6 @@ class Profile:
         )
         table = Rows(rows, ("node", "runs", "time", "share"))
         return Report(title, [*self._notes, table, *map(str.strip, repr(self.verdict).split("\n"))])
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
 
 
 def profile(

@@ -23,7 +23,7 @@ from xml.etree import ElementTree
 
 from ..matching.outcome import partition_names
 from ..model.contents import Contents
-from ..model.finding import Finding, listed, user_frame
+from ..model.finding import Finding, user_frame
 from ..model.graph import Graph, Node
 from ..model.parts import Combine, Overlay
 from ..model.privacy import public
@@ -31,7 +31,7 @@ from ..ops.backends import is_conversion, is_operator
 from ..recording import patched
 from ..recording.listener import Listener
 from ..recording.patching import after_call, around_call
-from ..report import Cell, Quantity, Rows, counted
+from ..report import Cell, Quantity, Rows, counted, listed
 
 CYCLES, SRAM, FLASH, DRAM = "npu_cycles", "npu_sram_bytes", "npu_flash_bytes", "npu_dram_bytes"
 _TITLE = "Vela's estimates"

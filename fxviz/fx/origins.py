@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import linecache
-import os
 import re
 import warnings
 from collections.abc import Iterable, Mapping
@@ -12,15 +11,14 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ..model.assembler import Assembler
+from ..model.frames import OWN_FOLDER
 from ..model.parts import Frame, Scope
 
 if TYPE_CHECKING:  # The reader of .pt2 files uses this module, and must not import torch.
     from torch import fx
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (.*)(?:\n(?!\s*File ")[ \t]+(.*))?')
-_LIBRARY = re.compile(r"(^|[/\\])torch[/\\](nn|fx|_\w+|export|utils|autograd|ao)[/\\]|^<eval_")
-# A tracer of ours is on the stack of each node that it makes.
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_TORCH = re.compile(r"(^|[/\\])torch[/\\](nn|fx|_\w+|export|utils|autograd|ao)[/\\]|^<eval_")
 _CONTEXT = 4
 _LINE_LENGTH = 300
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -36,9 +34,9 @@ def _frames(stack_trace: str) -> list[Frame]:
     frames = [
         Frame(file, int(line), function.strip(), code.strip()[:_LINE_LENGTH])
         for file, line, function, code in _FRAME.findall(stack_trace)
-        if not file.startswith(_OWN_FOLDER)
+        if not file.startswith(OWN_FOLDER)  # Our tracer is on the stack of each node that it makes.
     ]
-    return [frame for frame in frames if not _LIBRARY.search(frame.file)] or frames
+    return [frame for frame in frames if not _TORCH.search(frame.file)] or frames
 
 
 def surrounding_lines(frames: Iterable[Frame]) -> dict[str, dict[int, str]]:

@@ -6,11 +6,11 @@ from collections import Counter
 
 from msgspec import Struct
 
+from ..cost.memory import planned_bytes
 from ..delegation.report import Delegation, delegation_of
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph
-from ..model.parts import Table
 from ..report import Cell, Name, Quantity, Report, Rows
 
 WORDS = ("fallbacks", "partitions", "memory")
@@ -109,11 +109,7 @@ def _method(name: str, old: Graph | None, new: Graph | None) -> MethodDifference
 
 
 def _figures(report: Delegation) -> Figures:
-    plan, planned = report.graph.summary.get("Memory plan"), None
-    if isinstance(plan, Table) and plan.figures:
-        sizes = zip(plan.rows, plan.figures, strict=False)
-        planned = sum(int(size) for row, size in sizes if row[0].startswith("arena"))
-    total = report.total
+    total, planned = report.total, planned_bytes(report.graph)
     if not sum(total) and not report.partitions:
         return Figures(planned_bytes=planned)
     share = total.delegated / sum(total) if sum(total) and not total.unknown else None

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from ..model.change import Change, Link
 from ..model.contents import Contents
 from ..model.errors import sentence, shortened
-from ..model.finding import Finding, first_sentence, frame_at, is_library, noted, user_frame
+from ..model.finding import Finding, first_sentence, noted, user_frame
+from ..model.frames import frame_at, is_library
 from ..model.graph import Graph, Node
 from ..model.outline import PARTITION, MadeBy
 from ..model.parts import Note, Value

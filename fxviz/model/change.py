@@ -8,8 +8,9 @@ from functools import cached_property
 
 from .graph import Evidence, Graph, Link, LinkKind, Node, StageLinks, links_of
 from .order import flow_positions, in_flow
+from .parts import OPS
 from .privacy import printable
-from .sentences import OPS, sentence_of
+from .sentences import sentence_of
 
 __all__ = ["CHANGED", "UNCHECKED", "Change", "Evidence", "Link", "LinkKind", "follow", "ops_among"]
 

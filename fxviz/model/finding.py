@@ -13,16 +13,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property, lru_cache
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Literal, get_args
 
 from msgspec.structs import replace
 
 from .errors import FxvizError
+from .frames import is_users
 from .graph import Graph, Node
 from .parts import Frame, Note
-from .privacy import edited, joined, printable, public
+from .privacy import edited, joined, printable
 
 # Both are in the order in which findings are listed.
 Severity = Literal["error", "warning", "info"]
@@ -42,13 +42,6 @@ FindingKind = Literal[
     "unchecked",
 ]
 
-# A log may be read on another machine, so library files are recognised by their paths alone.
-_LIBRARY = re.compile(
-    r"-packages/(torch|functorch|fxviz|sympy|typing_extensions\.py)\b(?![-_])"
-    r"|(^|/)torch/((nn|fx|export|utils|autograd|ao|amp|distributed|_\w+)/|(_\w+|functional)\.py)"
-    rf"|^{re.escape(Path(__file__).parents[1].as_posix())}/"
-    r"|/lib/python[\d.]*/\w+\.py|^<(eval_with_key|frozen |fxviz>)"
-)
 _SENTENCE_END = re.compile(r"(?<=[.?!]) (?=[A-Z])")
 # The authors of what a reader found, and of what a run found.
 READER, RUN = "reader", "run"
@@ -177,14 +170,6 @@ def first_sentence(text: str) -> tuple[str, str]:
     return first, edited(text, lambda each: "".join(_SENTENCE_END.split(each, 1)[1:]))
 
 
-def listed(items: Sequence[str], most: int = 3) -> str:
-    """Join items as in "a, b and c", or as in "a, b, c and 4 more"."""
-    if len(items) > most + 1:
-        items = [*items[:most], public(f"{len(items) - most:,} more")]
-    start = joined(", ", items[:-1])
-    return joined(" and ", filter(None, [start, *items[-1:]]))
-
-
 def noted(graph: Graph, titles: Container[str]) -> dict[str, tuple[list[Node], Note]]:
     """Map each of the titles to the nodes that have such a note, and to the first of the notes."""
     found: dict[str, tuple[list[Node], Note]] = {}
@@ -194,21 +179,6 @@ def noted(graph: Graph, titles: Container[str]) -> dict[str, tuple[list[Node], N
                 nodes, _ = found.setdefault(note.title, ([], note))
                 nodes += [node] * (nodes[-1:] != [node])
     return found
-
-
-def frame_at(where: str, code: str = "", function: str = "") -> Frame | None:
-    """Read a place such as "net.py:12". Give None if it names no line of a file."""
-    file, _, line = where.rpartition(":")
-    return Frame(file, int(line), function, code) if file and line.isdecimal() else None
-
-
-def is_users(frame: Frame) -> bool:
-    return not is_library(frame.file)
-
-
-@lru_cache(maxsize=1024)
-def is_library(file: str) -> bool:
-    return bool(_LIBRARY.search(file.replace("\\", "/")))
 
 
 def user_frame(nodes: Iterable[Node]) -> Frame | None:

@@ -18,6 +18,9 @@ Status = Literal["delegated", "fallback", "partial", "unknown"]
 Form = Literal[
     "op", "input", "output", "weight", "pick", "body", "check", "scratch", "quantize", "dequantize"
 ]
+CONVERSIONS = ("quantize", "dequantize")
+# The forms of the nodes that compute something.
+OPS = ("op", *CONVERSIONS)
 
 _SHORT_DTYPES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
 

@@ -10,9 +10,8 @@ import re
 
 from .arguments import format_argument, map_refs
 from .graph import Graph, Link, Node, StageLinks
-from .parts import Ref, Text
+from .parts import OPS, Ref, Text
 
-OPS = ("op", "quantize", "dequantize")
 _SIGNS = {
     "add": "+",
     "sub": "-",

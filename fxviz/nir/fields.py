@@ -53,6 +53,10 @@ PRIMITIVES = {
     "CubaLIF": Primitive("neuron", _CURRENT + _FIRE, (*_CUBA, *_FIRING, "w_in")),
 }
 
+# The primitives that have a voltage, and those that fire.
+NEURONS = ("I", "IF", "LI", "LIF", "CubaLI", "CubaLIF")
+SPIKING = ("IF", "LIF", "CubaLIF", "Threshold")
+
 # The values that `nir` uses where an older file lacks the field.
 DEFAULTS = {"v_reset": 0, "w_in": 1}
 TIME_CONSTANTS = ("tau", "tau_syn", "tau_mem")

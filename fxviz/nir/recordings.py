@@ -19,6 +19,7 @@ from ..model.privacy import public
 from .arrays import Array, as_array
 from .build import check_time_step, network_of
 from .edges import Names
+from .fields import SPIKING
 from .hdf5 import Tree, open_tree
 from .live import recording_tree
 from .observables import Observed, count_spikes, observe
@@ -148,9 +149,6 @@ def _notes(rate: float, observed: list[Observed]) -> Iterator[Note]:
         )
 
 
-_FIRING = ("IF", "LIF", "CubaLIF", "Threshold")
-
-
 def tensors_tree(graph: Graph, data: Mapping[Any, Any], dt: float | None) -> Tree:
     """Convert a dict of tensors by node name to the tree of a NIRGraphData.
 
@@ -186,7 +184,7 @@ def tensors_tree(graph: Graph, data: Mapping[Any, Any], dt: float | None) -> Tre
 
 def _title(array: Array, node: Node | None) -> str:
     """Name an unnamed quantity "spikes", "voltage" or "output", from its values and its node."""
-    fires = node is not None and node.target in _FIRING
+    fires = node is not None and node.target in SPIKING
     if count_spikes("spikes" if fires else "", array) is not None:
         return "spikes"
     return "voltage" if node and node.look.family == "neuron" else "output"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from ..model.graph import Graph, Node
-from ..model.parts import Look, Table
+from ..model.parts import CONVERSIONS, Look, Table
 from ..model.privacy import public
 
 # The overlay of the ops that a partitioner took without merging them.
@@ -39,7 +39,7 @@ def is_operator(node: Node) -> bool:
 
 
 def is_conversion(node: Node) -> bool:
-    return node.look.form in ("quantize", "dequantize")
+    return node.look.form in CONVERSIONS
 
 
 def mark_delegation(graph: Graph, backends: Mapping[str, str] | None = None) -> None:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from ..model.assembler import Assembler
 from ..model.graph import Graph, Node
+from ..model.parts import CONVERSIONS
 from .formulas import size_in_bytes
 from .labels import call_look, quantization_caption
 
-_QUANTISING = ("quantize", "dequantize")
 # The name that torch gives a weight once it has folded the quantise op into it.
 FROZEN = re.compile(r"_frozen_param\d+")
 _INNER = "access_subclass_inner_tensor"
@@ -28,7 +28,7 @@ class GraphBuilder(Assembler):
         """Finish the graph, and add what only the whole of it shows about quantised values."""
         graph = super().close()
         nodes = [] if graph.caller else list(graph.walk())
-        if any(node.look.form in _QUANTISING for node in nodes):
+        if any(node.look.form in CONVERSIONS for node in nodes):
             _mark_dynamic_scales(nodes)
             _name_quantized_weights({node.id: node for node in nodes})
         if inner := [node for node in nodes if node.look.label == _INNER]:
@@ -50,7 +50,7 @@ def _mark_dynamic_scales(nodes: list[Node]) -> None:
             (given if is_passed_on else computed).add(node.id)
         elif node.role == "input" and not node.outer:
             given.add(node.id)
-        if node.look.form in _QUANTISING and node.op == "call_function":
+        if node.look.form in CONVERSIONS and node.op == "call_function":
             is_dynamic = any(ref.node in computed for _, ref in node.refs[1:2])
             caption = quantization_caption(node.look.label, node.args, is_dynamic)
             node.look = replace(node.look, caption=caption)

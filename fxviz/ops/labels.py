@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..model.parts import Form, Look, Text, short_dtype
+from ..model.parts import CONVERSIONS, Form, Look, Text, short_dtype
 from ..model.privacy import public
 from .table import is_view, operator, short_name
 
@@ -26,7 +26,7 @@ _PYTHON_OPERATOR = ("a", "b")
 def call_look(op: str, target: str, label: str | None, args: dict[str, Any]) -> Look:
     """Choose how to draw a call. `label` is its short name, if the reader knows one."""
     plain = _plain_look(op, target, label)
-    if plain.form in ("quantize", "dequantize"):
+    if plain.form in CONVERSIONS:
         caption = quantization_caption(plain.label, args)
     elif "arg1" in args and target.startswith("operator."):
         caption = caption_of(_named(args, _PYTHON_OPERATOR))

@@ -13,7 +13,7 @@ from ..model.errors import FxvizError
 from ..model.finding import RUN, Finding, Severity, ranked, user_frame
 from ..model.graph import Graph, Node
 from ..model.privacy import joined, public
-from ..report import Cell, Quantity, Report, Rows, counted
+from ..report import Cell, Quantity, Report, Reported, Rows, counted
 
 _MOST_LINES = 12
 # A layer magnifies noise if its total SQNR is this many decibels below its inputs' and its own.
@@ -53,22 +53,16 @@ class Layer(NamedTuple):
     range_used: float | None
 
 
-class Layers(list[Layer]):
+class Layers(Reported, list[Layer]):
     """The quantised layers, worst first. It prints as a table."""
 
-    def _report(self) -> Report:
+    def report(self) -> Report:
         rows: list[list[Cell]] = []
         for layer in self[:_MOST_LINES]:
             own, total = Quantity(layer.local_sqnr_db, "dB"), Quantity(layer.total_sqnr_db, "dB")
             rows.append([layer.node.id, layer.module, own, total, Quantity(layer.clipped, "share")])
         more = [f"and {counted(len(self) - len(rows), 'more layer')}"] * (len(self) > len(rows))
         return Report("", [Rows(rows, _HEADER), *more, *_magnified(self)])
-
-    def __repr__(self) -> str:
-        return self._report().text()
-
-    def _repr_html_(self) -> str:
-        return self._report().html()
 
 
 def _magnified(layers: Layers) -> list[str]:

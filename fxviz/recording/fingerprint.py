@@ -137,12 +137,12 @@ def fingerprint_of(
     with outside_modes():
         found = Fingerprint(graph, owner, program, program or source, near)
     found.origin = Released(own[0]) if own else near.origin if near else None
-    for weight in found.weights if _is_users(function) else ():
+    for weight in found.weights if _is_users_pass(function) else ():
         weight.read_checksum()
     return found
 
 
-def _is_users(function: Any) -> bool:
+def _is_users_pass(function: Any) -> bool:
     """Return whether a pass is the user's. Upstream has too many to read the weights for each."""
     module = getattr(getattr(function, "func", function), "__module__", None)
     return function is not None and str(module).partition(".")[0] not in _UPSTREAM

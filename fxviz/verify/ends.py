@@ -25,8 +25,9 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError, one_line, sentence
 from ..model.graph import Graph
 from ..model.privacy import public
+from ..report import listed
 from .distance import copied, is_dense
-from .results import OutputComparison, compare, has_changed, listed
+from .results import OutputComparison, compare, has_changed
 from .runner import Batch, Failure, FaultStep, Run, Runner, Skipped
 from .tolerance import Tolerance, computing_in_float64
 

@@ -10,6 +10,7 @@ import torch
 
 from ..fx.interpreter import Literals, RunOutput, Written
 from ..model.privacy import public
+from ..report import listed
 from .distance import max_abs_error, tensors_in
 from .tolerance import Tolerance as Tolerance
 
@@ -63,10 +64,8 @@ def compare(actual: RunOutput, expected: RunOutput, tolerance: Tolerance) -> Out
     if any(actual.keys) != any(expected.keys):
         found.unchecked.append("Only one side returns a dict, so the keys were not compared.")
     if any(actual.keys) and any(expected.keys) and actual.keys != expected.keys:
-        mine, theirs = (
-            listed([key or "none" for key in each.keys], _MOST_KEYS) for each in (actual, expected)
-        )
-        text = f"Its results have the keys {mine}, and the reference's have {theirs}."
+        text = f"Its results have the keys {_keys(actual)}, "
+        text += f"and the reference's have {_keys(expected)}."
         found.differences.append(ResultDifference(math.inf, text))
     elif actual.names is None or expected.names is None:
         _by_place(found, actual, expected, tolerance)
@@ -120,8 +119,9 @@ def _compare_literals(found: OutputComparison, mine: Literals, theirs: Literals)
             found.differences.append(ResultDifference(math.inf, public(text)))
 
 
-def listed(names: list[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (", …" if names[most:] else "")
+def _keys(output: RunOutput) -> str:
+    keys = [key or "none" for key in output.keys]
+    return ", ".join(keys[:_MOST_KEYS]) + (", …" if keys[_MOST_KEYS:] else "")
 
 
 def _by_name(

@@ -23,6 +23,7 @@ from ..model.finding import user_frame
 from ..model.graph import Graph, Node, StageLinks
 from ..model.privacy import public
 from ..model.progress import progress
+from ..report import listed
 from . import counterparts
 from .blame import blame_difference, blame_failure
 from .capture import blame_capture, inner_line, recorded_run
@@ -31,7 +32,7 @@ from .distance import weight_statistics
 from .ends import EagerEnd, End
 from .lossy import Precision
 from .node_numbers import node_numbers
-from .results import OutputComparison, has_changed, listed
+from .results import OutputComparison, has_changed
 from .runner import (
     Batch,
     Blame,

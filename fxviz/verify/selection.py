@@ -15,6 +15,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph
 from ..model.outline import PARTITION
+from ..report import listed
 from .stage_run import StageRun
 
 
@@ -136,5 +137,4 @@ def _usual_method(contents: Contents, methods: list[str]) -> str:
 
 
 def _listed(graphs: list[Graph]) -> str:
-    more = f" and {len(graphs) - 3} more" if len(graphs) > 3 else ""
-    return ", ".join(repr(graph.name) for graph in graphs[:3]) + more
+    return listed([repr(graph.name) for graph in graphs])

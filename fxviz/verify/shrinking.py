@@ -28,9 +28,9 @@ from ..fx.nesting import cloned
 from ..fx.snapshot import snapshot_of
 from ..matching.side import is_call
 from ..model.errors import FxvizError
-from ..model.finding import is_library
+from ..model.frames import is_library
 from ..model.graph import Graph, Node
-from ..model.parts import Frame
+from ..model.parts import CONVERSIONS, Frame
 from ..model.request import Request
 from ..readers.eager.capture import capture
 from . import spelling
@@ -43,7 +43,6 @@ from .runner import Batch, Runner
 
 # Each try may be a compile, so the search stops leaving out ops after this many.
 _MOST_TRIES = 32
-_ROUNDING = ("quantize", "dequantize")
 _BUILD = "def build(module, args):\n    return {}"
 # How to build a module, where no end says so.
 _EXPORTS = {
@@ -263,13 +262,13 @@ def _sides(graph: Graph, ids: Sequence[str]) -> tuple[Piece, Piece]:
     assert change is not None
     new = [each for id in ids for each in change.by_after[id].after]
     for id in new:  # A value that is rounded is compared once it is a float again.
-        rounding = (each for each in graph[id].users if graph[each].look.form in _ROUNDING)
+        rounding = (each for each in graph[id].users if graph[each].look.form in CONVERSIONS)
         new += [each for each in rounding if each not in new]
     after = _widened(_piece(graph, new), lambda id: not change.by_after[id].before)
     old = [id for node in after.calls for id in change.by_after[node.id].before]
     before = _widened(_piece(change.before, old), lambda id: not change.by_before[id].after)
     unpaired = (n for n in after.results if not change.by_after[n.id].before)
-    if not before.calls or any(node.look.form not in (*_ROUNDING, "pick") for node in unpaired):
+    if not before.calls or any(node.look.form not in (*CONVERSIONS, "pick") for node in unpaired):
         raise FxvizError("A result has no counterpart before the rewrite.")
     return before, after
 

@@ -20,7 +20,7 @@ from ..fx.effects import NodePlan
 from ..fx.interpreter import Compute, NodeFailure, runnable
 from ..matching.side import Side
 from ..model.graph import Graph, Node
-from ..model.parts import Ref
+from ..model.parts import CONVERSIONS, Ref
 from .counterparts import Counterparts
 from .distance import Sample, is_dense
 from .runner import Batch, Failure, Run
@@ -249,7 +249,7 @@ class StageRun(Run):
         if given != actual:
             result.isolated = isolated
         # What is said of a quantise or dequantise node depends on the nodes round it.
-        if not is_exposed and node.look.form not in ("quantize", "dequantize"):
+        if not is_exposed and node.look.form not in CONVERSIONS:
             result.call = key
         result.is_weight = bool(sources) and all(each and each.is_weight for each in sources)
         if self.reference:

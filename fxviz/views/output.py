@@ -18,6 +18,7 @@ from ..format.archive import Archive, to_json
 from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.masking import masked
+from ..report import listed
 from .files import bundle, draw
 from .messages import CellOutput, WidgetOutput
 from .options import ViewOptions
@@ -56,11 +57,10 @@ def left_out(contents: Contents, paths: Paths) -> str:
     missing = [" ".join(path) for path in every if path not in paths]
     if not missing:
         return ""
-    listed = ", ".join(missing[:5]) + (f" and {len(missing) - 5:,} more" if missing[5:] else "")
     return (
         f"A notebook keeps {MOST_NODES:,} nodes of a trace, so this one leaves out "
-        f"{len(missing):,} of {len(every):,} compiles: {listed}. Open one while the kernel runs "
-        "to keep it too, or write them all with save()."
+        f"{len(missing):,} of {len(every):,} compiles: {listed(missing, 5)}. Open one while the "
+        "kernel runs to keep it too, or write them all with save()."
     )
 
 

@@ -7,7 +7,6 @@ same kernels, so a right value is the same to the bit, and a hash of it is enoug
 from __future__ import annotations
 
 import ctypes
-import linecache
 import sys
 import traceback
 from collections.abc import Callable, Hashable, Sequence
@@ -19,9 +18,9 @@ from torch import fx
 
 from ...fx.compat import TorchDispatchMode, outside_modes
 from ...fx.origins import parse_frames
+from ...model.frames import frame_of, innermost_frame, is_users
 from ...model.parts import Frame
 from ...verify.distance import is_dense, tensors_in
-from ..locations import is_users, users_frame
 from .graphs import Overriding, ancestors
 
 
@@ -51,18 +50,14 @@ class _EagerOps(TorchDispatchMode):
         self.ops: list[_EagerOp] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        stack = ((each.f_code, line) for each, line in traceback.walk_stack(sys._getframe()))
-        frames = (
-            Frame(code.co_filename, n, code.co_name, linecache.getline(code.co_filename, n).strip())
-            for code, n in stack
-        )
+        frames = (frame_of(f.f_code, line) for f, line in traceback.walk_stack(sys._getframe()))
         reads, result = _hashes(args), op(*args, **(kwargs or {}))
         self.ops.append(_EagerOp(next(filter(is_users, frames), None), reads, _hashes(result)))
         return result
 
 
 def _source(node: fx.Node) -> Frame | None:
-    return users_frame(parse_frames(node.stack_trace or ""))
+    return innermost_frame(parse_frames(node.stack_trace or ""))
 
 
 def _line(frame: Frame | None) -> tuple[str, int] | None:

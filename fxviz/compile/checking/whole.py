@@ -14,6 +14,7 @@ from torch import fx
 from ...fx.nesting import flatten
 from ...fx.state import State
 from ...model.contents import Contents
+from ...model.frames import innermost_frame
 from ...model.privacy import public
 from ...quantization.noise import Noise
 from ...readers.eager.compat import uncompiled
@@ -28,7 +29,7 @@ from ...verify.tolerance import Tolerance
 from ..compat import wrapper_calls
 from ..listener import TraceListener
 from ..live.backends import BackendCall, copy_module
-from ..locations import frames_in, users_frame
+from ..locations import frames_in
 from . import compat
 from .backend import BackendEnd, CompiledEnd, code_of, described, fixed_draws
 
@@ -146,7 +147,7 @@ class _CallEnd(CompiledEnd):
             if contents.graphs:
                 self.contents, self.record.graph = contents, contents.graphs[0]
             if captured.error:  # Dynamo's message ends with the user's stack.
-                return Blame(step="capture", source=users_frame(frames_in(str(captured.error))))
+                return Blame(step="capture", source=innermost_frame(frames_in(str(captured.error))))
             if not self.agrees(captured):
                 found = self.blame_capture(
                     self.reference, self.compiled(), run.batch, contents.graphs

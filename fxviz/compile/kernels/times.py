@@ -17,7 +17,7 @@ from ...model.errors import FxvizError
 from ...model.graph import Graph
 from ...model.parts import Overlay, Table
 from ...model.privacy import public
-from ...report import Quantity, counted, shown
+from ...report import Quantity, counted, listed, shown
 from ..memory import is_view
 from .fitting import Evidence, Fit, calls_in, compile_of, fit
 from .placing import Lowered, Site
@@ -220,11 +220,10 @@ def _coverage_warnings(
             )
         )
     if missing := [repr(graph.name) for graph in graphs if graph not in tallies]:
-        names = ", ".join(missing[:3]) + (f" and {len(missing) - 3:,} more" if missing[3:] else "")
         warnings.append(
             public(
                 f"The profile fits {len(tallies):,} of {len(graphs):,} graphs. "
-                f"It has no time for {names}."
+                f"It has no time for {listed(missing)}."
             )
         )
     return warnings

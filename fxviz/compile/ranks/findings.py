@@ -7,10 +7,12 @@ from dataclasses import replace
 from itertools import groupby, zip_longest
 
 from ...model.contents import Contents
-from ...model.finding import Finding, frame_at
+from ...model.finding import Finding
+from ...model.frames import frame_at
 from ...model.graph import Node
 from ...model.outline import Event
 from ...model.privacy import edited, joined, public
+from ...report import listed
 from ..findings import guard_part
 from .groups import (
     FIRST,
@@ -77,8 +79,7 @@ def _named(ranks: Sequence[int]) -> str:
         parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)
     if len(parts) > 8:
         parts[7:] = ["others"]
-    listed = " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-    return f"ranks {listed}" if len(ranks) > 1 else f"rank {listed}"
+    return f"{'ranks' if len(ranks) > 1 else 'rank'} {listed(parts, len(parts))}"
 
 
 def _verb(phrase: str, ranks: Sequence[int]) -> str:

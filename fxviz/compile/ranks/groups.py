@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from ...model.contents import Contents
 from ...model.finding import Finding
+from ...model.frames import is_users
 from ...model.graph import Graph, Node
 from ...model.outline import CompileSummary, Digest, Event
 from ...model.parts import Frame
 from ..collectives import printed_collectives
 from ..compiles import unpack
-from ..locations import is_users
 from ..stages import CompileStage
 
 FIRST = "dynamo_output_graph"

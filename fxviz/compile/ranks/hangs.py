@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import Literal
 
-from ...model.finding import Finding, frame_at
+from ...model.finding import Finding
+from ...model.frames import frame_at
 from ...model.graph import Node
 from ...model.privacy import public
 from ..collectives import collectives, group_of, op_of, operands, operation

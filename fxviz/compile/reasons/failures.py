@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 
+from ...model.frames import is_users, place_of
 from ...model.parts import Frame
 from ...model.privacy import public
 from ..compiles import NodeEvent, Record
-from ..locations import frames_in, is_users, place_of, traced_in
+from ..locations import frames_in, traced_in
 from ..records import items, text
 
 TRACEBACK = "Traceback (most recent call last):"

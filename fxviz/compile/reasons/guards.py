@@ -16,11 +16,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...model.errors import shortened
+from ...model.frames import innermost_frame, place_of
 from ...model.outline import Guard
 from ...model.parts import Frame
 from ...model.privacy import joined, public
 from ..compiles import CompileAttempt, FailedGuard, LiveContext, NodeEvent, Record
-from ..locations import frames_in, place_of, traced_in, users_frame, whole_path
+from ..locations import frames_in, traced_in, whole_path
 from ..records import items, printable, text
 
 _LONGEST = 300
@@ -91,7 +92,7 @@ def locate(event: NodeEvent, files: Collection[str], own_file: str) -> None:
         frames = [replace(f, file=whole_path(f.file, files, own_file)) for f in _stack(failed)]
         event.frames = frames or ([failed.first_use] if failed.first_use else [])
         event.source = failed.guard.subject
-        frame = users_frame(event.frames)
+        frame = innermost_frame(event.frames)
         failed.guard = replace(
             failed.guard, where=place_of(frame), code=frame.code if frame else ""
         )

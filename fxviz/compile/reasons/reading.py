@@ -10,12 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from ...model.errors import shortened
+from ...model.frames import is_users, place_of
 from ...model.outline import Lookup
 from ...model.parts import Frame
 from ...model.privacy import public
 from .. import records
 from ..compiles import CompileAttempt, LiveContext, LoggedGraph, NodeEvent, Record
-from ..locations import caller_in, entry_of, is_users, place_of, traced_in
+from ..locations import caller_in, entry_of, traced_in
 from ..records import items, number, printable, text
 from . import failures, guards
 from .nearest import nearest_first

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from ...model.frames import innermost_frame, place_of
 from ...model.graph import Graph
 from ...model.outline import CompileSummary, Event, Section
 from ...model.privacy import edited, public
 from ..compiles import CompileAttempt, LoggedGraph, NodeEvent
-from ..locations import is_resumed, place_of, users_frame
+from ..locations import is_resumed
 from .guards import as_written
 from .notes import mark
 
@@ -69,7 +70,7 @@ def summarize(
     elif diagnostics.entry and not title:
         title, where = (
             _tracer(diagnostics.entry[-1].file),
-            place_of(users_frame(diagnostics.entry[:-1])),
+            place_of(innermost_frame(diagnostics.entry[:-1])),
         )
     phases, events = list(diagnostics.phases.items()), events + _cache_hits(compile)
     return CompileSummary(

@@ -13,8 +13,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...model.errors import FxvizError, one_line
-from ...model.finding import listed
 from ...model.privacy import public
+from ...report import listed
 from ..flatbuffer import Blob
 from ..schemas import FLAT_TENSOR, PROGRAM
 

@@ -15,9 +15,10 @@ from ...model.change import UNCHECKED
 from ...model.graph import Graph, Node
 from ...model.parts import Note, Table
 from ...model.privacy import public
+from ...report import listed
 from ..arrays import summarise
 from ..build import Network, network_of
-from ..fields import PRIMITIVES
+from ..fields import NEURONS, PRIMITIVES
 from ..libraries import Library, Neuron, library_of
 from . import layers, neurons
 from .layers import Setting, UncheckedError, compare_text, format_values, to_numpy
@@ -61,7 +62,7 @@ def compare_layers(fx: Graph, nir: Graph, pairs: list[Layer]) -> list[Loss]:
         if not inner:
             continue
         # An unrolled loop calls a module many times, for one NIR node.
-        subject = next((node for node in inner if node.target in neurons.STATEFUL), inner[0])
+        subject = next((node for node in inner if node.target in NEURONS), inner[0])
         nodes = [layer.node] if subject in seen else [layer.node, subject]
         seen.add(subject)
         try:
@@ -159,7 +160,7 @@ def _compare_layer(module: Any, node: Node, network: Network) -> list[Setting]:
 def _compare_neuron(
     module: Any, neuron: Neuron, nodes: list[Node], network: Network
 ) -> tuple[list[Setting], _Step | None]:
-    stateful = [node for node in nodes if node.target in neurons.STATEFUL]
+    stateful = [node for node in nodes if node.target in NEURONS]
     others = [node for node in nodes if node not in stateful]
     if len(nodes) == 1 and others:
         return [compare_text("kind", "neuron", layers.kind_of(network.fields[others[0].id]))], None
@@ -204,7 +205,7 @@ def _differences(rows: list[Setting], step: _Step | None) -> str:
     """
     differing = [row for row in rows if row.differs]
     parts = [f"{row.name} (model: {row.model}; NIR: {row.nir})" for row in differing]
-    text = " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+    text = str(listed(parts, len(parts)))
     if step and any(row.name in neurons.TIMED for row in differing):
         text += f", at {step}"
         text += "" if step.given else f" ({step.library.name}'s step; pass dt= for another)"

@@ -23,7 +23,6 @@ from .layers import (
     to_numpy,
 )
 
-STATEFUL = ("I", "IF", "LI", "LIF", "CubaLI", "CubaLIF")
 # The settings whose value in NIR depends on the time step.
 TIMED = ("decay", "synaptic decay", "input gain")
 

@@ -10,9 +10,10 @@ from torch import Tensor
 from ...model.annotations import Annotations
 from ...model.parts import Block, Note, Overlay, Table
 from ...model.privacy import public
+from ..fields import NEURONS
 from ..observables import observe
 from ..recordings import SATURATION
-from .dynamics import NEURONS, WEIGHTED, stateless
+from .dynamics import WEIGHTED, stateless
 from .simulator import Simulator
 from .stage import Trace
 

@@ -14,10 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..fields import NEURONS, SPIKING
 from .stage import core
 
-SPIKING = ("IF", "LIF", "CubaLIF", "Threshold")
-NEURONS = ("I", "IF", "LI", "LIF", "CubaLI", "CubaLIF")
 STATEFUL = (*NEURONS, "Delay")
 WEIGHTED = ("Linear", "Affine", "Conv1d", "Conv2d")
 

@@ -20,10 +20,10 @@ from ...model.graph import Graph, Node
 from ...verify.runner import Failure
 from ..arrays import as_array
 from ..edges import ports
-from ..fields import DEFAULTS, PRIMITIVES, is_graph
+from ..fields import DEFAULTS, NEURONS, PRIMITIVES, SPIKING, is_graph
 from ..hdf5 import Tree
 from . import dynamics
-from .dynamics import NEURONS, SPIKING, STATEFUL, Delay, Neurons, Step
+from .dynamics import STATEFUL, Delay, Neurons, Step
 from .stage import NirOrigin, Signals, Trace, core, fitted
 
 Edges = Mapping[str, list[str]]

@@ -28,6 +28,7 @@ from ...model.finding import READER, Finding, user_frame
 from ...model.graph import Graph
 from ...model.privacy import public
 from ...model.request import Request
+from ...report import listed
 from .modes import NeedsExport
 from .run import EagerRun, Way, check_fit, name_of, run_once
 from .skipping import NeedsValues
@@ -236,8 +237,7 @@ def _finding_of_run(model: Any, graph: Graph, run: EagerRun, cause: Cause | None
     # A value that comes only from `arange` and its like is the same in every call.
     reads = _fed_by(run.graph, run.reads, lambda n: n.op != "call_function" or _is_random(n))
     if names := [repr(live.name) for live in reads]:
-        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-        text = f"{_ONE_RUN}: Python read the value of {listed}, "
+        text = f"{_ONE_RUN}: Python read the value of {listed(names)}, "
         text += "so other inputs may take another path."
     if cause:
         return stopped_export(graph, cause, run.reads, public(text))

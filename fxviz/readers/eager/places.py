@@ -22,26 +22,26 @@ from torch.nn.parameter import is_lazy
 from ...fx.compat import outside_modes
 from ...fx.origins import class_name
 from ...fx.state import State
+from ...model.frames import OWN_FOLDER
 from .compat import next_sequence_number, running_backward
 
 ModuleStack = dict[str, tuple[str, str]]
 
-_OURS = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _LAYERS = os.path.join(_TORCH, "nn", "modules", "")
 _PASSES_ALL = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
-def is_users(code: CodeType) -> bool:
-    """Whether code belongs to the user, and not to torch or fxviz."""
-    return not code.co_filename.startswith((_OURS, _TORCH, "<frozen", "<eval_with_key>"))
+def is_users_code(code: CodeType) -> bool:
+    """Whether running code is outside this process's own torch and fxviz."""
+    return not code.co_filename.startswith((OWN_FOLDER, _TORCH, "<frozen", "<eval_with_key>"))
 
 
 def _is_worth_showing(code: CodeType) -> bool:
     """Whether a frame is worth showing. A decorator's `*args, **kwargs` wrapper is not."""
     if code.co_name != "forward":
-        return is_users(code) and code.co_flags & _PASSES_ALL != _PASSES_ALL
-    return is_users(code) or code.co_filename.startswith(_LAYERS)
+        return is_users_code(code) and code.co_flags & _PASSES_ALL != _PASSES_ALL
+    return is_users_code(code) or code.co_filename.startswith(_LAYERS)
 
 
 def stack_text(lines: Iterable[tuple[CodeType, int]]) -> str:

@@ -28,7 +28,7 @@ from ...model.parts import Note
 from ...model.request import Request
 from .compat import below_autograd, leaves_by_path
 from .modes import FunctionMode, NeedsExport, OpMode
-from .places import ModuleStack, is_users, stack_text
+from .places import ModuleStack, is_users_code, stack_text
 from .skipping import NeedsValues, Skipper, compute_kept
 from .tape import Tape, TooManyNodes
 from .wrappers import put_on_one_device
@@ -316,7 +316,9 @@ def _failing_node(tape: Tape, ops: OpMode, error: Exception) -> fx.Node:
     trace = stack_text((frame.f_code, line) for frame, line in steps)
     unwound, stack = tape.modules.unwound
     # No op failed, so the inputs are the tensors that the function which raised was given.
-    frame = next((frame for frame, _ in reversed(steps) if is_users(frame.f_code)), steps[-1][0])
+    frame = next(
+        (frame for frame, _ in reversed(steps) if is_users_code(frame.f_code)), steps[-1][0]
+    )
     given = (
         frame.f_locals.get(name) for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]
     )

@@ -26,7 +26,7 @@ from ...model.parts import Frame
 from ...model.privacy import joined, public
 from ...model.progress import progress
 from ...model.request import Request
-from .places import is_users, stack_text
+from .places import is_users_code, stack_text
 
 _PROGRESS_AFTER_SECONDS = 3.0
 # torch's tracers patch `nn.Module` for the whole process, and stderr is redirected for all of it
@@ -131,7 +131,7 @@ def cause_of(error: BaseException, model: torch.nn.Module | None = None) -> Caus
 def _is_written(frame: FrameType) -> bool:
     """Whether the user wrote a frame's code. torch calls a model through a lambda from `eval`."""
     is_generated = frame.f_code.co_filename == "<string>" and "__name__" not in frame.f_globals
-    return is_users(frame.f_code) and not is_generated
+    return is_users_code(frame.f_code) and not is_generated
 
 
 def stopped_export(

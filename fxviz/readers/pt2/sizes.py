@@ -11,6 +11,7 @@ from typing import Any
 
 from ...model.file_size import FileSize, Part, with_rest
 from ...model.graph import Graph, Node
+from ...model.parts import CONVERSIONS
 from ...model.privacy import public
 from .archive import programs_in, read_json
 
@@ -33,7 +34,7 @@ def reader_of(weight: Node) -> Node | None:
         names = (name for name, ref in user.refs if ref.node == node.id)
         if re.search("scale|zero_point", next(names, "")):
             return None
-        if user.look.form not in ("quantize", "dequantize") and user.look.family != "layout":
+        if user.look.form not in CONVERSIONS and user.look.family != "layout":
             return user
         node = user
     return None
