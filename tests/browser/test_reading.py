@@ -84,7 +84,7 @@ def test_grouping_by_partition_and_not_at_all(open_page, pipeline, llama):
 
 
 def test_expand_all_opens_every_group_and_fold(open_page, llama):
-    viewer = open_page(llama, "#expand=all")
+    viewer = open_page(llama, "#expand=all&ops=all")
     count = """(function count(frame) {
       return frame.boxes.reduce((n, box) => n + (box.frame ? count(box.frame) : 1), 0);
     })(store.main.shown.value.picture)"""
