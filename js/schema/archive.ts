@@ -38,7 +38,9 @@ export function chunksOf({ manifest, chunk }: Archive): [string, Uint8Array][] {
   const keys = new Set([
     manifest.outline,
     ...manifest.changes.map((change) => change.chunk),
-    ...manifest.graphs.flatMap((g) => [g.structure, g.details, g.summary, ...g.overlays.map((o) => o.chunk)]),
+    ...(manifest.differences ?? []).map((change) => change.chunk),
+    ...manifest.graphs.flatMap((g) => [g.structure, g.details, g.summary, g.facts, g.modules, g.memory]),
+    ...manifest.graphs.flatMap((g) => g.overlays.map((o) => o.chunk)),
   ]);
   return [...keys].flatMap((key) => {
     const bytes = key && /^\w+$/.test(key) && chunk(key);
