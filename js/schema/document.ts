@@ -3,6 +3,7 @@
 import { type Archive, inflate } from "./archive";
 import { Change } from "./change";
 import { Details } from "./details";
+import { bytesOf, elements } from "./format";
 import { Graph } from "./graph";
 import type {
   ChangeEntry,
@@ -31,6 +32,27 @@ export const computeDtypes = new WeakMap<Graph, Map<number, string>>();
 
 /** The parameters of each module, by its path. */
 export const parameterCounts = new WeakMap<Graph, Map<string, number | null>>();
+
+/** Gives a graph that was stored with no table of modules the root's row, from its weights' nodes. */
+function weightTotal(graph: Graph): ModuleTable | undefined {
+  // By name, since a module may be called twice and two partitions may each hold a weight.
+  const seen = new Set<string>();
+  let [parameters, bytes] = [0, 0];
+  for (const node of graph.all()) {
+    const { look, role } = graph.op(node);
+    const isRead = look.form === "weight" && (role !== "parameter" || graph.users(node).length);
+    for (const [name, value] of isRead
+      ? [[look.label, graph.outputs(node)[0]] as const]
+      : (look.weights ?? [])) {
+      const path = `${name === role ? node : graph.module(node)}.${name}`;
+      if (!value || seen.has(path)) continue;
+      seen.add(path);
+      bytes += bytesOf(value) ?? 0;
+      if (role === "parameter") parameters += elements(value) ?? 0;
+    }
+  }
+  if (bytes) return { rows: [["", null, parameters || null, bytes, null, null, null, []]], notes: [] };
+}
 
 export class Document {
   private readonly cache = new Map<string, Promise<unknown>>();
@@ -88,7 +110,8 @@ export class Document {
 
   async costs(stage: number): Promise<[ModuleTable?, MemoryUse?]> {
     const { modules, memory } = this.manifest.graphs[stage];
-    return [modules ? await this.chunk(modules) : undefined, memory ? await this.chunk(memory) : undefined];
+    const table = modules ? await this.chunk<ModuleTable>(modules) : weightTotal(await this.graph(stage));
+    return [table, memory ? await this.chunk(memory) : undefined];
   }
 
   async outline(): Promise<Section[]> {

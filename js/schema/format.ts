@@ -25,6 +25,20 @@ export function elements(value: Value): number | undefined {
   return sizes.reduce((product, size) => product * size, 1);
 }
 
+/** The dtypes whose shapes count values that share a byte. `torch.int4` spends a byte on each. */
+const PER_BYTE: Record<string, number> = { quint4x2: 2, quint2x4: 4, qcint4: 2, qbint4: 2 };
+
+/** What a tensor takes, as `size_in_bytes` has it in Python, unless that is unknown. */
+export function bytesOf(value: Value): number | undefined {
+  const { stored_bytes, stored_dtype, dtype, shape } = value;
+  if (stored_bytes != null || stored_dtype) return stored_bytes ?? undefined;
+  const all = elements(value);
+  if (all === undefined || !dtype || dtype.startsWith("dtype ")) return undefined;
+  const row = Number(shape?.at(-1)) || 1;
+  if (Object.hasOwn(PER_BYTE, dtype)) return (all / row) * Math.ceil(row / PER_BYTE[dtype]);
+  return (all * Math.max(Number(/\d+/.exec(dtype)?.[0] ?? 8), 8)) / 8;
+}
+
 /** Thousands are marked by hand: `toLocaleString` takes milliseconds to start. */
 export function count(n: number, noun = "", plural = `${noun}s`): string {
   const digits = String(n).replace(/\B(?=(\d{3})+$)/g, ",");

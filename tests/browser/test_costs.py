@@ -42,3 +42,17 @@ def test_the_peak_and_the_plan_lead_to_their_ops(open_page, lower):
     slot.click()
     expect(slot).to_have_attribute("aria-current", "true")
     assert viewer.selected == ["aten_cumsum_default"]
+
+
+def test_a_page_with_no_table_of_modules_still_totals_its_weights(open_page, monkeypatch):
+    monkeypatch.setattr("fxviz.format.encode._add_costs", lambda *_: 0)
+    model = torch.nn.Sequential(
+        torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4), torch.nn.Linear(4, 4)
+    )
+    model[2].weight = model[0].weight
+    viewer = open_page(fxviz.load(model, (torch.ones(3, 4),), capture="export"))
+    viewer.open_tables("Modules")
+    parameters = sum(each.numel() for each in model.parameters())
+    size = sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
+    cells = viewer.inspector.get_by_role("table", name="Modules").get_by_role("cell")
+    expect(cells).to_contain_text(["all", str(parameters), f"{size} B"])

@@ -1,9 +1,8 @@
 /** What the selected edge carries, and between which ops. */
 
 import type { Scene } from "../../scene/scene";
-import { count, elements, quantity, shortModule, valueText } from "../../schema/format";
+import { bytesOf, count, quantity, shortModule, valueText } from "../../schema/format";
 import type { Graph } from "../../schema/graph";
-import type { Value } from "../../schema/wire";
 import type { Shown } from "../../state/pane";
 import type { Store } from "../../state/store";
 import { NodeLink, Row, Section, Some } from "./parts";
@@ -62,20 +61,6 @@ function Carried({ store, shown, value }: Props & { value: number }) {
       )}
     </Section>
   );
-}
-
-/** The dtypes whose shapes count values that share a byte. `torch.int4` spends a byte on each. */
-const PER_BYTE: Record<string, number> = { quint4x2: 2, quint2x4: 4, qcint4: 2, qbint4: 2 };
-
-/** What a tensor takes, as `size_in_bytes` has it in Python, unless that is unknown. */
-function bytesOf(value: Value): number | undefined {
-  const { stored_bytes, stored_dtype, dtype, shape } = value;
-  if (stored_bytes != null || stored_dtype) return stored_bytes ?? undefined;
-  const all = elements(value);
-  if (all === undefined || !dtype || dtype.startsWith("dtype ")) return undefined;
-  const row = Number(shape?.at(-1)) || 1;
-  if (Object.hasOwn(PER_BYTE, dtype)) return (all / row) * Math.ceil(row / PER_BYTE[dtype]);
-  return (all * Math.max(Number(/\d+/.exec(dtype)?.[0] ?? 8), 8)) / 8;
 }
 
 /** The nodes at the two ends of a value's edges, beyond the views that fold into them. */
