@@ -81,7 +81,7 @@ def test_no_system_imports_another(imports):
 
 def test_no_three_classes_share_a_name():
     nodes = (node for tree in TREES.values() for node in ast.walk(tree))
-    counts = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name.lstrip("_") for node in nodes if isinstance(node, ast.ClassDef))
     assert {name: count for name, count in counts.items() if count > 2} == {}
 
 

@@ -29,6 +29,10 @@ from ..model.sizes import size_of
 _UNDECLARED_VIEWS = ("aten._unsafe_view.", "aten.reshape.", "aten.unsafe_split", "aten.copy_.")
 
 
+# A symbolic size, as a number of bytes and the product of symbols that multiplies it.
+Formula = tuple[int, str]
+
+
 class Storage(NamedTuple):
     # Equal for two results that share memory.
     key: Hashable
@@ -36,8 +40,7 @@ class Storage(NamedTuple):
     owner: Node
     # None where that is symbolic with no example, or unknown.
     bytes: int | None
-    # For a symbolic size: a number of bytes times some symbols.
-    formula: str = ""
+    formula: Formula | None = None
 
 
 def is_op(node: Node) -> bool:
@@ -63,7 +66,7 @@ def storage_of(node: Node) -> Storage | None:
     if len(node.outputs) > 1 or (node.outputs and node.outputs[0].kind != "tensor"):
         return None
     owner = viewed(node)
-    size, formula = _bytes(owner.outputs[0]) if owner.outputs else (None, "")
+    size, formula = _bytes(owner.outputs[0]) if owner.outputs else (None, None)
     tensor = _traced(owner)
     if tensor is None:
         return Storage(owner.id, owner, size, formula)
@@ -87,9 +90,9 @@ def _traced(node: Node) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _bytes(value: Value) -> tuple[int | None, str]:
+def _bytes(value: Value) -> tuple[int | None, Formula | None]:
     if value.shape is None or value.dtype is None:
-        return None, ""
+        return None, None
     each = bytes_per_element(value.dtype)
     strides = value.stride if value.stride and len(value.stride) == len(value.shape) else None
     sizes = [size_of(n, lambda _: None) for n in (*value.shape, *(strides or ()))]
@@ -104,8 +107,8 @@ def _bytes(value: Value) -> tuple[int | None, str]:
         size = each * prod(n for n in kept if isinstance(n, int)) * (0 not in value.shape)
         symbols = sorted(n if n.isidentifier() else f"({n})" for n in kept if isinstance(n, str))
     if not 0 <= size < 2**63:
-        return None, ""
-    return (None, " × ".join([f"{size:,}", *symbols])) if symbols else (size, "")
+        return None, None
+    return (None, (size, " × ".join(symbols))) if symbols else (size, None)
 
 
 _PEAK = "Alive at the peak"
@@ -219,11 +222,11 @@ def _format_bytes(storages: Iterable[Storage]) -> str:
     """Format the total bytes of some storages, with formulas for symbolic sizes."""
     total, unknown, terms = 0, 0, Counter[str]()
     for storage in storages:
-        factor, _, symbols = storage.formula.partition(" × ")
         if storage.bytes is not None:
             total += storage.bytes
-        elif symbols:
-            terms[symbols] += int(factor.replace(",", ""))
+        elif storage.formula:
+            factor, symbols = storage.formula
+            terms[symbols] += factor
         else:
             unknown += 1
     parts = [f"{total:,}"] if total or not (terms or unknown) else []

@@ -32,7 +32,7 @@ _NEVER_TOO_LARGE = 2**16
 
 
 @dataclass
-class _Record:
+class _OpenRecord:
     line: int
     json: bytes
     kind: str
@@ -72,7 +72,7 @@ class Scanner:
         self.line = 0
         self._builder, self._warn, self._kinds, self._rank = builder, warn, kinds, rank
         # By prefix, since the lines of several ranks may alternate in one file.
-        self._open: dict[bytes, _Record] = {}
+        self._open: dict[bytes, _OpenRecord] = {}
         self._prefix = b""
         self._last_foreign = -1
 
@@ -95,14 +95,14 @@ class Scanner:
         if lines and (record := self._open.get(self._prefix)):
             self._extend(record, lines)
 
-    def _extend(self, record: _Record, lines: bytes) -> None:
+    def _extend(self, record: _OpenRecord, lines: bytes) -> None:
         if record.kind in records.KEYED and len(record.payload) < 2:
             record.payload.append(lines[: records.PROBE])
         if record.kind in records.WITHOUT_PAYLOAD:
             return
         record.extend(lines if record.kind in records.WITH_PAYLOAD else self._probe(record, lines))
 
-    def _probe(self, record: _Record, lines: bytes) -> bytes:
+    def _probe(self, record: _OpenRecord, lines: bytes) -> bytes:
         """Return the lines, or drop a record of an unknown kind once it proves to be no graph."""
         if record.kind and record.size < records.PROBE <= record.size + len(lines) // 2:
             start = b"".join([*record.payload, lines[: 2 * records.PROBE].replace(b"\n\t", b"\n")])
@@ -153,7 +153,7 @@ class Scanner:
             return
         elif wanted or (kind not in records.NEVER_GRAPHS and b'"has_payload"' in data):
             known = int(rank[1]) if rank else self._rank
-            self._open[self._prefix] = _Record(self.line, data, kind, known)
+            self._open[self._prefix] = _OpenRecord(self.line, data, kind, known)
 
     def _awaits(self, kind: str, data: bytes) -> bool:
         """Tell whether to decode one of the many records of symbols and guards."""

@@ -2,7 +2,8 @@
 
 A Graph gains the overlays `flops` and `bytes`, whose formulas are in `ops/`. `weights.py` lists its
 weights, and `tensors.py` its results with their lifetimes. `modules.py` adds all these up for each
-module, and `memory.py` finds the peak.
+module, and `memory.py` finds the peak. `page.py` stores both for the viewer. `size.py` reports what
+fills a program's files, and `times.py` finds its slowest op or kernel.
 
     add_costs(graph)
     graph.overlays["flops"].values["linear"]

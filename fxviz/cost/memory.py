@@ -77,10 +77,10 @@ def memory_of(graph: Graph, given: Mapping[str, int] | None = None) -> Memory:
     if graph.root.kind == "nir":
         raise FxvizError(f"{graph.name!r} is a NIR graph, which has no program order to follow.")
     sizes = Sizes(graph, given)
-    return measured(graph, sizes, tensors_of(graph, sizes))
+    return memory_from(graph, sizes, tensors_of(graph, sizes))
 
 
-def measured(graph: Graph, sizes: Sizes, opened: list[Tensor]) -> Memory:
+def memory_from(graph: Graph, sizes: Sizes, opened: list[Tensor]) -> Memory:
     """Find the peak, given the graph's tensors with those inside its partitions."""
     has_partitions = any(n.subgraphs and n.subgraphs[0].kind == "partition" for n in graph.nodes)
     tensors = tensors_of(graph, sizes, open_partitions=False) if has_partitions else opened
@@ -89,14 +89,14 @@ def measured(graph: Graph, sizes: Sizes, opened: list[Tensor]) -> Memory:
     notes += sizes.notes()
     unknown = [tensor for tensor in tensors if tensor.bytes is None]
     if any(map(is_symbolic, unknown)):
-        return Memory(None, None, [], {}, {}, planned, [*notes, no_value(graph)])
+        return Memory(None, None, [], {}, {}, planned, [*notes, symbolic_note(graph)])
     if len(unknown) == len(tensors):
         return Memory(None, None, [], {}, {}, planned, [*notes, "The graph gives no sizes."])
     if unknown:
         notes.append(f"This leaves out {counted(len(unknown), 'result')} of unknown size.")
     if any(tensor.node.meta.get("shape", "").startswith("dynamic") for tensor in tensors):
         notes.append("Dynamic sizes are counted at their upper bounds.")
-    if failure := stopped_at(tensor.node for tensor in unknown):
+    if failure := failure_note(tensor.node for tensor in unknown):
         notes.append(failure)
     if hides_weights(graph):
         notes.append(f"{UNMARKED_WEIGHTS} They all count as inputs.")
@@ -130,7 +130,7 @@ def is_symbolic(tensor: Tensor) -> bool:
     return tensor.bytes is None and any(str in map(type, shape) for shape in shapes)
 
 
-def stopped_at(nodes: Iterable[Node]) -> str:
+def failure_note(nodes: Iterable[Node]) -> str:
     """Say that the model raised while its graph was made, or else return nothing."""
     for node in nodes:
         if not node.outputs and any(note.severity == "error" for note in node.notes):
@@ -138,7 +138,7 @@ def stopped_at(nodes: Iterable[Node]) -> str:
     return ""
 
 
-def no_value(graph: Graph) -> str:
+def symbolic_note(graph: Graph) -> str:
     """Say that symbolic sizes kept something from being counted, and how to give them."""
     unbounded = (name for name, (_, most) in graph.root.ranges.items() if most is None)
     name = next(filter(str.isidentifier, unbounded), "s0")

@@ -14,7 +14,7 @@ from ..model.parts import OPS, Overlay
 from ..ops.formulas import size_in_bytes, static_shape
 from ..report import Cell, Name, Quantity, Report, Reported, Rows, counted
 from .flops import flops_at
-from .memory import is_symbolic, no_value, stopped_at
+from .memory import failure_note, is_symbolic, symbolic_note
 from .tensors import Sizes, Tensor, tensors_of
 from .weights import UNMARKED_WEIGHTS, hides_weights, weights_of
 
@@ -116,11 +116,11 @@ def _cells(like: list[ModuleCost]) -> list[Cell]:
 
 def modules_of(graph: Graph, given: Mapping[str, int] | None = None) -> Modules:
     sizes = Sizes(graph, given)
-    return tallied(graph, sizes, tensors_of(graph, sizes) if graph.root.kind != "nir" else [])
+    return modules_from(graph, sizes, tensors_of(graph, sizes) if graph.root.kind != "nir" else [])
 
 
-def tallied(graph: Graph, sizes: Sizes, tensors: list[Tensor]) -> Modules:
-    """Make the table, given the graph's tensors."""
+def modules_from(graph: Graph, sizes: Sizes, tensors: list[Tensor]) -> Modules:
+    """Add up each module's figures, given the graph's tensors."""
     tally = _Tally(graph)
     tally.add_weights()
     tally.add_flops(sizes)
@@ -206,7 +206,7 @@ class _Tally:
             self.notes.append("This graph does not say which module each op is in.")
         elif any(node.graph.kind == "subgraph" and not node.scope for node in self.ops):
             self.notes.append("The ops of a branch or a loop count for the module that starts it.")
-        if failure := stopped_at(self.ops):
+        if failure := failure_note(self.ops):
             self.partial |= {(path, n) for path in self.classes for n in (_FLOPS, _ACTIVATIONS)}
             self.notes.append(failure)
         if any(node.subgraphs and node.look.label == "cond" for node in self.ops):
@@ -221,7 +221,7 @@ class _Tally:
                 if tensor.bytes is None and is_symbolic(tensor):
                     self.unknown.add((_module(tensor.node), _ACTIVATIONS))
         if any(tensor.bytes is None and is_symbolic(tensor) for tensor in tensors):
-            self.notes.append(no_value(self.graph))
+            self.notes.append(symbolic_note(self.graph))
         elif 0 < unmeasured < len(tensors) - 1:
             self.notes.append(f"The size of {counted(unmeasured, 'result')} is not known.")
 

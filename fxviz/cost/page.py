@@ -11,19 +11,19 @@ from itertools import pairwise
 from ..model.costs import MemoryUse, ModuleRow, ModuleTable, Slot
 from ..model.facts import facts_of
 from ..model.graph import Graph
-from .memory import measured
-from .modules import tallied
+from .memory import memory_from
+from .modules import modules_from
 from .tensors import Sizes, tensors_of
 
 
 def stored_costs(graph: Graph) -> tuple[ModuleTable, MemoryUse | None]:
     sizes, is_program = Sizes(graph), graph.kind != "nir"
     tensors = tensors_of(graph, sizes) if is_program else []
-    modules = tallied(graph, sizes, tensors)
+    modules = modules_from(graph, sizes, tensors)
     table = ModuleTable([ModuleRow(*row) for row in modules], modules.notes)
     if not tensors:
         return table, None
-    memory, places = measured(graph, sizes, tensors), graph.positions
+    memory, places = memory_from(graph, sizes, tensors), graph.positions
     ops = [places[id] for id in memory.live_bytes]
     return table, MemoryUse(
         memory.peak_bytes,

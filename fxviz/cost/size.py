@@ -104,19 +104,19 @@ def keep_size(graph: Graph, record: FileSize) -> None:
     graph.summary |= {table.title: table for table in tables}
 
 
-def _measured(graphs: Iterable[Graph]) -> list[tuple[Graph, FileSize]]:
+def _with_sizes(graphs: Iterable[Graph]) -> list[tuple[Graph, FileSize]]:
     facts = ((graph, graph.extras.get(SourceFacts)) for graph in graphs)
     return [(graph, each.file_size) for graph, each in facts if each and each.file_size]
 
 
 def last_size(contents: Contents) -> FileSize | None:
-    return next((record for _, record in _measured(contents.graphs[::-1])), None)
+    return next((record for _, record in _with_sizes(contents.graphs[::-1])), None)
 
 
 def size_of(contents: Contents, which: Graph | str | int | None = None) -> Size:
     """Give the size of the last program, or of the one that has a given stage."""
     end = None if which is None else contents.graphs.index(contents.find_graph(which)) + 1
-    if not (found := _measured(contents.graphs[:end])):
+    if not (found := _with_sizes(contents.graphs[:end])):
         raise FxvizError(
             "Nothing here has a file's size. Load a .pte, .ptd, .ptn or .pt2 file, or the result "
             'of to_executorch(), or record that: rec.step("emitted", edge.to_executorch()).'
@@ -148,7 +148,7 @@ def _kv_cache(record: FileSize) -> list[Part]:
 
 
 def size_findings(contents: Contents) -> Iterator[Finding]:
-    for graph, record in _measured(contents.graphs)[-1:]:
+    for graph, record in _with_sizes(contents.graphs)[-1:]:
         finder = _Finder(graph, record)
         yield from (*finder.copies(), *finder.folded(), *finder.floats(), *finder.cache())
 

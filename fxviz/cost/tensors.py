@@ -1,7 +1,7 @@
 """Finds the tensors that a program makes, with the size and the lifetime of each.
 
 A tensor lives from the op that makes it to the last op that reads it or a view of it. Weights and
-their views are none. Time is a node's place in `graph.walk()`, so a body runs inside its caller.
+their views are left out. Time is a place in `graph.walk()`, so a body runs inside its caller.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ class Tensor(Struct, eq=False):
     node: Node
     # None is unknown.
     bytes: int | None
+    # The places of the node that makes it and of the last that needs it.
     start: int
     end: int
     output: int = 0

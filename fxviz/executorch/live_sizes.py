@@ -15,12 +15,12 @@ from ..fx.compat import outside_modes
 from ..fx.snapshot import snapshot_of
 from ..model.graph import Graph, Node
 from ..ops.formulas import static_shape
-from ..readers.pt2.sizes import reader_of
+from ..readers.pt2.sizes import op_using
 from . import compat
 from .flatbuffer import Blob, Pieces
 from .instructions import emitted
 from .pte.file import read_program, read_weights
-from .pte.sizes import Accounts, Method
+from .pte.sizes import Method, SizeCounter
 from .pte.weights import StoredWeight
 
 _COMPARED = 16
@@ -37,7 +37,7 @@ def add_size(manager: Any, graphs: Sequence[Graph]) -> None:
         (f"{tag.removesuffix('.ptd')}.ptd", read_weights(_joined(pieces), set()))
         for tag, pieces in weights.items()
     ]
-    keep_size(graphs[0], Accounts(index, ".pte", graphs[0], methods).measured(files))
+    keep_size(graphs[0], SizeCounter(index, ".pte", graphs[0], methods).measure(files))
 
 
 def _joined(pieces: Sequence[Any]) -> Blob:
@@ -76,7 +76,7 @@ class _Nodes:
         return found[0] if found else None
 
     def _handle(self, weight: Node) -> Any:
-        reader = reader_of(weight)
+        reader = op_using(weight)
         return reader and self.snapshot.calls[reader.id].debug_handle
 
     def _start(self, id: str) -> bytes:

@@ -17,7 +17,7 @@ from ..model.finding import Finding, user_frame
 from ..model.graph import Graph, Node
 from ..model.parts import Table
 from ..model.privacy import public
-from ..report import Report, Rows, Verbatim, counted
+from ..report import Report, Rows, Verbatim, counted, listed
 from . import compat
 
 KERNELS = "kernels"
@@ -65,7 +65,7 @@ class Needs(NamedTuple):
         return [*selected, *(f"-DEXECUTORCH_BUILD_{option}=ON" for option in options)]
 
     def report(self) -> Report:
-        backends = " and ".join(self.backends) or "no backend"
+        backends = listed(self.backends, len(self.backends)) or "no backend"
         title = f"The program needs {counted(len(self.kernels), 'kernel')} and {backends}."
         return Report(title, [Verbatim("\n".join(self.cmake))])
 

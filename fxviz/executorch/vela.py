@@ -78,7 +78,7 @@ def read_estimate(folder: Path, handles: Mapping[int, Any]) -> Estimate:
 
 
 def _result_names(flatbuffer: bytes) -> dict[int, str]:
-    """Name each TOSA operator's result. Give none for control flow, whose regions share indexes."""
+    """Name each TOSA operator's result, unless there are several regions, which share indexes."""
     from tosa.TosaGraph import TosaGraph
 
     graph = TosaGraph.GetRootAs(flatbuffer)

@@ -169,7 +169,7 @@ class _Table(dict[Any, int]):
         return list(islice(self, start, None))
 
 
-class _Rows:
+class _RowWriter:
     """Writes each graph's rows as a difference from the rows of the graph before it."""
 
     def __init__(self) -> None:
@@ -204,7 +204,7 @@ class _GraphEncoder:
     def __init__(self, origins: Origins) -> None:
         self.origins = origins
         self.tables = {name: _Table() for name in wire.STRUCTURE_TABLES + wire.DETAILS_TABLES}
-        self.structure, self.details = _Rows(), _Rows()
+        self.structure, self.details = _RowWriter(), _RowWriter()
         self.scopes: dict[Scope | None, int] = {None: -1}
         self.lines: dict[str, dict[int, str]] = {}
         # By index in the table of arguments.

@@ -108,6 +108,7 @@ def _from_metadata(nodes: list[Node]) -> Iterator[tuple[str, Origin]]:
             calls[_first_names(history)[0], called, node.scope].append(node)
         elif not called and _is_gradient(node):
             calls[node.meta["seq_nr"], node.meta["original_aten"]].append(node)
+    # For each `torch_fn`, the number of calls that it made.
     made = Counter(parts[0].meta.get("torch_fn") for parts in calls.values())
     for key, parts in calls.items():
         if len(parts) == 1:

@@ -13,6 +13,9 @@ from contextlib import contextmanager
 from .masking import without_values
 from .privacy import edited, public
 
+# The most characters of another library's error that a message quotes.
+_LINE = 300
+
 
 class FxvizError(Exception):
     """Bad input. The message names the thing, the cause and the way out.
@@ -76,13 +79,13 @@ def suggest(name: object, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
 
-def one_line(error: BaseException, limit: int = 300) -> str:
+def one_line(error: BaseException) -> str:
     """Shorten another library's exception to one line, to quote it in a message.
 
     Only its class is public, and the values of any tensor in it are masked.
     """
     first = next((line.strip() for line in str(error).splitlines() if line.strip()), "")
-    name, first = type(error).__name__, shortened(without_values(first[: 20 * limit]), limit)
+    name, first = type(error).__name__, shortened(without_values(first[: 20 * _LINE]), _LINE)
     return public(f"{name}: ") + first if first else public(name)
 
 

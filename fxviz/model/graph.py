@@ -165,7 +165,7 @@ class Graph:
         self.inherits_status = False
         # Whether it was made from the stage before with no new decisions about delegation.
         self.keeps_decisions = False
-        # Records that a reader or an analysis keeps for itself, by their class. Never saved.
+        # Records that a reader or an analysis keeps, by their class. Only SourceFacts is saved.
         self.extras: dict[type, Any] = {}
         # The `Annotations` that each analysis added, which only `annotations.py` looks into.
         self.annotations: dict[str, Any] = {}

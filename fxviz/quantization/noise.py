@@ -31,7 +31,7 @@ _OVERLAYS: dict[str, tuple[str, Combine]] = {
 
 
 @dataclass
-class _Layer:
+class _LayerTotals:
     signal: float = 0
     local_noise: float = 0
     total_noise: float = 0
@@ -66,7 +66,7 @@ class Noise:
     """The `RunAnalysis` of one stage. It keeps each layer under the id of the layer's op."""
 
     def __init__(self) -> None:
-        self.layers: dict[str, _Layer] = {}
+        self.layers: dict[str, _LayerTotals] = {}
 
     def add(self, run: StageRun) -> None:
         if "quantization" not in run.graph.overlays:
@@ -92,7 +92,7 @@ class Noise:
                 and result.isolated
                 and result.expected.shapes == result.actual.shapes
             ):
-                layer = self.layers.setdefault(id, _Layer())
+                layer = self.layers.setdefault(id, _LayerTotals())
                 _add_powers(layer, result.expected, result.isolated, result.actual)
                 if pair := run.pair_of(result):
                     _add_clipping(layer, run, *pair)
@@ -113,7 +113,7 @@ def _is_quantised(weight: NodeResult) -> bool:
     )
 
 
-def _add_powers(layer: _Layer, expected: Sample, isolated: Sample, actual: Sample) -> None:
+def _add_powers(layer: _LayerTotals, expected: Sample, isolated: Sample, actual: Sample) -> None:
     for wanted, alone, real in zip(
         expected.tensors, isolated.tensors, actual.tensors, strict=False
     ):
@@ -125,7 +125,9 @@ def _add_powers(layer: _Layer, expected: Sample, isolated: Sample, actual: Sampl
     layer.high = max(layer.high, expected.statistics.get("max", -math.inf))
 
 
-def _add_clipping(layer: _Layer, run: StageRun, maker: NodeResult, quantise: NodeResult) -> None:
+def _add_clipping(
+    layer: _LayerTotals, run: StageRun, maker: NodeResult, quantise: NodeResult
+) -> None:
     """Count the values that round to a step outside the range, each with its own scale."""
     scales = run.argument(quantise, "scale", "scales")
     zeros = run.argument(quantise, "zero_point", "zero_points")

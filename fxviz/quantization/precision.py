@@ -32,7 +32,7 @@ _WHY = {
 }
 
 
-class _Weight(NamedTuple):
+class _WeightSize(NamedTuple):
     elements: int
     # What it is or was quantised to, if anything.
     dtype: str | None
@@ -95,9 +95,9 @@ def _integer_dtype(node: Node) -> str | None:
     return next(filter(None, map(_quantised_dtype, values)), None)
 
 
-def _weights(graph: Graph) -> dict[str, _Weight]:
+def _weights(graph: Graph) -> dict[str, _WeightSize]:
     """Map each node that is made from weights and constants alone to its largest weight."""
-    found: dict[str, _Weight] = {}
+    found: dict[str, _WeightSize] = {}
     # Some graphs take their weights as plain inputs. A uint8 input is more likely an image.
     has_roles = any(node.look.form == "weight" for node in graph.by_id.values())
     for id, node in graph.by_id.items():
@@ -107,7 +107,7 @@ def _weights(graph: Graph) -> dict[str, _Weight]:
         elif form == "weight" or (
             form == "input" and not has_roles and dtype not in (None, "uint8")
         ):
-            found[id] = _Weight(_elements(node) or 1, dtype)
+            found[id] = _WeightSize(_elements(node) or 1, dtype)
         elif is_operator(node) or form == "pick":
             made_from = [found.get(each.id) for each in _sources(node)]
             if None in made_from or node.subgraphs or node.look.family in _LAYERS:
@@ -117,7 +117,7 @@ def _weights(graph: Graph) -> dict[str, _Weight]:
                 filter(None, made_from), key=lambda w: (w.elements, not w.dtype), default=(0, None)
             )
             own = _stored_as(node) if form == "dequantize" else dtype
-            found[id] = _Weight(size, (own or earlier) if size else None)
+            found[id] = _WeightSize(size, (own or earlier) if size else None)
     return found
 
 
@@ -126,7 +126,7 @@ def _elements(node: Node) -> int:
     return prod(shape) if shape is not None else 0
 
 
-def _dtype_read_by_layer(node: Node, weights: dict[str, _Weight]) -> str | None:
+def _dtype_read_by_layer(node: Node, weights: dict[str, _WeightSize]) -> str | None:
     """Find the dtype of the quantised weights or activations that a layer reads, if it does."""
     sources, family = _sources(node), node.look.family
     if family not in _LAYERS:

@@ -75,6 +75,7 @@ def _has_autograd_threads() -> bool:
 
 
 def _give_back(*args: Any, **kwargs: Any) -> NoReturn:
+    """End this fork, and have the parent run the function itself."""
     _send("given back", None)
     os._exit(0)
 

@@ -31,7 +31,7 @@ from ..flatbuffer import Blob
 from ..instructions import StoredMethod, emitted
 from .file import delegate_blobs, newer_warning, read_program, read_weights, reading
 from .method import MethodReader
-from .sizes import Accounts, Method, index_parts, is_constant_method, keyed_parts
+from .sizes import Method, SizeCounter, index_parts, is_constant_method, keyed_parts
 from .slots import describe_tensor
 
 
@@ -59,7 +59,7 @@ def read_pte(file: Blob, name: str) -> Contents:
     warnings = newer_warning(name, unknown) + [text for g in graphs for text in g.warnings]
     with guarded(warnings, "sizes"):
         assert isinstance(file.source, Path)
-        size = Accounts(program, file.source.name, graphs[0], methods).beside(file.source)
+        size = SizeCounter(program, file.source.name, graphs[0], methods).measure_file(file.source)
         keep_size(graphs[0], size)
         for graph in (each for each in graphs if each.name in size.constants):
             # A label is kept in a shared file, so it must not hold a string.

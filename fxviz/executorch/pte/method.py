@@ -14,7 +14,7 @@ from ...model.parts import Look, Ref, Table
 from ...model.privacy import public
 from ...ops.backends import backend_name, is_operator
 from ...ops.builder import GraphBuilder
-from ...ops.table import operator as facts_of
+from ...ops.table import operator as listed_operator
 from ...report import Quantity, Rows
 from ..flatbuffer import Blob
 from ..instructions import Instruction, delegate_table, mark_emitted
@@ -114,7 +114,7 @@ class MethodReader:
         self.builder.set_look(node, label)
         if label == "et_view":
             node.look = replace(node.look, view=True)
-        if facts_of(label).flops:
+        if listed_operator(label).flops:
             seen = {name: self.slots.described(slot) for name, slot in arguments.items()}
             self.slots.costs.flops[node.id] = count_flops(label, seen, node.outputs)
         node.status = "fallback" if is_operator(node) else None

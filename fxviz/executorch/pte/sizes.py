@@ -1,4 +1,4 @@
-"""Accounts for every byte of a `.pte` and of its `.ptd` files.
+"""SizeCounter for every byte of a `.pte` and of its `.ptd` files.
 
 Sizes come from the files' indexes. Of the weights, only samples are read, and two are read whole,
 a block at a time, only if their sizes and samples are equal.
@@ -20,7 +20,7 @@ from ...model.file_size import FileSize, Part, with_rest
 from ...model.graph import Graph, Node
 from ...model.privacy import joined, public
 from ...ops.backends import backend_name
-from ...readers.pt2.sizes import reader_of
+from ...readers.pt2.sizes import op_using
 from ..flatbuffer import Blob
 from .file import Index, delegate_blobs, read_weights, reading
 from .slots import address, byte_count, describe, is_tensor, literal
@@ -45,8 +45,8 @@ def is_constant_method(plan: Any) -> bool:
     return not plan.inputs and not plan.operators and not plan.delegates
 
 
-class Accounts:
-    """The parts of one program. `graph` is its first method's, and `name` is its file's name."""
+class SizeCounter:
+    """Divides a program into parts. `graph` is its first method, and `name` is its file's name."""
 
     def __init__(self, program: Index, name: str, graph: Graph, methods: Sequence[Method]) -> None:
         self.program, self.name, self.graph, self.methods = program, name, graph, methods
@@ -69,7 +69,7 @@ class Accounts:
             if isinstance(w.place, str) and w.place not in program.named
         }
 
-    def beside(self, path: Path) -> FileSize:
+    def measure_file(self, path: Path) -> FileSize:
         """Measure a program with the `.ptd` of its own name, or those beside it that fit it."""
         own, missing = path.with_suffix(".ptd"), dict(self.external)
         paths = [own, *sorted(set(path.parent.glob("*.ptd") if missing else ()) - {own})]
@@ -91,8 +91,10 @@ class Accounts:
         # A file that lacks some of the weights and has others instead only seemed to fit.
         for name, index in files if missing else ():
             if index.named.keys() - self.external.keys():
-                refusals.append(str(self._foreign(name, f"it lacks {next(iter(missing))}")))
-        size = self.measured(files)
+                refusals.append(
+                    str(self._wrong_file_error(name, f"it lacks {next(iter(missing))}"))
+                )
+        size = self.measure(files)
         if missing:
             lost = public(f" keeps {sum(missing.values()):,} B of its weights in a .ptd")
             advice = public(" Put the one that was written with it there, as ") + own.name
@@ -105,17 +107,18 @@ class Accounts:
         shared = [key for key in wanted if key in index.named]
         if other := next((key for key in shared if len(index.named[key]) != wanted[key]), None):
             sizes = f"{len(index.named[other]):,} B in place of {wanted[other]:,}"
-            raise self._foreign(name, f"its {other} has {sizes}")
+            raise self._wrong_file_error(name, f"its {other} has {sizes}")
         if wanted and not shared:
-            raise self._foreign(name, f"it lacks {next(iter(wanted))}")
+            raise self._wrong_file_error(name, f"it lacks {next(iter(wanted))}")
 
-    def _foreign(self, name: str, cause: str) -> FxvizError:
+    def _wrong_file_error(self, name: str, cause: str) -> FxvizError:
         return FxvizError(
             f"{name} holds the weights of another program than {self.name}: {cause}. Replace it "
             "with the .ptd that was written with this program."
         )
 
-    def measured(self, files: Sequence[WeightFile]) -> FileSize:
+    def measure(self, files: Sequence[WeightFile]) -> FileSize:
+        """Measure the program together with the given files of weights."""
         program, name = self.program, self.name
         indexes = [(name, program), *files]
         named = {k: (file, b) for file, each in indexes[::-1] for k, b in each.named.items()}
@@ -159,7 +162,7 @@ class Accounts:
 
     def _part(self, weight: StoredWeight, node: Node | None) -> Part:
         name, module, folded = str(weight.value), None, ""
-        reader = reader_of(node) if node else None
+        reader = op_using(node) if node else None
         if node and (node.graph.root.snapshot or "name" in node.meta):
             label, module = node.look.label, node.module
             if label.startswith(_FOLDED):

@@ -47,17 +47,17 @@ def decode_blob(blob: Blob, unknown: set[str]) -> Any:
     return graph
 
 
-def input_count(blob: Any) -> int:
+def input_count(decoded: Any) -> int:
     """Count the delegate call's inputs. The arguments after them are its outputs."""
-    return int(min(t.external_id for t in blob.tensors.values() if t.flags & _OUTPUT))
+    return int(min(t.external_id for t in decoded.tensors.values() if t.flags & _OUTPUT))
 
 
 def read_partition(
-    builder: GraphBuilder, blob: Any, call: Node, operands: list[Any], costs: KnownCosts
+    builder: GraphBuilder, decoded: Any, call: Node, operands: list[Any], costs: KnownCosts
 ) -> dict[int, Ref]:
     """Fill the subgraph of `call`, and add its ops' FLOPs to `costs`. Map tensors to nodes."""
-    tensors, made, namer = blob.tensors, dict[int, Ref](), Namer(builder)
-    builder.expect(len(blob.xnodes))
+    tensors, made, namer = decoded.tensors, dict[int, Ref](), Namer(builder)
+    builder.expect(len(decoded.xnodes))
     # What an op of a newer schema makes is not known, so the latest such op stands for the maker.
     unknown_op: Ref | None = None
 
@@ -65,7 +65,7 @@ def read_partition(
         node = namer.add(stem, op, target)
         node.look = look
         node.backend, node.partition = call.backend, call.id
-        node.outputs = [tensor_value(blob, tensors[id]) for id in ids]
+        node.outputs = [tensor_value(decoded, tensors[id]) for id in ids]
         made.update({id: Ref(node.id, index) for index, id in enumerate(ids)})
         return node
 
@@ -80,7 +80,7 @@ def read_partition(
             node.outer = operands[index] if isinstance(operands[index], Ref) else None
         elif tensor.constant_buffer_idx:
             add("constant", "placeholder", "", Look("weight", "constant"), [id]).role = "constant"
-    for saved in blob.xnodes:
+    for saved in decoded.xnodes:
         label, fields = type(saved.xnode_union).__name__, vars(saved.xnode_union)
         bounds = vars(saved.output_min_max) if saved.output_min_max else {}
         args: dict[str, Any] = {}
@@ -138,32 +138,32 @@ def _in_use(label: str, field: str) -> bool:
     return not label.startswith("Concatenate") or field[len("input")] <= label[-1]
 
 
-def constants_of(blob: Any, tensor: Any) -> list[Any]:
+def constants_of(decoded: Any, tensor: Any) -> list[Any]:
     """List the entries of `constant_data` that hold a weight and then its scales, if it has any."""
     indexes = (tensor.constant_buffer_idx, getattr(tensor.quant_params, "scale_buffer_idx", 0))
-    return [blob.constant_data[index] for index in indexes if index and indexes[0]]
+    return [decoded.constant_data[index] for index in indexes if index and indexes[0]]
 
 
-def tensor_value(blob: Any, tensor: Any) -> Value:
+def tensor_value(decoded: Any, tensor: Any) -> Value:
     dtype = _DTYPES.get(tensor.datatype, f"dtype {tensor.datatype}")
-    stored = [each.size for each in constants_of(blob, tensor)]
+    stored = [each.size for each in constants_of(decoded, tensor)]
     size = sum(stored) if len(stored) > 1 else None
     return Value("tensor", dtype, tuple(tensor.dims), stored_bytes=size)
 
 
-def op_signatures(blob: Any) -> list[tuple[int, str, str]]:
+def op_signatures(decoded: Any) -> list[tuple[int, str, str]]:
     """List each op's debug handle, its call and the bounds of its result, to compare two blobs.
 
     A call names its operands by the ops that make them, and its weights by their checksums.
     """
     values = {}
-    for id, tensor in blob.tensors.items():
-        keys = [each.named_key for each in constants_of(blob, tensor)[:1]]
+    for id, tensor in decoded.tensors.items():
+        keys = [each.named_key for each in constants_of(decoded, tensor)[:1]]
         quantization = vars(tensor.quant_params).items() if tensor.quant_params else ()
         scales = {k: v for k, v in quantization if "_idx" not in k}
         values[id] = [tensor.datatype, tensor.dims, keys, scales]
     found = []
-    for op in blob.xnodes:
+    for op in decoded.xnodes:
         fields = vars(op.xnode_union).items()
         call = [(k, values.get(v) if k.endswith("_id") else v) for k, v in fields]
         text = str([type(op.xnode_union).__name__, call])

@@ -30,7 +30,7 @@ from ...model.privacy import public
 from ...model.request import Request
 from ...report import listed
 from .modes import NeedsExport
-from .run import EagerRun, Way, check_fit, name_of, run_once
+from .run import EagerRun, RunOptions, check_fit, name_of, run_once
 from .skipping import NeedsValues
 from .tracing import Cause, cause_of, export, stopped_export, trace_symbolically
 from .wrappers import has_subclass_weights, put_on_one_device, unwrapped
@@ -64,9 +64,11 @@ def _captured(model: Any, request: Request, kept: State | None) -> Graph:
     if not request.has_examples:
         _check_needs_no_examples(model, request)
     if request.capture == "run":
-        return _read_run(model, run_once(model, request, Way(kept=kept)), None)
+        return _read_run(model, run_once(model, request, RunOptions(kept=kept)), None)
     if request.capture == "auto":
-        return _auto(model, request, Way(like_export=isinstance(model, torch.nn.Module), kept=kept))
+        return _auto(
+            model, request, RunOptions(like_export=isinstance(model, torch.nn.Module), kept=kept)
+        )
     if request.capture == "export" and not isinstance(model, torch.nn.Module):
         raise FxvizError(f"{_not_a_module(model)} {_TRY_RUNNING}")
     try:
@@ -114,19 +116,19 @@ def _exported(model: torch.nn.Module, request: Request) -> torch.export.Exported
     return program
 
 
-def _auto(model: Any, request: Request, way: Way) -> Graph:
-    export_or_run = functools.partial(_export_or_run, model, request, way)
+def _auto(model: Any, request: Request, options: RunOptions) -> Graph:
+    export_or_run = functools.partial(_export_or_run, model, request, options)
     if request.dynamic_shapes is not None:
         return export_or_run("dynamic shapes")
     if not isinstance(model, torch.nn.Module):
-        return _read_call(model, _one_call(model, request, way), None)
+        return _read_call(model, _one_call(model, request, options), None)
     if request.prefers_export:
         return export_or_run(None)
     if has_subclass_weights(model):
         return export_or_run("whole ops on the tensor subclass of its weights")
     try:
         may_export = not _may_return_cache(model, request)
-        run = _one_call(model, request, way._replace(may_export=may_export))
+        run = _one_call(model, request, options._replace(may_export=may_export))
     except NeedsExport as stop:
         return export_or_run(stop.args[0])
     if run.failure and _is_on_meta(run):
@@ -134,11 +136,11 @@ def _auto(model: Any, request: Request, way: Way) -> Graph:
     return _read_call(model, run, None)
 
 
-def _one_call(model: Any, request: Request, way: Way) -> EagerRun:
+def _one_call(model: Any, request: Request, options: RunOptions) -> EagerRun:
     """Record a call without its costly ops, or else with them if their values are needed."""
     with contextlib.suppress(NeedsValues):
-        return run_once(model, request, way._replace(skips=True))
-    return run_once(model, request, way)
+        return run_once(model, request, options._replace(skips=True))
+    return run_once(model, request, options)
 
 
 def _is_on_meta(run: EagerRun) -> bool:
@@ -147,9 +149,9 @@ def _is_on_meta(run: EagerRun) -> bool:
     return any(isinstance(each, FakeTensor) and each.fake_device.type == "meta" for each in values)
 
 
-def _export_or_run(model: Any, request: Request, way: Way, wanted: str | None) -> Graph:
+def _export_or_run(model: Any, request: Request, options: RunOptions, wanted: str | None) -> Graph:
     """Export a model, or record a call if export refuses. `wanted` is what only export gives."""
-    run = functools.cache(lambda: _one_call(model, request, way))
+    run = functools.cache(lambda: _one_call(model, request, options))
     if not isinstance(model, torch.nn.Module):
         return _read_call(model, run(), Cause(_not_a_module(model)))
     # Run the model first, since export would trace all of it before refusing a KV cache.

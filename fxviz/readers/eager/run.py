@@ -41,7 +41,7 @@ _LAZY: dict[type, str] = {
 }
 
 
-class Way(NamedTuple):
+class RunOptions(NamedTuple):
     """How a call is recorded."""
 
     # Whether nodes are named and ordered as export's, with all weights and every cast.
@@ -54,7 +54,7 @@ class Way(NamedTuple):
     kept: State | None = None
 
 
-_PLAIN = Way()
+_PLAIN = RunOptions()
 
 
 class EagerRun(NamedTuple):
@@ -84,16 +84,16 @@ def name_of(model: Any) -> str:
     return str(getattr(function, "__name__", None) or type(function).__name__)
 
 
-def run_once(model: Callable[..., Any], request: Request, way: Way = _PLAIN) -> EagerRun:
+def run_once(model: Callable[..., Any], request: Request, options: RunOptions = _PLAIN) -> EagerRun:
     """Record one call of a model.
 
     Raise FxvizError if the inputs do not fit, a result is lazy, or there are too many nodes.
     """
     try:
-        run = _attempt(model, request, way, autograd=False)
+        run = _attempt(model, request, options, autograd=False)
         # The first attempt skips autograd to see ops whole. Retry if the model needs gradients.
         if run.failure and "grad" in run.failure[1]:
-            again = _attempt(model, request, way, autograd=True)
+            again = _attempt(model, request, options, autograd=True)
             run = (
                 again if len(again.graph.nodes) > len(run.graph.nodes) or not again.failure else run
             )
@@ -105,20 +105,22 @@ def run_once(model: Callable[..., Any], request: Request, way: Way = _PLAIN) -> 
 
 
 @old_objects_frozen()
-def _attempt(model: Callable[..., Any], request: Request, way: Way, autograd: bool) -> EagerRun:
+def _attempt(
+    model: Callable[..., Any], request: Request, options: RunOptions, autograd: bool
+) -> EagerRun:
     args, kwargs = _distinct((request.args, request.kwargs))
     tensors, inputs = flatten((args, kwargs))
-    skipper, stop = Skipper() if way.skips else None, None
-    with restored(kept=way.kept) as state:
+    skipper, stop = Skipper() if options.skips else None, None
+    with restored(kept=options.kept) as state:
         _keep_model(state, model, args, kwargs)
-        tape = Tape(state, way.like_export)
-        if isinstance(model, torch.nn.Module) and way.like_export:
-            put_on_one_device(model, gather=not way.skips)
+        tape = Tape(state, options.like_export)
+        if isinstance(model, torch.nn.Module) and options.like_export:
+            put_on_one_device(model, gather=not options.skips)
             tape.add_weights(model)
-        for name, tensor in zip(_input_names(model, args, kwargs, way), tensors, strict=True):
+        for name, tensor in zip(_input_names(model, args, kwargs, options), tensors, strict=True):
             tape.add_input(name, tensor)
         try:
-            ops = OpMode(tape, skipper, way.may_export)
+            ops = OpMode(tape, skipper, options.may_export)
             nest, failure = _record(model, Request(args, kwargs), inputs, ops, autograd)
         except (NeedsValues, NeedsExport, TooManyNodes) as error:
             stop = type(error)(*error.args)  # Without its traceback, which holds fake tensors.
@@ -128,7 +130,7 @@ def _attempt(model: Callable[..., Any], request: Request, way: Way, autograd: bo
         compute_kept(tape.memory, tape.graph, owner, tensors)
     if stop or (skipper and skipper.has_given_up):
         raise stop or NeedsValues
-    convention = Convention(inputs, tuple(kwargs), nest, way.like_export and not autograd)
+    convention = Convention(inputs, tuple(kwargs), nest, options.like_export and not autograd)
     facts = tape.notes, tape.reads, failure, has_skipped, tape.flags
     return EagerRun(tape.graph, owner, convention, *facts)
 
@@ -190,7 +192,10 @@ def _assignments(tape: Tape) -> Iterator[dict[tuple[int, str], _Assignment]]:
 
 
 def _add_assignments(tape: Tape, assigned: list[_Assignment], results: list[torch.Tensor]) -> None:
-    """Copy each new tensor into its buffer, as export does, if it fits and the old one is spent."""
+    """Record each assignment to a buffer as a copy into it, as export does.
+
+    One is left out if the new tensor does not fit, or if the old one's memory is still needed.
+    """
     assigned = [each for each in assigned if tape.memory.origin(each.old)]
     needed = [*results, *(each.new for each in assigned if each.new is not each.old)]
     blocks = {tape.origin(tensor).block for tensor in needed}
@@ -270,9 +275,9 @@ def _named_arguments(model: Any, args: Any, kwargs: Any) -> list[tuple[str, Any]
     return [*zip(names, args, strict=False), *kwargs.items()]
 
 
-def _input_names(model: Any, args: Any, kwargs: Any, way: Way) -> list[str]:
+def _input_names(model: Any, args: Any, kwargs: Any, options: RunOptions) -> list[str]:
     named = _named_arguments(model, args, kwargs)
-    if way.like_export:
+    if options.like_export:
         with contextlib.suppress(ValueError):  # A class may be a pytree whose parts have no keys.
             named = [
                 ("_".join(re.findall(r"\w+", name + path)).lower(), leaf)

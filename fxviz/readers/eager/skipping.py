@@ -162,15 +162,15 @@ def compute_kept(
     kept = memory.without_values()
     if not kept:
         return
-    computer = _Computer(owner, graph, [record for _, record in kept])
+    interpreter = _PartialInterpreter(owner, graph, [record for _, record in kept])
     # If it fails, the model's own call would have raised before it had these values to keep.
     with contextlib.suppress(Exception), traced_safely(), torch.no_grad():
-        computer.run(*inputs)
+        interpreter.run(*inputs)
         for tensor, record in kept:
-            become(tensor, computer.values[record.node].clone())
+            become(tensor, interpreter.values[record.node].clone())
 
 
-class _Computer(fx.Interpreter):
+class _PartialInterpreter(fx.Interpreter):
     """Runs only the nodes that some tensors depend on."""
 
     def __init__(self, owner: torch.nn.Module, graph: fx.Graph, wanted: list[TensorRecord]) -> None:

@@ -26,7 +26,7 @@ _OTHERS = {
 _PICKLED = re.compile(r"data/(weights|constants)/.*\.pt$|serialized_(state_dict|constants)")
 
 
-def reader_of(weight: Node) -> Node | None:
+def op_using(weight: Node) -> Node | None:
     """Find the op that works on a weight, past the ops that only reshape or dequantise it."""
     node = weight
     while node.users:
@@ -58,7 +58,7 @@ def archive_size(
             parts += opened[member]
         elif name := names.get(member):
             node = nodes.get(name)
-            reader = reader_of(node) if node else None
+            reader = op_using(node) if node else None
             parts.append(
                 Part(
                     *("weight", public(name), name.rpartition(".")[0], size, file),
