@@ -166,7 +166,10 @@ def test_a_float_embedding_in_a_quantised_model_is_found_and_scales_count(lower,
 
     model = nn.Sequential(nn.Embedding(100, 64), nn.Linear(64, 48, bias=False))
     quantize_(model, Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32)))
-    doc = fxviz.load(written(lower(export(model, (TOKENS,))).to_executorch(), tmp_path))
+    manager = lower(export(model, (TOKENS,))).to_executorch()
+    named = {part.name: part.module for part in fxviz.load(manager).size().parts if part.module}
+    assert named == {"0.weight": "0", "1.weight": "1", "scales of 1.weight": "1"}
+    doc = fxviz.load(written(manager, tmp_path))
     (finding,) = of_size(doc)
     assert "left in float" in finding.title and f"{model[0].weight.nbytes:,} B" in finding.title
     (packed,) = (n for n in doc[0].walk() if n.outputs and n.outputs[0].shape == (48, 64))

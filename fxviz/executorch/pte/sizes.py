@@ -165,6 +165,9 @@ class SizeCounter:
         reader = op_using(node) if node else None
         if node and (node.graph.root.snapshot or "name" in node.meta):
             label, module = node.look.label, node.module
+            # Lowering splits a torchao weight into the parameters of a parametrization.
+            if split := re.fullmatch(r"(?:(.*)\.)?parametrizations\.(\w+)", module):
+                module, label = split[1] or "", split[2]
             if label.startswith(_FOLDED):
                 folded = node.meta.get("from_node", "an op").split()[0].rstrip(",")
             # Export gives all the users of a tied weight one of its names.
