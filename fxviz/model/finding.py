@@ -34,10 +34,10 @@ FindingKind = Literal[
     "quantization",
     "conversion",
     "time",
+    "size",
     "fallback",
     "recompile",
     "graph_break",
-    "size",
     "memory",
     "unchecked",
 ]

@@ -137,6 +137,13 @@ def test_a_weight_stored_twice_leads_and_its_advice_saves_its_bytes(programs):
     assert not any(of_size(fxviz.load(source)) for source in programs["portable"])
 
 
+def test_a_weight_stored_twice_comes_before_a_fallback_that_costs_a_partition(lower):
+    decoder = Decoder()
+    decoder.first = nn.Sequential(decoder.first, nn.LayerNorm(32))
+    findings = fxviz.load(lower(export(decoder, (TOKENS,))).to_executorch()).findings
+    assert [each.kind for each in findings if each.severity == "warning"] == ["size", "fallback"]
+
+
 def test_weights_that_differ_in_one_element_are_not_copies(programs, tmp_path):
     manager, path = programs["xnnpack"]
     data = bytearray(path.read_bytes())
