@@ -138,7 +138,9 @@ class _Tally:
         self.classes |= {} if graph.caller else facts_of(graph).classes
         self.ops = [node for node in graph.by_id.values() if node.look.form in OPS]
         for scope in dict.fromkeys(node.scope for node in self.ops):
-            own = f"{scope.path}." if scope else ""
+            if not scope or self.classes.get(scope.path):
+                continue
+            own = f"{scope.path}."
             while scope:
                 # A module may be called from one that does not hold it.
                 if not scope.path or own.startswith(f"{scope.path}."):
@@ -164,7 +166,7 @@ class _Tally:
             shape, size = static_shape(value), size_in_bytes(value)
             count = 0 if role != "parameter" else None if shape is None else prod(shape)
             unmeasured += size is None and value.kind != "object"
-            first, *others = sorted(holders, key=lambda path: path.split("."))
+            first, *others = sorted(holders, key=_parts) if len(holders) > 1 else holders
             # In this order, two neighbours meet in the module that would count the weight twice.
             shared = [(_common(pair), -1) for pair in zip([first, *others], others, strict=False)]
             for path, sign in [(first, 1), *((path, 1) for path in others), *shared]:
@@ -278,8 +280,7 @@ class _Tally:
 
 def _in_order(paths: list[str]) -> list[str]:
     """Sort the layers of a list by number. A lowered program may name them in any order."""
-    names = [path.rpartition(".")[2] for path in paths]
-    is_list = all(name.isdecimal() for name in names)
+    is_list = paths and all(path.rpartition(".")[2].isdecimal() for path in paths)
     return sorted(paths, key=lambda path: (len(path), path)) if is_list else paths
 
 
@@ -290,9 +291,13 @@ def _module(node: Node) -> str:
     return node.module
 
 
+def _parts(path: str) -> list[str]:
+    return path.split(".")
+
+
 def _common(paths: Iterable[str]) -> str:
     """Find the innermost module that holds all of some modules."""
-    levels = zip(*(path.split(".") for path in paths), strict=False)
+    levels = zip(*map(_parts, paths), strict=False)
     return ".".join(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..model.errors import FxvizError
-from ..model.facts import facts_of
+from ..model.facts import KEPT_KEY, facts_of
 from ..model.graph import Graph, Node
 from ..model.parts import OPS, Ref, Value
 from ..model.sizes import largest_size, size_of
@@ -54,6 +54,7 @@ class Sizes:
         self._given = dict(given or {})
         self._examples = {} if facts.plan else facts.sizes
         self._values: dict[Value, Value] = {}
+        self._bytes: dict[Value, int | None] = {}
         # The symbols that were given a value, and whether any value is an upper bound.
         self.used: dict[str, int] = {}
         self.at_most = False
@@ -78,6 +79,11 @@ class Sizes:
         if value not in self._values:
             self._values[value] = replace(value, shape=tuple(map(self._size, value.shape)))
         return self._values[value]
+
+    def bytes(self, value: Value) -> int | None:
+        if value not in self._bytes:
+            self._bytes[value] = _bytes(self.fixed(value))
+        return self._bytes[value]
 
     def _size(self, size: int | str) -> int | str:
         found = size_of(size, self._symbol)
@@ -148,16 +154,20 @@ class _Tracer:
                 elif form != "output":
                     held[node.id] = self._results(node, place)
                 for _, ref in node.refs:
-                    whole = ref.output is None
-                    for tensor in held.get(ref.node, ()) if whole else (self._behind(ref),):
+                    read = held.get(ref.node, ())
+                    is_whole = ref.output is None or len(read) == 1
+                    for tensor in read if is_whole else (self._behind(ref),):
                         if tensor and tensor.end < end:
                             tensor.end = end
+            if KEPT_KEY in node.meta:
+                for tensor in filter(None, held.get(node.id, ())):
+                    tensor.end = len(places) - 1
 
     def _behind(self, ref: Ref | None) -> Tensor | None:
         tensors = self.held.get(ref.node) if ref else None
         if not ref or not tensors:
             return None
-        return tensors[min(ref.output or 0, len(tensors) - 1)]
+        return tensors[min(ref.output, len(tensors) - 1) if ref.output else 0]
 
     def _results(self, node: Node, place: int) -> list[Tensor | None]:
         out = node.args.get("out")
@@ -175,7 +185,7 @@ class _Tracer:
         for index, value in enumerate(node.outputs or [_UNKNOWN]):
             tensor = None
             if value.kind in ("tensor", "unknown"):
-                tensor = Tensor(node, _bytes(self.sizes.fixed(value)), start, end, index)
+                tensor = Tensor(node, self.sizes.bytes(value), start, end, index)
                 self.tensors.append(tensor)
             made.append(tensor)
         return made
@@ -197,7 +207,6 @@ class _Tracer:
 _UNKNOWN = Value("unknown")
 
 
-@lru_cache(maxsize=4096)
 def _bytes(value: Value) -> int | None:
     size, shape = size_in_bytes(value), static_shape(value)
     if size and shape and value.stride and len(value.stride) == len(shape):

@@ -6,6 +6,7 @@ says which names are tied. Where it could not, a layer that reads another's weig
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -18,6 +19,10 @@ from ..ops.table import HEAVY
 
 UNMARKED_WEIGHTS = "This graph does not say which of its inputs are weights."
 _UNKNOWN = Value("unknown")
+# A layer may also read a weight as its input, as attention does a learned query.
+_OWN_WEIGHT = re.compile(
+    r"torch\.nn\.modules\.(linear|sparse|conv|\w*norm\w*)\.\w+\.(weight|bias)$"
+)
 
 
 class HeldWeight(Struct):
@@ -106,7 +111,7 @@ def _infer_ties(nodes: list[Node], ties: dict[str, str], weights: dict[str, Held
             if unread and unread is not weight and unread.value == weight.value:
                 del weights[own]
                 weight.holders.add(reader.module)
-            elif not unread and (reader.module_class or "").startswith("torch.nn."):
+            elif not unread and _OWN_WEIGHT.match(f"{reader.module_class}.{node.look.label}"):
                 weight.holders.add(reader.module)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from ..model.parts import Role
-from .compat import BUFFERS, MODULES
+from .compat import BUFFERS, MODULES, PARAMETERS
 from .targets import is_higher_order
 from .text import graph_argument
 from .values import leaves, traced_value
@@ -64,15 +64,19 @@ def fetch(owner: torch.nn.Module | None, target: Any) -> Any:
     found: Any = owner
     for part in str(target).split("."):
         # `Module.__getattr__` is slow, since it is only called once the usual lookup has raised.
-        inner = getattr(found, MODULES, None)
-        found = inner[part] if type(inner) is dict and part in inner else getattr(found, part, None)
+        for kind in (MODULES, PARAMETERS):
+            if type(inner := getattr(found, kind, None)) is dict and part in inner:
+                found = inner[part]
+                break
+        else:
+            found = getattr(found, part, None)
     return found
 
 
 def attribute_binding(owner: torch.nn.Module | None, target: str, prefix: str) -> Binding:
     path, _, name = target.rpartition(".")
     holder = fetch(owner, path) if path else owner
-    if isinstance(getattr(holder, name, None), torch.nn.Parameter):
+    if isinstance(fetch(holder, name), torch.nn.Parameter):
         return Binding("parameter", prefix + target)
     # Tracers register the constants that they lift as buffers too.
     lifted = name.startswith(("_tensor_constant", "lifted_tensor"))

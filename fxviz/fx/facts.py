@@ -6,10 +6,12 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from ..model.facts import facts_of
 from ..model.graph import Graph
 from ..model.parts import Role, Value
+from .bodies import fetch
 from .compat import BUFFERS, MODULES, PARAMETERS, table
 from .origins import class_name
 from .snapshot import snapshot_of
@@ -38,27 +40,30 @@ def note_weights(graph: Graph, owner: torch.nn.Module | None, program: Any) -> N
 
 def note_model(graph: Graph, model: Any) -> None:
     """Note every module and weight of the model that a graph was captured from."""
+    model = getattr(model, "__self__", model)
     if not isinstance(model, torch.nn.Module):
         return
     facts, reader, modules = facts_of(graph), ValueReader(), list(modules_by_path(model))
     weights = list(named_weights(modules))
     facts.classes = {path: class_name(type(module)) for path, module in modules}
     facts.ties = _ties((name, id(tensor)) for name, _, tensor in weights)
-    facts.weights = {
-        name: (role, Value("tensor") if torch.nn.parameter.is_lazy(each) else reader.tensor(each))
-        for name, role, each in weights
-    }
+    facts.weights = {}
+    for name, role, each in weights:
+        # A lazy weight was reset after the call, but the graph holds what it became.
+        held = fetch(snapshot_of(graph).levels[""].owner, name) if is_lazy(each) else each
+        is_known = held is not None and not is_lazy(held)
+        facts.weights[name] = role, reader.tensor(held) if is_known else Value("tensor")
 
 
-def modules_by_path(
-    module: torch.nn.Module, path: str = "", above: tuple[int, ...] = ()
-) -> Iterator[tuple[str, torch.nn.Module]]:
+def modules_by_path(root: torch.nn.Module, path: str = "") -> Iterator[tuple[str, torch.nn.Module]]:
     """List a shared module under each of its paths. `named_modules` would not end on a cycle."""
-    yield path, module
-    above += (id(module),)
-    for name, child in table(module, MODULES).items():
-        if child is not None and id(child) not in above:
-            yield from modules_by_path(child, f"{path}.{name}" if path else name, above)
+    pending: list[tuple[str, torch.nn.Module, tuple[int, ...]]] = [(path, root, (id(root),))]
+    while pending:
+        path, module, above = pending.pop()
+        yield path, module
+        for name, child in reversed(table(module, MODULES).items()):
+            if child is not None and id(child) not in above:
+                pending.append((f"{path}.{name}" if path else name, child, (*above, id(child))))
 
 
 def named_weights(modules: Iterable[tuple[str, torch.nn.Module]]) -> Iterator[_Named]:

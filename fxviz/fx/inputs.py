@@ -27,7 +27,9 @@ class Signature:
     ) -> None:
         """`convention` describes the call that the graph was recorded from, if any."""
         self.convention = convention
-        self.nodes = [n for n in graph.find_nodes(op="placeholder") if n.name not in lifted]
+        self.fixed = convention.fixed if convention else {}
+        inputs = graph.find_nodes(op="placeholder")
+        self.nodes = [n for n in inputs if n.name not in lifted and n not in self.fixed]
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
         # Export, make_fx and Dynamo flatten nested inputs into one placeholder per leaf.
         info: Any = pytree_info(graph)

@@ -137,7 +137,7 @@ def _run_stage(
             holders = {id(inputs[n.live]): n.id for n in graph.nodes if n.live in inputs}
             for number, (tensor, copy) in enumerate(zip(given, copies, strict=True), 1):
                 run.state[f"input {number}"] = Written(tensor, copy, holders.get(id(copy)))
-            made = run.graph(graph, inputs, evaluate)
+            made = run.graph(graph, {**signature.fixed, **inputs}, evaluate)
             return signature.results.fill(leaves(made)) if hooked and signature.results else made
 
         args, kwargs = nest.fill(copies)

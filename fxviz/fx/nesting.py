@@ -11,7 +11,7 @@ import functools
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -159,6 +159,8 @@ class Convention(NamedTuple):
     results: Nest | None = None
     # Whether the graph marks its `no_grad` ops, so that autograd can be used on the others.
     is_differentiable: bool = False
+    # By its placeholder, each number, string or None that was recorded as an input.
+    fixed: Mapping[torch.fx.Node, Any] = {}
 
 
 def flatten(value: Any) -> tuple[list[torch.Tensor], Nest]:

@@ -98,7 +98,8 @@ class _Rebuilder:
                 continue
             call, spec = self.snapshot.calls[node.id], self.inputs.get(node.live.name)
             value = getattr(spec.arg, "value", MISSING) if spec else traced_value(call.meta)
-            if self.outermost and self.level.signature.flat and isinstance(value, _PLAIN):
+            is_flat = self.level.signature.flat or node.live in self.level.signature.fixed
+            if self.outermost and is_flat and isinstance(value, _PLAIN):
                 self.made[node.live] = value  # The tracer has fixed it.
             elif self.outermost and spec and spec.kind.name == "TOKEN":
                 self.made[node.live] = None

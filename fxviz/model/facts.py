@@ -9,6 +9,9 @@ from .graph import Graph
 from .parts import Role, Value
 from .privacy import Public
 
+# In the `meta` of a recorded op whose result outlived the call, as a gradient or a cache does.
+KEPT_KEY = "kept_after_call"
+
 
 class Placement(Struct, frozen=True, array_like=True):
     """Where a memory plan puts one of a node's results."""

@@ -48,7 +48,8 @@ def precision_of(graph: Graph) -> Annotations | None:
     nodes = graph.by_id
     unpacks = any(node.look.form == "dequantize" for node in nodes.values())
     labels = {node.look.label for node in nodes.values()}
-    has_integers = any(map(_integer_dtype, nodes.values())) or any(map(_FOUR_BITS.search, labels))
+    distinct = {(*node.outputs[:1], node.look.weights): node for node in nodes.values()}.values()
+    has_integers = any(map(_integer_dtype, distinct)) or any(map(_FOUR_BITS.search, labels))
     if not (unpacks or has_integers):
         return None
     weights = _weights(graph)

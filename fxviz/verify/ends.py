@@ -190,6 +190,10 @@ class EagerEnd(End):
     def run(self, batch: Batch, expected: Run | None) -> Run:
         with self.as_captured():
             run = self.call(self.function, batch)
+        if run.failure and self._then and not self.gradients and "grad" in run.failure.text:
+            # The model uses autograd itself, as a training step does.
+            self.gradients, self.differentiates = True, False
+            return self.run(batch, expected)
         if run.failure and self._then:
             self.record.is_excused = True
             raise Skipped(public("It failed with ") + run.failure.text)

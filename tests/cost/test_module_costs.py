@@ -123,3 +123,27 @@ def test_times_add_up_to_the_root():
     total = sum(node.values.get("eager_ms", 0) for node in doc[0])
     rows = by_path(doc[0])
     assert rows[""].time_ms == pytest.approx(total) and 0 < rows["body"].time_ms < total
+
+
+def test_a_layer_does_not_hold_a_weight_that_is_its_input():
+    class Queries(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.query, self.norm = nn.Parameter(torch.ones(4)), nn.LayerNorm(4)
+            self.fc = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4))
+
+        def forward(self, x):
+            return self.fc(x) + self.norm(self.query)
+
+    model = Queries()
+    graph = fxviz.load(torch.export.export(model, (torch.ones(4),)))[0]
+    assert_weights_are_torchs(graph, model)
+
+
+def test_a_method_counts_its_whole_model_and_a_lazy_layer_what_it_becomes():
+    model = Awkward().eval()
+    assert_weights_are_torchs(fxviz.load(model.forward, TOKENS)[0], model)
+    lazy, x = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()), torch.ones(2, 4)
+    graph = fxviz.load(lazy, (x,))[0]
+    lazy(x)
+    assert_weights_are_torchs(graph, lazy)

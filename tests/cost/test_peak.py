@@ -33,6 +33,23 @@ def test_the_peak_is_the_allocators(function, capture):
     assert sum(memory.alive_bytes.values()) == memory.peak_bytes and memory.node in memory.alive
 
 
+@pytest.mark.parametrize("clears", [False, True])
+def test_what_a_training_step_keeps_is_alive_to_its_end(clears):
+    model, x = nn.Sequential(nn.Linear(32, 32), nn.Linear(32, 32)), torch.ones(2, 32)
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def step(x):
+        model(x).sum().backward()
+        optimizer.step()
+        if clears:
+            optimizer.zero_grad()
+
+    *_, at_the_end = fxviz.load(step, (x,))[0].memory().live_bytes.values()
+    weights = sum(each.nbytes for each in model.parameters())
+    # Adam has two moments of each weight. The last op also reads two of a bias's size.
+    assert 0 <= at_the_end - (2 if clears else 3) * weights < 3 * model[1].bias.nbytes
+
+
 def test_only_one_branch_is_alive():
     class Branches(nn.Module):
         def forward(self, x):

@@ -63,6 +63,29 @@ def frozen(self, x):
     return self.fc(x) * gain
 
 
+def shares(self, x):
+    for layer in self.layers:
+        x = layer(x)
+    return self.named["last-one"](self.head(self.blocks(x)))
+
+
+def shared():
+    layer, activation = nn.Linear(4, 4), nn.Sequential(nn.Tanh())
+    blocks = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), activation) for _ in range(2)))
+    named = nn.ModuleDict({"last-one": nn.Linear(4, 4)})
+    return Net(shares, layers=nn.ModuleList([layer] * 2), head=layer, blocks=blocks, named=named)
+
+
+class Settings(nn.Module):
+    def forward(self, scale, x, mask=None, *, how="sum"):
+        return getattr(x * scale, how)()
+
+
+def needs_gradients(self, x):
+    y = self.fc(x)
+    return y * 2 if y.requires_grad else y + y
+
+
 def convolution():
     layers = nn.Conv2d(1, 2, 1), nn.BatchNorm2d(2), nn.ReLU(True), nn.MaxPool2d(2), nn.Flatten()
     return nn.Sequential(*layers), (torch.randn(2, 1, 4, 4),), {}
@@ -78,6 +101,9 @@ EXPORTABLE = {
     ),
     "assigns": lambda: (Net(assigns, buffers=["total", "scale"]), (X,), {}),
     "spells": lambda: (nn.Sequential(Net(spells)), (X,), {}),
+    "shared": lambda: (shared(), (X,), {}),
+    "settings": lambda: (Settings(), (2, X, None), {"how": "mean"}),
+    "needs_gradients": lambda: (Net(needs_gradients), (X,), {}),
     "branches": lambda: (Net(branches), (X,), {}),
     "autocasts": lambda: (Net(autocasts), (X,), {}),
 }
@@ -107,7 +133,8 @@ def test_nodes_have_the_ids_order_modules_roles_and_shapes_of_export(name):
     doc = fxviz.load(model, args, example_kwargs=kwargs)
     exported = fxviz.load(torch.export.export(model, args, kwargs))
     assert facts(doc[0])[:-1] == facts(exported[0])[:-1]
-    assert ("torch.export" if name in ("branches", "autocasts") else "real run") in how(doc)
+    is_exported = name in ("branches", "autocasts", "needs_gradients")
+    assert ("torch.export" if is_exported else "real run") in how(doc)
     assert doc.warnings == [] and doc.run(*args, kwargs=kwargs).ok
     change = fxviz.compare(doc, exported).changes[0]
     changed = [
@@ -128,6 +155,24 @@ def test_the_module_of_a_call_keeps_its_state_and_its_gradients():
     for each in (model, module):
         each(X).sum().backward()
     torch.testing.assert_close(module.fc.weight.grad, model.fc.weight.grad)
+
+
+def test_the_module_of_a_call_takes_only_its_tensors():
+    module = fxviz.load(Settings(), (2, X, None))[0].to_fx()
+    assert module(X + 1) == Settings()(2, X + 1)
+
+
+def test_a_model_that_takes_gradients_is_compared_with_its_graph():
+    def slope(self, x):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(self.fc(x).sin().sum(), x)[0]
+
+    assert fxviz.load(Net(slope), (X,)).run(X + 1).ok
+
+
+def test_a_distributions_check_of_its_arguments_is_no_warning():
+    model = Net(lambda self, x: torch.distributions.Normal(self.fc(x), 1.0).log_prob(x))
+    assert fxviz.load(model, (X,)).warnings == []
 
 
 def test_a_model_is_exported_for_dynamic_shapes_and_beside_a_program():

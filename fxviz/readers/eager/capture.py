@@ -258,7 +258,9 @@ def _assume_flags(run: EagerRun) -> None:
     drawn = _fed_by(run.graph, run.flags, _is_random)
     for node, value in run.flags.items():
         innermost = (frames[-1] for trace in run.reads[node] if (frames := parse_frames(trace)))
-        if node not in drawn and all("-packages" in frame.file for frame in innermost):
+        in_library = node not in drawn and all("-packages" in frame.file for frame in innermost)
+        # `torch.distributions` validates its arguments with this op.
+        if in_library or node.name.startswith("_is_all_true"):
             node.meta[ASSUMED_KEY] = value
 
 

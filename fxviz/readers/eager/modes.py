@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from ...fx.compat import FakeTensor, outside_modes, tree_leaves
 from ...fx.isolation import may_write, written_arguments
 from ...fx.targets import is_higher_order, schema_of, short_name
 from .compat import SET_GRAD_ENABLED, LeanDispatchMode, is_autocasting
-from .places import ModuleStack
+from .places import ModuleStack, is_users_code
 from .skipping import Skipper
 from .tape import Tape
 
@@ -34,7 +36,10 @@ _READS_WITHOUT_OP = {
 # These use a tensor's memory with no op, and give no value to the graph.
 _USES_MEMORY = {Tensor.data_ptr, Tensor.__deepcopy__, Tensor.__reduce_ex__}
 _SET_DATA = Tensor.data.__set__  # type: ignore[attr-defined]
-_WATCHED = {*_READS_WITHOUT_OP, *_USES_MEMORY, _SET_DATA, SET_GRAD_ENABLED}
+# A run skips autograd, so its results neither require gradients nor take hooks.
+_REQUIRES_GRAD = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
+_USES_AUTOGRAD = {_REQUIRES_GRAD, Tensor.register_hook, Tensor.retain_grad}
+_WATCHED = {*_READS_WITHOUT_OP, *_USES_MEMORY, *_USES_AUTOGRAD, _SET_DATA, SET_GRAD_ENABLED}
 _SEQUENCES = (list, tuple)
 _LACKS_VALUES = attrgetter("block.lacks_values")
 # These may return their input unchanged. They then get a node only where export would give one.
@@ -211,6 +216,12 @@ class FunctionMode(TorchFunctionMode):
     def _watch(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function is SET_GRAD_ENABLED:
             self.tape.in_no_grad = self.tape.like_export and self._has_grad and not args[0]
+        elif function in _USES_AUTOGRAD:
+            origin = self.tape.memory.origin(args[0])
+            matters = function != _REQUIRES_GRAD or is_users_code(sys._getframe(2).f_code)
+            is_result = origin and origin.block.is_new
+            if matters and is_result and self.ops.may_export and torch.is_grad_enabled():
+                raise NeedsExport("whole ops whose results require gradients")
         elif function in _USES_MEMORY:
             self.ops.require_values(args[0])
         elif function in _READS_WITHOUT_OP:
@@ -218,7 +229,7 @@ class FunctionMode(TorchFunctionMode):
                 self.ops.require_values(args[0])
                 self.tape.add_read(args[0], *_READS_WITHOUT_OP[function])
                 return function(*args, **kwargs)
-        else:
+        elif not is_lazy(args[0]):
             with outside_modes():
                 self.ops.require_values(args[1])
                 source = self.tape.origin(args[1])

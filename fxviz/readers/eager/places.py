@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import linecache
 import os
+import re
 import sys
 import threading
 import warnings
@@ -90,15 +91,19 @@ class ModuleTracker:
         # The last exception that left a module, and the stack where it was raised.
         self.unwound: tuple[BaseException | None, ModuleStack] = (None, {})
         self._outer: list[ModuleStack] = []
-        # The id() of each module that may be on the stack, or None for all. Export shows only
-        # those that are registered in the model.
-        self.shown: set[int] | None = None
+        # By id(), the paths of each module that may be on the stack. If it is empty, all may be.
+        self._paths: dict[int, list[str]] = {}
         # Under autograd, the stack at which each backward function was made, by its number.
         self.differentiated: dict[int, ModuleStack] | None = None
         self._calls: dict[str, int] = {}
         self._unknown_modules: Counter[str] = Counter()
         self._thread = threading.get_ident()
         self._handling = sys.exc_info()[1]
+
+    def show_only(self, registered: Iterable[tuple[str, torch.nn.Module]]) -> None:
+        """Follow only a model's registered modules, as export does."""
+        for path, module in registered:
+            self._paths.setdefault(id(module), []).append(path)
 
     def now(self) -> ModuleStack:
         """Return the stack of the running op. A backward op has that of its forward op."""
@@ -137,12 +142,29 @@ class ModuleTracker:
                     if not is_lazy(tensor):
                         self.state.backups.save(tensor)
                 module.initialize_parameters(*args)  # type: ignore[misc]
-        if self.shown is not None and id(module) not in self.shown:
-            return
+        if self._paths:
+            if not (paths := self._paths.get(id(module))):
+                return
+            path = self._path_taken(paths) if len(paths) > 1 else path
         call = self._calls.get(path, 0)
         self._calls[path] = call + 1
         key = f"{path}@{call}" if call else path
         self.stack = {**self.stack, key: (path, class_name(type(module)))}
+
+    def _path_taken(self, paths: list[str]) -> str:
+        """Choose the path by which a shared module was called.
+
+        It is inside the caller, and the calling line names it. The entries of a list take turns.
+        """
+        caller = next(reversed(self.stack.values()), ("",))[0]
+        inside = f"{caller}." if caller else ""
+        words = re.findall(r"\w+", self.lines.calls[-1][1].rstrip().rpartition("\n")[2])
+
+        def rank(path: str) -> tuple[bool, bool, int]:
+            name = path.removeprefix(inside).partition(".")[0]
+            return not path.startswith(inside), name not in words, self._calls.get(path, 0)
+
+        return min(paths, key=rank)
 
     def _name_new_module(self, module: torch.nn.Module) -> str:
         """Name a module that was not found before the run after its class, and return that path."""

@@ -109,7 +109,7 @@ def _attempt(
     model: Callable[..., Any], request: Request, options: RunOptions, autograd: bool
 ) -> EagerRun:
     args, kwargs = _distinct((request.args, request.kwargs))
-    tensors, inputs = flatten((args, kwargs))
+    _, inputs = flatten((args, kwargs))
     skipper, stop = Skipper() if options.skips else None, None
     with restored(kept=options.kept) as state:
         _keep_model(state, model, args, kwargs)
@@ -117,8 +117,9 @@ def _attempt(
         if isinstance(model, torch.nn.Module) and options.like_export:
             put_on_one_device(model, gather=not options.skips)
             tape.add_weights(model)
-        for name, tensor in zip(_input_names(model, args, kwargs, options), tensors, strict=True):
-            tape.add_input(name, tensor)
+        named = _named_inputs(model, args, kwargs, options)
+        for name, value in named:
+            tape.add_input(name, value)
         try:
             ops = OpMode(tape, skipper, options.may_export)
             nest, failure = _record(model, Request(args, kwargs), inputs, ops, autograd)
@@ -127,10 +128,11 @@ def _attempt(
         tape.lines.calls.clear()
     owner, has_skipped = _owner(tape), bool(skipper and skipper.has_skipped)
     if has_skipped:
-        compute_kept(tape.memory, tape.graph, owner, tensors)
+        compute_kept(tape.memory, tape.graph, owner, [value for _, value in named])
     if stop or (skipper and skipper.has_given_up):
         raise stop or NeedsValues
-    convention = Convention(inputs, tuple(kwargs), nest, options.like_export and not autograd)
+    is_differentiable = options.like_export and not autograd
+    convention = Convention(inputs, tuple(kwargs), nest, is_differentiable, tape.fixed)
     facts = tape.notes, tape.reads, failure, has_skipped, tape.flags
     return EagerRun(tape.graph, owner, convention, *facts)
 
@@ -160,6 +162,7 @@ def _record(
     else:
         results, nest = flatten(returned)
         _refuse_lazy(model, nest, inputs)
+        tape.mark_kept(results)
     finally:
         ops.failure, tape.modules.unwound = None, (None, {})
     ends = failure[:1] if failure else tuple(map(tape.current, results))
@@ -275,7 +278,8 @@ def _named_arguments(model: Any, args: Any, kwargs: Any) -> list[tuple[str, Any]
     return [*zip(names, args, strict=False), *kwargs.items()]
 
 
-def _input_names(model: Any, args: Any, kwargs: Any, options: RunOptions) -> list[str]:
+def _named_inputs(model: Any, args: Any, kwargs: Any, options: RunOptions) -> list[tuple[str, Any]]:
+    """Name each input tensor. Export also has a node for a number, a string or None."""
     named = _named_arguments(model, args, kwargs)
     if options.like_export:
         with contextlib.suppress(ValueError):  # A class may be a pytree whose parts have no keys.
@@ -284,16 +288,22 @@ def _input_names(model: Any, args: Any, kwargs: Any, options: RunOptions) -> lis
                 for name, value in named
                 for path, leaf in leaves_by_path(value)
             ]
-    names: list[str] = []
+    found: list[tuple[str, Any]] = []
     given: list[Any] = []
+    count = 0
     for name, value in named:
         given.append(value)
         if isinstance(value, torch.Tensor):
-            names.append(name)
+            found.append((name, value))
+            count += 1
+        elif options.like_export and type(value) in (bool, int, float, str, type(None)):
+            found.append((name, value))
         else:
             # Flatten it with the earlier arguments, since an object that comes twice counts once.
-            names += [f"{name}_{index}" for index in range(len(flatten(given)[0]) - len(names))]
-    return names
+            tensors = flatten(given)[0][count:]
+            found += [(f"{name}_{index}", tensor) for index, tensor in enumerate(tensors)]
+            count += len(tensors)
+    return found
 
 
 def check_fit(model: Any, request: Request) -> None:

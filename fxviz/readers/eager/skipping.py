@@ -154,7 +154,7 @@ class Skipper:
 
 
 def compute_kept(
-    memory: TensorTable, graph: fx.Graph, owner: torch.nn.Module, inputs: Sequence[Tensor]
+    memory: TensorTable, graph: fx.Graph, owner: torch.nn.Module, inputs: Sequence[Any]
 ) -> None:
     """Give its real value to each skipped result that outlived the run, as in an `lru_cache`."""
     if memory.without_values():

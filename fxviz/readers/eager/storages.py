@@ -106,6 +106,10 @@ class TensorTable:
         records = (r for r in self._origins.values() if r.block.lacks_values and r.block.is_new)
         return [(tensor, record) for record in records if (tensor := record.tensor()) is not None]
 
+    def allocated(self) -> list[StorageRecord]:
+        """List the live storages that the run made."""
+        return [each for each in self._blocks.values() if each.is_new and each.holder() is not None]
+
     def block_of(self, storage: Any) -> StorageRecord | None:
         found = self._blocks.get(id(storage))
         return found if found is not None and found.holder() is storage else None

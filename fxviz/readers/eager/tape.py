@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import gc
 import itertools
 import re
 from collections import defaultdict
@@ -22,6 +23,7 @@ from ...fx.snapshot import NO_GRAD_KEY, READ_KEY
 from ...fx.state import State
 from ...fx.weights import checksum_of, free_target
 from ...model.errors import limit
+from ...model.facts import KEPT_KEY
 from ...model.parts import Note
 from ...model.privacy import public
 from .compat import append_node
@@ -80,6 +82,8 @@ class Tape:
         self.reads: dict[fx.Node, list[str]] = defaultdict(list)
         # Of those, the value of each that is one bool. It is kept only with `like_export`.
         self.flags: dict[fx.Node, bool] = {}
+        # The value of each input that is not a tensor.
+        self.fixed: dict[fx.Node, Any] = {}
         self._first_input: fx.Node | None = None
         self._nodes_left = limit("NODES")
         self._lifted = itertools.count()
@@ -110,7 +114,7 @@ class Tape:
             meta[NO_GRAD_KEY] = True
         return node
 
-    def add_input(self, name: str, tensor: torch.Tensor) -> None:
+    def add_input(self, name: str, value: Any) -> None:
         node = self.add("placeholder", name, name)
         taken = (each.target for each in self.graph.find_nodes(op="placeholder", sort=False))
         if not name.isidentifier() or (node.name != name and countOf(taken, name) > 1):
@@ -118,12 +122,15 @@ class Tape:
         elif self.like_export and name in vars(builtins):
             node.name = name  # FX gives `input` a number, since it is a builtin's name.
         self._first_input = self._first_input or node
-        self._bind_outer(tensor, node)
+        if isinstance(value, torch.Tensor):
+            self._bind_outer(value, node)
+        else:
+            self.fixed[node] = node.meta["val"] = value
 
     def add_weights(self, model: torch.nn.Module) -> None:
         """Add all of a model's parameters and then its buffers, whether or not it uses them."""
         modules = list(modules_by_path(model))
-        self.modules.shown = {id(module) for _, module in modules}
+        self.modules.show_only(modules)
         # As in export, ops read a tied weight by the last of its names.
         for path, _, tensor in sorted(named_weights(modules), key=lambda w: w[1] == "buffer"):
             if not is_lazy(tensor):
@@ -250,6 +257,15 @@ class Tape:
             self.notes[held].append(_FROM_OUTSIDE)
             self.notes[node].append(_FROM_OUTSIDE)
 
+    def mark_kept(self, results: list[torch.Tensor]) -> None:
+        """Mark what the call made and still holds beside its results, such as Adam's state."""
+        returned = {origin.block for origin in map(self.memory.origin, results) if origin}
+        if not returned.issuperset(self.memory.allocated()):
+            gc.collect()
+        for block in self.memory.allocated():
+            if block.first and block not in returned:
+                block.first.meta[KEPT_KEY] = True
+
     def constant(self, value: Any, kind: str = "tensor") -> fx.Node:
         if self.like_export and kind == "tensor":
             module, _ = next(reversed(self.modules.stack.values()), ("", ""))
@@ -340,7 +356,7 @@ class Tape:
 
 
 def _target_of(path: str) -> str:
-    return free_target(re.sub(r"[^\w.]", "_", path))
+    return free_target(re.sub(r"[^\w.:/ -]", "_", path))
 
 
 def _checksum(holder: Any) -> int:
