@@ -242,11 +242,14 @@ def graph_being_traced(error: BaseException) -> Any:
     """Return the FX graph that a tracer was building or checking when it raised, or None."""
     from torch import fx
 
-    if dynamo := getattr(error, "_torch_dynamo_tracer_output", None):
-        return _with_erased_op(dynamo.output_graph_for_cleanup.root_tracer.graph, error)
+    dynamo = getattr(error, "_torch_dynamo_tracer_output", None)
+    if output := getattr(dynamo, "output_graph_for_cleanup", None):
+        return _with_erased_op(output.root_tracer.graph, error)
     found = None
     for frame, _ in traceback.walk_tb(error.__traceback__):
         module, name = frame.f_globals.get("__name__"), frame.f_code.co_name
+        if dynamo and name == "trace_frame":  # torch 2.9 leaves the graph out of the error.
+            return frame.f_locals["tracer"].output.root_tracer.graph
         if module == "torch.fx.experimental.proxy_tensor" and name == "_trace_inner":
             found = frame.f_locals["self"].fx_tracer.graph
         elif module == "torch.export._trace" and found is None:

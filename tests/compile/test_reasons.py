@@ -77,7 +77,7 @@ class Fixed(nn.Module):
 
 class Branching(nn.Module):
     def forward(self, x):
-        value = x.sum().item()
+        value = x.sum().int().item()
         return x.sin() if value > 0 else x.cos()  # @branch
 
 class Widening(nn.Module):
@@ -153,6 +153,14 @@ def line(mark):
 
 def of(doc, function):
     return [each for each in doc.compiles if each.function == function]
+
+
+def strict_export(doc):
+    """torch 2.9 logs it as a compile of the model's `forward`."""
+    if torch.__version__ >= "2.10":
+        return of(doc, "torch.export")[2]
+    (found,) = (each for each in doc.compiles if each.failures and "forward" in each.function)
+    return found
 
 
 def test_a_graph_break_has_the_users_line_and_its_node(doc):
@@ -234,7 +242,7 @@ def test_a_failed_export_has_its_partial_graph_and_the_failing_op(doc, request):
 
 
 def test_exports_stay_apart(doc):
-    _, fixed, strict = of(doc, "torch.export")[:3]
+    fixed, strict = of(doc, "torch.export")[1], strict_export(doc)
     assert fixed.where.endswith(line("second export"))
     assert line("fixed") in fixed.specialisations[0] and line("branch") in strict.failures[0]
 
@@ -255,7 +263,9 @@ def test_only_a_live_failure_has_dynamos_partial_graph(folder):
     failed = of(live, "mismatched")[0].failures[0].node
     assert (failed.target, failed.inputs) == ("operator.matmul", ["relu", "l_w_"])
     assert of(log, "mismatched")[0].failures[0].node is None
-    misshapen, fixed, strict, _ = of(live, "torch.export")
+    misshapen, fixed, *later = of(live, "torch.export")
+    strict = strict_export(live)
+    assert len(later) == 1 + (strict in later)
     assert misshapen.graphs[0]["tanh"].module == "first"
     assert fixed.failures[0].node.target == "aten.add.Tensor"
     assert "item" in [node.target for node in strict.graphs[0]]
@@ -354,7 +364,8 @@ def test_a_failure_that_an_export_caught_is_none_and_a_strict_export_is_no_part_
         torch.export.export(Trying(), (x,))
         torch.export.export(torch.nn.Tanh(), (x,), strict=True)
     told = [(each.function, len(each.graphs), each.failures) for each in rec.document.compiles]
-    assert told == [("<lambda>", 1, []), ("torch.export", 1, [])]
+    strict = "torch.export" if torch.__version__ >= "2.10" else "Tanh.forward"
+    assert told == [("<lambda>", 1, []), (strict, 1, [])]
 
 
 def test_a_plain_export_that_has_a_compile_id_as_in_torch_2_16_is_still_one_export():

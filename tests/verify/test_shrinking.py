@@ -76,7 +76,9 @@ def test_a_wrong_decomposition_shrinks_to_the_ops_that_it_needs(tmp_path):
 @pytest.mark.slow
 def test_a_wrong_capture_gives_the_python_that_is_misread(tmp_path):
     model, x = Backwards().requires_grad_(False), torch.randn(3, 4)
-    verdict = fxviz.check(model, torch.compile(model, backend="eager"), (x,))
+    verdict = fxviz.check(model, compiled := torch.compile(model, backend="eager"), (x,))
+    if verdict.ok and compiled(x).equal(model(x)):
+        pytest.skip("This torch reads `reversed` rightly.")
     text = reproduced(verdict.reproducer, tmp_path)
     assert "reversed(parts)" in text and "Linear" not in text
 

@@ -9,6 +9,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -175,9 +176,20 @@ def compiling_whole(with_backward: bool) -> Iterator[None]:
         config.patch(optimize_ddp=False, recompile_limit=2 * config.recompile_limit),
         inductor_config.patch(fx_graph_cache=False, fx_graph_remote_cache=False),
         autograd_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False),
-        autograd_config.patch(force_non_lazy_backward_lowering=with_backward),
+        _compiling_backward(with_backward),
     ):
         yield
+
+
+def _compiling_backward(at_once: bool) -> contextlib.AbstractContextManager[Any]:
+    """Have a backward graph compiled with its forward. In torch 2.9 that is only an argument."""
+    from torch._functorch import aot_autograd, config
+
+    setting: dict[str, Any] = {"force_non_lazy_backward_lowering": at_once}
+    if all(hasattr(config, name) for name in setting):
+        return config.patch(setting)
+    prepare = partial(aot_autograd.prepare_aot_module_simplified, **setting)
+    return mock.patch.object(aot_autograd, "prepare_aot_module_simplified", prepare)
 
 
 @contextlib.contextmanager
