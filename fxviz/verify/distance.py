@@ -96,7 +96,7 @@ def max_abs_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
     """Give the largest difference. Matching NaNs agree, and another shape is infinitely wrong."""
     alike = actual.dtype == expected.dtype and actual.dtype in _EXACT_ENOUGH
     if alike and actual.shape == expected.shape and actual.numel():
-        quick = float((actual - expected).abs_().max())
+        quick = float((actual - expected).detach().abs_().max())
         if math.isfinite(quick):
             return quick
     if not is_comparable(actual, expected):

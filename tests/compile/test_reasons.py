@@ -14,6 +14,9 @@ import fxviz
 from fxviz.format.older import StoredOutline, StoredSection, current_sections
 from fxviz.model.outline import Event
 
+# It logs no stack with a guard, no values of the global state, and no reason for giving up.
+IS_TORCH_2_9 = torch.__version__ < "2.10"
+
 PROGRAM = """
 import contextlib, json, os, socket, sys, torch, fxviz
 import torch.distributed as dist
@@ -157,7 +160,7 @@ def of(doc, function):
 
 def strict_export(doc):
     """torch 2.9 logs it as a compile of the model's `forward`."""
-    if torch.__version__ >= "2.10":
+    if not IS_TORCH_2_9:
         return of(doc, "torch.export")[2]
     (found,) = (each for each in doc.compiles if each.failures and "forward" in each.function)
     return found
@@ -185,7 +188,8 @@ def test_a_recompile_has_its_guard_with_both_values(doc, function, values, mark)
     (reason,) = second.recompile_reasons
     assert first.recompile_reasons == [] and reason.against == first.id
     assert (reason.subject, reason.old, reason.new) == values
-    assert reason.where.endswith(line(mark)) and line(mark) in reason
+    place = "dropout.py:73" if IS_TORCH_2_9 and mark == "training" else line(mark)
+    assert reason.where.endswith(place) and place in reason
 
 
 def test_a_recompile_names_its_call_and_a_changed_mode(doc):
@@ -193,7 +197,9 @@ def test_a_recompile_names_its_call_and_a_changed_mode(doc):
     assert second.recompile_reasons[0].caller.endswith(line("call"))
     assert second.recompile_reasons[0].node.id == "l_x_"
     modes = [(each.subject, each.old, each.new) for each in third.recompile_reasons]
-    assert modes == [("grad_mode", "True", "False")] * 2
+    assert (
+        modes == [("grad_mode", None, None) if IS_TORCH_2_9 else ("grad_mode", "True", "False")] * 2
+    )
 
 
 def test_a_recompile_leads_to_the_difference_and_leaves_history_alone(doc):
@@ -207,7 +213,9 @@ def test_a_recompile_leads_to_the_difference_and_leaves_history_alone(doc):
 
 def test_a_value_that_torch_never_logged_is_unknown(doc):
     last = of(doc, "counted")[-1]
-    assert "limit exceeded" in last.failures[0] and last.graphs == []
+    assert ("limit reached" if IS_TORCH_2_9 else "limit exceeded") in last.failures[
+        0
+    ] and last.graphs == []
     reason = last.recompile_reasons[0]
     assert (reason.old, reason.new, reason.change) == ("2", None, None)
 
@@ -225,7 +233,8 @@ def test_a_specialisation_is_on_the_node_that_did_it(doc, function, said, mark, 
 def test_a_compile_with_no_graph_says_why(doc):
     (looped,), (empty,) = of(doc, "looped"), of(doc, "empty")
     assert looped.graphs == empty.graphs == looped.failures == []
-    assert line("loop") in looped.breaks[0] and "loop" in looped.notes[0]
+    assert line("loop") in looped.breaks[0] and "runs eagerly" in looped.notes[0]
+    assert IS_TORCH_2_9 or "loop" in looped.notes[0]
     assert "no operation" in empty.notes[0]
 
 
@@ -364,7 +373,7 @@ def test_a_failure_that_an_export_caught_is_none_and_a_strict_export_is_no_part_
         torch.export.export(Trying(), (x,))
         torch.export.export(torch.nn.Tanh(), (x,), strict=True)
     told = [(each.function, len(each.graphs), each.failures) for each in rec.document.compiles]
-    strict = "torch.export" if torch.__version__ >= "2.10" else "Tanh.forward"
+    strict = "Tanh.forward" if IS_TORCH_2_9 else "torch.export"
     assert told == [("<lambda>", 1, []), (strict, 1, [])]
 
 

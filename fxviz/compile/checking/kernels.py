@@ -137,8 +137,11 @@ class _Reading:
         return bool(made) and gap(made[0], real) <= 0.1 * min(1, gap(self.eager[buffer], real))
 
     def kernel_of(self, node: fx.Node) -> str:
-        kernels = (each.name for each in self.schedule.kernels if made_by(node) in each.ops)
-        return next(kernels, "")
+        op = made_by(node)
+        kernels = [each for each in self.schedule.kernels if op in each.ops]
+        # A library call may also list the ops that made its operands.
+        kernels.sort(key=lambda each: bool(each.result) and each.exact is not op)
+        return kernels[0].name if kernels else ""
 
 
 def _in_place_of(value: Any, other: Any) -> Any:

@@ -12,6 +12,7 @@ from ..locations import frames_in, traced_in
 from ..records import items, text
 
 TRACEBACK = "Traceback (most recent call last):"
+RUNS_EAGERLY = "Dynamo could not go on after the break, so this function runs eagerly."
 _AT = re.compile(r"Graph break.* in user code at (.+):(\d{1,9})")
 _REASON = re.compile(r"^(?:Graph Break )?Reason: ", re.MULTILINE)
 _AFTER_REASON = re.compile(
@@ -99,8 +100,7 @@ def why_skipped(payload: str) -> str:
     _, found, second = payload.rpartition(_SECOND_BREAK)
     obstacle = without_debugging(second).strip() if found else ""
     obstacle = obstacle.partition("Explanation: ")[2] or obstacle
-    effect = "Dynamo could not go on after the break, so this function runs eagerly."
-    return public(effect) + f"\n{obstacle}".rstrip()
+    return public(RUNS_EAGERLY) + f"\n{obstacle}".rstrip()
 
 
 def read_unsound(record: Record) -> NodeEvent:

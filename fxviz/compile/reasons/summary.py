@@ -13,6 +13,7 @@ from ...model.outline import CompileSummary, Event, Section
 from ...model.privacy import edited, public
 from ..compiles import CompileAttempt, LoggedGraph, NodeEvent
 from ..locations import is_resumed
+from .failures import RUNS_EAGERLY
 from .guards import as_written
 from .notes import mark
 
@@ -143,6 +144,8 @@ def _why_no_graph(compile: CompileAttempt, events: Sequence[Event]) -> str:
         return "torch logs no graph of a plain export."
     if not diagnostics.finished:
         return "The records end before this compile does."
+    if "graph break" in kinds and not compile.earlier:  # To go on, Dynamo would have started again.
+        return RUNS_EAGERLY
     if "graph break" in kinds:
         return "The graph break came before any operation on a tensor."
     return "Dynamo found no operation on a tensor to compile."
