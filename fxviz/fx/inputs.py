@@ -27,7 +27,6 @@ class Signature:
     ) -> None:
         """`convention` describes the call that the graph was recorded from, if any."""
         self.convention = convention
-        self.fixed = convention.fixed if convention else {}
         inputs = graph.find_nodes(op="placeholder")
         self.nodes = [n for n in inputs if n.name not in lifted and n not in self.fixed]
         self.parameters = [(str(node.target), node.args) for node in self.nodes]
@@ -35,6 +34,11 @@ class Signature:
         info: Any = pytree_info(graph)
         self.program, self.info = program, info
         self.flat = bool(program or info)
+
+    @property
+    def fixed(self) -> Mapping[fx.Node, Any]:
+        """The recorded inputs that are not tensors, which a caller need not pass."""
+        return self.convention.fixed if self.convention else {}
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[fx.Node, Any]:
         if self.convention and set(self.convention.keywords) == set(kwargs):
