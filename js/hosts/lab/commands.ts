@@ -66,6 +66,8 @@ function canMove(lab: Lab, { host }: Viewer): boolean {
 /** The element itself moves, so it keeps its view and its kernel. Closing the tab brings it back. */
 function moveToTab({ app, apputils, widgets }: Lab, viewer: Viewer): void {
   const { host, store } = viewer;
+  // The menu of the viewer may offer the move until it is next drawn.
+  if (viewer.tab) return;
   const ref = ownerOf(host)?.notebook.id;
   const tab = new apputils.MainAreaWidget({ content: new widgets.Widget() });
   tab.title.label = store.manifest.peek().title || "fxviz";
