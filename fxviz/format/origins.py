@@ -19,7 +19,7 @@ from ..model.graph import Graph, Link, Node
 _NUMBER = re.compile(r"_\d+$")
 # A `torch_fn` ends with the kind of function and its name.
 _FUNCTION = re.compile(r"[\w-]+\.(\w+)[\w.]*\W*$")
-# A `source_fn_stack` ends with the name of Dynamo's node and what that calls.
+# A `source_fn_stack` ends with the name of the traced node and what that calls.
 _TRACED_CALL = re.compile(r"\('(\w+)', [^()]*\)\]$")
 
 
@@ -129,7 +129,7 @@ def _first_names(history: str) -> list[str]:
 def _label(meta: dict[str, str], is_whole_call: bool) -> str:
     """Name the op that a node came from, which may be one of many that a Python function called.
 
-    The earliest ancestor comes last, since Dynamo names its nodes for the user's variables.
+    The earliest ancestor comes last, since a tracer names its nodes for the user's variables.
     """
     called = _FUNCTION.search(meta.get("torch_fn", ""))
     if called and (is_whole_call or "from_node" not in meta):
