@@ -139,7 +139,7 @@ def test_a_weight_stored_twice_leads_and_its_advice_saves_its_bytes(programs):
 
 def test_a_weight_stored_twice_comes_before_a_fallback_that_costs_a_partition(lower):
     decoder = Decoder()
-    decoder.first = nn.Sequential(decoder.first, nn.LayerNorm(32))
+    decoder.first = nn.Sequential(decoder.first, nn.Linear(32, 32), nn.LayerNorm(32))
     findings = fxviz.load(lower(export(decoder, (TOKENS,))).to_executorch()).findings
     assert [each.kind for each in findings if each.severity == "warning"] == ["size", "fallback"]
 
