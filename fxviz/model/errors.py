@@ -67,6 +67,8 @@ def unless_moved(feature: str) -> Iterator[None]:
     try:
         yield
     except (AttributeError, ImportError) as error:
+        if type(getattr(error, "obj", None)).__module__.startswith("fxviz."):
+            raise  # That is no name of torch's.
         cause = f"this torch lacks a name that it needs ({one_line(error)})"
         warnings.warn(f"fxviz cannot {feature}, since {cause}.", RuntimeWarning, stacklevel=1)
 
