@@ -137,9 +137,10 @@ def test_a_weight_stored_twice_leads_and_its_advice_saves_its_bytes(programs):
     assert not any(of_size(fxviz.load(source)) for source in programs["portable"])
 
 
-def test_a_weight_stored_twice_comes_before_a_fallback_that_costs_a_partition(lower):
+def test_a_weight_stored_twice_comes_before_a_costly_fallback(lower):
     decoder = Decoder()
-    decoder.first = nn.Sequential(decoder.first, nn.Linear(32, 32), nn.LayerNorm(32))
+    fallback = nn.Conv3d(1, 1, (3, 3, 31), padding=(1, 1, 15))
+    decoder.first = nn.Sequential(nn.Unflatten(0, (1, 1, 1)), fallback, nn.Flatten(0, 2))
     findings = fxviz.load(lower(export(decoder, (TOKENS,))).to_executorch()).findings
     assert [each.kind for each in findings if each.severity == "warning"] == ["size", "fallback"]
 
