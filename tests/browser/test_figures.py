@@ -1,7 +1,5 @@
 """The page's totals are Python's, and say what they leave out."""
 
-import re
-
 import torch
 from playwright.sync_api import expect
 from torch import nn
@@ -31,4 +29,6 @@ def test_the_summary_weighs_a_packed_weight_by_what_it_stores(open_page, lower):
     weight = model[0].weight
     stored = sum(getattr(weight, name).nbytes for name in weight.__tensor_flatten__()[0])
     viewer = open_page(fxviz.load(torch.export.export(model, (torch.ones(2, 64),))))
-    expect(viewer.inspector).to_contain_text(re.compile(rf"Parameters\s*512 · {stored} B"))
+    viewer.open_tables("Modules")
+    cells = viewer.inspector.get_by_role("table", name="Modules").get_by_role("cell")
+    expect(cells).to_contain_text(["all", "512", f"{stored} B"])
