@@ -19,11 +19,11 @@ _MOST_LINES = 12
 # A layer magnifies noise if its total SQNR is this many decibels below its inputs' and its own.
 _MAGNIFIED = 15
 # In decibels. A well calibrated layer has over 30 with 8 bits, and about 20 with 4-bit weights.
-_GOOD, _POOR, _RUINED, _STANDS_OUT = 25, 20, 10, 12
+_CALIBRATED, _GOOD, _POOR, _RUINED, _STANDS_OUT = 30, 25, 20, 10, 12
 # Shares of a layer's values. A histogram observer clips a few on purpose.
 _FEW_CLIPPED, _MANY_CLIPPED = 0.01, 0.03
 # The width of a layer's values, as a share of its quantised range.
-_TOO_WIDE, _TOO_NARROW = 0.25, 1.5
+_TOO_WIDE, _FITS, _TOO_NARROW = 0.25, 1.1, 1.5
 _HEADER = ("node", "module", "own SQNR", "total SQNR", "clipped")
 
 
@@ -150,6 +150,8 @@ def spoiled(layers: Layers) -> Iterator[Finding]:
         # A sound layer clips too, once an earlier one has ruined its input.
         is_narrow = layer.clipped > 0 and (own < _GOOD or layer.total_sqnr_db >= _POOR)
         clips = is_narrow and layer.clipped >= (_FEW_CLIPPED if own < _GOOD else _MANY_CLIPPED)
+        # Among few values, the extremes are a large share, and may lie just outside the range.
+        clips &= not (own >= _CALIBRATED and used is not None and used <= _FITS)
         is_noisy = own < _RUINED or own < min(_POOR, usual - _STANDS_OUT)
         if not (clips or is_noisy or later):
             continue

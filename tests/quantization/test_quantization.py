@@ -91,6 +91,16 @@ def test_a_well_calibrated_model_raises_no_alarm(name):
     assert any(finding.nodes == [doc.quantization()[0].node] for finding in doc.findings)
 
 
+def test_extremes_just_outside_the_range_of_a_tiny_result_raise_no_alarm():
+    model, inputs = nn.Linear(64, 2), (torch.randn(2, 64),)
+    with fxviz.record(gm := export(model, inputs).module()) as rec:
+        models.quantise(gm, inputs, rec.step)
+    rec.document.run(inputs[0] * 1.02)
+    (layer,) = (each for each in rec.document.quantization() if each.node.id == "linear")
+    assert layer.clipped >= 0.25 and layer.local_sqnr_db > 30
+    assert {finding.severity for finding in rec.document.findings} == {"info"}
+
+
 def test_the_figures_agree_with_torchao_and_with_the_graph_itself():
     from torchao.quantization.pt2e import compare_results
 
