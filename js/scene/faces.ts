@@ -307,7 +307,10 @@ export class Faces {
     if (!counts || parts.some(({ kind }) => kind !== "module")) return "";
     const paths = [...new Set(parts.map(({ place }) => place.module))];
     const sum = paths.reduce((all, path) => all + (counts.get(path) ?? 0), 0);
-    const most = counts.get(paths[0].replace(/\.?[^.]*$/, "")) ?? sum;
+    let parent = paths[0];
+    do parent = parent.replace(/\.?[^.]*$/, "");
+    while (parent && !paths.every((path) => path.startsWith(`${parent}.`)));
+    const most = counts.get(parent) ?? sum;
     return sum ? `${parameterText(Math.min(sum, most))} params` : "";
   }
 

@@ -144,8 +144,8 @@ export function fromFragment(fragment: string, manifest: Manifest, defaults: Sav
     color: given.get("color") ?? defaults.view.color,
     focus: ids.length ? { ids, steps: whole("steps") ?? (ids === "changes" ? 1 : 2) } : undefined,
     selected: selects ? given.getAll("select") : defaults.view.selected,
-    edge: given.getAll("edge"),
-    leftEdge: given.getAll("left_edge"),
+    edge: given.has("edge") ? given.getAll("edge") : undefined,
+    leftEdge: given.has("left_edge") ? given.getAll("left_edge") : undefined,
     leads: leads && !selects,
     tolerance: tolerance >= 0 ? tolerance : defaults.view.tolerance,
   };

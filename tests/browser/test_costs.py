@@ -56,3 +56,10 @@ def test_a_page_with_no_table_of_modules_still_totals_its_weights(open_page, mon
     size = sum(each.nbytes for each in (*model.parameters(), *model.buffers()))
     cells = viewer.inspector.get_by_role("table", name="Modules").get_by_role("cell")
     expect(cells).to_contain_text(["all", str(parameters), f"{size} B"])
+
+
+def test_a_stack_counts_the_parameters_of_layers_with_different_parents(tmp_path):
+    model, inputs = models.resnet((1, 1, 1, 1))
+    fxviz.show(model, inputs, depth=1).save(path := tmp_path / "stack.svg")
+    total = sum(each.numel() for each in model.resnet.encoder.stages[1:].parameters())
+    assert re.search(rf"3 × \d+ ops · {total / 1000:.3g} k params", path.read_text())
