@@ -150,7 +150,16 @@ def saved_modes() -> Iterator[Callable[[], object]]:
     with unless_moved(_RESTORING):
         is_allowed = c._functorch.get_inplace_requires_grad_allowed()
         yield partial(c._functorch.set_inplace_requires_grad_allowed, is_allowed)
-        yield partial(c._functorch.pop_dynamic_layer_stack_and_undo_to_depth, transform_depth())
+        yield partial(_leave_transforms, transform_depth())
+
+
+@unless_moved(_RESTORING)
+def _leave_transforms(depth: int) -> None:
+    """Leave each `vmap`, `grad` and `jvp`. torch 2.9's own function for this fails at a `grad`."""
+    functorch: Any = torch._C._functorch
+    while transform_depth() > depth:
+        kind = functorch.peek_interpreter_stack().key().name.lower()
+        getattr(functorch, f"_{kind.replace('functionalize', 'func')}_decrement_nesting")()
 
 
 def _autocast_depth() -> int:

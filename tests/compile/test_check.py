@@ -250,7 +250,9 @@ def test_planted_lowerings_are_placed_at_any_scale(monkeypatch):
                 model.last.weight *= 10.0**power
                 verdict = fxviz.check(model, torch.compile(model), (torch.randn(3, 4),))
                 assert placed(verdict) == ("kernel", line)
-                assert "cpp_fused" in str(verdict)
+                # torch 2.9 tells of a generated kernel only while it tracks provenance.
+                kernel = "cpp_fused" if torch.__version__ >= "2.10" else "The generated code"
+                assert kernel in str(verdict)
                 assert "Its lowering alone" in str(verdict), "That takes no second C++ compile."
 
 

@@ -336,4 +336,5 @@ def test_a_near_miss_without_source_keeps_our_words_and_hides_the_users_strings(
     why.save(tmp_path / "why.fxviz", source=False)
     graphs = fxviz.load(tmp_path / "why.fxviz")
     texts = {note.text for graph in graphs for node in graph for note in node.notes}
-    assert texts == {"rename has arg1=<left out>, and the pattern has <left out>."}
+    name = "names" if hasattr(torch.Tensor, "rename") else "arg1"  # Newer releases lack the method.
+    assert texts == {f"rename has {name}=<left out>, and the pattern has <left out>."}

@@ -138,10 +138,9 @@ class _Reading:
 
     def kernel_of(self, node: fx.Node) -> str:
         op = made_by(node)
-        kernels = [each for each in self.schedule.kernels if op in each.ops]
-        # A library call may also list the ops that made its operands.
-        kernels.sort(key=lambda each: bool(each.result) and each.exact is not op)
-        return kernels[0].name if kernels else ""
+        # A library call also lists the ops that made its operands.
+        own = (k for k in self.schedule.kernels if k.exact is None or made_by(k.exact) is op)
+        return next((each.name for each in own if op in each.ops), "")
 
 
 def _in_place_of(value: Any, other: Any) -> Any:
