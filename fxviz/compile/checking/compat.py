@@ -181,7 +181,7 @@ def compiling_whole(with_backward: bool) -> Iterator[None]:
         yield
 
 
-def _compiling_backward(at_once: bool) -> contextlib.AbstractContextManager[Any]:
+def _compiling_backward(at_once: bool) -> Any:
     """Have a backward graph compiled with its forward. In torch 2.9 that is only an argument."""
     from torch._functorch import aot_autograd, config
 
