@@ -248,7 +248,7 @@ class Document(Contents):
             tolerance: How far a result may be from the reference's.
             rtol: How much further it may be, as a share of the reference's value.
             batches: Tuples of inputs, to run in place of one call.
-            baseline: The reference stage. By default, the first.
+            baseline: The reference stage. By default it is the eager model, or else the first.
 
         Returns:
             The Verdict, which names the first stage that disagrees and the node to blame.
