@@ -376,7 +376,8 @@ class Document(Contents):
 
         Raises:
             FxvizError: If no stage is from a `.pte`, `.ptd`, `.ptn` or `.pt2` file or from
-                `to_executorch()`, or the `.ptd` beside a `.pte` is damaged or of another program.
+                `to_executorch()`, or `graph` is not, or the `.ptd` beside a `.pte` is damaged or of
+                another program.
 
         Example:
             ```python

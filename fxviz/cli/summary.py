@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from ..compile.report import plain_data
 from ..cost.memory import memory_of
 from ..cost.modules import modules_of
+from ..cost.size import plain_size
 from ..delegation.report import delegation_of
 from ..document import Document
 from ..executorch.needs import needs_of
@@ -113,6 +114,7 @@ def _plain_document(doc: Document, graphs: list[dict[str, Any]]) -> dict[str, An
         "findings": list(map(plain_finding, doc.findings)),
         "verdict": _verdict(doc),
         "quantization": layers,
+        "size": plain_size(doc),
         "needs": needs and {**needs._asdict(), "cmake": needs.cmake},
         "graphs": graphs,
         "compiles": list(map(plain_data, doc.compiles)),

@@ -183,6 +183,12 @@ class _Tally:
         elif hides_weights(graph):
             self.throughout |= {_PARAMETERS, _WEIGHTS}
             self.notes.append(UNMARKED_WEIGHTS)
+        if (stored := facts_of(graph.root).file_size) and stored.buffers and not graph.caller:
+            held = Quantity(sum(each.bytes for each in stored.buffers), "B")
+            self.notes.append(
+                f"Weights include {held} of buffers in the arena, such as a KV cache, which the "
+                "file need not store."
+            )
         if any(node.status == "unknown" and not node.subgraphs for node in graph.nodes):
             self.partial.add(("", _WEIGHTS))
             self.notes.append("The weights inside a closed delegate are not known.")

@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -115,16 +116,36 @@ def last_size(contents: Contents) -> FileSize | None:
 
 def size_of(contents: Contents, which: Graph | str | int | None = None) -> Size:
     """Give the size of the last program, or of the one that has a given stage."""
-    end = None if which is None else contents.graphs.index(contents.find_graph(which)) + 1
-    if not (found := _with_sizes(contents.graphs[:end])):
+    if not (record := last_size(contents)):
         raise FxvizError(
             "Nothing here has a file's size. Load a .pte, .ptd, .ptn or .pt2 file, or the result "
             'of to_executorch(), or record that: rec.step("emitted", edge.to_executorch()).'
         )
-    record = found[-1][1]
+    if which is not None:
+        record = _size_with(contents.find_graph(which), contents.graphs)
     if record.is_error:
         raise FxvizError(record.note)
     return _size(record)
+
+
+def _size_with(stage: Graph, graphs: list[Graph]) -> FileSize:
+    """Find the size that a stage keeps, or that the first method of its program does."""
+    end = graphs.index(stage) + 1
+    for first, record in _with_sizes(graphs[:end])[-1:]:
+        # Another stage of the first method is past the program's end. A `.pt2` may pack a `.pte`.
+        is_past = any(each.path == first.path for each in graphs[graphs.index(first) + 1 : end])
+        if stage.kind == "pte" or (stage.kind == first.kind and not is_past):
+            return record
+    names = listed([repr(graph.name) for graph, _ in _with_sizes(graphs)])
+    raise FxvizError(f"The stage {stage.name!r} has no file. There is a size for {names}.")
+
+
+def plain_size(contents: Contents) -> dict[str, Any] | None:
+    """Give what `size_of` does for JSON, or None where it raises."""
+    if not (record := last_size(contents)) or record.is_error:
+        return None
+    size, keys = _size(record), ("kind", "name", "module", "bytes", "file", "backend")
+    return vars(size) | {"parts": [{key: getattr(p, key) for key in keys} for p in size.parts]}
 
 
 def size_headlines(contents: Contents) -> Iterator[str]:

@@ -7,7 +7,9 @@ counts that: a node's *level* is odd inside the backend and even outside, and go
 each border. The sweep carries a level for each set of ops that is asked about, all at once.
 
 A partitioner in `per_op_mode` merges nothing, so its partitions count as outside the backend. Where
-the sweep does not give today's number of partitions, it says nothing about another lowering.
+the sweep does not give today's number of partitions, it says nothing about another lowering. That
+is so with a tied embedding: XNNPACK's partitioner sees a cycle through the weight, and merges the
+layer that shares it with nothing.
 """
 
 from __future__ import annotations

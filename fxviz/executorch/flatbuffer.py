@@ -26,7 +26,7 @@ class Blob:
 
     @classmethod
     def of(cls, path: Path) -> Blob:
-        return cls(path, 0, path.stat().st_size)
+        return cls(path.absolute(), 0, path.stat().st_size)
 
     def part(self, offset: int, size: int) -> Blob:
         if offset + size > self.size:

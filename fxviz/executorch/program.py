@@ -32,6 +32,8 @@ from . import compat
 from .flatbuffer import Blob
 from .host import Binary, Execution, execute
 from .instructions import emitted
+from .pte.file import read_program, weights_beside
+from .pte.sizes import Method, SizeCounter
 from .pte.slots import address, describe, is_tensor, literal
 
 _INSTRUCTION = re.compile(r"failed at instruction (?:\d+:)?(\d+)")
@@ -80,8 +82,7 @@ class Program:
         path = Path(file.source)  # type: ignore[arg-type]
         if file.written_ns() != self.stored.written_ns:
             raise Misfit(f"{path.name} has changed since it was read. Load it again.")
-        binary, own = Binary(file.read(0, len(file))), path.with_suffix(".ptd")
-        beside = [own] if own.is_file() else sorted(path.parent.glob("*.ptd"))
+        binary, beside = Binary(file.read(0, len(file))), self._weights_beside(file, path)
         is_external = any(is_tensor(each) and _is_external(each) for each in self.slots)
         # Only its backend knows whether a delegate's weights are elsewhere.
         if self._weights or (beside and (is_external or self._loads(binary).error)):
@@ -90,9 +91,19 @@ class Program:
         if is_external:
             raise Misfit(
                 f"{path.name} keeps its weights in a .ptd, and there is none beside it. "
-                f"Put it there as {own.name}."
+                f"Put it there as {path.stem}.ptd."
             )
         return binary
+
+    def _weights_beside(self, file: Blob, path: Path) -> list[Path]:
+        """Find a file's `.ptd` files. Among several, take those that its size counts."""
+        own, others = weights_beside(path)
+        if len(own + others) < 2:
+            return own + others
+        index = read_program(file, set())
+        methods = [Method(plan, lambda *_: None, {}) for plan in index.root.execution_plan]
+        chosen = SizeCounter(index, path.name, self.graph, methods).complete_files(path)
+        return chosen or own or others
 
     def _loads(self, binary: Binary) -> Execution:
         return execute(binary.edited(self.method, [], 0), self.method, [], [0])

@@ -67,7 +67,7 @@ class PackageFile(Pt2File):
 
 class DumpFile(Reader):
     def takes(self, source: Any) -> bool:
-        return isinstance(source, File) and b"ED00" in (source.head[4:8], source.head[8:12])
+        return isinstance(source, File) and bool(re.match(rb"(?s)(.{4}){1,2}ED0\d", source.head))
 
     def read(self, source: File, request: Request) -> Contents:
         raise FxvizError(

@@ -30,8 +30,11 @@ class Difference(Struct):
         """Describe it. A terminal shows the end of a long report, and a pull request its start."""
         parts = [each.report() for each in (self.numbers, self.trace) if each]
         parts += filter(None, map(lowerings.method_report, self.methods))
-        parts += [self.size.report()] if self.size and self.size.old != self.size.new else []
-        changes = Verbatim("\n".join(self.changes)) if self.changes else "no change"
+        unchanged = "no change"
+        if self.size and self.size.old != self.size.new:
+            parts.append(self.size.report())
+            unchanged = "no change to any op"
+        changes = Verbatim("\n".join(self.changes)) if self.changes else unchanged
         failed = [f"failed on: {', '.join(self.failed)}"] * bool(self.failed)
         body: list[Report | Verbatim | str] = [*parts]
         if self.changes or not (self.trace and self.trace.differs):

@@ -69,6 +69,16 @@ def test_each_instructions_time_is_the_inspectors(small, tmp_path):
     assert contents(fxviz.load(tmp_path / "a.fxviz")) == contents(doc)
 
 
+def test_a_dump_with_a_newer_schema_gives_its_times_and_a_warning(small):
+    manager, _, dump, _ = small
+    known, newer = fxviz.load(manager), fxviz.load(manager)
+    known.add_etdump(dump)
+    newer.add_etdump(dump.read_bytes().replace(b"ED00", b"ED01", 1))
+    assert newer[0].overlays["time_ms"].values == known[0].overlays["time_ms"].values
+    (warning,) = set(newer.warnings) - set(known.warnings)
+    assert "newer ExecuTorch" in warning
+
+
 def test_a_pte_and_an_etrecord_take_the_same_times(lower, tmp_path):
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower

@@ -14,6 +14,7 @@ from torch.export import export
 
 import fxviz
 from fxviz.cli import main
+from fxviz.executorch.program import Program
 
 pytestmark = pytest.mark.slow
 TOKENS = torch.tensor([[3, 1, 4]])
@@ -167,6 +168,7 @@ def test_a_folded_constant_and_the_kv_cache_are_found(lower, tmp_path):
         assert constant.severity == severity and f"{256 * 64 * 4:,} B" in constant.title
         assert f"{2 * Cached().k_cache.nbytes:,} B" in cache.title and f"{arena:,}" in cache.title
         assert len(cache.nodes) == 2 and "KV cache" in doc.headlines()[-1]
+        assert f"include {2 * Cached().k_cache.nbytes:,} B of buffers" in str(doc[0].modules())
 
 
 def test_a_float_embedding_in_a_quantised_model_is_found_and_scales_count(lower, tmp_path):
@@ -214,6 +216,56 @@ def test_a_missing_damaged_or_foreign_ptd_is_named(programs, tmp_path):
             attempt()
 
 
+def test_a_program_is_measured_and_run_with_the_ptd_that_fits_it(programs, tmp_path):
+    manager, original = programs["external"]
+    data = next(original.parent.glob("*.ptd")).read_bytes()
+    path = shutil.copy(original, tmp_path / "MODEL.PTE")
+    (tmp_path / "RIGHT.PTD").write_bytes(data)
+    (tmp_path / "EMPTY.ptd").touch()
+    (tmp_path / "OTHER.ptd").write_bytes(data.replace(b"first.weight", b"other.weight"))
+    (link := tmp_path / "links" / "latest.pte").parent.mkdir()
+    link.symlink_to(path)
+    for source in (path, link):
+        doc = fxviz.load(source)
+        assert {part.file for part in doc.size().parts} == {source.name, "RIGHT.PTD"}
+        assert Program(doc[0]).binary == (manager.buffer, data)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1", "is a Git LFS pointer"),
+        (b"<html>Not found</html>" * 9, "is not a file of ExecuTorch's weights"),
+        (b"\0\0\0\0FT01", "32 bytes too soon"),
+    ],
+)
+def test_a_ptd_that_holds_no_weights_says_what_it_is(data, cause, programs, tmp_path):
+    (tmp_path / "model.ptd").write_bytes(data)
+    with pytest.raises(fxviz.FxvizError, match=rf"model\.ptd .*{cause}"):
+        fxviz.load(shutil.copy(programs["external"][1], tmp_path)).size()
+
+
+def test_a_stage_has_the_size_of_its_own_program_or_none(programs):
+    manager, path = programs["methods"]
+    later = export(Decoder(), (TOKENS,))
+    for source in (manager, path):
+        doc = fxviz.compare({"first": source, "other": programs["xnnpack"][1], "later": later})
+        *own, other, last = doc.graphs
+        assert {doc.size(each).file_bytes for each in own} == {path.stat().st_size}
+        assert doc.size(other).file_bytes == programs["xnnpack"][1].stat().st_size
+        with pytest.raises(fxviz.FxvizError, match="'later' has no file"):
+            doc.size(last)
+
+
+def test_the_summarys_json_has_the_size(programs, monkeypatch, capsys):
+    path = programs["methods"][1]
+    assert command(monkeypatch, "summary", path, "--json") == 0
+    size = json.loads(capsys.readouterr().out)["size"]
+    assert size["file_bytes"] == sum(part["bytes"] for part in size["parts"]) == path.stat().st_size
+    assert size["constants"]["layers"] == "7"
+
+
 def test_a_ptd_a_ptn_and_a_pt2_open_with_their_weights_by_name(programs, tmp_path):
     from executorch.exir.native import to_native
 
@@ -240,6 +292,10 @@ def test_the_gate_says_what_grew(programs, monkeypatch, capsys, tmp_path):
     assert "grew: f32[500, 32], 64,000 B -> 128,000 B" in capsys.readouterr().out
     assert command(monkeypatch, "diff", large, small, *options, "--json") == 0
     assert json.loads(capsys.readouterr().out)["size"]["new"] == small.stat().st_size
+    (padded := tmp_path / "padded.pte").write_bytes(small.read_bytes() + bytes(16))
+    assert command(monkeypatch, "diff", small, small, *options) == 0
+    assert command(monkeypatch, "diff", small, padded, *options) == 3
+    assert "no change to any op" in capsys.readouterr().out
     alone = shutil.copy(programs["external"][1], tmp_path)
     assert "not beside it" in command(monkeypatch, "diff", small, alone, *options)
 

@@ -15,6 +15,7 @@ from ...model.errors import FxvizError
 from ...model.graph import Graph
 from ...model.privacy import public
 from ..instructions import emitted, is_emitted
+from ..pte.file import newer_warning
 from .events import DumpedRun, parse_etdump
 from .fitting import GraphRuns, assign_runs, executed, instructions_run
 from .times import times_of
@@ -52,9 +53,12 @@ def add_etdump(contents: Contents, path: Any, buffer: Any, which: Any, per_ms: f
     chosen = None if which is None else emitted_stages(contents, which, "add_etdump()")[0]
     stages = emitted_stages(contents, None, "add_etdump()")
     name = os.fspath(path) if isinstance(path, str | os.PathLike) else "The dump"
-    runs = parse_etdump(_read(path, "ETDump"), name)
+    unknown: set[str] = set()
+    runs = parse_etdump(_read(path, "ETDump"), name, unknown)
     data = None if buffer is None else _read(buffer, "debug buffer")
     assigned = assign_runs(runs, stages, chosen, name)
+    for share in assigned.values():
+        share.warnings.extend(newer_warning(public("it"), unknown))
     attach(contents, runs, assigned, assigned, data, per_ms)
 
 

@@ -6,14 +6,17 @@ delegates' blobs. A header inside the flatbuffer says where the one ends and the
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...model.errors import FxvizError, one_line
 from ...model.privacy import public
+from ...readers.reader import File, refuse_known
 from ...report import listed
 from ..flatbuffer import Blob
 from ..schemas import FLAT_TENSOR, PROGRAM
@@ -61,16 +64,46 @@ def newer_warning(name: str, unknown: set[str]) -> list[str]:
 
 
 def read_program(whole: Blob, unknown: set[str]) -> Index:
-    mark, size, base = _PTE_HEADER.unpack(whole.read(0, _PTE_HEADER.size))
+    mark, size, base = _header(_PTE_HEADER, whole)
     size, base = (size, base) if mark.startswith(b"eh") else (len(whole), 0)
     return _index(whole, PROGRAM.decode(whole.part(0, size), unknown), size, base)
 
 
 def read_weights(whole: Blob, unknown: set[str]) -> Index:
-    offset, size, base = _PTD_HEADER.unpack(whole.read(0, _PTD_HEADER.size))
+    offset, size, base = _header(_PTD_HEADER, whole)
     return _index(
         whole, FLAT_TENSOR.decode(whole.part(0, offset + size), unknown), offset + size, base
     )
+
+
+def read_weights_file(path: Path) -> Index:
+    """Read a file that has only its name to say that it is a `.ptd`."""
+    with reading(path.name, "a file of weights"):
+        file = File(path, path.name)
+        if not re.fullmatch(rb"FT\d\d", file.head[4:8]):
+            refuse_known(file)
+            what = "is not a file of ExecuTorch's weights" if file.head else "is empty"
+            raise FxvizError(
+                f"{path.name} {what}. Replace it with the .ptd that was written with the program."
+            )
+        return read_weights(Blob.of(path), set())
+
+
+def weights_beside(program: Path) -> tuple[list[Path], list[Path]]:
+    """List the `.ptd` files of a program's own name, and the others in its folder.
+
+    A symbolic link also has the name and the folder of its target.
+    """
+    places, found = (program, program.resolve()), dict[str, Path]()
+    for place in places:
+        for each in filter(Path.is_file, sorted(place.parent.glob("*.[pP][tT][dD]"))):
+            found.setdefault(each.name, each)
+    own = [each for each in found.values() if each.stem in (place.stem for place in places)]
+    return own, [each for each in found.values() if each not in own]
+
+
+def _header(layout: struct.Struct, whole: Blob) -> tuple[Any, ...]:
+    return layout.unpack(whole.part(0, layout.size).read(0, layout.size))
 
 
 def _index(whole: Blob, root: Any, size: int, base: int) -> Index:

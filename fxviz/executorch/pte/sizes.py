@@ -1,4 +1,4 @@
-"""SizeCounter for every byte of a `.pte` and of its `.ptd` files.
+"""Accounts for every byte of a `.pte` and of its `.ptd` files.
 
 Sizes come from the files' indexes. Of the weights, only samples are read, and two are read whole,
 a block at a time, only if their sizes and samples are equal.
@@ -22,7 +22,7 @@ from ...model.privacy import joined, public
 from ...ops.backends import backend_name
 from ...readers.pt2.sizes import op_using
 from ..flatbuffer import Blob
-from .file import Index, delegate_blobs, read_weights, reading
+from .file import Index, delegate_blobs, read_weights_file, weights_beside
 from .slots import address, byte_count, describe, is_tensor, literal
 from .weights import StoredWeight, delegate_weights, method_weights
 
@@ -69,25 +69,47 @@ class SizeCounter:
             if isinstance(w.place, str) and w.place not in program.named
         }
 
+    def _find_files(self, path: Path) -> tuple[dict[Path, Index], dict[str, int], list[str]]:
+        """Choose the `.ptd` of the program's own name, and then those beside it that fit best.
+
+        Also give the weights that none of them has, and why each other file was refused.
+        """
+        files, missing, refusals = dict[Path, Index](), dict(self.external), list[str]()
+        own, others = weights_beside(path) if missing or self.has_closed_blob else ([], [])
+        # Only its backend knows which weights a closed blob needs.
+        for paths, may_need in ((own, self.has_closed_blob), (others, False)):
+            indexes = {}
+            for each in paths if missing or may_need else ():
+                try:
+                    indexes[each] = read_weights_file(each)
+                except FxvizError as error:
+                    refusals.append(str(error))
+            for each, index in sorted(indexes.items(), key=lambda pair: self._misfit(pair[1])):
+                if not (missing or may_need):
+                    break
+                try:
+                    self._check_fits(each.name, index, {} if may_need else missing)
+                except FxvizError as error:
+                    refusals.append(str(error))
+                    continue
+                files[each] = index
+                missing = {key: size for key, size in missing.items() if key not in index.named}
+        return files, missing, refusals
+
+    def _misfit(self, index: Index) -> tuple[int, int]:
+        """Count the weights that a file lacks, and those that it has to spare."""
+        wanted, found = self.external.keys(), index.named.keys()
+        return len(wanted - found), len(found - wanted)
+
+    def complete_files(self, path: Path) -> list[Path]:
+        """List the `.ptd` files that are measured, if they are known to hold every weight."""
+        files, missing, _ = self._find_files(path)
+        return [] if missing or self.has_closed_blob else list(files)
+
     def measure_file(self, path: Path) -> FileSize:
-        """Measure a program with the `.ptd` of its own name, or those beside it that fit it."""
-        own, missing = path.with_suffix(".ptd"), dict(self.external)
-        paths = [own, *sorted(set(path.parent.glob("*.ptd") if missing else ()) - {own})]
-        files, refusals = [], []
-        for each in filter(Path.is_file, paths):
-            # Only its backend knows which weights a closed blob needs.
-            may_need = self.has_closed_blob and each == own
-            if not (missing or may_need):
-                break
-            try:
-                with reading(each.name, "a file of weights"):
-                    index = read_weights(Blob.of(each), set())
-                self._check_fits(each.name, index, {} if may_need else missing)
-            except FxvizError as error:
-                refusals.append(str(error))
-                continue
-            files.append((each.name, index))
-            missing = {key: size for key, size in missing.items() if key not in index.named}
+        """Measure a program with the `.ptd` files beside it that hold its weights."""
+        found, missing, refusals = self._find_files(path)
+        files = [(each.name, index) for each, index in found.items()]
         # A file that lacks some of the weights and has others instead only seemed to fit.
         for name, index in files if missing else ():
             if index.named.keys() - self.external.keys():
@@ -97,7 +119,7 @@ class SizeCounter:
         size = self.measure(files)
         if missing:
             lost = public(f" keeps {sum(missing.values()):,} B of its weights in a .ptd")
-            advice = public(" Put the one that was written with it there, as ") + own.name
+            advice = public(" Put the one that was written with it there, as ") + f"{path.stem}.ptd"
             absent = self.name + lost + public(" that is not beside it, so they are not counted.")
             size.note = refusals[0] if refusals else absent + advice + public(".")
             size.is_error = bool(refusals)
@@ -131,7 +153,10 @@ class SizeCounter:
                 placed[blob] = replace(part, bytes=len(blob), file=file, backend=backend)
         for file, index in indexes:
             placed |= {b: part for b, part in keyed_parts(index, file).items() if b not in placed}
-        parts = _with_samples(placed, sum(len(index.whole) for _, index in indexes))
+        total = sum(len(index.whole) for _, index in indexes)
+        if sum(map(len, placed)) > total:  # Comparing these could take far longer than reading.
+            raise ValueError("its weights overlap")
+        parts = _with_samples(placed, total)
         segments = {(each.start, each.size) for each in program.segments}
         blobs = {(blob.start, blob.size): blob for blob in self.blobs}
         for blob in blobs.values():
