@@ -50,6 +50,12 @@ def current_run() -> tuple[str | None, str | None]:
     return request.get("metadata", {}).get("cellId"), request.get("header", {}).get("msg_id")
 
 
+def is_restoring() -> bool:
+    """Return whether the kernel is telling a page that was just loaded the state of its widgets."""
+    data = _request().get("content", {}).get("data")
+    return isinstance(data, dict) and data.get("method") in ("request_state", "request_states")
+
+
 def is_unattended() -> bool:
     """Return whether the notebook runs with no browser, as under nbconvert or papermill."""
     # Voilà runs a notebook in the same way, but its page joins the kernel afterwards.

@@ -24,7 +24,7 @@ from ..model.contents import Contents
 from ..model.errors import FxvizError
 from ..model.graph import Graph, Node
 from . import messages
-from .cells import AddedCallback, Lease, is_unattended
+from .cells import AddedCallback, Lease, is_restoring, is_unattended
 from .files import bundle, save
 from .options import ViewOptions, opening_graph
 from .output import callback_output, left_out, paths_that_fit, viewer_output
@@ -205,9 +205,10 @@ class Viewer(anywidget.AnyWidget):
     @property
     def model_id(self) -> Any:
         """The id by which another widget refers to this one. Asking for it connects the viewer."""
-        if self.comm is None:
+        # A box may still hold a closed viewer. A new widget would break the restoring of all.
+        if self.comm is None and not is_restoring():
             self._connect()
-        return self.comm.comm_id
+        return self._id
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
         """Take in what the user did on the page. ipywidgets calls this."""

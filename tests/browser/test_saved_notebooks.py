@@ -154,6 +154,8 @@ def test_a_saved_notebook_keeps_later_overlays_and_shows_no_error(lab, shown):
 def test_after_a_reload_callbacks_still_display_and_overlays_are_still_kept(lab):
     lab.fill(
         "from IPython.display import HTML\n"
+        "box = ipywidgets.VBox([fxviz.show(pair)])\n"
+        "box.children[0].close()\n"
         "view = fxviz.show(pair, height=300)\n"
         "view.on_select(lambda node: display(HTML(f'<em>{node.id}</em>')))\n"
         "view",
