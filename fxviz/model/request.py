@@ -36,6 +36,8 @@ class Request:
         if self.example_kwargs is not None and not isinstance(self.example_kwargs, Mapping):
             kind = type(self.example_kwargs).__name__
             raise FxvizError(f"example_kwargs is a {kind}. Pass a dict from names to values.")
+        if odd := [name for name in self.kwargs if not isinstance(name, str)]:
+            raise FxvizError(f"A keyword input is named {odd[0]!r}. Use strings as the names.")
         if not isinstance(self.capture, str) or self.capture not in _CAPTURES:
             hint = suggest(self.capture, _CAPTURES)
             raise FxvizError(
