@@ -16,6 +16,9 @@ def rows(browser: Browser) -> Iterator[Row]:
     times = {}
     for workload, target in TARGETS.items():
         time = times[workload] = browser.measure(ours.site(ours.page(workload)))["painted"]
+        if workload in (LLAMA_32, LLAMA_126):
+            empty = browser.empty()["painted"]
+            yield Row(f"First picture, {workload}", time, empty, "an empty page", within=2.5)
         peers = sorted(_peers(browser, workload), key=lambda p: (not p[0], p[0] and p[0].value))
         yield Row(f"First picture, {workload}", time, *peers[0], better=target)
         for peer in peers[1:]:
