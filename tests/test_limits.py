@@ -168,6 +168,7 @@ def work(source):
 
 
 @pytest.mark.parametrize("kind", ["live", "pt2", "printed", "pte"])
+@pytest.mark.slow
 def test_work_grows_in_step_with_the_outputs_of_one_op(kind, request, tmp_path):
     def saved(outputs):
         program, path = torch.export.export(Rows(), (torch.ones(outputs, 1),)), tmp_path / "a.pt2"

@@ -56,6 +56,7 @@ def test_export(build, dynamic):
 
 @pytest.mark.parametrize("build", MODELS)
 @pytest.mark.parametrize("tracer", ["make_fx", "dynamo", "dynamo_aten"])
+@pytest.mark.slow
 def test_other_tracers(build, tracer):
     model, inputs = build()
     torch._dynamo.reset()
@@ -71,6 +72,7 @@ def test_other_tracers(build, tracer):
 
 @pytest.mark.parametrize("build", MODELS)
 @pytest.mark.parametrize("aot", [False, True])
+@pytest.mark.slow
 def test_compile_backends_keep_real_module_paths(build, aot):
     model, inputs = build()
     graphs = compiled_graphs(model, inputs, aot)

@@ -259,6 +259,7 @@ def layer_of(node):
 
 @pytest.mark.parametrize("build", [models.llama, models.bert])
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_every_decomposed_op_is_traced_to_its_origin(build, dynamic):
     model, inputs = build(3)
     program = export(

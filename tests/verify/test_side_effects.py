@@ -67,6 +67,7 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_a_graph_that_enters_a_mode_agrees_and_leaves_it_even_if_a_node_raises(name):
     torch.compiler.reset()
     x, before = torch.randn(3, 3), modes()

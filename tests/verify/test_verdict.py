@@ -44,6 +44,7 @@ def outcome(gm, x):
         return [*twin(x.clone()), *twin.buffers()]
 
 
+@pytest.mark.slow
 def test_planted_faults_are_never_ok_and_are_blamed_on_their_place():
     subjects = []
     for model, (x,) in (models.llama(1), models.bert(1), models.resnet()):
