@@ -157,6 +157,7 @@ def test_checkpoints_custom_functions_masks_and_autocast_run_as_they_were_compil
     assert verdict.ok, verdict
 
 
+@pytest.mark.slow
 def test_both_sides_of_a_llama_have_their_modules_and_equal_layers():
     model, inputs = models.llama(2)
     for graph in halves(train(model.train(), *inputs)):

@@ -108,6 +108,7 @@ def test_a_figure_that_leaves_out_an_op_says_so():
     assert "≥ 16" in str(modules) and "leave out 1 op" in str(modules)
 
 
+@pytest.mark.slow
 def test_a_quantised_weight_is_a_parameter_of_its_layer():
     model, inputs = nn.Sequential(nn.Linear(64, 32)), (torch.randn(2, 64),)
     quantised = models.quantise(torch.export.export(model, inputs).module(), inputs)

@@ -2,6 +2,7 @@
 
 import operator
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -70,6 +71,7 @@ def bypass(draw, graph, node, taken):
     return "removed", [node], []
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.data())
 def test_links_equal_the_generators(data):

@@ -131,6 +131,7 @@ def cases():
     return [(program.graph_module, fx.symbolic_trace(pattern)) for program, pattern in pairs]
 
 
+@pytest.mark.slow
 def test_the_first_miss_is_the_spoiled_place_and_the_matches_are_the_matchers(cases):
     spoilers = [_other_op, _extra_op, _other_literal, _swap, _second_user, _overlap, _refuse]
     sites = [[[n.id for n in nodes] for nodes in fxviz.explain(p, gm).matches] for gm, p in cases]
