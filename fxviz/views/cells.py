@@ -33,6 +33,7 @@ class LeasedViewer(Protocol):
     comm: Any
     layout: Any
 
+    def get_state(self) -> dict[str, Any]: ...
     def _handle_msg(self, msg: dict[str, Any]) -> None: ...
     def _refresh_outputs(self) -> None: ...
     def _disconnect(self) -> None: ...
@@ -93,7 +94,7 @@ class Lease:
         self._comm: Any = None
         # A widget's layout is a widget too, which ipywidgets does not close with it.
         self._layout: Any = None
-        self._archive = b""
+        self._first_state: dict[str, Any] = {}
         self._runs: dict[str | None, str | None] = {}
         if _request():
             events = get_ipython().events  # type: ignore[no-untyped-call, union-attr]
@@ -111,17 +112,26 @@ class Lease:
 
     def take_over(self, viewer: LeasedViewer, archive: bytes) -> None:
         """Make ipywidgets' references to the viewer weak, once its comm has been opened."""
-        self._comm, self._layout, self._archive = viewer.comm, viewer.layout, archive
+        self._comm, self._layout = viewer.comm, viewer.layout
+        self._first_state = viewer.get_state() | {"_archive": archive}
         _instances[self._id] = weakref.proxy(viewer)
         self._comm.on_msg(self._pass_on)
 
     def _pass_on(self, message: dict[str, Any]) -> None:
+        data = message["content"]["data"]
         if (viewer := self._viewer()) is not None:
             viewer._handle_msg(message)
-        elif message["content"]["data"].get("content") == {"type": "archive"}:
+        elif data.get("content") == {"type": "archive"}:
             # A Document that was displayed and dropped can be gone before its page has loaded.
-            update = {"method": "update", "state": {}, "buffer_paths": [["_archive"]]}
-            self._comm.send(update, buffers=[self._archive])
+            self._send({"_archive": self._first_state["_archive"]})
+        elif data.get("method") == "request_state":
+            # A page that asks each comm for its state restores no widget until all have answered.
+            self._send(self._first_state)
+
+    def _send(self, state: dict[str, Any]) -> None:
+        state, paths, buffers = widget._remove_buffers(state)
+        update = {"method": "update", "state": state, "buffer_paths": paths}
+        self._comm.send(update, buffers=buffers)
 
     def abandon(self) -> None:
         """Forget a freed viewer. In a kernel its comm stays open, or its picture would vanish."""

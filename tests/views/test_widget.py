@@ -11,6 +11,7 @@ import ipywidgets
 import models
 import pytest
 import torch
+from jupyter_client.manager import run_kernel
 
 import fxviz
 from fxviz.views import messages
@@ -104,6 +105,27 @@ def test_a_displayed_document_is_followed_while_it_lives_and_then_frees_its_mode
     del model, doc
     gc.collect()
     assert alive() is None and id not in ipywidgets.Widget.widgets
+
+
+@pytest.mark.slow
+def test_a_freed_viewer_still_answers_a_page_that_restores_its_widgets():
+    cell = f"""
+import fxviz, gc, ipywidgets
+id = fxviz.load({str(ROOT / "tests/samples/format-1.fxviz")!r})._repr_mimebundle_()[0][{MIME!r}]["id"]
+gc.collect()
+assert id not in ipywidgets.Widget.widgets
+"""
+    with run_kernel() as kernel:
+        reply = kernel.execute_interactive(cell, user_expressions={"id": "id"})["content"]
+        assert reply["status"] == "ok"
+        id = reply["user_expressions"]["id"]["data"]["text/plain"].strip("'")
+        request = {"comm_id": id, "data": {"method": "request_state"}}
+        kernel.shell_channel.send(kernel.session.msg("comm_msg", request))
+        while (answer := kernel.get_iopub_msg(timeout=20))["msg_type"] != "comm_msg":
+            pass
+    data = answer["content"]["data"]
+    assert data["state"]["_model_name"] == "AnyModel"
+    assert b"FXVIZ" in bytes(answer["buffers"][data["buffer_paths"].index(["_archive"])])
 
 
 def test_a_closed_viewer_can_be_displayed_again(doc):
