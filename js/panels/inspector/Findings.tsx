@@ -23,6 +23,7 @@ export function Findings({ store }: { store: Store }) {
   );
   const findings = anew ?? saved;
   const problems = findings.filter(({ severity }) => severity !== "info").length;
+  const first = Math.min(Math.max(problems, 2), 4);
   const clicked = useSignal<Finding | undefined>(undefined);
   const isSelected = ({ graph, nodes }: Finding) =>
     graph === shown?.stage && !!shown?.nodes.some((node) => nodes?.includes(shown.graph.id(node)));
@@ -52,7 +53,7 @@ export function Findings({ store }: { store: Store }) {
         </p>
       )}
       <ul>
-        <Some items={findings} first={Math.min(Math.max(problems, 2), 4)} wrap={(more) => <li>{more}</li>}>
+        <Some items={findings} first={first} wrap={(more) => <li>{more}</li>}>
           {(finding, i) => (
             <Item
               key={i}
@@ -69,7 +70,7 @@ export function Findings({ store }: { store: Store }) {
         {[
           ...(manifest.headlines ?? []),
           peak && `${quantity(peak, "B")} at the peak`,
-          coverage(manifest, findings),
+          coverage(manifest, findings.slice(0, first)),
         ]
           .filter(Boolean)
           .join(" · ")}
@@ -127,10 +128,11 @@ function Item({ store, finding, open, advises, choose }: ItemProps) {
 }
 
 /** Says how much of the numbers a run compared, so that a short list is not read as a proof. */
-function coverage({ graphs, changes }: Manifest, findings: Finding[]): string {
-  if (findings.some(({ severity }) => severity === "error")) return "";
+function coverage({ graphs, changes }: Manifest, inSight: Finding[]): string {
+  if (inSight.some(({ severity }) => severity === "error")) return "";
   const states = graphs.map(({ ruling }) => ruling?.state);
-  if (!states.some(Boolean)) return "The numbers were not checked";
+  const unchecked = "The numbers were not checked";
+  if (!states.some(Boolean)) return inSight.some(({ title }) => title.startsWith(unchecked)) ? "" : unchecked;
   // A stage that was taken from another Document may agree with a reference that is not here.
   const compared = states.filter((state) => state === "agrees" || state === "differs").length;
   if (!compared || (changes.length && !states.includes("reference") && !states[0]))
