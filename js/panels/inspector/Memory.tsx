@@ -35,6 +35,7 @@ export function Memory({ store, shown, use, results }: Props & { use: MemoryUse;
     <Section
       title="Memory"
       aside={peak_bytes === null ? "unknown" : `${quantity(peak_bytes, "B")} at the peak`}
+      deferred
     >
       {live.length > 0 && <AlongPlot store={store} shown={shown} overlays={lines} />}
       {alive.length > 0 && <h3>Alive at the peak</h3>}

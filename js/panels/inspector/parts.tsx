@@ -51,24 +51,32 @@ export const OpenSections = createContext<Set<string> | undefined>(undefined);
 export function Section({
   title,
   aside,
+  deferred,
   children,
 }: {
   title: string;
   aside?: ComponentChildren;
+  /** Whether the contents cost so much that they are made only once the section is opened. */
+  deferred?: boolean;
   children: ComponentChildren;
 }) {
   const open = useContext(OpenSections);
+  const toggled = useSignal(false);
   if (open)
     return (
       <details
         class="section"
         open={open.has(title)}
-        onToggle={(event) => (event.currentTarget.open ? open.add(title) : open.delete(title))}
+        onToggle={(event) => {
+          if (event.currentTarget.open) open.add(title);
+          else open.delete(title);
+          if (deferred) toggled.value = true;
+        }}
       >
         <summary>
           <b>{title}</b> {aside && <span>{aside}</span>}
         </summary>
-        {children}
+        {(!deferred || toggled.value || open.has(title)) && children}
       </details>
     );
   return (
