@@ -27,7 +27,8 @@ def measure(path: str, batch: int, runs: int) -> list[float]:
     document, model = fxviz.load(path, dt=1), sinabs.from_nir(nir.read(path), batch_size=batch)
 
     def ours() -> None:
-        if not document.run(x) or not any(document[0].overlays["firing_rate"].values.values()):
+        document.run(x)
+        if not any(document[0].overlays["firing_rate"].values.values()):
             raise Failed("The network did not fire")
 
     @torch.no_grad()

@@ -60,6 +60,7 @@ class Lineage:
         self._waiting: dict[Graph, Seen] = {}
         self._partitions: dict[Graph, int] = {}
 
+    @in_bulk()
     def fingerprint(
         self, source: Any, near: Seen | None = None, function: Any = None
     ) -> Fingerprint | None:
@@ -198,6 +199,7 @@ class Lineage:
             Seen(graph, fingerprint, fingerprint, before.root if before else graph)
         )
 
+    @in_bulk()
     def keep_source(self, name: str, source: Any) -> None:
         """Add whatever the user gave to `step`, which may hold several graphs or no live one."""
         known, last = self.seen.of(source), self.seen.last()
