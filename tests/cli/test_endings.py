@@ -172,6 +172,7 @@ for work in (
     lambda model, x: CSEPass()(torch.fx.symbolic_trace(model)),
     lambda model, x: torch.compile(model, backend="aot_eager")(x).sum().backward(),
 ):
+    torch.compiler.reset()  # In torch 2.16 each export uses up a frame's number.
     model, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()), torch.ones(2, 4)
     held = [StorageWeakRef(each.untyped_storage()) for each in (model[0].weight, x)]
     work(model, x)

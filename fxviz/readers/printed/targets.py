@@ -53,7 +53,7 @@ _FUNCTIONAL = re.compile(
     r"|soft(min|sign|plus|shrink)|silu|log_sigmoid|tanhshrink|_?threshold|embedding(_bag)?|linear"
     r"|(un)?fold|affine_grid|grid_sample|interpolate|upsample(_bilinear|_nearest)?|kl_div|normalize"
     r"|pad|one_hot|multi_head_attention_forward|scaled_dot_product_attention|(scaled_)?grouped_mm"
-    r"|scaled_mm|quantize_tensor"
+    r"|scaled_(add)?mm_?|quantize_tensor(_dual)?"
 )
 _TORCH_FUNCTIONAL = re.compile(
     r"atleast_\dd|block_diag|broadcast_(shapes|tensors)|cartesian_prod|cdist|chain_matmul|einsum|lu"
