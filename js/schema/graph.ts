@@ -51,6 +51,9 @@ export class Graph {
   ) {
     const names = ["ids", "ops", "scopes", "outputs", "uses", "marks", "nestings"] as const;
     const { cells, tables } = applySeries(series, [...names], WIDTH);
+    // Python 3.10 writes some empty lists that later releases leave out.
+    for (const nesting of tables.nestings) if (!nesting.bodies?.length) nesting.bodies = undefined;
+    for (const mark of tables.marks) if (!mark.notes?.length) mark.notes = undefined;
     this.cells = cells;
     this.tables = tables;
     this.size = cells.length / WIDTH;

@@ -34,8 +34,9 @@ export function sceneOf(nodes: Sketch[], grouping: Grouping = "module", everyOp 
     scopes: [],
     outputs: [],
     uses: nodes.map(({ inputs }, i) => inputs.map((input) => [i - input, 0, "x"])),
-    marks: [{}],
-    nestings: [{}],
+    // As Python 3.10 writes them.
+    marks: [{ notes: [] }],
+    nestings: [{ bodies: [] }],
     ranges: {},
   };
   const indexes = new Map<string, number>();
