@@ -26,7 +26,7 @@ from .older import (
     mark_early_figures,
 )
 
-# msgspec's errors are ValueErrors. The rest come from indexes that point nowhere.
+# msgspec's errors are ValueErrors since 0.21. The rest come from indexes that point nowhere.
 _DAMAGE = (ValueError, LookupError, TypeError, StopIteration, RecursionError, zlib.error)
 
 
