@@ -58,7 +58,9 @@ def compile_findings(contents: Contents) -> Iterator[Finding]:
 
     for group in _grouped(cases, "failure", by_line):
         # At the limit the function runs eagerly, which is a cost of its recompiles.
-        if not (_is_at_limit(event := group[0].event) and event.text.startswith("Unsupported")):
+        event = group[0].event
+        falls_back = event.text.startswith(("Unsupported", "RecompileLimitExceeded"))
+        if not (_is_at_limit(event) and falls_back):
             yield _failure(group, graphs)
     for group in _by_cause(cases):
         yield _recompile(group, graphs)

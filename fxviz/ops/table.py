@@ -59,7 +59,7 @@ _VIEWS = """
     expand expand_as hsplit imag indices lift_fresh linalg_diagonal mH mT matrix_H moveaxis movedim
     narrow numpy_T permute positive real row_indices select slice slice_inverse split
     split_with_sizes squeeze swapaxes swapdims t tensor_split transpose unbind unflatten unfold
-    unsqueeze values view view_as view_as_complex view_as_real vsplit
+    unsqueeze values view view_as view_as_complex view_as_real vsplit align_to refine_names rename
     _autocast_to_full_precision _autocast_to_reduced_precision coalesce pin_memory ravel reshape_as
     resolve_conj resolve_neg __iand__ __ilshift__ __ior__ __irshift__ __ixor__
     broadcast_in_dim collapse_view split_dim view_of view_of_dtype et_view

@@ -73,7 +73,8 @@ class _OpInfo(NamedTuple):
     is_ignored: bool
     is_higher_order: bool
     may_write: bool
-    # If its last argument allows cuDNN, the defaults of the others. Export turns cuDNN off.
+    # If its last argument allows cuDNN, the defaults of the others. Export turns cuDNN off,
+    # except in torch 2.9.
     before_cudnn: tuple[Any, ...]
 
 
@@ -89,6 +90,7 @@ def _op_info(op: Any) -> _OpInfo:
     arguments = schema.arguments if schema else []
     has_flag = name.endswith("_norm") and arguments and arguments[-1].name.startswith("cudnn_")
     defaults = tuple(each.default_value for each in arguments[:-1]) if has_flag else ()
+    defaults = defaults if torch.__version__ >= "2.10" else ()
     facts = reshapes, returns_nothing, views, is_ignored, is_higher_order(op), may_write(op)
     return _OpInfo(name, exported_name, *facts, defaults)
 

@@ -57,7 +57,7 @@ _FUNCTIONAL = re.compile(
 )
 _TORCH_FUNCTIONAL = re.compile(
     r"atleast_\dd|block_diag|broadcast_(shapes|tensors)|cartesian_prod|cdist|chain_matmul|einsum|lu"
-    r"|meshgrid|norm|split|stft|tensordot|unique(_consecutive)?|unravel_index"
+    r"|meshgrid|norm|split|stft|tensordot|unique(_consecutive)?|unravel_index|align_tensors"
 )
 
 
