@@ -82,7 +82,8 @@ def swapped_results(graph, chance):
 
 def dropped_write(graph, chance):
     """The write is gone, so the blame may be on what it wrote to or on what reads that."""
-    node = chance.choice([n for n in _calls(graph) if n.target._schema.is_mutable])
+    operators = [n for n in _calls(graph) if hasattr(n.target, "_schema")]
+    node = chance.choice([n for n in operators if n.target._schema.is_mutable])
     places = {node.args[0].name, *(user.name for user in node.users)}
     node.replace_all_uses_with(node.args[0])
     graph.erase_node(node)

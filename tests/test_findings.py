@@ -187,7 +187,8 @@ def test_a_failed_compile_is_one_error_and_a_sound_one_is_no_finding(first):
 def test_a_traces_findings_read_no_graph_and_its_summary_fits_a_screen(tmp_path, command):
     with fxviz.record(), logged_to(log := tmp_path / "log"):
         for number in range(12):
-            exec(f"def f{number}(x): return x.sin()", names := {})
+            code = compile(f"def f{number}(x): return x.sin()", f"f{number}.py", "exec")
+            exec(code, names := {"__name__": __name__})
             compiled = torch.compile(names[f"f{number}"], backend="eager")
             compiled(torch.ones(4)), compiled(torch.ones(8))
     doc = fxviz.load(log)

@@ -8,8 +8,10 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 import networkx
 import pytest
+from packaging.version import Version
 
 import fxviz
 from fxviz.format.wire import json_schema
@@ -124,6 +126,10 @@ def test_every_public_name_has_a_docstring_with_an_example():
                 assert "Example:" in (thing.__doc__ or ""), name
 
 
+@pytest.mark.skipif(
+    Version(msgspec.__version__) < Version("0.23"),
+    reason="Older msgspec lays a schema out otherwise.",
+)
 def test_the_generated_schema_and_types_are_current():
     schema = ROOT / "docs" / "format.schema.json"
     assert schema.read_text() == json.dumps(json_schema(), indent=1) + "\n", "Run `make schema`."

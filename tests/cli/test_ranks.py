@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import fxviz
 
@@ -135,7 +136,10 @@ def test_a_file_without_source_still_names_the_rank(hung, tmp_path):
 
 def test_spawned_ranks_that_agree_run_as_usual_and_give_no_finding(checked):
     done, folder = checked
-    assert sorted(done.stdout.splitlines()) == ["rank 0 5.0 True", "rank 1 5.0 True"]
+    lines = done.stdout.splitlines()
+    if torch.__version__ < "2.10":  # Its Gloo prints each connection.
+        lines = [line for line in lines if line.startswith("rank ")]
+    assert sorted(lines) == ["rank 0 5.0 True", "rank 1 5.0 True"]
     compiles = fxviz.load(folder / "job.fxviz").compiles
     assert [each.rank for each in compiles] == [0, 0, 1, 1]
     assert about_ranks(folder / "job.fxviz") == []

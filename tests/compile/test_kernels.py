@@ -20,6 +20,10 @@ from fxviz import FxvizError
 pytestmark = pytest.mark.slow
 CPP_KERNEL = "<built-in function kernel>"
 
+needs_python_events = pytest.mark.skipif(
+    torch.__version__ < "2.10", reason="In torch 2.9, only an exported profile has Python's calls."
+)
+
 
 class Residual(nn.Module):
     def __init__(self):
@@ -79,7 +83,7 @@ def profilers_total(profile):
 
     def caller(event):
         parent = event.cpu_parent
-        return caller(parent) if parent and parent.is_python_function else parent
+        return caller(parent) if getattr(parent, "is_python_function", False) else parent
 
     return sum(
         event.cpu_time_total / 1000
@@ -175,6 +179,7 @@ def test_a_page_with_a_profile_opens_on_the_slowest_kernel(step, doc, browser, t
         assert slowest.kernel.name in viewer.findings.inner_text()
 
 
+@needs_python_events
 def test_kernels_that_the_profiler_did_not_time_are_named_and_bounded(step, doc):
     doc.add_profile(step.default)
     graph = lowered(doc)[0]
@@ -186,6 +191,7 @@ def test_kernels_that_the_profiler_did_not_time_are_named_and_bounded(step, doc)
     assert doc.warnings == [] and "time_at_most_ms" not in graph.overlays
 
 
+@needs_python_events
 def test_a_trace_reads_like_its_profile_and_fits_a_log(step, doc, tmp_path):
     packed = tmp_path / "profile.json.gz"
     packed.write_bytes(gzip.compress(step.trace.read_bytes()))
@@ -198,6 +204,7 @@ def test_a_trace_reads_like_its_profile_and_fits_a_log(step, doc, tmp_path):
     assert lowered(saved)[0]["sin"].kernel == lowered(doc)[0]["sin"].kernel is not None
 
 
+@needs_python_events
 def test_kernels_that_have_their_names_in_a_profile_are_timed_by_them(step, doc, tmp_path):
     names = re.findall(r"^ +(cpp_\w+)\(", "".join(step.codes), re.MULTILINE) * 3
 

@@ -48,6 +48,7 @@ def both_ways(model, inputs, path):
     return fxviz.load(path), rec.document
 
 
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 gives some live nodes no module.")
 @pytest.mark.parametrize(
     ("build", "least_exact"),
     [(lambda: models.llama(2), 0.9), (lambda: (Reusing(), (torch.arange(3),)), 0.7)],

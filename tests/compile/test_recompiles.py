@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import fxviz
 from fxviz.compile.locations import whole_path
@@ -83,6 +84,8 @@ def compiles(folder, request):
 def test_a_range_is_blamed_on_the_line_of_the_end_that_failed(
     compiles, folder, function, new, code
 ):
+    if function == "single" and torch.__version__ < "2.10":
+        pytest.skip("torch 2.9 places this guard in the caller.")
     (reason,) = compiles[function][1].recompile_reasons
     file, _, line = reason.where.rpartition(":")
     assert os.path.samefile(os.path.expanduser(file), folder / "limits.py")

@@ -30,7 +30,10 @@ def test_a_decomposed_op_is_known_with_its_earlier_stage_alone_and_from_a_file(s
     torch.export.save(core, tmp_path / "core.pt2")
     silu = ("silu", ["sigmoid", "mul"])
     assert origins(fxviz.load(program)) == []
-    for doc in (fxviz.compare(program, core), fxviz.load(core), fxviz.load(tmp_path / "core.pt2")):
+    docs = [fxviz.compare(program, core), fxviz.load(core)]
+    if torch.__version__ >= "2.10":  # Before that, a file does not say where its nodes came from.
+        docs.append(fxviz.load(tmp_path / "core.pt2"))
+    for doc in docs:
         assert origins(doc) == [silu, silu, ("diff", ["slice", "slice", "sub"])]
 
 

@@ -50,7 +50,8 @@ def test_a_pt2_and_printed_text_agree_with_the_live_program(program, decomposed,
     (tmp_path / "a.txt").write_text(program.graph_module.print_readable(print_output=False))
     live = {n.id: (facts(n), n.look.view) for n in calls(program) if n.look.form != "pick"}
     assert sum(flops is not None for (_, flops, _), _ in live.values()) >= 7
-    for file in ("a.pt2", "a.txt"):
+    # torch 2.9 does not save the name of a node that has several results.
+    for file in ("a.pt2", "a.txt") if torch.__version__ >= "2.10" else ("a.txt",):
         read = {n.id: (facts(n), n.look.view) for n in calls(tmp_path / file)}
         assert {id: read[id] for id in live} == live
 

@@ -111,7 +111,8 @@ def test_a_displayed_document_is_followed_while_it_lives_and_then_frees_its_mode
 def test_a_freed_viewer_still_answers_a_page_that_restores_its_widgets():
     cell = f"""
 import fxviz, gc, ipywidgets
-id = fxviz.load({str(ROOT / "tests/samples/format-1.fxviz")!r})._repr_mimebundle_()[0][{MIME!r}]["id"]
+sample = {str(ROOT / "tests/samples/format-1.fxviz")!r}
+id = fxviz.load(sample)._repr_mimebundle_()[0][{MIME!r}]["id"]
 gc.collect()
 assert id not in ipywidgets.Widget.widgets
 """
