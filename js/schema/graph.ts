@@ -54,6 +54,7 @@ export class Graph {
     // Python 3.10 writes some empty lists that later releases leave out.
     for (const nesting of tables.nestings) if (!nesting.bodies?.length) nesting.bodies = undefined;
     for (const mark of tables.marks) if (!mark.notes?.length) mark.notes = undefined;
+    for (const { look } of tables.ops) if (!look.weights?.length) look.weights = undefined;
     this.cells = cells;
     this.tables = tables;
     this.size = cells.length / WIDTH;

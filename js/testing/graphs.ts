@@ -52,7 +52,7 @@ export function sceneOf(nodes: Sketch[], grouping: Grouping = "module", everyOp 
   };
   nodes.forEach(({ label, module, call = 0, size = 64, weighted, settings = {}, note, origin }, i) => {
     const value = { kind: "tensor", dtype: "float32", shape: [2, size] };
-    const look: Look = { form: "op", label };
+    const look: Look = { form: "op", label, weights: [] };
     if (weighted) Object.assign(look, { family: "matrix product", weights: [["weight", value]] });
     const op = indexIn(chunk.ops, {
       op: "call_function",
