@@ -24,7 +24,8 @@ def time_findings(contents: Contents) -> Iterator[Finding]:
     graph = node.graph.root
     nodes = [graph[id] for id in overlay.shared.get(node.id, (node.id,))]
     measured = graph.overlays.get(_MEASURED)
-    is_bound = not measured or node.id not in measured.values
+    # An op may have a timed kernel and an untimed one, such as a copy into another layout.
+    is_bound = not measured or measured.values.get(node.id) != time
     title = (
         f"The slowest kernel is {_name(node)}, with {'at most ' * is_bound}{Quantity(time, 'ms')} "
         f"of the {Quantity(total, 'ms')} that kernels took ({Quantity(time / total, 'share')})."

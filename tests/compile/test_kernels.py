@@ -157,6 +157,7 @@ def test_times_add_up_to_the_profilers_total(step, doc, name):
     assert both == pytest.approx(sum(e.cpu_time_total for e in cumsums) / 1000)
 
 
+@needs_python_events
 def test_the_first_finding_of_a_profile_is_its_slowest_kernel(step, doc):
     doc.add_profile(step.full)
     timed = [node for graph in lowered(doc) for node in graph.search("has:time_ms")]
