@@ -65,7 +65,7 @@ def test_every_recipe_has_a_viewer(site):
 
 # A part of each recipe's answer.
 ANSWERS = {
-    "check-a-build": "gelu",
+    "check-a-build": "flip",
     "check-a-pass": "addcmul",
     "fallback": "softplus",
     "look": "No problem was found",
