@@ -61,20 +61,21 @@ test: setup browser
 # Other versions, each set in an environment of its own. They leave out the tests that need a
 # browser, and skip those that need ExecuTorch where there is none. ARGS goes to pytest.
 #   .venv-newest      the newest torch
-#   .venv-executorch  the newest ExecuTorch with the torch that it needs, for the files that use it
+#   .venv-lowering    the newest ExecuTorch with the torch that it needs, for the files that use it
 #   .venv-oldest      Python 3.10 and the lowest bounds. Those of ExecuTorch are constraints.txt.
-test-newest: .venv-newest .venv-executorch
+# No name has "executorch" in it, since torch leaves a module's guards out for code in such a path.
+test-newest: .venv-newest .venv-lowering
 	$(call pytest_in,.venv-newest)
-	$(call pytest_in,.venv-executorch) $(USING_EXECUTORCH)
+	$(call pytest_in,.venv-lowering) $(USING_EXECUTORCH)
 
 test-oldest: .venv-oldest
 	$(call pytest_in,.venv-oldest)
 
-USING_EXECUTORCH = $(shell grep -rlE --include='test_*.py' 'executorch|torchao|\blower(ing)?[ ,()]' tests)
+USING_EXECUTORCH = $(shell grep -rlE --include='test_*.py' --exclude-dir=npu --exclude-dir=hosts 'executorch|torchao|\blower(ing)?[ ,()]' tests)
 pytest_in = CI= PATH="$(CURDIR)/$1/bin:$$PATH" $(subst $(BIN),$1/bin,$(PYTEST)) -m "not browser" -rsfE $(ARGS)
 
 # uv can choose the lowest versions. These are phony, so that each run looks for new releases.
-.PHONY: .venv-newest .venv-executorch .venv-oldest hosts
+.PHONY: .venv-newest .venv-lowering .venv-oldest hosts
 UV := .venv-uv/bin/uv
 $(UV):
 	$(PYTHON) -m venv .venv-uv
@@ -86,9 +87,9 @@ define install
 	@$(UV) pip freeze --python $@ | grep -E '^(torch|torchao|executorch|transformers)='
 endef
 
-.venv-newest .venv-executorch: $(UV) node_modules/.ready
+.venv-newest .venv-lowering: $(UV) node_modules/.ready
 	$(UV) venv --quiet --allow-existing --seed --python $(PYTHON) $@
-	$(call install,$(if $(findstring executorch,$@),--editable ".[executorch]"))
+	$(call install,$(if $(findstring lowering,$@),--editable ".[executorch]"))
 
 .venv-oldest: $(UV) node_modules/.ready
 	$(UV) venv --quiet --allow-existing --seed --python 3.10 $@

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import random
+from importlib import metadata
 from unittest import mock
 
 import lowering
 import models
 import pytest
 import torch
+from packaging.version import Version
 from torch import nn
 from torch.nn import functional
 
@@ -17,6 +19,9 @@ from fxviz import FxvizError
 
 pytestmark = pytest.mark.slow
 exir = pytest.importorskip("executorch.exir")
+refused_before_1_6 = pytest.mark.skipif(
+    Version(metadata.version("executorch")) >= Version("1.6"), reason="ExecuTorch 1.6 runs this."
+)
 
 
 def edge_of(model, *inputs, backends=(), **kwargs):
@@ -182,7 +187,9 @@ class Ranked(nn.Module):
 @pytest.mark.parametrize(
     ("model", "code", "op", "line"),
     [
-        (Cropped(), "0x12", "constant_pad_nd", "functional.pad"),
+        pytest.param(
+            Cropped(), "0x12", "constant_pad_nd", "functional.pad", marks=refused_before_1_6
+        ),
         (Ranked(), "0x14", "sort", ".sort("),
     ],
 )
@@ -280,6 +287,7 @@ def test_each_method_runs_with_its_weights_from_several_files(tmp_path):
         fxviz.check(parts["text"], path, (inputs["text"],))
 
 
+@refused_before_1_6
 def test_an_input_in_another_layout_is_named_as_the_cause():
     parts, inputs, program = two_methods()
     x = inputs["image"]
