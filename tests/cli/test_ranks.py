@@ -16,6 +16,10 @@ import os, pathlib, signal, sys, time
 import torch
 import torch.distributed as dist
 
+def say(*words):
+    # In one write, or the ranks' words would be mixed.
+    print(" ".join(map(str, words)) + os.linesep, end="")
+
 def join(rank):
     store = pathlib.Path("store").absolute().as_uri()
     dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
@@ -36,7 +40,7 @@ def announcing(module, inputs):
     return lambda *args: (pathlib.Path(f"running{{rank}}").touch(), run(*args))[1]
 
 join(rank := int(os.environ["RANK"]))
-print("arguments", sys.argv[1:], __name__)
+say("arguments", sys.argv[1:], __name__)
 for size in (4, 4 + rank):
     torch.compile(embed, backend="aot_eager")(torch.ones(size))
 torch.compile(step, backend=announcing)(torch.ones(4), rank == 0)
@@ -61,7 +65,7 @@ def main(rank):
     for batch in loader:
         total = torch.compile(step, backend="aot_eager")(batch[0], rank)
     torch.compile(lambda x: x.exp(), backend=faulty)(torch.ones(2))
-    print("rank", rank, total.item(), getattr(sys, "is_customised", False))
+    say("rank", rank, total.item(), getattr(sys, "is_customised", False))
     dist.destroy_process_group()
 
 if __name__ == "__main__":
