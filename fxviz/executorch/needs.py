@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..model.annotations import Annotations
 from ..model.contents import Contents
 from ..model.errors import FxvizError
+from ..model.facts import facts_of
 from ..model.finding import Finding, user_frame
 from ..model.graph import Graph, Node
 from ..model.parts import Table
@@ -102,8 +103,11 @@ def _kernel(node: Node) -> str:
     return name if name.startswith(_PRIMITIVE) else name.removesuffix(".default")
 
 
-def _last_methods(contents: Contents) -> list[Graph]:
-    emitted = (graph for graph in contents.graphs if graph.loaded and _TITLE in graph.summary)
+def _emitted(contents: Contents) -> list[Graph]:
+    return [graph for graph in contents.graphs if graph.loaded and _TITLE in graph.summary]
+
+
+def _last_methods(emitted: list[Graph]) -> list[Graph]:
     return list({graph.path: graph for graph in emitted}.values())
 
 
@@ -115,14 +119,17 @@ def _listed(graphs: list[Graph], what: str) -> list[str]:
 
 def needs_of(contents: Contents) -> Needs | None:
     """List what all methods of the last program need, or give None if none was emitted."""
-    last = [graph for graph in contents.graphs if graph.loaded and _TITLE in graph.summary][-1:]
-    methods = [each for each in _last_methods(contents) if each.path[:-1] == last[0].path[:-1]]
+    emitted = _emitted(contents)
+    # Two programs may name their methods alike. Only the first method of each keeps a size.
+    starts = (index for index, graph in enumerate(emitted) if facts_of(graph).file_size)
+    latest = _last_methods(emitted[max(starts, default=0) :])
+    methods = [each for each in latest if each.path[:-1] == emitted[-1].path[:-1]]
     return Needs(_listed(methods, "kernel"), _listed(methods, "backend")) if methods else None
 
 
 def missing_kernels(contents: Contents) -> Iterator[tuple[Graph, Annotations]]:
     """Give a finding for each op of a live program that the host's runtime has no kernel for."""
-    for graph in (each for each in _last_methods(contents) if each.snapshot):
+    for graph in (each for each in _last_methods(_emitted(contents)) if each.snapshot):
         try:
             missing = compat.missing_kernels(_listed([graph], "kernel"))
         except FxvizError:  # This installation of ExecuTorch has no runtime.

@@ -89,3 +89,14 @@ def test_only_a_live_program_is_held_against_the_hosts_kernels(two_methods, tmp_
     assert fxviz.check(Counting(), two_methods, (X,), method="count").ok
     (found,) = errors(fxviz.check(Ranked(), two_methods, (X,)).document)
     assert "no kernel" in found.text
+
+
+def test_a_comparison_needs_only_what_its_last_program_does(two_methods, tmp_path):
+    one_method = to_edge(torch.export.export(nn.ReLU(), (X,))).to_executorch()
+    (two := tmp_path / "two.pte").write_bytes(two_methods.buffer)
+    (one := tmp_path / "one.pte").write_bytes(one_method.buffer)
+    for *sources, last in ((two, one, one), (two_methods, one_method, one), (one, two, two)):
+        doc = fxviz.compare(*sources)
+        doc.save(saved := tmp_path / "both.fxviz")
+        theirs = selected(tmp_path, model_file_path=str(last))
+        assert doc.needs().kernels == fxviz.load(saved).needs().kernels == theirs
