@@ -193,6 +193,23 @@ def test_kernels_that_the_profiler_did_not_time_are_named_and_bounded(step, doc)
 
 
 @needs_python_events
+def test_the_slowest_kernel_says_when_part_of_its_time_is_a_bound():
+    # Inductor copies this convolution's input into another layout, in a C++ kernel.
+    compiled, x = torch.compile(nn.Conv2d(64, 64, 5, bias=False)), torch.rand(2, 64, 48, 48)
+    torch.compiler.reset()
+    with fxviz.record(provenance=True) as rec, torch.no_grad():
+        compiled(x)
+    for with_stack in (False, True):
+        with torch.no_grad(), torch.profiler.profile(with_stack=with_stack) as profile:
+            compiled(x)
+        rec.document.add_profile(profile)
+        (found,) = (each for each in rec.document.findings if each.kind == "time")
+        (node,) = found.nodes
+        assert "convolution" in node.target and node.values["time_ms"] > 0
+        assert ("at most" in found.title) != with_stack
+
+
+@needs_python_events
 def test_a_trace_reads_like_its_profile_and_fits_a_log(step, doc, tmp_path):
     packed = tmp_path / "profile.json.gz"
     packed.write_bytes(gzip.compress(step.trace.read_bytes()))
