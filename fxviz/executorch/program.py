@@ -82,11 +82,12 @@ class Program:
         path = Path(file.source)  # type: ignore[arg-type]
         if file.written_ns() != self.stored.written_ns:
             raise Misfit(f"{path.name} has changed since it was read. Load it again.")
-        binary, beside = Binary(file.read(0, len(file))), self._weights_beside(file, path)
+        binary = Binary(file.read(0, len(file)))
+        beside = self._weights or self._weights_beside(file, path)
         is_external = any(is_tensor(each) and _is_external(each) for each in self.slots)
         # Only its backend knows whether a delegate's weights are elsewhere.
         if self._weights or (beside and (is_external or self._loads(binary).error)):
-            files = [each.read_bytes() for each in self._weights or beside]
+            files = [each.read_bytes() for each in beside]
             return binary._replace(weights=compat.merged_weights(files))
         if is_external:
             raise Misfit(
@@ -102,8 +103,14 @@ class Program:
             return own + others
         index = read_program(file, set())
         methods = [Method(plan, lambda *_: None, {}) for plan in index.root.execution_plan]
-        chosen = SizeCounter(index, path.name, self.graph, methods).complete_files(path)
-        return chosen or own or others
+        counter = SizeCounter(index, path.name, self.graph, methods)
+        if rivals := counter.rival_files(path):
+            first, second = (each.name for each in rivals)
+            raise Misfit(
+                f"{first} and {second} both fit {path.name}, and their weights differ. Rename the "
+                f"right one to {path.stem}.ptd, or give check() a list of the .pte and its .ptd."
+            )
+        return counter.complete_files(path) or own or others
 
     def _loads(self, binary: Binary) -> Execution:
         return execute(binary.edited(self.method, [], 0), self.method, [], [0])

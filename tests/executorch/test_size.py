@@ -231,6 +231,24 @@ def test_a_program_is_measured_and_run_with_the_ptd_that_fits_it(programs, tmp_p
         assert Program(doc[0]).binary == (manager.buffer, data)
 
 
+def test_a_program_is_not_run_on_a_guess_between_two_ptd_that_fit(programs, tmp_path):
+    tuned = Decoder()
+    nn.init.ones_(tuned.second.bias)
+    manager = portable(export(tuned, (TOKENS,)), external_constants=True)
+    path = written(manager, tmp_path)
+    weights = next(tmp_path.glob("*.ptd")).rename(tmp_path / "tuned.ptd")
+    shutil.copy(weights, tmp_path / "backup.ptd")
+    assert fxviz.check(tuned, path, (TOKENS,)).ok
+
+    shutil.copy(next(programs["external"][1].parent.glob("*.ptd")), tmp_path / "base.ptd")
+    with pytest.raises(fxviz.FxvizError, match=r"backup\.ptd and base\.ptd both fit model\.pte"):
+        fxviz.check(tuned, path, (TOKENS,))
+    assert fxviz.load(path).size().file_bytes == path.stat().st_size + weights.stat().st_size
+    assert fxviz.check(tuned, [path, weights], (TOKENS,)).ok
+    weights.rename(tmp_path / "model.ptd")
+    assert fxviz.check(tuned, path, (TOKENS,)).ok
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [

@@ -9,6 +9,8 @@ from __future__ import annotations
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -105,6 +107,22 @@ class SizeCounter:
         """List the `.ptd` files that are measured, if they are known to hold every weight."""
         files, missing, _ = self._find_files(path)
         return [] if missing or self.has_closed_blob else list(files)
+
+    def rival_files(self, path: Path) -> tuple[Path, Path] | None:
+        """Find a `.ptd` that was chosen only for its fit, and one that fits with other values."""
+        own, others = weights_beside(path)
+        indexes, wanted = {}, dict(self.external)
+        for each in others:
+            with suppress(FxvizError):
+                indexes[each] = read_weights_file(each)
+        for chosen, index in self._find_files(path)[0].items():
+            sizes = {key: wanted.pop(key) for key in index.named if key in wanted}
+            for rival, other in () if chosen in own else indexes.items():
+                fits = all(len(other.named.get(key, ())) == size for key, size in sizes.items())
+                pairs = ((index.named[key], other.named[key]) for key in sizes)
+                if rival != chosen and fits and not all(starmap(_are_equal, pairs)):
+                    return chosen, rival
+        return None
 
     def measure_file(self, path: Path) -> FileSize:
         """Measure a program with the `.ptd` files beside it that hold its weights."""
@@ -251,12 +269,13 @@ def _with_samples(placed: dict[Blob, Part], total: int) -> list[Part]:
         if len(blob) >= LEAST_BYTES / 2:
             key = len(blob), b"".join(_samples(blob, _FINGERPRINT))
             index, other = first.setdefault(key, (place, blob))
-            starts = range(0, len(blob), _BLOCK)
-            if index != place and all(
-                blob.read(i, _BLOCK) == other.read(i, _BLOCK) for i in starts
-            ):
+            if index != place and _are_equal(blob, other):
                 parts[place] = replace(parts[place], copy_of=index)
     return parts
+
+
+def _are_equal(blob: Blob, other: Blob) -> bool:
+    return all(blob.read(i, _BLOCK) == other.read(i, _BLOCK) for i in range(0, len(blob), _BLOCK))
 
 
 def _samples(blob: Blob, size: int) -> Iterator[bytes]:
