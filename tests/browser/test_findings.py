@@ -53,6 +53,16 @@ def test_a_healthy_model_is_calm_and_says_what_was_not_checked(open_page):
     assert viewer.selected == []
 
 
+def test_a_long_list_leaves_in_sight_what_was_not_checked(open_page):
+    doc = fxviz.load(tower(), (X,))
+    for index in range(6):
+        doc.add_finding(fxviz.Finding("time", "warning", f"Layer {index} is slow.", "Very. " * 90))
+    viewer = open_page(doc, viewport={"width": 900, "height": 500})
+    expect(viewer.findings.get_by_role("listitem").last).not_to_be_in_viewport()
+    expect(viewer.findings.get_by_text("The numbers were not checked")).to_be_in_viewport(ratio=1)
+    expect(viewer.findings.get_by_text(f"{len(doc.findings)} in all")).to_be_in_viewport(ratio=1)
+
+
 def test_a_model_that_raises_opens_on_the_failing_op(open_page):
     doc = fxviz.load(tower(width=5), (X,))
     viewer = open_page(doc)

@@ -24,6 +24,7 @@ export function Findings({ store }: { store: Store }) {
   const findings = anew ?? saved;
   const problems = findings.filter(({ severity }) => severity !== "info").length;
   const first = Math.min(Math.max(problems, 2), 4);
+  const checked = coverage(manifest, findings.slice(0, first));
   const clicked = useSignal<Finding | undefined>(undefined);
   const isSelected = ({ graph, nodes }: Finding) =>
     graph === shown?.stage && !!shown?.nodes.some((node) => nodes?.includes(shown.graph.id(node)));
@@ -44,7 +45,7 @@ export function Findings({ store }: { store: Store }) {
   };
   return (
     <section class="findings" role="region" aria-label="Findings">
-      <h3>Findings</h3>
+      <h3>Findings{findings.length > first && <span>{findings.length} in all</span>}</h3>
       {!problems && (
         <p>
           {manifest.findings
@@ -67,14 +68,11 @@ export function Findings({ store }: { store: Store }) {
         </Some>
       </ul>
       <p class="muted">
-        {[
-          ...(manifest.headlines ?? []),
-          peak && `${quantity(peak, "B")} at the peak`,
-          coverage(manifest, findings.slice(0, first)),
-        ]
+        {[...(manifest.headlines ?? []), peak && `${quantity(peak, "B")} at the peak`]
           .filter(Boolean)
           .join(" · ")}
       </p>
+      {checked && <p class="muted coverage">{checked}</p>}
       <FirstNaN store={store} />
       {manifest.graphs.some(({ overlays }) => overlays.some(({ name }) => name === ERROR)) && (
         <Tolerance store={store} />
