@@ -260,10 +260,8 @@ def test_generate_has_a_call_of_the_model_for_each_token(llama):
 
 def test_a_ddp_wrapper_draws_without_talking_to_other_ranks():
     model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.randn(3, 4)
-    torch.distributed.init_process_group(
-        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
-    )
-    try:
+
+    def look_and_train():
         wrapper = nn.parallel.DistributedDataParallel(model)
         before = fingerprint(model)
         for capture in ("auto", "export", "symbolic", "run"):
@@ -272,6 +270,17 @@ def test_a_ddp_wrapper_draws_without_talking_to_other_ranks():
             assert not any("c10d" in node.target for node in graph.nodes)
         assert fingerprint(model) == before
         wrapper(x).sum().backward()
+        return weakref.ref(wrapper)
+
+    torch.distributed.init_process_group(
+        "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        # The wrapper must go before the group. As the group's last owner it would hold the GIL and
+        # wait for Gloo's thread, which needs the GIL to free the backward pass's all-reduce.
+        wrapper = look_and_train()
+        gc.collect()
+        assert wrapper() is None
     finally:
         torch.distributed.destroy_process_group()
 
