@@ -18,6 +18,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import faulthandler
+import io
 import os
 import pickle
 import signal
@@ -128,6 +129,7 @@ def _serve(work: Callable[[], Any], pipe: int, lacks_autograd: bool) -> NoReturn
 
     try:
         _PIPES.append(os.fdopen(pipe, "wb"))
+        _unlock_streams()
         faulthandler.disable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if lacks_autograd:
@@ -139,6 +141,18 @@ def _serve(work: Callable[[], Any], pipe: int, lacks_autograd: bool) -> NoReturn
         _flush()
     finally:
         os._exit(0)  # The parent's exit handlers are not ours to run.
+
+
+def _unlock_streams() -> None:
+    """Give the standard streams new locks, and drop the bytes that are the parent's to write.
+
+    A thread that was printing, as the progress line's does, is not in the fork to release its lock.
+    Each buffer is made anew in place, since log handlers hold the streams too.
+    """
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+        buffer = getattr(stream, "buffer", None)
+        if isinstance(buffer, io.BufferedWriter) and buffer.raw and not buffer.closed:
+            io.BufferedWriter.__init__(buffer, buffer.raw)
 
 
 def portable(error: Exception) -> Exception:
