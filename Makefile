@@ -47,7 +47,8 @@ browser: setup
 	@sh tests/install-browser.sh
 
 # By default xdist starts the files with most tests first, though the browser's are the slowest.
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
+# It would also give a test that has hung or crashed to each new worker, so there are none.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder --max-worker-restart 0
 
 # The quick loop. A test is `slow` if it uses the fixture `browser` or `lower`, or has that marker.
 check: lint
